@@ -1,0 +1,162 @@
+"""Builds comparisons in canonical form: common factors cancelled, and min, max and // opened up."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import symbolic
+from symbolic.atoms import FloorDiv, Max, Min
+from symbolic.bounds import STATIC, bounds
+from symbolic.conditions import FALSE, TRUE, Comparison, Cond, all_of, any_of
+from symbolic.division import common_atoms, declared_multiple, divided, quotient_and_rest
+from symbolic.expr import CACHE_SIZE, Atom, Expr, Size, atoms_of, cofactor, from_terms, leading
+
+_MAX_OPENED = 3  # each min or max that is opened doubles the condition
+
+
+def eq(a: Any, b: Any) -> Cond:
+    """The condition that two sizes have the same value."""
+    if type(a) is int and type(b) is int:
+        return TRUE if a == b else FALSE
+    if isinstance(a, (int, Expr)) and isinstance(b, (int, Expr)):
+        return TRUE if a is b else _equal(a, b)
+    verdict = symbolic.floats.compare(operator.eq, a, b)
+    if verdict is NotImplemented:
+        raise TypeError(f"eq and ne compare two sizes, but got {a!r} and {b!r}")
+    return verdict  # type: ignore[no-any-return]
+
+
+def ne(a: Any, b: Any) -> Cond:
+    """The condition that two sizes have different values."""
+    return ~eq(a, b)
+
+
+@lru_cache(CACHE_SIZE)
+def at_least(big: Size, small: Size, strict: bool) -> Cond:
+    if bounds(big)[0] - strict >= bounds(small)[1]:
+        return TRUE
+    return _nonnegative(big - small - int(strict))
+
+
+def against_zero(size: Size, relation: str) -> Cond:
+    if relation == ">=":
+        return _nonnegative(size)
+    return _zero(size) if relation == "==" else ~_zero(size)
+
+
+@lru_cache(CACHE_SIZE)
+def _equal(a: Size, b: Size) -> Cond:
+    (low, high), (other_low, other_high) = bounds(a), bounds(b)
+    return FALSE if low > other_high or high < other_low else _zero(a - b)
+
+
+@lru_cache(CACHE_SIZE)
+def _nonnegative(size: Size) -> Cond:
+    low, high = bounds(size)
+    if low >= 0 or high < 0 or not isinstance(size, Expr):
+        return TRUE if low >= 0 else FALSE
+    if (smaller := _cancelled(size)) is not size:
+        return _nonnegative(smaller)
+    for atom, sign, rest in _unit_atoms(size):
+        if type(atom) is FloorDiv:
+            x, d = atom.args  # for d > 0: x // d >= k is x >= d*k, and x // d <= k is x < d*(k + 1)
+            if _is_lone_quotient(atom, rest):
+                return _nonnegative(x + d * rest if sign > 0 else d * (rest + 1) - 1 - x)
+        else:
+            sides = [_nonnegative(sign * arg + rest) for arg in atom.args]
+            return all_of(sides) if (type(atom) is Min) == (sign > 0) else any_of(sides)
+    if STATIC.is_nonnegative(size):
+        return TRUE
+    if STATIC.is_nonnegative(-size - 1):
+        return FALSE
+    if high == 0:
+        return _zero(size)
+    return Comparison.of(size, ">=")
+
+
+@lru_cache(CACHE_SIZE)
+def _zero(size: Size) -> Cond:
+    if not isinstance(size, Expr):
+        return FALSE if size else TRUE
+    low, high = bounds(size)
+    step = math.gcd(*[math.prod(map(declared_multiple, m), start=c) for m, c in size.terms.items() if m])
+    if low > 0 or high < 0 or size.terms.get((), 0) % step:
+        return FALSE
+    if (smaller := _cancelled(size)) is not size:
+        return _zero(smaller)
+    if size.terms[leading(size.terms)] < 0:
+        return _zero(-size)
+    if (factors := _factor_by_factor(size)) is not None:
+        return factors
+    for atom, _, rest in _unit_atoms(size):
+        if type(atom) is not FloorDiv or (isinstance(rest, int) and type(atom.args[1]) is int):
+            return _nonnegative(size) & _nonnegative(-size)
+    if (shorter := _with_remainder(size)) is not None:
+        return _zero(shorter)
+    if STATIC.is_nonnegative(size - 1) or STATIC.is_nonnegative(-size - 1):
+        return FALSE
+    if STATIC.is_nonnegative(size) and STATIC.is_nonnegative(-size):
+        return TRUE
+    return Comparison.of(size, "==")
+
+
+def _cancelled(size: Expr) -> Size:
+    """Drops positive factors that all terms share. Rounding the constant down keeps the sign."""
+    number = math.gcd(*[c for monomial, c in size.terms.items() if monomial])
+    if number > 1:
+        return from_terms({m: c // number for m, c in size.terms.items() if c // number})
+    atoms = tuple([atom for atom in common_atoms(list(size.terms)) if bounds(atom)[0] >= 1])
+    return divided(size.terms, 1, atoms) if atoms else size
+
+
+def _factor_by_factor(size: Expr) -> Cond | None:
+    """A product is 0 if any factor is, and a product of natural numbers is 1 if every factor is."""
+    shared = common_atoms(list(size.terms))
+    if shared and not isinstance(size, Atom):
+        return any_of([*map(_zero, shared), _zero(divided(size.terms, 1, shared))])
+    if len(size.terms) == 2 and size.terms.get(()) == -1:
+        product = leading(size.terms)
+        if len(product) > 1 and all(bounds(atom)[0] >= 0 for atom in product):
+            return all_of([_zero(atom - 1) for atom in product])
+    return None
+
+
+def _unit_atoms(size: Expr) -> Iterator[tuple[Atom, int, Size]]:
+    """Each (atom, sign, rest) with size == sign * atom + rest, for a min, max or quotient."""
+    if not size.depth:
+        return
+    atoms = atoms_of(size)
+    may_open = sum(_extrema_in(atom) for atom in atoms) <= _MAX_OPENED
+    for atom in atoms:
+        if type(atom) is FloorDiv or (may_open and isinstance(atom, (Min, Max))):
+            sign, rest = cofactor(size, atom)
+            if isinstance(sign, int) and abs(sign) == 1:
+                yield atom, sign, rest
+
+
+def _extrema_in(atom: Atom) -> int:
+    nested = [inner for arg in atom.args if isinstance(arg, Expr) and arg.depth for inner in atoms_of(arg)]
+    return (len(atom.args) - 1 if isinstance(atom, (Min, Max)) else 0) + sum(map(_extrema_in, nested))
+
+
+def _is_lone_quotient(atom: Atom, rest: Size) -> bool:
+    """Opening one of several quotients would only hide that they are alike."""
+    return bounds(atom.args[1])[0] >= 1 and not (isinstance(rest, Expr) and rest.depth)
+
+
+def _with_remainder(size: Expr) -> Size | None:
+    """Writes d * (x // d) as x - x % d, if that leaves fewer terms."""
+    for atom in atoms_of(size) if size.depth else ():
+        if type(atom) is FloorDiv:
+            x, d = atom.args
+            factor, rest = cofactor(size, atom)
+            whole, left = quotient_and_rest(factor, d)
+            if left == 0:
+                rewritten = whole * (x - x % d) + rest
+                if not isinstance(rewritten, Expr) or len(rewritten.terms) < len(size.terms):
+                    return rewritten
+    return None

@@ -1,0 +1,45 @@
+"""`min` and `max` as formulas, so that neither needs a branch."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from symbolic.atoms import Max, Min
+from symbolic.bounds import STATIC, Prover
+from symbolic.expr import CACHE_SIZE, Atom, Expr, Size, intern
+
+
+def minimum(*sizes: Size) -> Size:
+    for size in sizes:
+        if isinstance(size, Expr):
+            return _extreme(Min, sizes)
+    return min(sizes)
+
+
+def maximum(*sizes: Size) -> Size:
+    for size in sizes:
+        if isinstance(size, Expr):
+            return _extreme(Max, sizes)
+    return max(sizes)
+
+
+def contenders(kind: type[Atom], sizes: list[Size], prover: Prover) -> list[Size]:
+    """The operands that no other one provably beats."""
+
+    def beats(a: Size, b: Size) -> bool:
+        return prover.is_nonnegative(a - b if kind is Max else b - a)
+
+    kept: list[Size] = []
+    for size in sizes:
+        if not any(beats(other, size) for other in kept):
+            kept = [other for other in kept if not beats(size, other)] + [size]
+    return kept
+
+
+@lru_cache(CACHE_SIZE)
+def _extreme(kind: type[Atom], sizes: tuple[Size, ...]) -> Size:
+    if not all(isinstance(size, (int, Expr)) for size in sizes):
+        raise TypeError(f"minimum and maximum take integers, but got {sizes}")
+    flat = [part for size in sizes for part in (size.args if isinstance(size, kind) else (size,))]
+    kept = contenders(kind, flat, STATIC)
+    return kept[0] if len(kept) == 1 else intern((kind, frozenset(kept)), kind._build, tuple(kept))

@@ -1,0 +1,57 @@
+"""What any PyTorch op or model returns, or that it would fail, for symbolic sizes, with no data and no GPU."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from meta_kernels.core.errors import ShapeError, UnsupportedOp
+    from meta_kernels.core.registry import rule
+    from meta_kernels.core.spec import TensorSpec
+    from meta_kernels.dispatch import has_rule, infer
+    from meta_kernels.graphs.entry import propagate
+    from meta_kernels.report.report import Report
+    from meta_kernels.tracing.entry import trace
+    from symbolic import Undecided
+
+__all__ = [
+    "Report",
+    "ShapeError",
+    "TensorSpec",
+    "Undecided",
+    "UnsupportedOp",
+    "has_rule",
+    "infer",
+    "propagate",
+    "rule",
+    "trace",
+]
+
+# Names load on first use, so that the pytest plugin and `meta-kernels --help` do not import torch.
+_HOMES = {
+    "Report": "meta_kernels.report.report",
+    "ShapeError": "meta_kernels.core.errors",
+    "TensorSpec": "meta_kernels.core.spec",
+    "Undecided": "symbolic",
+    "UnsupportedOp": "meta_kernels.core.errors",
+    "has_rule": "meta_kernels.dispatch",
+    "infer": "meta_kernels.dispatch",
+    "propagate": "meta_kernels.graphs.entry",
+    "rule": "meta_kernels.dispatch",
+    "trace": "meta_kernels.tracing.entry",
+}
+_SUBMODULES = ("decompositions", "fake", "foreach", "testing")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(importlib.import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

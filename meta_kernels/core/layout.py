@@ -1,0 +1,170 @@
+"""Result specs in each of eager's layouts, and questions about an operand's layout.
+
+Each constructor takes the device, and by default the shape and dtype, from `like`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from meta_kernels.core.checks import fail, known, presume, product
+from meta_kernels.core.ordering import (
+    Layout,
+    Order,
+    choose_layout,
+    dense_strides,
+    is_static,
+    iteration_order,
+    nesting,
+    orders_agree,
+    packed_strides,
+)
+from meta_kernels.core.spec import Shape, TensorSpec, contiguous_strides, make
+from symbolic import Cond, Size, eq, ne
+from symbolic.conditions import Truth, all_of, any_of
+
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_ORDERS = {torch.channels_last: (0, 2, 3, 1), torch.channels_last_3d: (0, 2, 3, 4, 1)}
+
+
+def contiguous(like: TensorSpec, shape: Sequence[Size] | None = None, dtype: torch.dtype | None = None) -> TensorSpec:
+    shape = like.shape if shape is None else tuple(shape)
+    return make(shape, contiguous_strides(shape), dtype or like.dtype, like.device)
+
+
+def dense(
+    like: TensorSpec, shape: Sequence[Size], order: Sequence[int], dtype: torch.dtype | None = None
+) -> TensorSpec:
+    """Without gaps, and with the dimensions in `order`, outermost first."""
+    shape = tuple(shape)
+    return make(shape, dense_strides(shape, tuple(order)), dtype or like.dtype, like.device)
+
+
+def column_major(like: TensorSpec, shape: Sequence[Size] | None = None, dtype: torch.dtype | None = None) -> TensorSpec:
+    """A contiguous batch of column-major matrices."""
+    shape = like.shape if shape is None else shape
+    rank = len(shape)
+    return dense(like, shape, (*range(rank - 2), rank - 1, rank - 2) if rank > 1 else range(rank), dtype)
+
+
+def in_format(
+    like: TensorSpec,
+    memory_format: torch.memory_format | None,
+    shape: Sequence[Size] | None = None,
+    dtype: torch.dtype | None = None,
+) -> TensorSpec:
+    """`torch.empty(shape, memory_format=...)`."""
+    if memory_format is None or memory_format is torch.contiguous_format:
+        return contiguous(like, shape, dtype)
+    shape = like.shape if shape is None else tuple(shape)
+    if _CHANNELS_LAST.get(len(shape)) is not memory_format:
+        fail("a tensor of rank {} cannot have the memory format {}", len(shape), memory_format)
+    return make(shape, packed_strides(shape, _ORDERS[memory_format]), dtype or like.dtype, like.device)
+
+
+def suggested(like: TensorSpec, shape: Sequence[Size] | None = None, dtype: torch.dtype | None = None) -> TensorSpec:
+    """Channels-last if `like` looks so, and else contiguous."""
+    return in_format(like, suggested_format(like, like.shape if shape is None else shape), shape, dtype)
+
+
+def preserving(
+    like: TensorSpec, dtype: torch.dtype | None = None, memory_format: torch.memory_format | None = None
+) -> TensorSpec:
+    """`torch.empty_like`: a dense tensor's own strides, and for any other, dense ones in the same order."""
+    if memory_format is not None and memory_format is not torch.preserve_format:
+        return in_format(like, memory_format, None, dtype)
+    shape, stride = like.shape, like.stride
+    if stride != contiguous_strides(shape) and not is_plainly_dense(like):
+        if is_static(shape, stride):
+            stride = dense_strides(shape, iteration_order(shape, (stride,)))
+        else:
+            stride = dense_strides(shape, choose_layout((like,), _own_order, orders_agree))
+    return make(shape, stride, dtype or like.dtype, like.device)
+
+
+def view_of(x: TensorSpec, shape: Sequence[Size], stride: Sequence[Size], offset: Size | None = None) -> TensorSpec:
+    """Another view of the same storage. It keeps the conjugate and negative bits."""
+    offset = x.storage_offset if offset is None else offset
+    return make(tuple(shape), tuple(stride), x.dtype, x.device, offset, x.is_conj, x.is_neg)
+
+
+def is_contiguous(x: TensorSpec, memory_format: torch.memory_format = torch.contiguous_format) -> Truth:
+    """The exact condition, which for symbolic sizes may hang on some of them being 1."""
+    shape, stride = x.shape, x.stride
+    if memory_format is torch.contiguous_format:
+        if stride == contiguous_strides(shape):
+            return True
+        return any_of([_is_packed(shape, stride, range(len(shape))), *[eq(size, 0) for size in shape]])
+    return _CHANNELS_LAST.get(len(shape)) is memory_format and _is_packed(shape, stride, _ORDERS[memory_format])
+
+
+def is_plainly_dense(x: TensorSpec) -> bool:
+    """Non-overlapping and dense at every size. Exact for known sizes."""
+    shape, stride = x.shape, x.stride
+    if stride == contiguous_strides(shape) or 0 in shape:
+        return True
+    if is_static(shape, stride):
+        step: Size = 1
+        for gap, size in sorted(zip(stride, shape, strict=True)):
+            if size != 1:
+                if gap != step:
+                    return False
+                step *= size
+        return True
+    order = nesting(x)
+    return order is not None and known(_is_packed(shape, stride, (*(set(range(len(shape))) - set(order)), *order)))
+
+
+def suggested_format(x: TensorSpec, result_shape: Sequence[Size] | None = None) -> torch.memory_format:
+    """Eager's `suggest_memory_format`. `result_shape` spares a guard where both formats lay it out alike."""
+    shape, stride = x.shape, x.stride
+    if len(shape) not in _CHANNELS_LAST or stride == contiguous_strides(shape):
+        return torch.contiguous_format
+    if is_static(shape, stride):
+        looks_so = _looks_channels_last(((shape, stride),))
+    else:
+        keeps_shape = result_shape is not None and tuple(result_shape) == shape
+        looks_so = choose_layout((x,), _looks_channels_last, _formats_agree)
+        # Where both formats fit x, eager reads strides of size-1 dimensions, which formulas do not follow.
+        if looks_so and not keeps_shape:
+            is_moot = result_shape is not None and ~_formats_differ(result_shape)
+            if not presume(_formats_differ(shape) | is_moot):
+                looks_so = _looks_channels_last(((shape, stride),))
+    return _CHANNELS_LAST[len(shape)] if looks_so else torch.contiguous_format
+
+
+def _formats_differ(shape: Sequence[Size]) -> Cond:
+    return ne(shape[1], 1) & ne(product(shape[2:]), 1)
+
+
+def _formats_agree(a: bool, b: bool, layouts: tuple[Layout, ...]) -> bool:
+    return a == b or (a and not _formats_differ(layouts[0][0]))
+
+
+def _looks_channels_last(layouts: tuple[Layout, ...]) -> bool:
+    ((shape, stride),) = layouts
+    if not stride[1]:
+        return False
+    reach: Size = 0
+    for dim in (1, *range(len(shape) - 1, 1, -1), 0):
+        if not shape[dim] or stride[dim] < reach or (dim == 0 and eq(reach, stride[1])):
+            return False
+        reach = stride[dim] * shape[dim]
+    return True
+
+
+def _own_order(layouts: tuple[Layout, ...]) -> Order:
+    ((shape, stride),) = layouts
+    return iteration_order(shape, (stride,))
+
+
+def _is_packed(shape: Shape, stride: Shape, order: Sequence[int]) -> Truth:
+    conditions = []
+    step: Size = 1
+    for dim in reversed(order):
+        if stride[dim] != step:
+            conditions.append(eq(shape[dim], 1) | eq(stride[dim], step))
+        step = step * shape[dim]
+    return all_of(conditions)

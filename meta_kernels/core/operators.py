@@ -1,0 +1,152 @@
+"""An overload, bound to whoever answers for it: its rule, its functional form's, or a fallback."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from meta_kernels.core import registry
+from meta_kernels.core.dtypes import check_dtype
+from meta_kernels.core.errors import ShapeError, UnsupportedOp, out_of_scope
+from meta_kernels.core.registry import RULES, Out, Rule, as_overload, find_op, where_defined
+from meta_kernels.core.schema import Signature
+from meta_kernels.core.scope import Scope, current_scope
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.core.variants import Answer, derive, functional_form
+
+# For ops without a rule: each gives a description and an answer, or None. Layers above the core add them.
+FALLBACKS: list[Callable[..., tuple[str, Answer] | None]] = []
+_OUT_OF_SCOPE = ("sparse", "nested", "quantiz", "mkldnn", "jagged")
+
+
+class Operator:
+    """An overload with its bound signature and whoever answers for it."""
+
+    def __init__(self, op: Any) -> None:
+        self.op = op
+        self.name = str(op).removesuffix(".default")
+        self.signature = Signature(op)
+        self.rule: Rule | None = RULES.get(op.name())
+        self.is_composite = is_composite(op)
+        # 1, 1.0 and True hash alike, and a memo key tells them apart only outside lists.
+        self.is_memoisable = "List[number]" not in self.signature.types
+        self.source = ""
+        self.answer = self._choose()
+
+    def __call__(self, scope: Scope, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The op's results. `scope` must be the current one."""
+        values = None
+        try:
+            values = self.signature.bind(args, kwargs)
+            if scope.facts.version:
+                values = [scope.simplify(value) for value in values]
+            if self.answer is None:
+                raise self._unsupported()
+            return self.answer(values)
+        except ShapeError as error:
+            error.op = self.name
+            error.operands = list(self.signature.named_tensors(values))[:8] if values else []
+            error.origin = error.origin or scope.locate()
+            raise
+
+    def written_tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> list[tuple[Any, Any]]:
+        """Each argument that the op writes and returns, with its spec afterwards."""
+        results = result if self.signature.returns > 1 else (result,)
+        return [
+            (args[at] if at < len(args) else kwargs[self.signature.names[at]], results[index])
+            for index, at in self.signature.returned_writes
+        ]
+
+    def _choose(self) -> Answer | None:
+        if self.rule:
+            self.source = where_defined(self.rule.function)
+            return _checked(self.rule, self.signature)
+        form = functional_form(self.op)
+        base = operator_for(form) if form is not None else None
+        if base and base.answer and (not self.is_composite or (base.rule and base.rule.out)):
+            self.source = f"derived from {base.name}"
+            return derive(self.op, self.signature, base.signature, base.answer, (base.rule and base.rule.out) or Out())
+        for fallback in FALLBACKS:
+            if found := fallback(self):
+                self.source = found[0]
+                return found[1]
+        return None
+
+    def _unsupported(self) -> UnsupportedOp:
+        if self.op.namespace == "aten" and any(word in self.name for word in _OUT_OF_SCOPE):
+            return out_of_scope(self.name)
+        return UnsupportedOp(
+            f"{self.name} has no rule. Add one with @meta_kernels.rule(torch.ops.{self.op}), "
+            "or give a custom op a fake implementation with torch.library.register_fake"
+        )
+
+
+_operators: dict[int, Operator] = {}  # by id, as an overload hashes in Python; an Operator keeps its op alive
+registry.on_change.append(_operators.clear)
+
+
+def operator_for(op: Any) -> Operator:
+    found = _operators.get(id(op))
+    if found is None:
+        op = as_overload(op)
+        found = _operators.get(id(op)) or Operator(op)
+        if found.answer is not None:  # a custom op may yet be given a fake implementation
+            _operators[id(op)] = found
+    return found
+
+
+def is_composite(op: Any) -> bool:
+    name = op.name()
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return bool(torch._C._dispatch_has_kernel(name) and has_kernel(name, "CompositeImplicitAutograd"))
+
+
+def apply(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Another op's answer, with its defaults and its device and dtype checks, for a rule that builds on it."""
+    return operator_for(_named(name))(current_scope(), args, kwargs)
+
+
+_named = cache(find_op)
+
+
+def _checked(rule: Rule, signature: Signature) -> Answer:
+    """The rule, behind its checks of devices and dtypes."""
+    function, dtypes, positions = _positional(rule.function, signature), rule.dtypes, signature.tensors
+
+    def answer(values: list[Any]) -> Any:
+        first = None
+        is_mixed = False
+        for at in positions:
+            value = values[at]
+            for x in value if type(value) is tuple else (value,):
+                if type(x) is TensorSpec:
+                    if first is None:
+                        first = x
+                    elif x.device is not first.device:
+                        is_mixed = True
+        if is_mixed:
+            rule.devices(signature.named_tensors(values))
+        if dtypes is not None and first is not None:
+            check_dtype(first.dtype, first.device, dtypes)
+        return function(*values)
+
+    return answer
+
+
+def _positional(function: Callable[..., Any], signature: Signature) -> Callable[..., Any]:
+    """Lets a rule declare the schema's keyword-only arguments as keyword-only."""
+    parameters = inspect.signature(function).parameters.values()
+    keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+    has_catch_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    if not has_catch_all and keywords.isdisjoint(signature.names[signature.positional :]):
+        return function
+
+    def call(*values: Any) -> Any:
+        args, kwargs = signature.unbind(values)
+        return function(*args, **{name: v for name, v in kwargs.items() if has_catch_all or name in keywords})
+
+    return call

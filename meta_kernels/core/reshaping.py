@@ -1,0 +1,104 @@
+"""Eager's answer to whether, and with which strides, a tensor can be viewed in another shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from meta_kernels.core.checks import fail, known, presume, product, require, simplified
+from meta_kernels.core.layout import contiguous, is_contiguous, view_of
+from meta_kernels.core.ordering import is_static
+from meta_kernels.core.spec import Shape, TensorSpec, contiguous_strides
+from symbolic import Size, eq, ne
+from symbolic.conditions import Truth, all_of, any_of
+
+
+def infer_shape(shape: Shape, count: Size) -> Shape:
+    """A requested shape for `count` elements, with its -1 filled in."""
+    free = None
+    for dim, size in enumerate(shape):
+        if size == -1:
+            require(free is None, "only one size can be -1, but got {}", shape)
+            free = dim
+        elif type(size) is not int or size < 0:
+            require(size >= 0, "shape {} has an invalid size {}", shape, size)
+    reason = "shape {} is invalid for {} elements"
+    if free is None:
+        if (wanted := product(shape)) != count:
+            require(eq(wanted, count), reason, list(shape), count)
+        return shape
+    others = product(shape[:free] + shape[free + 1 :])
+    require(others > 0, "the -1 in shape {} could be any size, or none", shape)
+    if (left := count % others) != 0:
+        require(eq(left, 0), reason, list(shape), count)
+    return (*shape[:free], simplified(count // others), *shape[free + 1 :])
+
+
+def viewed(x: TensorSpec, shape: Shape) -> TensorSpec:
+    """`x.view(shape)`."""
+    shape = infer_shape(shape, product(x.shape))
+    stride = _view_strides(x, shape, known)
+    if stride is None and (stride := _view_strides(x, shape, bool)) is None:
+        fail("cannot view as {}: a dimension would span two separate runs of memory; use reshape", list(shape))
+    return view_of(x, shape, stride)
+
+
+def reshaped(x: TensorSpec, shape: Shape) -> TensorSpec:
+    """`x.reshape(shape)`: a view where one exists, and else a contiguous copy."""
+    shape = infer_shape(shape, product(x.shape))
+    stride = reshape_strides(x, shape)
+    return contiguous(x, shape) if stride is None else view_of(x, shape, stride)
+
+
+def reshape_strides(x: TensorSpec, shape: Shape) -> Shape | None:
+    """The strides of the view that `reshape` returns for a full shape, or None where it copies."""
+    stride = _view_strides(x, shape, known)
+    if stride is not None or is_static(x.shape + shape, x.stride):
+        return stride
+    # A size of 1 can turn the copy into a view. That is no matter if the view is laid out like the copy.
+    is_alike = is_contiguous(x) if x.storage_offset == 0 else False
+    return None if presume(_cannot_be_viewed(x, shape) | is_alike) else _view_strides(x, shape, bool)
+
+
+def _view_strides(x: TensorSpec, shape: Shape, holds: Callable[[Truth], bool]) -> Shape | None:
+    """Splits x into runs of evenly spaced elements, and deals the new dimensions out among them."""
+    old, old_stride = x.shape, x.stride
+    if 0 in old or not old:
+        return old_stride if old == shape else contiguous_strides(shape)
+    if old_stride == contiguous_strides(old):
+        return contiguous_strides(shape)
+    stride: list[Size] = [1] * len(shape)
+    new_dim, base = len(shape) - 1, old_stride[-1]
+    run: Size = 1
+    for dim in range(len(old) - 1, -1, -1):
+        run = run * old[dim]
+        if dim and (holds(eq(old_stride[dim - 1], run * base)) or holds(eq(old[dim - 1], 1))):
+            continue
+        dealt: Size = 1
+        while new_dim >= 0 and (dim == 0 or shape[new_dim] == 1 or not holds(eq(dealt, run))):
+            stride[new_dim] = dealt * base
+            dealt, new_dim = dealt * shape[new_dim], new_dim - 1
+        if dim and not holds(eq(dealt, run)):
+            return contiguous_strides(shape) if holds(eq(product(old), 0)) else None
+        base, run = old_stride[dim - 1], 1
+    return tuple(stride)
+
+
+def _cannot_be_viewed(x: TensorSpec, shape: Shape) -> Truth:
+    """Two neighbours in x are not evenly spaced, and no edge between new dimensions falls between them."""
+    edges = [product(shape[dim:]) for dim in range(1, len(shape))]
+    wide = [dim for dim, size in enumerate(x.shape) if size != 1]
+    breaks = []
+    for outer, inner in pairwise(wide):
+        inside = product(x.shape[inner:])
+        apart = ne(x.stride[outer], x.stride[inner] * x.shape[inner])
+        if inside not in edges:
+            breaks.append(
+                all_of([apart, ne(x.shape[outer], 1), ne(x.shape[inner], 1), *[ne(e, inside) for e in edges]])
+            )
+    return any_of(breaks)
+
+
+def permuted(x: TensorSpec, dims: Sequence[int]) -> TensorSpec:
+    """`x.permute(dims)`, for dims that are already checked."""
+    return view_of(x, [x.shape[dim] for dim in dims], [x.stride[dim] for dim in dims])

@@ -1,0 +1,185 @@
+"""Binds a call's arguments to an op's schema: defaults, types, and one form for each kind of value."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from meta_kernels.core.checks import fail
+from meta_kernels.core.errors import out_of_scope
+from meta_kernels.core.spec import QUANTIZED, Number, TensorSpec, as_device
+from symbolic import Cond, Expr, from_symint
+from symbolic.floats import OpaqueFloat, to_float
+
+_REQUIRED = object()
+_SCALARS = (bool, int, float, complex, Expr, Cond, OpaqueFloat)
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+# Schemas give the defaults of these types as the numbers of C++ enums.
+_DTYPE_CODES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.half, torch.float, torch.double)
+_FORMAT_CODES = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
+
+
+class _WrongType(Exception):
+    pass
+
+
+class Signature:
+    def __init__(self, op: Any) -> None:
+        schema = op._schema
+        self.arguments = schema.arguments
+        self.names = [a.name for a in self.arguments]
+        self.types = [str(a.real_type) for a in self.arguments]
+        self.positional = sum(not a.kwarg_only for a in self.arguments)
+        self.tensors = [at for at, kind in enumerate(self.types) if "Tensor" in kind]
+        self.written = [at for at, a in enumerate(self.arguments) if a.alias_info and a.alias_info.is_write]
+        self.outs = [at for at, a in enumerate(self.arguments) if a.is_out]
+        self.returns = len(schema.returns)
+        self.returned_writes = [  # (result, argument) that are one tensor
+            (index, at)
+            for index, result in enumerate(schema.returns)
+            for at in self.written
+            if result.alias_info and result.alias_info.before_set == self.arguments[at].alias_info.before_set
+        ]
+        self._positions = {name: at for at, name in enumerate(self.names)}
+        self._converters = [_converter(a.real_type, a.N) for a in self.arguments]
+        self._as_given = [_AS_GIVEN.get(_kind(a.real_type)) for a in self.arguments]
+        self._defaults = [
+            convert(a.default_value) if a.has_default_value() else _REQUIRED
+            for a, convert in zip(self.arguments, self._converters, strict=True)
+        ]
+        self._required = max([at + 1 for at, default in enumerate(self._defaults) if default is _REQUIRED], default=0)
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """One value for each argument of the schema."""
+        if len(args) > self.positional:
+            fail("takes at most {} positional arguments, but got {}", self.positional, len(args), like=TypeError)
+        values = self._defaults.copy()
+        as_given = self._as_given
+        for at, value in enumerate(args):
+            values[at] = value if type(value) is as_given[at] else self._convert(at, value)
+        for name, value in kwargs.items():
+            at = self._positions.get(name, -1)
+            if at < len(args):
+                fail("got {} argument {!r}", "an unknown" if at < 0 else "a second value for the", name, like=TypeError)
+            values[at] = self._convert(at, value)
+        for at in range(len(args), self._required):
+            if values[at] is _REQUIRED:
+                fail("the argument {!r} is missing", self.names[at], like=TypeError)
+        return values
+
+    def unbind(self, values: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+        return values[: self.positional], dict(
+            zip(self.names[self.positional :], values[self.positional :], strict=True)
+        )
+
+    def named_tensors(self, values: Sequence[Any]) -> list[tuple[str, TensorSpec]]:
+        named = []
+        for at in self.tensors:
+            name, value = self.names[at], values[at]
+            members = [(f"{name}[{i}]", x) for i, x in enumerate(value)] if type(value) is tuple else [(name, value)]
+            named += [(label, x) for label, x in members if type(x) is TensorSpec]
+        return named
+
+    def _convert(self, at: int, value: Any) -> Any:
+        try:
+            return self._converters[at](value)
+        except _WrongType:
+            fail("the argument {!r} must be {}, but got {!r}", self.names[at], self.types[at], value, like=TypeError)
+
+
+def _kind(jit_type: Any) -> str:
+    return str(jit_type.getElementType() if jit_type.kind() == "OptionalType" else jit_type)
+
+
+def _converter(jit_type: Any, length: int | None = None) -> Callable[[Any], Any]:
+    if jit_type.kind() == "OptionalType":
+        present = _converter(jit_type.getElementType(), length)
+        return lambda value: None if value is None else present(value)
+    if jit_type.kind() != "ListType":
+        return _CONVERTERS.get("SymInt" if jit_type.kind() == "SymIntType" else str(jit_type), lambda value: value)
+    member, as_given = _converter(jit_type.getElementType()), _AS_GIVEN.get(_kind(jit_type.getElementType()))
+
+    def convert(value: Any) -> tuple[Any, ...]:
+        if not isinstance(value, (list, tuple)):
+            if not length:
+                raise _WrongType
+            value = [value] * length  # `int[2]` takes one number for both
+        return tuple([item if type(item) is as_given else member(item) for item in value])
+
+    return convert
+
+
+def _tensor(value: Any) -> TensorSpec | None:
+    if isinstance(value, TensorSpec):
+        return value
+    if isinstance(value, torch.Tensor):
+        return TensorSpec.from_tensor(value)
+    return Number(_scalar(value))
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, _SCALARS):
+        return value
+    if isinstance(value, _SYMBOLIC):
+        return from_symint(value)
+    for kind, plain in ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)):
+        if isinstance(value, kind):  # NumPy's
+            return plain(value)
+    raise _WrongType
+
+
+def _size(value: Any) -> Any:
+    value = value if isinstance(value, Expr) else _scalar(value)
+    if not isinstance(value, (int, Expr)):
+        raise _WrongType
+    return int(value) if type(value) is bool else value
+
+
+def _real(value: Any) -> Any:
+    if isinstance(value := _scalar(value), (complex, Cond)):
+        raise _WrongType
+    return to_float(value)
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value := _scalar(value), (int, Cond)):
+        raise _WrongType
+    return bool(value)
+
+
+def _instance(kind: type, codes: Sequence[Any] = ()) -> Callable[[Any], Any]:
+    def convert(value: Any) -> Any:
+        value = codes[value] if type(value) is int and 0 <= value < len(codes) else value
+        if not isinstance(value, kind):
+            raise _WrongType
+        if value in QUANTIZED or (kind is torch.layout and value is not torch.strided):
+            raise out_of_scope(str(value))
+        return value
+
+    return convert
+
+
+def _device(value: Any) -> torch.device:
+    try:
+        return as_device(value)
+    except ValueError:
+        raise _WrongType from None
+
+
+_AS_GIVEN = {"Tensor": TensorSpec, "int": int, "SymInt": int, "bool": bool, "float": float, "str": str, "number": float}
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "Tensor": _tensor,
+    "number": _scalar,
+    "SymInt": _size,
+    "int": _size,
+    "float": _real,
+    "bool": _flag,
+    "str": _instance(str),
+    "ScalarType": _instance(torch.dtype, _DTYPE_CODES),
+    "MemoryFormat": _instance(torch.memory_format, _FORMAT_CODES),
+    "Layout": _instance(torch.layout, (torch.strided,)),
+    "Device": _device,
+}

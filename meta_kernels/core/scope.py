@@ -1,0 +1,250 @@
+"""The state of one run of shape inference: its dimensions, what it has learnt, and the conditions it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from meta_kernels.core.errors import Origin, refusal
+from meta_kernels.core.spec import Number, TensorSpec, map_sizes
+from symbolic import Cond, Contradiction, Dim, Expr, Facts, Size, Undecided, eq, oracle
+from symbolic.bounds import bounds
+from symbolic.conditions import FALSE, TRUE, And, Comparison
+from symbolic.evaluation import substitute, truth_at, value_at
+from symbolic.expr import Unknown, cofactor
+from symbolic.witness import find_sizes, generic_size
+
+MEMO_SIZE = 1 << 14
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A requirement or a guard, with where it arose. `evaluate` accepts it."""
+
+    condition: Cond
+    reason: str
+    origin: Origin
+
+    def __str__(self) -> str:
+        return str(self.condition)
+
+
+class Scope:
+    """Rules reach the current scope through `meta_kernels.core.checks`. Enter it with `with`."""
+
+    def __init__(self) -> None:
+        self.facts = Facts()
+        self.dims: dict[str, Dim] = {}
+        self.unknowns: list[Unknown] = []
+        self.requirements: list[Condition] = []
+        self.guards: list[Condition] = []
+        # Answers by call. Facts only grow, so an answer stays true and its conditions stay recorded.
+        self.memo: dict[Any, Any] = {}
+        self.value_reads = 0  # a call that raises this made a symbol of its own, and is not memoised
+        self.locate: Callable[[], Origin] = Origin
+        self._given: dict[Dim, int] = {}
+        self._hints: dict[Dim, int] = {}
+        self._hinted = 0  # how many of the requirements the hints have been checked against
+        self._tokens: list[Any] = []
+
+    def __enter__(self) -> Scope:
+        self._tokens.append(oracle.current.set(self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        oracle.current.reset(self._tokens.pop())
+
+    def declare(self, value: object) -> None:
+        """Takes note of the dimensions in an input, whose sizes must not be negative."""
+        sizes = (*value.shape, *value.stride, value.storage_offset) if isinstance(value, TensorSpec) else (value,)
+        for size in sizes:
+            if isinstance(size, (Expr, Cond)):
+                self._declare(sorted(size.symbols, key=str) if len(size.symbols) > 1 else size.symbols)
+                if size is not value and isinstance(size, Expr) and bounds(size)[0] < 0:
+                    self.require(size >= 0, "an input's size {} cannot be negative", (size,))
+
+    def _declare(self, symbols: Iterable[Dim]) -> None:
+        for dim in symbols:
+            if not isinstance(dim, Unknown) and (other := self.dims.setdefault(dim.name, dim)) is not dim:
+                raise ValueError(
+                    f"two different dimensions are named {dim.name}: {describe(other)} and {describe(dim)}"
+                )
+
+    def set_hints(self, hints: Mapping[str, int] | None) -> None:
+        for name, size in (hints or {}).items():
+            dim = self.dims.get(name.name if isinstance(name, Dim) else name)
+            if dim is None:
+                raise ValueError(
+                    f"there is a hint for {name!r}, but the dimensions are: {', '.join(self.dims) or 'none'}"
+                )
+            if type(size) is not int:
+                raise TypeError(f"the hint for {name} must be an int, but got {size!r}")
+            if not is_within(dim, size):
+                raise ValueError(f"the hint {name}={size} is outside its bounds: {describe(dim)}")
+            self._given[dim] = size
+        for recorded in self.requirements:
+            self._check_at_hints(recorded.condition, recorded.reason, RuntimeError)
+
+    def require(
+        self, condition: Cond, reason: str, values: tuple[Any, ...], like: type[Exception] = RuntimeError
+    ) -> None:
+        needed = self.facts.reduce(condition)
+        if needed is TRUE:
+            return
+        text = reason.format(*values) if values else reason
+        if needed is FALSE:
+            error = refusal(text, like)
+            if condition is not FALSE:
+                earlier = [c for c in self.requirements + self.guards if c.condition.symbols & condition.symbols]
+                error.notes += [f"`{condition}` cannot hold, as `{c}` was needed at {c.origin}" for c in earlier[:5]]
+            raise error
+        self._check_at_hints(needed, text, like)
+        try:
+            self._record(self.requirements, needed, text)
+        except Contradiction:
+            raise refusal(f"{text}; `{needed}` contradicts the earlier conditions", like) from None
+        for implied in _implied_by_limits(needed):
+            self.require(implied, "{}", (text,), like)
+
+    def _check_at_hints(self, needed: Cond, text: str, like: type[Exception]) -> None:
+        if self._given and substitute(needed, self._given) is FALSE:
+            at = ", ".join(sorted(f"{dim}={self._given[dim]}" for dim in needed.symbols if dim in self._given))
+            raise refusal(f"{text}; `{needed}` is false at the hint {at}", like)
+
+    def branch(self, condition: Cond) -> bool:
+        open_question = self.facts.reduce(condition)
+        if open_question is TRUE or open_question is FALSE:
+            return open_question is TRUE
+        at_hints = substitute(open_question, self.hints(open_question))
+        if at_hints is TRUE or at_hints is FALSE:
+            self._guard(open_question if at_hints is TRUE else ~open_question, "a branch")
+            return at_hints is TRUE
+        raise self._undecided(f"cannot decide `{open_question}`", at_hints, f"torch._check({open_question})")
+
+    def presume(self, condition: Cond) -> bool:
+        """A branch between layouts. One that values would decide goes the usual way, which is a guard too."""
+        open_question = self.facts.reduce(condition)
+        if not any(isinstance(symbol, Unknown) for symbol in open_question.symbols):
+            return self.branch(open_question)
+        self._guard(open_question, "the layout")
+        return True
+
+    def pin(self, size: Expr) -> int:
+        simple = self.facts.simplify(size)
+        if isinstance(simple, int):
+            return simple
+        if any(isinstance(symbol, Unknown) for symbol in simple.symbols):
+            raise self._undecided(f"`{simple}` is needed as a Python int", simple, f"torch._check({simple} == ...)")
+        value = value_at(simple, self.hints(simple))
+        self._guard(eq(simple, value), f"{simple} was used as a Python int")
+        return value
+
+    def unknown(self, low: int | None, limit: Size | None) -> Size:
+        limit = None if limit is None else self.facts.simplify(limit)
+        if low is not None and limit is not None and bounds(limit)[1] <= low:
+            return low
+        names = (f"u{number}" for number in range(len(self.unknowns), len(self.unknowns) + len(self.dims) + 1))
+        taken = {*self.dims, *(symbol.name for symbol in self.unknowns[-len(self.dims) - 1 :])}
+        name = next((name for name in names if name not in taken), f"u{len(self.unknowns)}_")
+        self.unknowns.append(Unknown(name, low, limit, self.describe_place()))
+        self.value_reads += 1
+        return self.unknowns[-1]
+
+    def describe_place(self) -> str:
+        origin = self.locate()
+        return f"{origin.op} at {origin}" if origin.op and str(origin) != origin.op else str(origin)
+
+    def hints(self, formula: Expr | Cond | None = None) -> dict[Dim, int]:
+        """A size for every dimension: the user's, or generic ones that meet the conditions so far."""
+        if formula is not None and not formula.symbols <= self._hints.keys():
+            self._declare(sorted(formula.symbols, key=str))
+        unchecked, self._hinted = _on_dims(self.requirements[self._hinted :]), len(self.requirements)
+        for condition in unchecked:
+            self._declare(condition.symbols)
+        if len(self._hints) < len(self.dims) or not all(truth_at(c, self._hints) for c in unchecked):
+            free = [dim for dim in self.dims.values() if dim not in self._given]
+            found = find_sizes(free, _on_dims(self.requirements + self.guards), self._given) if free else None
+            # A hint only picks a path, so one that misses a requirement is still sound.
+            self._hints = found or {**{d: generic_size(d, i, self.facts) for i, d in enumerate(free)}, **self._given}
+        return self._hints
+
+    def simplify(self, value: Any) -> Any:
+        """An argument or result, with what has been learnt applied to its sizes."""
+        if type(value) is TensorSpec:
+            return map_sizes(value, self.facts.simplify)
+        if isinstance(value, Expr):
+            return self.facts.simplify(value)
+        if isinstance(value, Cond):
+            settled = self.facts.reduce(value)
+            return settled is TRUE if settled is TRUE or settled is FALSE else settled
+        if type(value) is tuple or type(value) is list:
+            return type(value)(map(self.simplify, value))
+        return Number(self.simplify(value.value)) if type(value) is Number else value
+
+    def _guard(self, condition: Cond, reason: str) -> None:
+        try:
+            self._record(self.guards, condition, reason)
+        except Contradiction:
+            raise Undecided(
+                f"found no sizes that meet the conditions so far, to decide `{condition}`; give hints"
+            ) from None
+
+    def _record(self, records: list[Condition], condition: Cond, reason: str) -> None:
+        origin = self.locate()
+        parts = condition.parts if type(condition) is And else (condition,)
+        before = self.facts.copy()
+        try:
+            self.facts.learn(condition)
+        except Contradiction:
+            self.facts = before
+            raise
+        records += [Condition(part, reason, origin) for part in parts]
+
+    def _undecided(self, problem: str, formula: Expr | Cond, remedy: str) -> Undecided:
+        lines = [f"{problem}: it depends on a tensor's values", f"  at {self.describe_place()}"]
+        lines += sorted(f"  {s} came from {s.origin}" for s in formula.symbols if isinstance(s, Unknown))
+        return Undecided("\n".join([*lines, f"  {remedy} before this point would settle it"]))
+
+
+def current_scope() -> Scope:
+    scope = oracle.current.get()
+    if not isinstance(scope, Scope):
+        raise RuntimeError("a rule can only reason about symbols when infer, propagate or trace calls it")
+    return scope
+
+
+def is_within(dim: Dim, size: int) -> bool:
+    return dim.min <= size and (dim.max is None or size <= dim.max) and size % dim.multiple_of == 0
+
+
+def describe(dim: Dim) -> str:
+    """A symbol with its bounds: `1 <= S <= 512, a multiple of 8`."""
+    low, high = (dim.low, dim.limit) if isinstance(dim, Unknown) else (dim.min, dim.max)
+    if high is None:
+        text = f"{dim} is any integer" if low is None else f"{dim} >= {low}"
+    else:
+        text = f"{dim} <= {high}" if low is None else f"{low} <= {dim} <= {high}"
+    return text + (f", a multiple of {dim.multiple_of}" if dim.multiple_of > 1 else "")
+
+
+def depends_on_values(condition: Cond) -> bool:
+    return any(isinstance(symbol, Unknown) for symbol in condition.symbols)
+
+
+def _on_dims(records: list[Condition]) -> list[Cond]:
+    return [record.condition for record in records if not depends_on_values(record.condition)]
+
+
+def _implied_by_limits(condition: Cond) -> Iterable[Cond]:
+    """What a condition on a value-dependent size asks of the shapes: u >= 2 needs n >= 2, if u <= n."""
+    if type(condition) is And:
+        for part in condition.parts:
+            yield from _implied_by_limits(part)
+    elif type(condition) is Comparison and condition.relation != "!=":
+        for size in (condition.expr, -condition.expr)[: 1 + (condition.relation == "==")]:
+            for symbol in condition.symbols:
+                if isinstance(symbol, Unknown) and isinstance(symbol.limit, Expr) and isinstance(size, Expr):
+                    factor, rest = cofactor(size, symbol)
+                    if isinstance(factor, int) and factor > 0 and symbol not in getattr(rest, "symbols", ()):
+                        yield factor * symbol.limit + rest >= 0  # type: ignore[misc]

@@ -1,0 +1,265 @@
+"""`TensorSpec`: everything about a tensor but its values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any, NoReturn, TypeAlias
+
+import torch
+
+from meta_kernels.core.errors import UnsupportedOp, out_of_scope
+from symbolic import Cond, Expr, Size, from_symint
+from symbolic.bounds import bounds
+from symbolic.floats import OpaqueFloat
+
+Shape: TypeAlias = tuple[Size, ...]
+Scalar: TypeAlias = "bool | int | float | complex | Expr | Cond | OpaqueFloat"
+
+QUANTIZED = frozenset({torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4})
+CPU = torch.device("cpu")
+_devices: dict[Any, torch.device] = {"cpu": CPU, CPU: CPU}
+
+
+def as_device(device: Any) -> torch.device:
+    """The one object for a device, so that `is` compares them. "cuda" and a bare index mean a GPU."""
+    found = _devices.get(device) if isinstance(device, (str, torch.device)) else None
+    if found is None:
+        try:
+            parsed = torch._C.device("cuda", device) if type(device) is int else torch._C.device(device)
+        except (RuntimeError, TypeError):
+            raise ValueError(f'{device!r} is not a device; write "cpu", "cuda" or "cuda:1"') from None
+        if parsed.type not in ("cpu", "cuda", "meta"):
+            raise UnsupportedOp(f"device {parsed} is not supported: the rules know cpu, cuda and meta")
+        plain = torch._C.device("cuda", parsed.index or 0) if parsed.type == "cuda" else torch._C.device(parsed.type)
+        found = _devices[device] = _devices.setdefault(plain, plain)
+    return found
+
+
+@lru_cache(1 << 14)
+def contiguous_strides(shape: Shape) -> Shape:
+    """Row-major strides. As in eager, a size of 0 counts as 1."""
+    stride: list[Size] = []
+    step: Size = 1
+    for size in shape[:0:-1]:
+        stride.append(step)
+        if size != 0:
+            step = step * size
+    return (step, *stride[::-1]) if shape else ()
+
+
+class _Fields:
+    __slots__ = ("_hash", "device", "dtype", "is_conj", "is_neg", "requires_grad", "shape", "storage_offset", "stride")
+
+    shape: Shape
+    stride: Shape
+    dtype: torch.dtype
+    device: torch.device
+    storage_offset: Size
+    requires_grad: bool
+    is_conj: bool
+    is_neg: bool
+    _hash: int
+
+
+class TensorSpec(_Fields):
+    """A tensor's shape, dtype, device and layout. Immutable, hashable and equal by value."""
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        shape: Iterable[Size],
+        dtype: torch.dtype = torch.float32,
+        device: torch.device | str | int = "cpu",
+        stride: Iterable[Size] | None = None,
+        storage_offset: Size = 0,
+        requires_grad: bool = False,
+        *,
+        is_conj: bool = False,
+        is_neg: bool = False,
+    ) -> TensorSpec:
+        shape = _checked_sizes("shape", shape)
+        stride = contiguous_strides(shape) if stride is None else _checked_sizes("stride", stride)
+        if len(stride) != len(shape):
+            raise ValueError(
+                f"stride {list(stride)} has rank {len(stride)}, but shape {list(shape)} has rank {len(shape)}"
+            )
+        if not isinstance(dtype, torch.dtype):
+            raise TypeError(f"dtype must be a torch.dtype, but got {dtype!r}")
+        if dtype in QUANTIZED:
+            raise out_of_scope(str(dtype))
+        if requires_grad and not (dtype.is_floating_point or dtype.is_complex):
+            raise ValueError(f"only floating point and complex tensors can require grad, but the dtype is {dtype}")
+        (offset,) = _checked_sizes("storage_offset", (storage_offset,))
+        return make(shape, stride, dtype, as_device(device), offset, bool(is_conj), bool(is_neg), bool(requires_grad))
+
+    @staticmethod
+    def from_tensor(tensor: torch.Tensor, dynamic: Mapping[int, Size] | None = None) -> TensorSpec:
+        """A tensor's spec. `dynamic` replaces sizes by dimension; the result is then dense, in the same order."""
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError(f"from_tensor takes a tensor, but got {type(tensor).__name__}")
+        if tensor.layout is not torch.strided or tensor.is_nested:
+            raise out_of_scope("a nested tensor" if tensor.is_nested else f"a tensor with layout {tensor.layout}")
+        shape, stride = list(map(from_symint, tensor.shape)), list(map(from_symint, tensor.stride()))
+        offset = from_symint(tensor.storage_offset())
+        if dynamic:
+            for dim in dynamic:
+                if type(dim) is not int or not -len(shape) <= dim < len(shape):
+                    raise IndexError(f"`dynamic` names dimension {dim!r}, but the tensor has rank {len(shape)}")
+            known = list(shape)
+            for dim, size in dynamic.items():
+                shape[dim] = size
+            stride = _restrided(known, stride, _checked_sizes("shape", shape))
+        flags = {"is_conj": tensor.is_conj(), "is_neg": tensor.is_neg()}
+        return TensorSpec(shape, tensor.dtype, tensor.device, stride, offset, tensor.requires_grad, **flags)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device is not CPU and self.device.type == "cuda"
+
+    def _key(self) -> tuple[Any, ...]:
+        return (
+            self.shape,
+            self.stride,
+            self.dtype,
+            self.device,
+            self.storage_offset,
+            self.is_conj,
+            self.is_neg,
+            self.requires_grad,
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            type(other) is type(self)
+            and self.shape == other.shape
+            and self.stride == other.stride
+            and self.dtype is other.dtype
+            and self.device is other.device
+            and self.storage_offset == other.storage_offset
+            and self.is_conj is other.is_conj
+            and self.is_neg is other.is_neg
+            and self.requires_grad is other.requires_grad
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise AttributeError(f"a TensorSpec is immutable, so its {name} cannot be changed")
+
+    __delattr__ = __setattr__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, self._key()
+
+    def __repr__(self) -> str:
+        words = [f"{str(self.dtype)[6:]}[{', '.join(map(str, self.shape))}]"]
+        words += [] if self.device is CPU else [f"on {self.device}"]
+        words += [] if self.stride == contiguous_strides(self.shape) else [f"stride={list(self.stride)}"]
+        words += [] if self.storage_offset == 0 else [f"offset={self.storage_offset}"]
+        return " ".join(words + [flag for flag in ("is_conj", "is_neg", "requires_grad") if getattr(self, flag)])
+
+
+def make(
+    shape: Shape,
+    stride: Shape,
+    dtype: torch.dtype,
+    device: torch.device,
+    offset: Size = 0,
+    is_conj: bool = False,
+    is_neg: bool = False,
+    requires_grad: bool = False,
+) -> TensorSpec:
+    """A spec from fields that are already right: tuples, and a device from `as_device`."""
+    spec: Any = _Fields()  # filled while it is still mutable, which is several times faster
+    spec.shape = shape
+    spec.stride = stride
+    spec.dtype = dtype
+    spec.device = device
+    spec.storage_offset = offset
+    spec.is_conj = is_conj
+    spec.is_neg = is_neg
+    spec.requires_grad = requires_grad
+    spec._hash = hash((shape, stride, dtype, offset))
+    spec.__class__ = TensorSpec
+    return spec  # type: ignore[no-any-return]
+
+
+def map_sizes(spec: TensorSpec, convert: Callable[[Size], Size]) -> TensorSpec:
+    shape, stride = tuple(map(convert, spec.shape)), tuple(map(convert, spec.stride))
+    offset = convert(spec.storage_offset)
+    if shape == spec.shape and stride == spec.stride and offset == spec.storage_offset:
+        return spec
+    if spec.stride == contiguous_strides(spec.shape):  # eager's strides skip a size that turns out to be 0
+        stride = contiguous_strides(shape)
+    return make(shape, stride, spec.dtype, spec.device, offset, spec.is_conj, spec.is_neg, spec.requires_grad)
+
+
+class Number(TensorSpec):
+    """A Python number where the schema takes a tensor: a 0-dim CPU tensor that promotes weakly."""
+
+    __slots__ = ("value",)
+
+    value: Scalar
+
+    def __new__(cls, value: Scalar) -> Number:
+        number = object.__new__(cls)
+        template = _NUMBERS[scalar_dtype(value)]
+        for field in _Fields.__slots__:
+            object.__setattr__(number, field, getattr(template, field))
+        object.__setattr__(number, "value", value)
+        return number
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+_SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+_NUMBERS = {dtype: make((), (), dtype, CPU) for dtype in _SCALAR_DTYPES.values()}
+
+
+def scalar_dtype(value: Scalar) -> torch.dtype:
+    """bool, int64, float64 or complex128: the kind of a scalar argument, symbolic or not."""
+    found = _SCALAR_DTYPES.get(type(value))
+    if found is not None:
+        return found
+    return torch.int64 if isinstance(value, Expr) else torch.bool if isinstance(value, Cond) else torch.float64
+
+
+def _checked_sizes(field: str, sizes: Any) -> Shape:
+    if isinstance(sizes, (str, torch.Tensor)) or not isinstance(sizes, Iterable):
+        raise TypeError(f"{field} must be a sequence of sizes, but got {sizes!r}")
+    checked = []
+    for size in sizes:
+        if isinstance(size, torch.SymInt):
+            size = from_symint(size)
+        elif not isinstance(size, Expr):
+            if isinstance(size, bool) or not hasattr(size, "__index__"):
+                raise TypeError(f"{field} takes ints and dimensions, but got the {type(size).__name__} {size!r}")
+            size = int(size)
+        if bounds(size)[1] < 0:
+            raise ValueError(f"{field} cannot be negative, but got {size}")
+        checked.append(size)
+    return tuple(checked)
+
+
+def _restrided(old_shape: list[Any], old_stride: list[Any], shape: Shape) -> list[Size]:
+    """Dense strides for `shape` in the old order. A dimension that was expanded stays so."""
+    if tuple(old_stride) == contiguous_strides(tuple(old_shape)):
+        return list(contiguous_strides(shape))
+    stride: list[Size] = [0] * len(shape)
+    step: Size = 1
+    for dim in sorted(range(len(shape)), key=lambda d: (old_stride[d], old_shape[d] != 1, -d)):
+        if old_stride[dim] != 0:
+            stride[dim], step = step, step * (1 if shape[dim] == 0 else shape[dim])
+    return stride
+
+
+def _unpickle(shape: Shape, stride: Shape, dtype: torch.dtype, device: torch.device, *rest: Any) -> TensorSpec:
+    return make(shape, stride, dtype, as_device(device), *rest)

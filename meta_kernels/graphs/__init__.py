@@ -1,0 +1,1 @@
+"""`propagate`: shape inference over FX graphs and exported programs."""

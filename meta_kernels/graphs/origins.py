@@ -1,0 +1,30 @@
+"""Reads a node's place in the user's code from what the tracer left on it."""
+
+from __future__ import annotations
+
+import os
+import re
+
+import torch
+from torch.fx import Node
+
+from meta_kernels.core.errors import Origin
+
+_FRAME = re.compile(r'File "(.+)", line (\d+).*(?:\n {3,}(\S.*))?')
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+def origin_of(node: Node) -> Origin:
+    stack = node.meta.get("nn_module_stack")
+    module = next(reversed(stack.values()))[0] if stack else None
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    file, line, code = ([f for f in frames if not f[0].startswith(_TORCH)] or frames or [(None, None, None)])[-1]
+    return Origin(describe_target(node), node.name, module or None, file, line and int(line), code or None)
+
+
+def describe_target(node: Node) -> str:
+    if node.op in ("placeholder", "get_attr", "output"):
+        return node.op
+    if isinstance(node.target, (str, torch._ops.OpOverload)):
+        return str(node.target).removesuffix(".default")
+    return getattr(node.target, "__name__", str(node.target))

@@ -1,0 +1,160 @@
+"""One pass over an FX graph. This loop is the hot path of `propagate`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.immutable_collections import immutable_list
+from torch.fx.node import map_arg
+
+from meta_kernels.core.errors import Origin, ShapeError, UnsupportedOp
+from meta_kernels.core.scope import MEMO_SIZE, Scope
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.dispatch import Operator, operator_for
+from meta_kernels.graphs import higher_order, python_calls
+from meta_kernels.graphs.origins import origin_of
+
+_OpOverload = torch._ops.OpOverload
+
+
+class Walk:
+    """Runs a graph on specs. `root` holds what its get_attr and call_module nodes name."""
+
+    def __init__(self, scope: Scope, graph: Graph, root: Any) -> None:
+        self.scope, self.graph, self.root = scope, graph, root
+        self.values: dict[Node, Any] = {}  # as later nodes see them
+        self.first_values: dict[Node, Any] = {}  # as they were made, for tensors that were reshaped in place since
+        self.node: Node | None = None
+
+    def locate(self) -> Origin:
+        return origin_of(self.node) if self.node else Origin()
+
+    def run(self, inputs: Sequence[Any]) -> Any:
+        """The graph's output, given one input for each placeholder."""
+        scope, outer = self.scope, self.scope.locate
+        scope.locate = self.locate
+        try:
+            return self._run(iter(inputs))
+        except ShapeError as error:
+            error.origin = error.origin or self.locate()
+            raise
+        except UnsupportedOp as error:
+            error.add_note(f"  at {self.locate()}")
+            raise
+        finally:
+            scope.locate = outer
+
+    def subgraph(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        return Walk(self.scope, module.graph, module).run(inputs)
+
+    def _run(self, inputs: Any) -> Any:
+        values, scope, getitem = self.values, self.scope, operator.getitem
+        memo = scope.memo
+        for node in self.graph.nodes:
+            target = node.target
+            if type(target) is _OpOverload:
+                args = []
+                for arg in node._args:
+                    if type(arg) is Node:
+                        arg = values[arg]
+                    elif type(arg) is immutable_list:
+                        arg = tuple([values[item] if type(item) is Node else item for item in arg])
+                    args.append(arg)
+                kwargs = node._kwargs
+                if kwargs:
+                    kwargs = {name: self._argument(value) for name, value in kwargs.items()}
+                    key = (id(target), *args, *map(type, args), *kwargs.items(), *map(type, kwargs.values()))
+                else:
+                    key = (id(target), *args, *map(type, args))  # 1, 1.0 and True are equal keys
+                try:
+                    result = memo.get(key, memo)
+                except TypeError:  # a list among the arguments
+                    key, result = None, memo
+                values[node] = self._call(node, args, kwargs, key) if result is memo else result
+            elif node.op == "placeholder":
+                values[node] = next(inputs)
+            elif (
+                target is getitem
+                and type(whole := values.get(node._args[0])) in (list, tuple)
+                and type(node._args[1]) is int
+            ):
+                values[node] = whole[node._args[1]]
+            elif node.op == "output":
+                return map_arg(node._args[0], values.__getitem__)
+            else:
+                self.node = node
+                values[node] = self._other(node)
+        return None
+
+    def _argument(self, value: Any) -> Any:
+        if type(value) is Node:
+            return self.values[value]
+        return tuple(map(self._argument, value)) if isinstance(value, (list, tuple)) else value
+
+    def _call(self, node: Node, args: list[Any], kwargs: Any, key: Any) -> Any:
+        scope, self.node = self.scope, node
+        op = operator_for(node.target)
+        reads = scope.value_reads
+        result = op(scope, args, kwargs)
+        is_steady = not op.signature.written or not self._follow_writes(node, op, result)
+        if key is not None and is_steady and op.is_memoisable and scope.value_reads == reads:
+            if len(scope.memo) >= MEMO_SIZE:
+                scope.memo.clear()
+            scope.memo[key] = result
+        return result
+
+    def _follow_writes(self, node: Node, op: Operator, result: Any) -> bool:
+        """After `t_` or a resized `out`, every node for that tensor has the new spec. True if any changed."""
+        changed = False
+        for written, spec in op.written_tensors(node.args, node.kwargs, result):
+            if isinstance(written, Node) and self.values[written] != spec:
+                changed = True
+                for twin in same_tensor(written, self.values):
+                    self.first_values.setdefault(twin, self.values[twin])
+                    self.values[twin] = spec
+        return changed
+
+    def _other(self, node: Node) -> Any:
+        if node.op == "get_attr":
+            found = self._attribute(node)
+            return TensorSpec.from_tensor(found) if isinstance(found, torch.Tensor) else found
+        args, kwargs = map_arg((node.args, node.kwargs), self.values.__getitem__)
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            return higher_order.call(self, node.target, args, kwargs)
+        if isinstance(node.target, _OpOverload):  # a subclass
+            return self._call(node, list(args), kwargs, None)
+        return python_calls.call(
+            self, node, self._attribute(node) if node.op == "call_module" else node.target, args, kwargs
+        )
+
+    def _attribute(self, node: Node) -> Any:
+        if self.root is None:
+            raise ValueError(
+                f"node {node.name} reads `{node.target}`, but the graph has no module; pass its GraphModule"
+            )
+        found = self.root
+        for name in str(node.target).split("."):
+            found = getattr(found, name)
+        return found
+
+
+def same_tensor(start: Node, done: dict[Node, Any]) -> set[Node]:
+    """The nodes so far that are one tensor object with `start`, since an in-place op returns its argument."""
+
+    def returned(node: Node) -> Node | None:
+        if isinstance(node.target, _OpOverload) and node in done:
+            written = operator_for(node.target).written_tensors(node.args, node.kwargs, done[node])
+            return written[0][0] if len(written) == 1 and type(done[node]) is TensorSpec else None
+        return None
+
+    found, pending = set(), [start]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Node) and node not in found:
+            found.add(node)
+            pending += [returned(node), *[user for user in node.users if returned(user) is node]]  # type: ignore[list-item]
+    return found

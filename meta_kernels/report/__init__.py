@@ -1,0 +1,1 @@
+"""What `propagate` and `trace` return, and its text, JSON and HTML forms."""

@@ -1,0 +1,111 @@
+"""`Report`: a program's results as formulas, and the conditions under which they hold."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from meta_kernels.core.errors import ShapeError
+from meta_kernels.core.scope import Condition, Scope, depends_on_values, describe, is_within
+from meta_kernels.core.spec import TensorSpec, map_sizes
+from meta_kernels.report.steps import Record, Step
+from meta_kernels.report.trees import map_tree
+from symbolic import Cond, Dim, Expr, Size, Undecided
+from symbolic.conditions import FALSE, TRUE
+from symbolic.evaluation import substitute, truth_at
+
+
+class Report:
+    """Wherever `holds(sizes)`, eager succeeds (values permitting) and returns `at(sizes)`."""
+
+    def __init__(self, scope: Scope, outputs: Any, record: Record, error: Exception | None = None) -> None:
+        self._scope, self._record = scope, record
+        scope.memo = {}
+        self.outputs: Any = self._simplified(outputs)
+        self.requirements: tuple[Condition, ...] = tuple(scope.requirements)
+        self.guards: tuple[Condition, ...] = tuple(scope.guards)
+        self.dims: tuple[Dim, ...] = tuple(scope.dims.values())
+        self.error = error  # set on the partial report that an error carries
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        """Every node or op, in order."""
+        return tuple(replace(step, result=self._simplified(step.result)) for step in self._record.steps())
+
+    @cached_property
+    def _by_name(self) -> dict[str, Step]:
+        return {step.name: step for step in self.steps}
+
+    def __getitem__(self, node: Any) -> Any:
+        """The result of a node, given as an `fx.Node`, a step or a name."""
+        return self._by_name[self._name(node)].result
+
+    def aliases(self, node_a: Any, node_b: Any) -> bool:
+        """Whether two nodes' results may share storage."""
+        return self._record.aliases(self._name(node_a), self._name(node_b))
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        """Whether bounds, requirements and guards are all true there. Those on values are taken as true."""
+        return self._violation(self._values(sizes)) is None
+
+    def at(self, sizes: Mapping[str, int]) -> Any:
+        """The outputs at those sizes. Raises if the report does not hold there, with the reason."""
+        values = self._values(sizes)
+        if (error := self._violation(values)) is not None:
+            raise error
+        return map_tree(lambda leaf: result_at(leaf, values), self.outputs)
+
+    def _name(self, node: Any) -> str:
+        name = node if isinstance(node, str) else getattr(node, "name", None)
+        if name not in self._by_name:
+            raise KeyError(f"the report has no node {node!r}")
+        return name  # type: ignore[return-value]
+
+    def _simplified(self, tree: Any) -> Any:
+        return map_tree(self._scope.simplify, tree)
+
+    def _values(self, sizes: Mapping[str, int]) -> dict[Dim, int]:
+        sizes = {str(name): size for name, size in sizes.items()}
+        if missing := [dim.name for dim in self.dims if dim.name not in sizes]:
+            raise KeyError(
+                f"no size is given for {', '.join(missing)}; the dimensions are {', '.join(map(str, self.dims))}"
+            )
+        values = {dim: sizes[dim.name] for dim in (*self.dims, *self._scope.unknowns) if dim.name in sizes}
+        for dim, size in values.items():
+            if type(size) is not int:
+                raise TypeError(f"the size of {dim} must be an int, but got {size!r}")
+        return values
+
+    def _violation(self, values: dict[Dim, int]) -> Exception | None:
+        def is_false(recorded: Condition) -> bool:
+            condition = recorded.condition
+            return not (
+                (depends_on_values(condition) and not condition.symbols <= values.keys()) or truth_at(condition, values)
+            )
+
+        where = ", ".join(f"{dim}={size}" for dim, size in values.items())
+        for dim, size in values.items():
+            if not is_within(dim, size):
+                return ValueError(f"{dim}={size} is outside its bounds: {describe(dim)}")
+        # Off the traced path nothing is known, not even that a later requirement applies.
+        for guard in filter(is_false, self.guards):
+            return Undecided(
+                f"at {where} the program takes another path: `{guard}` is false, from {guard.origin}; "
+                "give these sizes as hints"
+            )
+        for requirement in filter(is_false, self.requirements):
+            error = ShapeError(f"{requirement.reason}; `{requirement}` is false at {where}")
+            error.op, error.origin = requirement.origin.op, requirement.origin
+            return error
+        return self.error
+
+
+def result_at(leaf: Any, values: Mapping[Dim, Size]) -> Any:
+    if type(leaf) is TensorSpec:
+        return map_sizes(leaf, lambda size: substitute(size, values))
+    if isinstance(leaf, Cond):
+        settled = substitute(leaf, values)
+        return settled is TRUE if settled is TRUE or settled is FALSE else settled
+    return substitute(leaf, values) if isinstance(leaf, Expr) else leaf

@@ -1,0 +1,80 @@
+"""Runs the rules' test calls on CUDA and writes their tables.
+
+Usage: python -m tests.cuda.record {gpu,dry-run} [MODULE ...]     such as `test_matmul`
+"""
+
+import random
+import re
+import sys
+from dataclasses import replace
+
+import torch
+
+from meta_kernels import TensorSpec
+from meta_kernels.report.trees import map_tree
+from tests.cuda import tables
+from tests.harness import catalogue, variations
+from tests.harness.calls import T
+from tests.harness.checks import vary
+from tests.harness.eager import Refusal, verdicts
+
+# Failures of the stand-in runtime, not of torch.
+_ARTEFACT = re.compile(
+    r"dry run|cusolver|cublas|cudnn_status|cudnn front|cusparse|magma|nvrtc|vector::|CUDA error|allocate", re.I
+)
+
+
+def moved(x, device):
+    if isinstance(x, torch.Tensor):
+        return TensorSpec.from_tensor(x) if device == "cpu" else moved(TensorSpec.from_tensor(x), device)
+    return TensorSpec(x.shape, x.dtype, device, x.stride, x.storage_offset, is_conj=x.is_conj, is_neg=x.is_neg)
+
+
+def on_cuda(call):
+    if not call.is_on_cpu:
+        return call
+    args, kwargs = map_tree(
+        lambda v: torch.device("cuda:0") if isinstance(v, torch.device) else v, (call.args, call.kwargs)
+    )
+    return replace(call, args=args, kwargs=kwargs).with_tensors([moved(x, "cuda:0") for x in call.tensors])
+
+
+def mixed(call):
+    """The call with one tensor elsewhere, and whether a dry run that accepts it can be believed."""
+    tensors = call.tensors
+    for pick in range(min(len(tensors), 5) if len(tensors) > 1 else 0):
+        x = tensors[pick]
+        for odd in (moved(x, "cpu"), moved(x, "cuda:1"), T(dtype=x.dtype))[: 3 if "shape" in call.varies else 2]:
+            # A dry run cannot see a kernel misuse a pointer to another device.
+            is_read_as_number = odd == T(dtype=x.dtype) and torch.Tag.pointwise in call.op.tags
+            yield call.with_tensors([odd if at == pick else y for at, y in enumerate(tensors)]), is_read_as_number
+
+
+def record(calls):
+    calls = [on_cuda(call) for call in calls if "cuda" in call.varies and call.op is not None]
+    rows = list(zip(calls, verdicts(calls), strict=True))
+    varied = []
+    for call, verdict in rows:
+        if isinstance(verdict, list):
+            others = vary(call, random.Random(str(call)), 3)
+            others += variations.forms(call, verdict[0]) if "form" in call.varies else []
+            varied += [(other, True) for other in others] + list(mixed(call))
+    for (call, is_believable), verdict in zip(varied, verdicts([call for call, _ in varied]), strict=True):
+        if is_believable or isinstance(verdict, Refusal):
+            rows.append((call, verdict))
+    kept = [(c, v) for c, v in rows if isinstance(v, list) or (v and not _ARTEFACT.search(v.message))]
+    return list({str(call): (call, verdict) for call, verdict in kept}.values())
+
+
+def main(source, *modules):
+    torch.set_num_threads(1)
+    for module in modules or catalogue.module_names():
+        if rows := record(catalogue.calls_of(module)):
+            tables.write(tables.path_for(module), source, rows)
+        print(f"{module}: {len(rows)} calls")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] not in (["gpu"], ["dry-run"]):
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -1,0 +1,161 @@
+"""Compares our answers with eager's verdicts."""
+
+import builtins
+import os
+import random
+
+import pytest
+import torch
+
+from meta_kernels import ShapeError, TensorSpec, propagate
+from meta_kernels.report.trees import leaves
+from symbolic import Cond, Expr
+from symbolic.bounds import bounds
+from symbolic.evaluation import substitute
+from symbolic.floats import OpaqueFloat
+from tests.harness import variations
+from tests.harness.calls import spec_of
+from tests.harness.eager import Refusal, verdicts
+
+SEED = os.environ.get("TEST_SEED", "0")
+COUNT = int(os.environ.get("TEST_VARIATIONS", "4"))  # of each kind, for each call
+
+
+def matches_eager(calls):
+    """A test of the calls, their variations and their other forms: `test_eager = matches_eager(CALLS)`."""
+    by_op = {}
+    for call in calls:
+        by_op.setdefault(call.name, []).append(call)
+
+    @pytest.mark.parametrize("name", by_op)
+    def test(name):
+        if by_op[name][0].op is None:
+            pytest.skip(f"torch {torch.__version__} has no {name}")
+        found = [fault for call in by_op[name] for fault in faults(call)]
+        if found:
+            pytest.fail(f"{len(found)} faults:\n" + "\n".join(found[:6]), pytrace=False)
+
+    return test
+
+
+def faults(call):
+    if call.expected is not None:
+        (first, *_) = call.expected or [None]
+        want = Refusal("RuntimeError", "") if first is ShapeError else [list(call.expected)]
+        return concrete_faults([call], [want])
+    if not call.is_on_cpu:  # tests/cuda replays it
+        return []
+    (want,) = verdicts([call])
+    if want is None:
+        return [f"{call}\n    eager crashed, or failed on the values; pass real tensors"]
+    found = concrete_faults([call], [want], check_kind=True)
+    if found or isinstance(want, Refusal):
+        return found
+    rng = random.Random(f"{SEED} {call}")
+    varied = vary(call, rng, COUNT) + (variations.forms(call, want[0]) if "form" in call.varies else [])
+    found = concrete_faults(varied, verdicts(varied))
+    if "symbolic" in call.varies and call.tensors:
+        for laid_out in [call, *variations.layouts(call, rng, 2 if "layout" in call.varies else 0)]:
+            found += symbolic_faults(laid_out)
+    return found
+
+
+def vary(call, rng, count):
+    kinds = (
+        {"layout": variations.layouts, "dtype": variations.dtypes, "shape": variations.shapes} if call.tensors else {}
+    )
+    kinds["argument"] = variations.arguments
+    varied = [other for kind, make in kinds.items() if kind in call.varies for other in make(call, rng, count)]
+    return list({str(other): other for other in varied}.values())
+
+
+def run(call, specs, hints=None):
+    graph = torch.fx.Graph()
+    args, kwargs = call.bind(lambda _: graph.placeholder(f"x{len(graph.nodes)}"))
+    graph.output(graph.call_function(call.op, args, kwargs))
+    return propagate(graph, *specs, hints=hints)
+
+
+def concrete_faults(calls, wanted, check_kind=False):
+    found = []
+    for call, want in zip(calls, wanted, strict=True):
+        if want is None:
+            continue
+        try:
+            got = run(call, map(spec_of, call.tensors)).outputs
+        except ShapeError as error:
+            got = error
+        except Exception as error:
+            error.add_note(str(call))
+            raise
+        if isinstance(want, Refusal) and isinstance(got, ShapeError):
+            fault = check_kind and not isinstance(got, getattr(builtins, want.kind)) and "exception class"
+        elif isinstance(want, Refusal) or isinstance(got, ShapeError):
+            fault = "accepted" if isinstance(want, Refusal) else "refused"
+        else:
+            fault = difference(want[0], got, {}, every_stride=True)
+        if fault:
+            found.append(f"[{fault}] {call}\n    eager {want}\n    ours  {getattr(got, 'reason', got)}")
+    return found
+
+
+def symbolic_faults(call):
+    """One symbolic answer must be eager's wherever it claims to hold, and must hold where it was made."""
+    specs, probes = variations.resized(call)
+    hints = probes[0][0]
+    wanted = verdicts([probe for _, probe in probes]) if hints else [None]
+    if not isinstance(wanted[0], list):
+        return []
+    try:
+        report = run(call, specs, hints)
+    except ShapeError as error:
+        return [f"[symbolic: refused] {call}\n    {error}"]
+    found = []
+    for (sizes, probe), want in zip(probes, wanted, strict=True):
+        fault = None
+        if want is not None and report.holds(sizes):
+            fault = "accepted" if isinstance(want, Refusal) else difference(want[0], report.at(sizes), sizes)
+        elif sizes is hints:
+            fault = "does not hold at its hints"
+        elif isinstance(want, list) and "shape" in call.varies and not report.guards:
+            fault = "needless requirement"
+        if fault:
+            conditions = f"requires {list(map(str, report.requirements))}, guards {list(map(str, report.guards))}"
+            found.append(f"[symbolic: {fault}] {probe}\n    eager {want}\n    ours  {report.outputs}; {conditions}")
+    return found
+
+
+def difference(want, got, sizes, every_stride=False):
+    """The first way in which two results differ. Strides of size-1 dimensions count if `every_stride`."""
+    want, got = ([] if result is None else leaves(result) for result in (want, got))
+    if len(want) != len(got):
+        return "outputs"
+    for w, g in zip(want, got, strict=True):
+        if not (isinstance(w, TensorSpec) and isinstance(g, TensorSpec)):
+            if not _admits(g, w, sizes):
+                return "value"
+        elif w.ndim != g.ndim or not all(_admits(n, m, sizes) for n, m in zip(g.shape, w.shape, strict=True)):
+            return "shape"
+        elif (w.dtype, w.device, w.is_conj, w.is_neg) != (g.dtype, g.device, g.is_conj, g.is_neg):
+            return "dtype, device or bits"
+        elif 0 not in w.shape:
+            actual = {n: m for n, m in zip(g.shape, w.shape, strict=True) if isinstance(n, Expr)}
+            is_exact = every_stride and not actual
+            for size, a, b in zip(
+                (*w.shape, 2), (*w.stride, w.storage_offset), (*g.stride, g.storage_offset), strict=True
+            ):
+                if (size > 1 or is_exact) and not _admits(substitute(b, actual), a, sizes):
+                    return "stride or offset"
+    return None
+
+
+def _admits(ours, actual, sizes):
+    """Whether eager's value is ours, or is within the bounds of our value-dependent one."""
+    if isinstance(ours, Expr):
+        limit = getattr(ours, "limit", None)
+        if isinstance(limit, Expr):
+            limit = substitute(limit, {dim: sizes[dim.name] for dim in limit.symbols if dim.name in sizes})
+        return bounds(ours)[0] <= actual <= min(bounds(ours)[1], bounds(ours if limit is None else limit)[1])
+    if isinstance(ours, (Cond, OpaqueFloat)):
+        return isinstance(actual, bool if isinstance(ours, Cond) else (float, complex))
+    return ours == actual

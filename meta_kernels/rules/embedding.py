@@ -1,0 +1,53 @@
+"""Embedding tables."""
+
+from __future__ import annotations
+
+from meta_kernels.core import (
+    FLOAT,
+    INDEX,
+    STANDARD,
+    ByDevice,
+    Size,
+    TensorSpec,
+    contiguous,
+    eq,
+    numel,
+    preserving,
+    require,
+    require_dtype,
+    require_sizes,
+    rule,
+    sizes,
+)
+from meta_kernels.rules.indexing.bounds import require_indexable
+
+
+@rule("embedding")
+def embedding(
+    weight: TensorSpec, indices: TensorSpec, padding_idx: Size, scale_grad_by_freq: bool, sparse: bool
+) -> TensorSpec:
+    rows, width = sizes(weight, 2, "weight")
+    require_dtype(indices, INDEX, "indices")
+    require_indexable(rows, indices.shape, RuntimeError)
+    return contiguous(weight, (*indices.shape, width))
+
+
+@rule("embedding_dense_backward", dtypes=ByDevice(cpu=STANDARD, cuda=FLOAT))
+def embedding_dense_backward(
+    grad_output: TensorSpec, indices: TensorSpec, num_weights: Size, padding_idx: Size, scale_grad_by_freq: bool
+) -> TensorSpec:
+    require_dtype(indices, INDEX, "indices")
+    require(bool(grad_output.shape), "grad_output cannot be 0-dim", like=IndexError)
+    width = grad_output.shape[-1]
+    if grad_output.shape[:-1] != indices.shape:
+        require(eq(numel(grad_output), numel(indices) * width), "grad_output must have one row for each index")
+    require_sizes((num_weights,))
+    return contiguous(grad_output, (num_weights, width))
+
+
+@rule("embedding_renorm")
+def embedding_renorm(self: TensorSpec, indices: TensorSpec, max_norm: float, norm_type: float) -> TensorSpec:
+    rows, _ = sizes(self, 2, "self")
+    require_dtype(indices, INDEX, "indices")
+    require_indexable(rows, indices.shape)
+    return preserving(self)

@@ -1,0 +1,102 @@
+"""Ops that pick from a tensor's elements as one sequence: by position, by a mask, or by being nonzero."""
+
+from __future__ import annotations
+
+import torch
+
+from meta_kernels.core import (
+    INDEX,
+    INTEGER,
+    Shape,
+    Size,
+    TensorSpec,
+    broadcast_shapes,
+    column_major,
+    contiguous,
+    numel,
+    preserving,
+    product,
+    require,
+    require_dtype,
+    require_equal,
+    require_sizes,
+    rule,
+    same_dtype,
+    sizes,
+    unknown_size,
+)
+from meta_kernels.rules.indexing.bounds import require_indexable
+
+
+@rule("take")
+def take(self: TensorSpec, index: TensorSpec) -> TensorSpec:
+    require_dtype(index, torch.int64, "index")
+    require_indexable(numel(self), index.shape)
+    return contiguous(self, index.shape)
+
+
+@rule("put")
+def put(self: TensorSpec, index: TensorSpec, source: TensorSpec, accumulate: bool) -> TensorSpec:
+    require_dtype(index, torch.int64, "index")
+    same_dtype(self, source)
+    require_equal(numel(index), numel(source), "the numbers of elements in index and source", like=IndexError)
+    require_indexable(numel(self), index.shape)
+    return preserving(self)
+
+
+@rule("masked_select")
+def masked_select(self: TensorSpec, mask: TensorSpec) -> TensorSpec:
+    require_dtype(mask, torch.bool, "mask")
+    return contiguous(self, (unknown_size(product(broadcast_shapes(self.shape, mask.shape))),))
+
+
+@rule("masked_scatter")
+def masked_scatter(self: TensorSpec, mask: TensorSpec, source: TensorSpec) -> TensorSpec:
+    shape = broadcast_shapes(self.shape, mask.shape)
+    same_dtype(self, source)
+    require_dtype(mask, torch.bool, "mask")
+    return contiguous(self, shape)
+
+
+@rule("masked_scatter_backward")
+def masked_scatter_backward(grad_output: TensorSpec, mask: TensorSpec, sizes: Shape) -> TensorSpec:
+    require_dtype(mask, torch.bool, "mask")
+    broadcast_shapes(grad_output.shape, mask.shape)
+    require_sizes(sizes)
+    return contiguous(grad_output, sizes)
+
+
+@rule("nonzero")
+def nonzero(self: TensorSpec) -> TensorSpec:
+    return column_major(self, (unknown_size(numel(self)), len(self.shape)), torch.int64)
+
+
+@rule("nonzero_static")
+def nonzero_static(self: TensorSpec, size: Size, fill_value: int) -> TensorSpec:
+    require_sizes((size,))
+    return (column_major if self.is_cuda else contiguous)(self, (size, len(self.shape)), torch.int64)
+
+
+@rule("repeat_interleave.Tensor", dtypes=INDEX)
+def repeat_interleave(repeats: TensorSpec, output_size: Size | None) -> TensorSpec:
+    (count,) = sizes(repeats, 1, "repeats")
+    if count == 0:
+        return contiguous(repeats)
+    if output_size is None:
+        return contiguous(repeats, (unknown_size(),))
+    require_sizes((output_size,))
+    return contiguous(repeats, (output_size,))
+
+
+@rule("_convert_indices_from_coo_to_csr", dtypes=INTEGER)
+def coo_to_csr(self: TensorSpec, size: Size, out_int32: bool) -> TensorSpec:
+    require(len(self.shape) <= 1, "self must be a vector or 0-dim, but has rank {}", len(self.shape))
+    require_sizes((size + 1,))
+    return contiguous(self, (size + 1,), torch.int32 if out_int32 else torch.int64)
+
+
+@rule("_convert_indices_from_csr_to_coo", dtypes=INTEGER)
+def csr_to_coo(crow_indices: TensorSpec, col_indices: TensorSpec, out_int32: bool, transpose: bool) -> TensorSpec:
+    sizes(col_indices, len(crow_indices.shape), "col_indices")
+    shape = (len(col_indices.shape) + 1, numel(col_indices))
+    return contiguous(crow_indices, shape, torch.int32 if out_int32 else torch.int64)

@@ -1,0 +1,124 @@
+"""The `index_*` ops, whose index lists whole slices along one dimension."""
+
+from __future__ import annotations
+
+import torch
+
+from meta_kernels.core import (
+    INDEX,
+    REAL,
+    Scalar,
+    Size,
+    TensorSpec,
+    contiguous,
+    eq,
+    fail,
+    preserving,
+    replaced,
+    require,
+    require_dtype,
+    require_equal,
+    require_fits,
+    require_shape,
+    rule,
+    same_device,
+    same_dtype,
+    sizes,
+    wrap_dim,
+)
+from meta_kernels.rules.indexing.bounds import require_indexable
+from meta_kernels.rules.indexing.scatter import require_reduction
+
+
+@rule("index_select")
+def index_select(self: TensorSpec, dim: int, index: TensorSpec) -> TensorSpec:
+    dim = wrap_dim(dim, len(self.shape))
+    count = _length(index)
+    require_dtype(index, INDEX, "index")
+    if not self.shape:
+        require(eq(count, 1), "a 0-dim tensor takes one index, but got {}", count)
+        return contiguous(self)
+    require_indexable(self.shape[dim], index.shape, RuntimeError if len(self.shape) > 1 else IndexError)
+    return contiguous(self, replaced(self.shape, dim, count))
+
+
+@rule("index_add")
+def index_add(self: TensorSpec, dim: int, index: TensorSpec, source: TensorSpec, alpha: Scalar) -> TensorSpec:
+    _check_source(self, dim, index, source)
+    return contiguous(self)
+
+
+@rule("index_reduce", dtypes=REAL)
+def index_reduce(
+    self: TensorSpec, dim: int, index: TensorSpec, source: TensorSpec, reduce: str, include_self: bool
+) -> TensorSpec:
+    require_reduction(reduce, ("prod", "mean", "amax", "amin"))
+    _check_source(self, dim, index, source)
+    return contiguous(self)
+
+
+@rule("index_copy")
+def index_copy(self: TensorSpec, dim: int, index: TensorSpec, source: TensorSpec) -> TensorSpec:
+    dim = wrap_dim(dim, len(self.shape))
+    count = _length(index)
+    shape, given = self.shape or (1,), source.shape or (1,)
+    if self.shape and source.shape:
+        sizes(source, len(shape), "source", like=IndexError)
+    require_dtype(index, torch.int64, "index")
+    same_dtype(self, source)
+    require(len(given) == len(shape), "source has rank {}, but self has rank {}", source.ndim, self.ndim)
+    require_equal(count, given[dim], "the numbers of indices and of slices in source", like=IndexError)
+    if source.shape:
+        require_shape(source, replaced(shape, dim, given[dim]), "source")
+    require_indexable(shape[dim], source.shape)
+    return contiguous(self)
+
+
+@rule("index_fill.int_Scalar")
+def index_fill(self: TensorSpec, dim: int, index: TensorSpec, value: Scalar) -> TensorSpec:
+    return preserving(index_fill_in_place(self, dim, index, value))
+
+
+@rule("index_fill.int_Tensor", devices=lambda tensors: same_device(tensors[:2]))
+def index_fill_tensor(self: TensorSpec, dim: int, index: TensorSpec, value: TensorSpec) -> TensorSpec:
+    return preserving(index_fill_tensor_in_place(self, dim, index, value))
+
+
+# Unlike other in-place ops, these two only warn about an expanded self.
+@rule("index_fill_.int_Scalar")
+def index_fill_in_place(self: TensorSpec, dim: int, index: TensorSpec, value: Scalar) -> TensorSpec:
+    require_dtype(index, torch.int64, "index", like=IndexError)
+    require(self.dtype.is_complex or not isinstance(value, complex), "a complex value cannot fill a real tensor")
+    dim = wrap_dim(dim, len(self.shape))
+    filled = replaced(self.shape, dim, _length(index, RuntimeError))
+    if self.shape:
+        require_indexable(self.shape[dim], filled)
+    if 0 not in filled:
+        require_fits(value, self.dtype)
+    return self
+
+
+@rule("index_fill_.int_Tensor", devices=lambda tensors: same_device(tensors[:2]))
+def index_fill_tensor_in_place(self: TensorSpec, dim: int, index: TensorSpec, value: TensorSpec) -> TensorSpec:
+    sizes(value, 0, "value")
+    return index_fill_in_place(self, dim, index, 0j if value.dtype.is_complex else 0)
+
+
+def _length(index: TensorSpec, like: type[Exception] = IndexError) -> Size:
+    if len(index.shape) > 1:
+        fail("index must be a vector or 0-dim, but has rank {}", len(index.shape), like=like)
+    return index.shape[0] if index.shape else 1
+
+
+def _check_source(self: TensorSpec, dim: int, index: TensorSpec, source: TensorSpec) -> None:
+    """`source` has a slice for each index, shaped like those of self."""
+    dim = wrap_dim(dim, len(self.shape))
+    count = _length(index)
+    require_dtype(index, INDEX, "index")
+    same_dtype(self, source)
+    if self.shape:
+        require_shape(source, replaced(self.shape, dim, count), "source")
+        require_indexable(self.shape[dim], source.shape)
+    else:
+        require_shape(source, (), "source")
+        require(eq(count, 1), "a 0-dim tensor takes one index, but got {}", count)

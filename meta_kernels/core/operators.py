@@ -34,6 +34,8 @@ class Operator:
         self.is_composite = is_composite(op)
         # 1, 1.0 and True hash alike, and a memo key tells them apart only outside lists.
         self.is_memoisable = "List[number]" not in self.signature.types
+        self.is_out_of_scope = op.namespace == "aten" and any(word in self.name for word in _OUT_OF_SCOPE)
+        self.is_view = op.is_view or bool(self.rule and self.rule.aliases_input)  # of its first tensor
         self.source = ""
         self.answer = self._choose()
 
@@ -77,7 +79,7 @@ class Operator:
         return None
 
     def _unsupported(self) -> UnsupportedOp:
-        if self.op.namespace == "aten" and any(word in self.name for word in _OUT_OF_SCOPE):
+        if self.is_out_of_scope:
             return out_of_scope(self.name)
         return UnsupportedOp(
             f"{self.name} has no rule. Add one with @meta_kernels.rule(torch.ops.{self.op}), "

@@ -1,9 +1,120 @@
-"""Answers for ops that have no rule of their own."""
+"""Answers for ops without a rule: torch's own composite, or the fake implementation of a custom op's author."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
+from meta_kernels.core.checks import unknown_size
+from meta_kernels.core.errors import ShapeError, UnsupportedOp, refusal
+from meta_kernels.core.operators import Operator
+from meta_kernels.core.scope import Scope, current_scope
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.core.variants import Answer
+from meta_kernels.tensors import private
+from meta_kernels.tensors.devices import DeviceMode
+from meta_kernels.tensors.mode import SpecMode, from_specs
+from meta_kernels.tensors.sizes import to_torch
+from meta_kernels.tensors.tensor import NO_VALUES, SpecTensor
+from symbolic import Expr, TooComplex, Undecided
 
-def answer_for(operator: Any) -> tuple[str, Any] | None:
+_EAGER_ERRORS = (NotImplementedError, IndexError, ValueError, TypeError, RuntimeError, AssertionError)
+
+
+def answer_for(operator: Operator) -> tuple[str, Answer] | None:
+    if operator.op.namespace != "aten" and (fake := private.fake_implementation(operator.op)):
+        return "its author's fake implementation", partial(_answer, operator, partial(_run_fake, fake))
+    if operator.is_composite and not operator.is_out_of_scope:
+        return "torch's composite", partial(_answer, operator, partial(_run_composite, operator))
     return None
+
+
+def shared_storage(operator: Operator, values: list[Any]) -> set[int]:
+    """The positions of the arguments that a composite's results are, or are views of."""
+    arguments, result = _run(operator, partial(_run_composite, operator), values, opens_composites=True)
+    used = {tensor.memory for tensor in _flat(result) if isinstance(tensor, SpecTensor)}
+    return {at for at, value in enumerate(arguments) if any(getattr(x, "memory", None) in used for x in _flat(value))}
+
+
+def as_refusal(error: Exception) -> Exception:
+    """An error from torch's own checks, as ours. Others are returned as they are."""
+    if isinstance(error, (ShapeError, UnsupportedOp, Undecided, TooComplex, RecursionError)):
+        return error
+    message = str(error).partition("\nException raised from")[0].strip()
+    if NO_VALUES in message:
+        return Undecided("torch's definition of this call reads a tensor's values, which specs do not have")
+    if needs_known_sizes(error) or "Could not run" in message:
+        return UnsupportedOp(f"torch's own code cannot run this on specs: {message.partition('. ')[0]}")
+    return next((refusal(message, kind) for kind in _EAGER_ERRORS if isinstance(error, kind)), error)
+
+
+def needs_known_sizes(error: Exception) -> bool:
+    return type(error) is RuntimeError and any(words in str(error) for words in private.NEEDS_KNOWN_SIZES)
+
+
+def pin_sizes(scope: Scope, values: Any) -> bool:
+    """Pins every size in the arguments. False if there was none."""
+    sizes = [
+        n
+        for x in _flat(values)
+        for n in ((*x.shape, *x.stride, x.storage_offset) if isinstance(x, TensorSpec) else (x,))
+    ]
+    return bool([scope.pin(size) for size in sizes if isinstance(size, Expr)])
+
+
+def _answer(operator: Operator, body: Callable[..., Any], values: list[Any]) -> Any:
+    _, result = _run(operator, body, values)
+    return _to_specs(result)
+
+
+def _run(
+    operator: Operator, body: Callable[..., Any], values: list[Any], opens_composites: bool = False
+) -> tuple[list[Any], Any]:
+    scope = current_scope()
+    try:
+        with private.below_autograd(), SpecMode(scope, opens_composites=opens_composites):
+            arguments = [from_specs(list(value) if type(value) is tuple else value) for value in values]
+            return arguments, body(*operator.signature.unbind(arguments))
+    except Exception as error:
+        if needs_known_sizes(error) and pin_sizes(scope, values):
+            return _run(operator, body, scope.simplify(values), opens_composites)
+        if (ours := as_refusal(error)) is error:
+            raise
+        raise ours from None
+
+
+def _run_composite(operator: Operator, args: Any, kwargs: Any) -> Any:
+    if operator.op.namespace != "aten":  # it may be written in Python
+        return _run_fake(lambda *args, **kwargs: private.run_composite(operator.op, args, kwargs), args, kwargs)
+    with private.without_torch_function():
+        return private.run_composite(operator.op, args, kwargs)
+
+
+def _run_fake(fake: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    with DeviceMode(), private.fake_context(_FakeContext()):
+        return fake(*args, **kwargs)
+
+
+class _FakeContext:
+    """What `torch.library.get_ctx()` gives a fake implementation."""
+
+    def new_dynamic_size(self, *, min: int = 0, max: int | None = None) -> Any:
+        return to_torch(unknown_size(max, min))
+
+    create_unbacked_symint = new_dynamic_size
+
+
+def _to_specs(result: Any) -> Any:
+    if isinstance(result, (list, tuple)):
+        return (list if isinstance(result, list) else tuple)(map(_to_specs, result))
+    (spec,) = SpecMode(current_scope()).to_specs([result], []) if not isinstance(result, SpecTensor) else [result.spec]
+    return spec
+
+
+def _flat(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, (list, tuple)):
+        for item in tree:
+            yield from _flat(item)
+    else:
+        yield tree

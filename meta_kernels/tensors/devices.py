@@ -1,0 +1,52 @@
+"""Lets Python code name CUDA devices on a build of torch, or a machine, that has none."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from meta_kernels.core.spec import as_device
+from meta_kernels.tensors.tensor import disguised
+
+_TORCH_FUNCTION_CHECKS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
+
+
+class DeviceMode(TorchFunctionMode):
+    """Disguises device arguments before torch's argument parser tries to start CUDA."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.call(func, args, kwargs or {})
+
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if (body := python_body(func)) is not None:
+            with self:  # torch turns a mode off while it handles a call, but the body may name devices too
+                return body(*args, **kwargs)
+        if kwargs.get("device") is not None:
+            kwargs = {**kwargs, "device": disguised(as_device(kwargs["device"]))}
+        if func is _TO and len(args) > 1 and isinstance(args[1], (str, int, torch._C.device)):
+            args = (args[0], disguised(as_device(args[1])), *args[2:])
+        return func(*args, **kwargs)
+
+
+_TO = torch.Tensor.to
+
+
+def python_body(func: Any) -> Callable[..., Any] | None:
+    """For one of torch's Python functions, a twin that does not hand itself to `__torch_function__` again."""
+    return _unchecked(func) if type(func) is types.FunctionType else None
+
+
+@lru_cache(1024)
+def _unchecked(func: types.FunctionType) -> Callable[..., Any] | None:
+    checks = [name for name in _TORCH_FUNCTION_CHECKS if name in func.__code__.co_names and name in func.__globals__]
+    if not checks:
+        return None
+    namespace = {**func.__globals__, **dict.fromkeys(checks, lambda *operands: False)}
+    twin = types.FunctionType(func.__code__, namespace, func.__name__, func.__defaults__, func.__closure__)
+    twin.__kwdefaults__ = func.__kwdefaults__
+    return twin

@@ -1,0 +1,81 @@
+"""The private torch APIs that the spec-backed tensors use. A new torch release is this file's work."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_C: Any = torch._C
+_Key = _C.DispatchKey
+
+device = _C.device
+no_torch_function = _C._disabled_torch_function_impl
+without_torch_function = _C.DisableTorchFunction
+without_dispatch_modes = _C._DisableTorchDispatch
+forbid_data_access = _C._set_storage_access_error_msg
+_make_wrapper = torch.Tensor._make_wrapper_subclass
+_set_data = _C.TensorBase.data.__set__
+
+# What C++ says when it needs a plain int and meets a symbol.
+NEEDS_KNOWN_SIZES = ("with symbolic sizes/strides", "only concrete integers", "when unpacking SymInt", "NYI")
+
+
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the wrapper that this asks for is slow, and imports Dynamo
+
+
+def wrapper_subclass(cls: type, shape: Any, stride: Any, offset: Any, dtype: torch.dtype, where: torch.device) -> Any:
+    # A storage size spares C++ working one out with symbolic arithmetic.
+    return _make_wrapper(cls, shape, stride, offset, dtype=dtype, device=where, storage_size=0)  # type: ignore[type-var]
+
+
+def set_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
+    _C._set_conj(tensor, is_conj)
+    _C._set_neg(tensor, is_neg)
+
+
+def copy_metadata(tensor: torch.Tensor, source: torch.Tensor) -> None:
+    with without_torch_function():
+        _set_data(tensor, source)
+
+
+def run_composite(op: Any, args: Any, kwargs: Any) -> Any:
+    """torch's C++ definition of a composite, never a Python decomposition of it."""
+    return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def below_autograd() -> Iterator[None]:
+    """Composites inside it reach a dispatch mode whole, whatever modes and transforms the caller is under."""
+    keys = _C.DispatchKeySet(_Key.BackendSelect)
+    excluded = _C._autocast_keyset() if hasattr(_C, "_autocast_keyset") else _C.DispatchKeySet(_Key.AutocastCPU)
+    with (
+        _C._ForceDispatchKeyGuard(keys, excluded),
+        _C._AutoDispatchBelowADInplaceOrView(),
+        _C._DisablePythonDispatcher(),
+    ):
+        yield
+
+
+def fake_implementation(op: Any) -> Callable[..., Any] | None:
+    """What a custom op's author registered to stand in for its kernel."""
+    definition = torch._library.custom_ops._maybe_get_opdef(op)
+    if definition is not None and definition._abstract_fn is None:
+        return (lambda *args, **kwargs: None) if not op._schema.returns else None
+    kernel = torch._library.simple_registry.singleton.find(op.name()).fake_impl.kernel
+    if kernel is not None:
+        return kernel.func  # type: ignore[no-any-return]
+    if _C._dispatch_has_kernel(op.name()) and _C._dispatch_has_kernel_for_dispatch_key(op.name(), "Meta"):
+        return lambda *args, **kwargs: op._op_dk(_Key.Meta, *args, **kwargs)
+    return None
+
+
+def fake_context(context: Any) -> contextlib.AbstractContextManager[Any]:
+    """Makes `torch.library.get_ctx()` return `context`."""
+    return torch._library.fake_impl.set_ctx_getter(lambda: context)

@@ -1,0 +1,245 @@
+"""`torch.SymInt`, `SymBool` and `SymFloat` over our formulas.
+
+torch takes any object as the node of a symbolic number, and its Python and C++ call the node's methods by name.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from meta_kernels.core.checks import known, presume, require
+from meta_kernels.core.layout import is_contiguous, is_plainly_dense, suggested_format
+from meta_kernels.core.scope import current_scope, depends_on_values
+from meta_kernels.core.spec import CPU, Number, TensorSpec, make
+from symbolic import Cond, Expr, eq, floats, maximum, minimum, ne, to_sympy
+from symbolic.conditions import FALSE, TRUE, Comparison, Junction, negate
+from symbolic.evaluation import substitute
+from symbolic.expr import Unknown
+from symbolic.floats import OpaqueFloat
+
+SYMBOLIC_TYPES = (torch.SymInt, torch.SymBool, torch.SymFloat)
+
+
+def to_torch(value: Any) -> Any:
+    """A formula as a symbolic number of torch's; anything else as it is."""
+    if isinstance(value, Expr):
+        return _symint(value)
+    if isinstance(value, Cond):
+        return value is TRUE if value is TRUE or value is FALSE else torch.SymBool(SizeNode(value))
+    if isinstance(value, OpaqueFloat):
+        return torch.SymFloat(SizeNode(value))
+    return to_torch(value.value) if type(value) is Number else value
+
+
+@lru_cache(1 << 14)
+def _symint(size: Expr) -> torch.SymInt:
+    return torch.SymInt(SizeNode(size))
+
+
+def _binary(function: Callable[[Any, Any], Any]) -> Callable[[SizeNode, SizeNode], SizeNode]:
+    return lambda self, other: SizeNode(function(self.value, other.value))
+
+
+def _unary(function: Callable[[Any], Any]) -> Callable[[SizeNode], SizeNode]:
+    return lambda self: SizeNode(function(self.value))
+
+
+def _division(function: Callable[[Any, Any], Any]) -> Callable[[SizeNode, SizeNode], SizeNode]:
+    def divide(a: Any, b: Any) -> Any:
+        if isinstance(b, Expr):
+            require(ne(b, 0), "{} is divided by {}, which must not be 0", a, b)
+        return function(a, b)
+
+    return _binary(divide)
+
+
+def _layout(
+    test: Callable[[TensorSpec], Any],
+) -> Callable[[SizeNode, Sequence[SizeNode], Sequence[SizeNode]], SizeNode]:
+    def answer(self: SizeNode, sizes: Sequence[SizeNode], strides: Sequence[SizeNode]) -> SizeNode:
+        return SizeNode(
+            test(make(tuple([n.value for n in sizes]), tuple([n.value for n in strides]), torch.float32, CPU))
+        )
+
+    return answer
+
+
+def extreme(exact: Callable[..., Any], pick: Callable[..., Any], *numbers: Any) -> Any:
+    """`torch.sym_min` or `sym_max`."""
+    return exact(*numbers) if all(isinstance(n, (int, Expr)) for n in numbers) else floats.apply(pick, *numbers)
+
+
+def equal(a: Any, b: Any) -> Any:
+    if isinstance(a, Cond) or isinstance(b, Cond):
+        return (a & b) | (negate(a) & negate(b))
+    return eq(a, b)
+
+
+class SizeNode:
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value is TRUE if value is TRUE or value is FALSE else value
+
+    def is_int(self) -> bool:
+        return type(self.value) is int or isinstance(self.value, Expr)
+
+    def is_bool(self) -> bool:
+        return isinstance(self.value, (bool, Cond))
+
+    def is_float(self) -> bool:
+        return isinstance(self.value, (float, OpaqueFloat))
+
+    def is_constant(self) -> bool:
+        return isinstance(self.value, int)
+
+    def is_symbolic(self) -> bool:
+        return not isinstance(self.value, (int, float))
+
+    def is_nested_int(self) -> bool:
+        return False
+
+    def has_hint(self) -> bool:
+        return not any(isinstance(symbol, Unknown) for symbol in getattr(self.value, "symbols", ()))
+
+    def maybe_as_int(self) -> int | None:
+        return self.value if type(self.value) is int else None
+
+    def maybe_as_bool(self) -> bool | None:
+        return self.value if type(self.value) is bool else None
+
+    def maybe_as_float(self) -> float | None:
+        return self.value if type(self.value) is float else None
+
+    @property
+    def expr(self) -> Any:
+        return to_sympy(self.value)
+
+    @property
+    def pytype(self) -> type:
+        return int if self.is_int() else bool if self.is_bool() else float
+
+    def wrap_int(self, value: Any) -> SizeNode:
+        return SizeNode(value)
+
+    wrap_float = wrap_bool = wrap_int
+
+    def clone(self) -> SizeNode:
+        return self
+
+    def str(self) -> Any:
+        return repr(self.value)
+
+    _graph_repr = __repr__ = str
+
+    def guard_int(self, *place: object) -> int:
+        return int(self.value)
+
+    def guard_bool(self, *place: object) -> bool:
+        return bool(self.value)
+
+    def guard_float(self, *place: object) -> float:
+        return float(self.value)
+
+    int_ = guard_int
+    bool_ = guard_size_oblivious = guard_bool
+
+    def expect_true(self, *place: object) -> bool:
+        """`torch._check`. False leaves it to the caller to raise, with its own message."""
+        if not isinstance(self.value, Cond):
+            return bool(self.value)
+        if known(~self.value):
+            return False
+        require(self.value, "`{}` is checked", self.value)
+        return True
+
+    def statically_known_true(self, *place: object) -> bool:
+        return known(self.value)
+
+    def guard_or_false(self, *place: object) -> bool:
+        return not _takes_general_path(~self.value) if isinstance(self.value, Cond) else bool(self.value)
+
+    def guard_or_true(self, *place: object) -> bool:
+        return _takes_general_path(self.value) if isinstance(self.value, Cond) else bool(self.value)
+
+    add = _binary(operator.add)
+    sub = _binary(operator.sub)
+    mul = _binary(operator.mul)
+    floordiv = int_floordiv = _division(operator.floordiv)
+    truediv = int_truediv = float_truediv = _division(operator.truediv)
+    mod = _division(operator.mod)
+    pow = float_pow = pow_by_natural = _binary(operator.pow)
+    lshift = _binary(lambda a, b: a * 2**b)
+    rshift = _binary(lambda a, b: a // 2**b)
+    bitwise_and = _binary(lambda a, b: int(a) & int(b))
+    bitwise_or = _binary(lambda a, b: int(a) | int(b))
+    bitwise_xor = _binary(lambda a, b: int(a) ^ int(b))
+    eq = _binary(equal)
+    ne = _binary(lambda a, b: ~equal(a, b))
+    lt = _binary(operator.lt)
+    le = _binary(operator.le)
+    gt = _binary(operator.gt)
+    ge = _binary(operator.ge)
+    sym_and = and_ = _binary(operator.and_)
+    sym_or = or_ = _binary(operator.or_)
+    sym_min = _binary(lambda a, b: extreme(minimum, min, a, b))
+    sym_max = _binary(lambda a, b: extreme(maximum, max, a, b))
+    sym_not = _unary(negate)
+    neg = _unary(operator.neg)
+    pos = _unary(operator.pos)
+    abs = _unary(abs)
+    floor = _unary(math.floor)
+    ceil = _unary(math.ceil)
+    trunc = sym_int = _unary(math.trunc)
+    sym_float = _unary(floats.to_float)
+    is_integer = _unary(lambda value: float(value).is_integer())
+
+    def round(self, digits: int | None = None) -> SizeNode:
+        return SizeNode(round(self.value) if digits is None else round(self.value, digits))
+
+    def sym_ite(self, then: SizeNode, otherwise: SizeNode) -> SizeNode:
+        return then if self.value else otherwise
+
+    def sym_sum(self, nodes: Sequence[SizeNode]) -> SizeNode:
+        return SizeNode(sum(node.value for node in nodes))
+
+    is_contiguous = _layout(is_contiguous)
+    is_channels_last_contiguous_2d = _layout(lambda x: is_contiguous(x, torch.channels_last))
+    is_channels_last_contiguous_3d = _layout(lambda x: is_contiguous(x, torch.channels_last_3d))
+    is_channels_last_strides_2d = _layout(lambda x: suggested_format(x) is torch.channels_last)
+    is_channels_last_strides_3d = _layout(lambda x: suggested_format(x) is torch.channels_last_3d)
+    is_non_overlapping_and_dense = _layout(is_plainly_dense)
+
+
+for _name in ("sqrt", "cos", "cosh", "sin", "sinh", "tan", "tanh", "asin", "acos", "atan", "log2"):
+    setattr(SizeNode, f"sym_{_name}", _unary(lambda value, name=_name: floats.apply(getattr(math, name), value)))  # type: ignore[misc]
+
+
+def _takes_general_path(condition: Cond) -> bool:
+    """torch asks this way where the path under `condition` is right at any size, and the other a short cut."""
+    scope = current_scope()
+    condition = scope.facts.reduce(condition)
+    if condition is TRUE or condition is FALSE:
+        return condition is TRUE
+    if depends_on_values(condition):
+        return True
+    if _only_excludes_ones(condition) and substitute(condition, scope.hints(condition)) is TRUE:
+        return True
+    return presume(condition)
+
+
+def _only_excludes_ones(condition: Cond) -> bool:
+    """Whether it holds once every size is above 1."""
+    if isinstance(condition, Junction):
+        return all(map(_only_excludes_ones, condition.parts))
+    if not isinstance(condition, Comparison) or condition.relation == "==":
+        return False
+    variable = [c for monomial, c in condition.expr.terms.items() if monomial]
+    # `n >= k` is how "the result of a convolution is wider than 1" reads once it is simplified.
+    return variable == [1] and (condition.relation == ">=" or condition.expr.terms.get((), 0) in (0, -1))

@@ -1,0 +1,92 @@
+"""A tensor subclass that holds a spec and no data.
+
+C++ sees `cuda:N` as `meta:N`, which needs no driver, and whose index survives composites and backward formulas.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from meta_kernels.core.spec import CPU, TensorSpec, as_device
+from meta_kernels.tensors import private
+from meta_kernels.tensors.sizes import to_torch
+
+NO_VALUES = "this tensor stands for a spec, and has no values"
+
+
+class Storage:
+    """Stands for the memory that a tensor and its views share."""
+
+    __slots__ = ("is_known",)
+
+    def __init__(self) -> None:
+        self.is_known = True  # false once something of unknown value is written to it
+
+
+class SpecTensor(torch.Tensor):
+    spec: TensorSpec
+    memory: Storage
+    # Set by `trace`: the step that made it, its values if it is a small constant, and guards that its strides need.
+    step: int = -1
+    constant: torch.Tensor | None = None
+    doubts: frozenset[Any] = frozenset()
+
+    __torch_function__ = private.no_torch_function
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        raise RuntimeError(f"{op} got a tensor from a trace that has ended, or from another thread; {NO_VALUES}")
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return self.spec.device
+
+    @property
+    def is_cuda(self) -> bool:  # type: ignore[override]
+        return self.spec.is_cuda
+
+    @property
+    def is_meta(self) -> bool:  # type: ignore[override]
+        return self.spec.device.type == "meta"
+
+    def __repr__(self, **options: Any) -> str:
+        return f"tensor({self.spec})"
+
+    def __format__(self, format_spec: str) -> str:
+        return repr(self)
+
+
+def wrap(spec: TensorSpec, memory: Storage | None = None) -> SpecTensor:
+    tensor: SpecTensor = private.wrapper_subclass(SpecTensor, *_arguments(spec))
+    private.forbid_data_access(tensor, NO_VALUES)  # C++ would follow a null pointer
+    tensor.spec, tensor.memory = spec, memory or Storage()
+    if spec.is_conj or spec.is_neg:
+        private.set_bits(tensor, spec.is_conj, spec.is_neg)
+    return tensor
+
+
+def respecify(tensor: SpecTensor, spec: TensorSpec) -> None:
+    """Changes a tensor's metadata in place, as `t_` or a resized `out` does."""
+    private.copy_metadata(tensor, wrap(spec))
+    tensor.spec = spec
+
+
+@lru_cache(1 << 12)
+def _arguments(spec: TensorSpec) -> tuple[Any, ...]:
+    shape, stride = tuple(map(to_torch, spec.shape)), tuple(map(to_torch, spec.stride))
+    return shape, stride, to_torch(spec.storage_offset), spec.dtype, disguised(spec.device)
+
+
+def disguised(device: torch.device) -> torch.device:
+    """The device to show to C++."""
+    return private.device("meta", device.index or 0) if device.type == "cuda" else device
+
+
+def revealed(device: torch.device) -> torch.device:
+    """The device that one from C++ stands for."""
+    if device is CPU or device.type != "meta" or device.index is None:
+        return as_device(device)
+    return as_device(device.index)

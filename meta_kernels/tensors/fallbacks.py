@@ -16,7 +16,7 @@ from meta_kernels.tensors import private
 from meta_kernels.tensors.devices import DeviceMode
 from meta_kernels.tensors.mode import SpecMode, from_specs
 from meta_kernels.tensors.sizes import to_torch
-from meta_kernels.tensors.tensor import NO_VALUES, SpecTensor
+from meta_kernels.tensors.tensor import SpecTensor
 from symbolic import Expr, TooComplex, Undecided
 
 _EAGER_ERRORS = (NotImplementedError, IndexError, ValueError, TypeError, RuntimeError, AssertionError)
@@ -42,7 +42,7 @@ def as_refusal(error: Exception) -> Exception:
     if isinstance(error, (ShapeError, UnsupportedOp, Undecided, TooComplex, RecursionError)):
         return error
     message = str(error).partition("\nException raised from")[0].strip()
-    if NO_VALUES in message:
+    if any(words in message for words in private.NEEDS_VALUES):
         return Undecided("torch's definition of this call reads a tensor's values, which specs do not have")
     if needs_known_sizes(error) or "Could not run" in message:
         return UnsupportedOp(f"torch's own code cannot run this on specs: {message.partition('. ')[0]}")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,12 +18,14 @@ device = _C.device
 no_torch_function = _C._disabled_torch_function_impl
 without_torch_function = _C.DisableTorchFunction
 without_dispatch_modes = _C._DisableTorchDispatch
-forbid_data_access = _C._set_storage_access_error_msg
+_AUTOCAST = functools.reduce(operator.or_, [_C.DispatchKeySet(getattr(_Key, n)) for n in dir(_Key) if "Autocast" in n])
 _make_wrapper = torch.Tensor._make_wrapper_subclass
 _set_data = _C.TensorBase.data.__set__
 
 # What C++ says when it needs a plain int and meets a symbol.
 NEEDS_KNOWN_SIZES = ("with symbolic sizes/strides", "only concrete integers", "when unpacking SymInt", "NYI")
+# And when it reads the memory that a spec-backed tensor lacks.
+NEEDS_VALUES = ("data is not allocated", "Cannot access data pointer")
 
 
 class DispatchMode(TorchDispatchMode):
@@ -54,9 +58,8 @@ def run_composite(op: Any, args: Any, kwargs: Any) -> Any:
 def below_autograd() -> Iterator[None]:
     """Composites inside it reach a dispatch mode whole, whatever modes and transforms the caller is under."""
     keys = _C.DispatchKeySet(_Key.BackendSelect)
-    excluded = _C._autocast_keyset() if hasattr(_C, "_autocast_keyset") else _C.DispatchKeySet(_Key.AutocastCPU)
     with (
-        _C._ForceDispatchKeyGuard(keys, excluded),
+        _C._ForceDispatchKeyGuard(keys, _AUTOCAST),
         _C._AutoDispatchBelowADInplaceOrView(),
         _C._DisablePythonDispatcher(),
     ):

@@ -61,7 +61,6 @@ class SpecTensor(torch.Tensor):
 
 def wrap(spec: TensorSpec, memory: Storage | None = None) -> SpecTensor:
     tensor: SpecTensor = private.wrapper_subclass(SpecTensor, *_arguments(spec))
-    private.forbid_data_access(tensor, NO_VALUES)  # C++ would follow a null pointer
     tensor.spec, tensor.memory = spec, memory or Storage()
     if spec.is_conj or spec.is_neg:
         private.set_bits(tensor, spec.is_conj, spec.is_neg)

@@ -1,0 +1,1 @@
+"""Ops that make a new tensor from sizes, or like another one."""

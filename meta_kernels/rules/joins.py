@@ -1,0 +1,124 @@
+"""Ops that put several tensors together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+import torch
+
+from meta_kernels.core import (
+    Out,
+    Size,
+    TensorSpec,
+    ceil_div,
+    contiguous,
+    contiguous_strides,
+    eq,
+    fail,
+    in_format,
+    numel,
+    product,
+    promote_types,
+    require,
+    require_shape,
+    rule,
+    same_dtype,
+    simplified,
+    suggested_format,
+    viewed,
+    wrap_dim,
+)
+from meta_kernels.rules.views.axes import unsqueeze
+
+
+def _common_dtype(tensors: Sequence[TensorSpec]) -> torch.dtype:
+    return reduce(promote_types, [x.dtype for x in tensors])
+
+
+@rule("cat", out=Out("safe"))
+def cat(tensors: Sequence[TensorSpec], dim: int) -> TensorSpec:
+    require(len(tensors) > 0, "tensors cannot be empty", like=ValueError)
+    ranks = [len(x.shape) for x in tensors]
+    if 0 in ranks:
+        fail("tensors[{}] is 0-dim, and cannot be concatenated", ranks.index(0))
+    rank, dtype = max(ranks), _common_dtype(tensors)
+    if rank == 1 and all(x.shape == (0,) for x in tensors):
+        return contiguous(tensors[0], None, dtype)
+    dim = wrap_dim(dim, rank)
+    first = ranks.index(rank)
+    shape, length = list(tensors[first].shape), []
+    for at, x in enumerate(tensors):
+        if ranks[at] != rank:  # a tensor of shape (0,) may join any others
+            reason = "tensors[{}] has rank {}, but tensors[{}] has rank {}"
+            require(ranks[at] == 1 and eq(x.shape[0], 0), reason, at, ranks[at], first, rank)
+            continue
+        length.append(x.shape[dim])
+        for other, size in enumerate(x.shape):
+            if other != dim and size != shape[other]:
+                reason = "sizes must match except in dimension {}, but tensors[{}] has {}, not {}, in dimension {}"
+                require(eq(size, shape[other]), reason, dim, at, size, shape[other], other)
+                shape[other] = simplified(size)
+    shape[dim] = sum(length)
+    return in_format(tensors[0], _common_format(tensors, shape), shape, dtype)
+
+
+def _common_format(tensors: Sequence[TensorSpec], shape: Sequence[Size]) -> torch.memory_format:
+    """Channels-last only if every tensor looks so."""
+    if len(shape) < 4 or any(x.stride == contiguous_strides(x.shape) for x in tensors):
+        return torch.contiguous_format
+    for x in tensors:
+        if (memory_format := suggested_format(x, shape)) is torch.contiguous_format:
+            break
+    return memory_format
+
+
+@rule("stack", out=Out("safe"))
+def stack(tensors: Sequence[TensorSpec], dim: int) -> TensorSpec:
+    dim = _stacking_dim(tensors, dim)
+    shape = tensors[0].shape
+    stacked = (*shape[:dim], len(tensors), *shape[dim:])
+    if dim < len(shape):
+        return viewed(cat(tensors, dim), stacked)
+    return cat([unsqueeze(x, dim) for x in tensors], dim)
+
+
+@rule("_stack", out=Out("safe"))
+def stack_unsqueezed(tensors: Sequence[TensorSpec], dim: int) -> TensorSpec:
+    dim = _stacking_dim(tensors, dim)
+    return cat([unsqueeze(x, dim) for x in tensors], dim)
+
+
+def _stacking_dim(tensors: Sequence[TensorSpec], dim: int) -> int:
+    require(len(tensors) > 0, "tensors cannot be empty")
+    dim = wrap_dim(dim, tensors[0].ndim + 1)
+    for x in tensors:
+        require_shape(x, tensors[0].shape, "each tensor")
+    return dim
+
+
+@rule("_chunk_cat", out=Out("safe"))
+def chunk_cat(tensors: Sequence[TensorSpec], dim: int, num_chunks: Size) -> TensorSpec:
+    require(num_chunks > 0, "num_chunks must be positive, but is {}", num_chunks)
+    require(len(tensors) > 0, "tensors cannot be empty")
+    first = tensors[0]
+    same_dtype(*tensors)
+    if all(x.ndim == first.ndim for x in tensors):
+        dim = wrap_dim(dim, first.ndim)
+    for x in tensors:
+        require(numel(x) > 0, "no tensor can be empty")
+        require(0 <= dim < x.ndim, "dim {} must be from 0 to below each tensor's rank, and one is {}", dim, x.ndim)
+        for size, other in zip(x.shape[:dim], first.shape, strict=False):
+            require(eq(size, other), "sizes before dimension {} must match, but {} is not {}", dim, size, other)
+    width = sum(ceil_div(x.shape[dim], num_chunks) * product(x.shape[dim + 1 :]) for x in tensors)
+    return contiguous(first, (*first.shape[:dim], num_chunks, width))
+
+
+@rule("block_diag")
+def block_diag(tensors: Sequence[TensorSpec]) -> TensorSpec:
+    if not tensors:
+        return TensorSpec((1, 0), torch.get_default_dtype())
+    for at, x in enumerate(tensors):
+        require(x.ndim <= 2, "tensors[{}] must have at most 2 dimensions, but has {}", at, x.ndim)
+    blocks = [(1, 1, *x.shape)[-2:] for x in tensors]
+    return contiguous(tensors[0], [sum(sizes) for sizes in zip(*blocks, strict=True)], _common_dtype(tensors))

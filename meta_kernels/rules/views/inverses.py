@@ -1,0 +1,96 @@
+"""The backward ops of views, and the `_scatter` ops that write through a view of a copy."""
+
+from __future__ import annotations
+
+from meta_kernels.core import (
+    STANDARD,
+    Shape,
+    Size,
+    TensorSpec,
+    any_device,
+    contiguous,
+    require_shape,
+    require_sizes,
+    rule,
+    view_of,
+)
+from meta_kernels.rules.copies import copy_, storage_clone
+from meta_kernels.rules.views.slices import diagonal, select, sliced, unfold
+from meta_kernels.rules.views.storage import as_strided
+
+
+def _gradient(grad: TensorSpec, input_sizes: Shape) -> TensorSpec:
+    require_sizes(input_sizes)
+    return contiguous(grad, input_sizes)
+
+
+@rule("select_backward")
+def select_backward(grad_output: TensorSpec, input_sizes: Shape, dim: int, index: Size) -> TensorSpec:
+    result = _gradient(grad_output, input_sizes)
+    copy_(select(result, dim, index), grad_output)
+    return result
+
+
+@rule("slice_backward")
+def slice_backward(
+    grad_output: TensorSpec, input_sizes: Shape, dim: int, start: Size, end: Size, step: Size
+) -> TensorSpec:
+    result = _gradient(grad_output, input_sizes)
+    copy_(sliced(result, dim, start, end, step), grad_output)
+    return result
+
+
+@rule("diagonal_backward")
+def diagonal_backward(grad_output: TensorSpec, input_sizes: Shape, offset: Size, dim1: int, dim2: int) -> TensorSpec:
+    result = _gradient(grad_output, input_sizes)
+    copy_(diagonal(result, offset, dim1, dim2), grad_output)
+    return result
+
+
+@rule("unfold_backward", dtypes=STANDARD)
+def unfold_backward(grad_in: TensorSpec, input_sizes: Shape, dim: int, size: Size, step: Size) -> TensorSpec:
+    result = _gradient(grad_in, input_sizes)
+    copy_(unfold(result, dim, size, step), grad_in)
+    return result
+
+
+def _write(view: TensorSpec, src: TensorSpec) -> None:
+    require_shape(src, view.shape, "src")
+    copy_(view, src)
+
+
+@rule("select_scatter", devices=any_device)
+def select_scatter(self: TensorSpec, src: TensorSpec, dim: int, index: Size) -> TensorSpec:
+    result = storage_clone(self)
+    _write(select(result, dim, index), src)
+    return result
+
+
+@rule("slice_scatter", devices=any_device)
+def slice_scatter(
+    self: TensorSpec, src: TensorSpec, dim: int, start: Size | None, end: Size | None, step: Size
+) -> TensorSpec:
+    result = storage_clone(self)
+    _write(sliced(result, dim, start, end, step), src)
+    return result
+
+
+@rule("diagonal_scatter", devices=any_device)
+def diagonal_scatter(self: TensorSpec, src: TensorSpec, offset: Size, dim1: int, dim2: int) -> TensorSpec:
+    result = storage_clone(self)
+    _write(diagonal(result, offset, dim1, dim2), src)
+    return result
+
+
+@rule("as_strided_scatter", devices=any_device)
+def as_strided_scatter(
+    self: TensorSpec, src: TensorSpec, size: Shape, stride: Shape, storage_offset: Size | None
+) -> TensorSpec:
+    result = storage_clone(self)
+    _write(as_strided(result, size, stride, storage_offset), src)
+    return result
+
+
+@rule("slice_inverse", devices=any_device)
+def slice_inverse(self: TensorSpec, src: TensorSpec, *slice_arguments: Size | None) -> TensorSpec:
+    return view_of(self, src.shape, src.stride, src.storage_offset)

@@ -1,0 +1,171 @@
+"""The three FFT kernels, which every `torch.fft` transform ends in.
+
+MKL and cuFFT work in passes. Each pass stores the dimensions that it leaves alone outermost, by falling
+stride, and then those that it transforms. A build without MKL uses pocketfft, whose results are contiguous.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from meta_kernels.core import (
+    COMPLEX,
+    COMPLEX32,
+    FLOAT32_64,
+    ByDevice,
+    Out,
+    Shape,
+    Size,
+    TensorSpec,
+    any_of,
+    contiguous,
+    dense,
+    dtype_name,
+    eq,
+    fail,
+    ne,
+    preserving,
+    replaced,
+    require,
+    rule,
+    to_complex,
+    to_real,
+    wrap_dims,
+)
+from meta_kernels.core.ordering import Layout, Order, choose_layout, dense_strides, is_static, orders_agree
+
+_CUFFT_MAX_DIMS = 3
+_HAS_MKL = torch.backends.mkl.is_available()
+_SIGNALS = ByDevice(cpu=FLOAT32_64, cuda=FLOAT32_64 | {torch.float16})
+_SPECTRA = ByDevice(cpu=COMPLEX, cuda=COMPLEX | COMPLEX32)
+_COPIED = Out(layout="contiguous")
+
+
+@rule("_fft_c2c", out=_COPIED)
+def complex_to_complex(self: TensorSpec, dim: Sequence[int], normalization: int, forward: bool) -> TensorSpec:
+    require(self.dtype.is_complex, "the input must be complex, but is {}", self.dtype)
+    if not dim:
+        return preserving(self)
+    dims = _checked_dims(self, dim, _SPECTRA)
+    _check_signal(self, self.shape, dims, normalization)
+    return _transformed(self, self.shape, self.dtype, _cuda_c2c if self.is_cuda else _mkl_c2c, dims)
+
+
+@rule("_fft_r2c", out=_COPIED)
+def real_to_complex(self: TensorSpec, dim: Sequence[int], normalization: int, onesided: bool) -> TensorSpec:
+    dims = _checked_dims(self, dim, _SIGNALS)
+    _check_signal(self, self.shape, dims, normalization)
+    last, dtype = dims[-1], to_complex(self.dtype)
+    shape = replaced(self.shape, last, self.shape[last] // 2 + 1) if onesided else self.shape
+    if not self.is_cuda:
+        return _transformed(self, shape, dtype, _mkl_r2c, dims)
+    if not onesided and not _is_one_pass(dims) and self.shape[last] > 2:  # the half is copied into a full tensor
+        return contiguous(self, shape, dtype)
+    if ne(self.storage_offset % 2, 0):  # cuFFT needs it aligned like complex numbers, so it is copied
+        self = dense(self, self.shape, (*[d for d in range(self.ndim) if d != last], last))
+    return _transformed(self, shape, dtype, _cuda_r2c, dims)
+
+
+@rule("_fft_c2r", out=_COPIED)
+def complex_to_real(self: TensorSpec, dim: Sequence[int], normalization: int, last_dim_size: Size) -> TensorSpec:
+    dims = _checked_dims(self, dim, _SPECTRA)
+    shape = replaced(self.shape, dims[-1], last_dim_size)
+    _check_signal(self, shape, dims, normalization)
+    needed, given = last_dim_size // 2 + 1, self.shape[dims[-1]]
+    require(given >= needed, "a signal of {} points needs {} frequencies, but got {}", last_dim_size, needed, given)
+    if self.is_cuda and _is_one_pass(dims):  # cuFFT overwrites its input, so it is given a copy
+        return _transformed(contiguous(self), shape, to_real(self.dtype), _one_pass, dims)
+    return _transformed(self, shape, to_real(self.dtype), _cuda_c2r if self.is_cuda else _mkl_c2r, dims)
+
+
+def _checked_dims(x: TensorSpec, dims: Sequence[int], accepted: ByDevice) -> Order:
+    if x.dtype not in accepted.on(x.device):
+        fail("there is no {} transform of this kind for {}", x.device.type, dtype_name(x.dtype))
+    require(len(dims) > 0, "at least one dimension must be transformed")
+    require(all(0 <= dim < x.ndim for dim in dims), "dim must be from 0 to {}, but is {}", x.ndim - 1, list(dims))
+    return wrap_dims(dims, x.ndim)
+
+
+def _check_signal(x: TensorSpec, shape: Shape, dims: Order, normalization: int) -> None:
+    require(normalization in (0, 1, 2), "normalization must be 0, 1 or 2, but is {}", normalization)
+    for dim, size in enumerate(shape):
+        if dim in dims or x.is_cuda or _HAS_MKL:
+            require(size > 0, "dimension {} cannot be empty", dim)
+    if to_real(x.dtype) is torch.float16:
+        for dim in dims:
+            is_power = any_of([eq(shape[dim], 1 << bits) for bits in range(32)])
+            require(is_power, "in half precision the signal's size must be a power of two, but is {}", shape[dim])
+
+
+Plan = Callable[[Layout, Order], Order]  # from the input's layout and the dims to the result's order in memory
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """A plan for given dims. It is equal by value, so that `choose_layout` can remember its surveys."""
+
+    plan: Plan
+    dims: Order
+
+    def __call__(self, layouts: tuple[Layout, ...]) -> Order:
+        return self.plan(layouts[0], self.dims)
+
+
+def _transformed(x: TensorSpec, shape: Shape, dtype: torch.dtype, plan: Plan, dims: Order) -> TensorSpec:
+    if not (x.is_cuda or _HAS_MKL):
+        return contiguous(x, shape, dtype)
+    if is_static(x.shape, x.stride):
+        return dense(x, shape, plan((x.shape, x.stride), dims), dtype)
+    return dense(x, shape, choose_layout((x,), _Choice(plan, dims), orders_agree), dtype)
+
+
+def _by_falling_stride(layout: Layout, dims: Sequence[int]) -> Order:
+    return tuple(sorted(dims, key=lambda dim: -layout[1][dim]))
+
+
+def _stored(layout: Layout, order: Order) -> Layout:
+    return layout[0], dense_strides(layout[0], order)
+
+
+def _one_pass(layout: Layout, dims: Order) -> Order:
+    # Equal strides keep the order of eager's partition, which fills each gap from the far end.
+    rank = len(layout[0])
+    spare = [dim for dim in range(rank - len(dims), rank) if dim not in dims]
+    batch = [spare.pop() if dim in dims else dim for dim in range(rank - len(dims))]
+    return _by_falling_stride(layout, batch) + dims
+
+
+def _mkl_c2c(layout: Layout, dims: Order) -> Order:
+    return _one_pass(layout, _by_falling_stride(layout, dims))
+
+
+def _mkl_r2c(layout: Layout, dims: Order) -> Order:
+    return _one_pass(layout, _by_falling_stride(layout, dims[:-1]) + dims[-1:])
+
+
+def _mkl_c2r(layout: Layout, dims: Order) -> Order:
+    return _one_pass(_stored(layout, _mkl_c2c(layout, dims[:-1])) if len(dims) > 1 else layout, dims[-1:])
+
+
+def _is_one_pass(dims: Order) -> bool:
+    """Whether CUDA does a real transform in one pass, and not the last dimension apart from the others."""
+    return len(dims) <= _CUFFT_MAX_DIMS and dims[:2] != (0, 1)
+
+
+def _cuda_c2c(layout: Layout, dims: Order) -> Order:
+    dims = _by_falling_stride(layout, dims)
+    order, rest = _one_pass(layout, dims[-_CUFFT_MAX_DIMS:]), dims[:-_CUFFT_MAX_DIMS]
+    return _cuda_c2c(_stored(layout, order), rest) if rest else order
+
+
+def _cuda_r2c(layout: Layout, dims: Order) -> Order:
+    if _is_one_pass(dims):
+        return _one_pass(layout, dims)
+    return _cuda_c2c(_stored(layout, _one_pass(layout, dims[-1:])), dims[:-1])
+
+
+def _cuda_c2r(layout: Layout, dims: Order) -> Order:
+    return _one_pass(_stored(layout, _cuda_c2c(layout, dims[:-1])), dims[-1:])

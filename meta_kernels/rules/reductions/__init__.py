@@ -1,0 +1,1 @@
+"""Ops that collapse dimensions. Whatever the input's layout, their results are contiguous."""

@@ -1,0 +1,90 @@
+"""The shape of a reduction, and the checks that reductions share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import torch
+
+from meta_kernels.core import (
+    ByDevice,
+    Dtypes,
+    Size,
+    TensorSpec,
+    Truth,
+    all_of,
+    check_dtype,
+    contiguous,
+    dtype_name,
+    fail,
+    is_integral,
+    replaced,
+    require,
+    wrap_dim,
+    wrap_dims,
+)
+
+Dims: TypeAlias = "Sequence[int] | None"  # None and an empty list both mean every dimension
+Pair: TypeAlias = tuple[TensorSpec, TensorSpec]
+
+
+def reduced(x: TensorSpec, dims: Dims, keepdim: bool, dtype: torch.dtype | None = None) -> TensorSpec:
+    shape = x.shape
+    if not dims:
+        return contiguous(x, (1,) * len(shape) if keepdim else (), dtype)
+    if len(dims) == 1:
+        dim = wrap_dim(dims[0], len(shape))
+        return contiguous(x, replaced(shape, dim, 1) if keepdim and shape else replaced(shape, dim), dtype)
+    gone = wrap_dims(dims, len(shape))
+    return contiguous(x, [1 if d in gone else n for d, n in enumerate(shape) if keepdim or d not in gone], dtype)
+
+
+def selected(x: TensorSpec, dim: int, keepdim: bool) -> Pair:
+    """The values and indices of an op that picks one element along `dim`."""
+    values = reduced(x, (dim,), keepdim)
+    require_elements(x, (dim,))
+    return values, contiguous(values, dtype=torch.int64)
+
+
+def one_or_all(dim: int | None) -> Dims:
+    return None if dim is None else (dim,)
+
+
+def size_along(x: TensorSpec, dim: int) -> Size:
+    """A 0-dim tensor counts as a vector of one element."""
+    dim = wrap_dim(dim, len(x.shape))
+    return x.shape[dim] if x.shape else 1
+
+
+def require_elements(x: TensorSpec, dims: Dims, like: type[Exception] | None = None) -> None:
+    """A reduction without an identity has no answer for an empty dimension."""
+    like = like or (IndexError if dims else RuntimeError)
+    for dim in dims or range(len(x.shape)):
+        require(size_along(x, dim) > 0, "dimension {} cannot be empty, as the op has no identity", dim, like=like)
+
+
+def has_elements(x: TensorSpec) -> Truth:
+    return all_of([size > 0 for size in x.shape])
+
+
+def check_kernel(x: TensorSpec, accepted: Dtypes, dtype: torch.dtype | None = None) -> None:
+    """Checks the dtype that the kernel computes in. With an empty input, eager returns before it looks for one."""
+    dtype = dtype or x.dtype
+    if dtype not in (accepted.on(x.device) if isinstance(accepted, ByDevice) else accepted) and has_elements(x):
+        check_dtype(dtype, x.device, accepted)
+
+
+def total_dtype(x: TensorSpec, dtype: torch.dtype | None) -> torch.dtype:
+    """Sums and products of integers and bools are int64, unless told otherwise."""
+    return dtype or (torch.int64 if is_integral(x.dtype) else x.dtype)
+
+
+def require_inexact(dtype: torch.dtype, name: str = "the input") -> None:
+    if is_integral(dtype):
+        fail("{} must be floating point or complex, but is {}", name, dtype_name(dtype))
+
+
+def refuse_complex(x: TensorSpec, like: type[Exception] = RuntimeError) -> None:
+    if x.dtype.is_complex:
+        fail("complex numbers have no order, but the input is {}", dtype_name(x.dtype), like=like)

@@ -1,0 +1,100 @@
+"""Reductions that pick an element: the largest, the smallest, the median, the mode or the k-th."""
+
+from __future__ import annotations
+
+import torch
+
+from meta_kernels.core import BOOL, REAL, Size, TensorSpec, check_dtype, contiguous, ne, require, rule
+from meta_kernels.rules.reductions.common import (
+    Dims,
+    Pair,
+    check_kernel,
+    one_or_all,
+    reduced,
+    refuse_complex,
+    require_elements,
+    selected,
+    size_along,
+)
+
+ORDERED = REAL | BOOL
+
+
+@rule("amax", "amin")
+def extreme(self: TensorSpec, dim: Dims, keepdim: bool) -> TensorSpec:
+    result = reduced(self, dim, keepdim)
+    require_elements(self, dim)
+    check_kernel(self, ORDERED)
+    return result
+
+
+@rule("max", "min")
+def overall_extreme(self: TensorSpec) -> TensorSpec:
+    return extreme(self, None, False)
+
+
+@rule("aminmax", "_aminmax.dim")
+def aminmax(self: TensorSpec, dim: int | None, keepdim: bool) -> Pair:
+    result = extreme(self, one_or_all(dim), keepdim)
+    return result, result
+
+
+@rule("_aminmax")
+def overall_aminmax(self: TensorSpec) -> Pair:
+    return aminmax(self, None, False)
+
+
+@rule("max.dim", "min.dim")
+def extreme_with_index(self: TensorSpec, dim: int, keepdim: bool) -> Pair:
+    result = selected(self, dim, keepdim)
+    refuse_complex(self)
+    check_kernel(self, ORDERED)
+    return result
+
+
+@rule("argmax", "argmin")
+def index_of_extreme(self: TensorSpec, dim: int | None, keepdim: bool) -> TensorSpec:
+    refuse_complex(self)
+    require(self.dtype is not torch.bool, "the input cannot be bool")
+    require_elements(self, one_or_all(dim), IndexError)
+    if self.dtype not in REAL and (dim is None or ne(size_along(self, dim), 1)):  # a lone element needs no kernel
+        check_kernel(self, REAL)
+    return reduced(self, one_or_all(dim), keepdim, torch.int64)
+
+
+@rule("median", "nanmedian")
+def median(self: TensorSpec) -> TensorSpec:
+    check_kernel(self, ORDERED if self.is_cuda else REAL)
+    return contiguous(self, ())
+
+
+@rule("median.dim", "nanmedian.dim")
+def median_dim(self: TensorSpec, dim: int, keepdim: bool) -> Pair:
+    result = selected(self, dim, keepdim)
+    _check_selection_kernel(self)
+    return result
+
+
+@rule("kthvalue")
+def kthvalue(self: TensorSpec, k: Size, dim: int, keepdim: bool) -> Pair:
+    result = selected(self, dim, keepdim)
+    size = size_along(self, dim)
+    require((k >= 1) & (k <= size), "k must be from 1 to {}, but is {}", size, k)
+    if self.shape:
+        _check_selection_kernel(self)
+    return result
+
+
+@rule("mode")
+def mode(self: TensorSpec, dim: int, keepdim: bool) -> Pair:
+    result = selected(self, dim, keepdim)
+    if self.shape:
+        check_kernel(self, ORDERED)
+    return result
+
+
+def _check_selection_kernel(x: TensorSpec) -> None:
+    if x.is_cuda:
+        check_kernel(x, REAL)
+    else:
+        check_dtype(x.dtype, x.device, REAL)

@@ -1,0 +1,149 @@
+"""Sums, products, means, variances and counts."""
+
+from __future__ import annotations
+
+import torch
+
+from meta_kernels.core import (
+    BOOL,
+    COMPLEX,
+    COMPLEX32,
+    CPU,
+    FLOAT,
+    NUMERIC,
+    REAL,
+    STANDARD,
+    WIDE_UNSIGNED,
+    ByDevice,
+    Out,
+    Scalar,
+    TensorSpec,
+    contiguous,
+    eq,
+    is_integral,
+    negate,
+    require,
+    rule,
+    sizes,
+    to_floating,
+    to_real,
+    write_out,
+)
+from meta_kernels.rules.reductions.common import (
+    Dims,
+    Pair,
+    check_kernel,
+    has_elements,
+    one_or_all,
+    reduced,
+    require_elements,
+    require_inexact,
+    total_dtype,
+)
+
+SUMMABLE = ByDevice(cpu=STANDARD, cuda=STANDARD | COMPLEX32)
+INEXACT = FLOAT | COMPLEX | COMPLEX32
+IN_OUT_DTYPE = Out(sets_dtype=True)
+
+
+@rule("sum.dim_IntList", out=IN_OUT_DTYPE)
+def sum_dims(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
+    result = reduced(self, dim, keepdim, total_dtype(self, dtype))
+    check_kernel(self, SUMMABLE, result.dtype)
+    return result
+
+
+@rule("sum", "prod")
+def total(self: TensorSpec, dtype: torch.dtype | None) -> TensorSpec:
+    return sum_dims(self, None, False, dtype)
+
+
+@rule("prod.dim_int", out=IN_OUT_DTYPE)
+def prod_dim(self: TensorSpec, dim: int, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
+    return sum_dims(self, (dim,), keepdim, dtype)
+
+
+@rule("nansum", out=IN_OUT_DTYPE)
+def nansum(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
+    if self.device is CPU and not is_integral(self.dtype):
+        require(not self.dtype.is_complex, "on the CPU the input cannot be complex")
+        check_kernel(self, REAL | BOOL, dtype)
+    return sum_dims(self, dim, keepdim, dtype)
+
+
+@rule("mean.dim")
+def mean_dims(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
+    require_inexact(dtype or self.dtype, "dtype" if dtype else "the input")
+    return sum_dims(self, dim, keepdim, dtype)
+
+
+@rule("mean")
+def mean(self: TensorSpec, dtype: torch.dtype | None) -> TensorSpec:
+    return mean_dims(self, None, False, dtype)
+
+
+@rule("mean.out")
+def mean_dims_out(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | None, out: TensorSpec) -> TensorSpec:
+    """It computes in the dtype of `out`, which does not excuse an integer input."""
+    result = mean_dims(self, dim, keepdim, dtype)
+    if self.device is CPU:  # which divides the sum in place
+        require_inexact(out.dtype, "out")
+    return write_out(out, result, Out("same" if dtype else "any"))
+
+
+@rule("mean.dtype_out")
+def mean_out(self: TensorSpec, dtype: torch.dtype | None, out: TensorSpec) -> TensorSpec:
+    return mean_dims_out(self, None, False, dtype, out)
+
+
+@rule("var.correction", "std.correction", out=Out("safe"))
+def variance(self: TensorSpec, dim: Dims, correction: Scalar | None, keepdim: bool) -> TensorSpec:
+    require_inexact(self.dtype)
+    check_kernel(self, INEXACT)
+    return reduced(self, dim, keepdim, to_real(self.dtype))
+
+
+@rule("var_mean.correction", "std_mean.correction")
+def variance_and_mean(self: TensorSpec, dim: Dims, correction: Scalar | None, keepdim: bool) -> Pair:
+    spread = variance(self, dim, correction, keepdim)
+    return spread, contiguous(spread, dtype=self.dtype)
+
+
+@rule("logsumexp")
+def logsumexp(self: TensorSpec, dim: Dims, keepdim: bool) -> TensorSpec:
+    if not dim and not keepdim and self.shape:  # eager adds the maximum back without squeezing it
+        require(negate(has_elements(self)), "dim cannot be empty unless keepdim is set")
+    return sum_dims(self, dim, keepdim, to_floating(self.dtype))
+
+
+@rule("logsumexp.out")
+def logsumexp_out(self: TensorSpec, dim: Dims, keepdim: bool, out: TensorSpec) -> TensorSpec:
+    require_inexact(out.dtype, "out")
+    return write_out(out, logsumexp(self, dim, keepdim), Out("safe"))
+
+
+@rule("trace", dtypes=ByDevice(cpu=NUMERIC, cuda=STANDARD | COMPLEX32 | WIDE_UNSIGNED))
+def trace(self: TensorSpec) -> TensorSpec:
+    sizes(self, 2)
+    return contiguous(self, (), total_dtype(self, None))
+
+
+@rule("count_nonzero.dim_IntList")
+def count_nonzero_dims(self: TensorSpec, dim: Dims) -> TensorSpec:
+    if not dim and self.device is CPU:
+        check_kernel(self, STANDARD | COMPLEX32)
+    return reduced(self, dim, False, torch.int64)
+
+
+@rule("count_nonzero")
+def count_nonzero(self: TensorSpec, dim: int | None) -> TensorSpec:
+    return count_nonzero_dims(self, one_or_all(dim))
+
+
+@rule("hash_tensor")
+def hash_tensor(self: TensorSpec, dim: Dims, keepdim: bool, mode: int) -> TensorSpec:
+    result = reduced(self, dim, keepdim, torch.uint64)
+    require(eq(mode, 0), "the only mode is 0, but got {}", mode)
+    require_elements(self, dim)
+    check_kernel(self, REAL | BOOL)
+    return result

@@ -1,0 +1,118 @@
+"""Sorting, and searching in sorted or unsorted tensors."""
+
+from __future__ import annotations
+
+import torch
+
+from meta_kernels.core import (
+    BOOL,
+    REAL,
+    WIDE_UNSIGNED,
+    ByDevice,
+    Number,
+    Scalar,
+    Size,
+    TensorSpec,
+    contiguous,
+    make,
+    preserving,
+    replaced,
+    require,
+    require_dtype,
+    require_shape,
+    result_type,
+    rule,
+    scalar_dtype,
+    sizes,
+    wrap_dim,
+)
+from meta_kernels.rules.reductions.common import Pair, check_kernel, refuse_complex, size_along
+
+SORTABLE = ByDevice(cpu=REAL | BOOL | WIDE_UNSIGNED, cuda=REAL | BOOL)
+
+
+@rule("sort")
+def sort(self: TensorSpec, dim: int, descending: bool) -> Pair:
+    wrap_dim(dim, len(self.shape))
+    refuse_complex(self)
+    if self.shape:
+        check_kernel(self, SORTABLE)
+    values = preserving(self)
+    return values, make(values.shape, values.stride, torch.int64, values.device)
+
+
+@rule("sort.stable")
+def stable_sort(self: TensorSpec, stable: bool | None, dim: int, descending: bool) -> Pair:
+    return sort(self, dim, descending)
+
+
+@rule("topk")
+def topk(self: TensorSpec, k: Size, dim: int, largest: bool, is_sorted: bool) -> Pair:
+    size = size_along(self, dim)
+    require((k >= 0) & (k <= size), "k must be from 0 to {}, but is {}", size, k)
+    refuse_complex(self)
+    require(self.dtype is not torch.bool, "the input cannot be bool")
+    shape = self.shape and replaced(self.shape, wrap_dim(dim, len(self.shape)), k)
+    values = contiguous(self, shape)
+    if shape:
+        check_kernel(values, REAL)
+    return values, contiguous(self, shape, torch.int64)
+
+
+@rule("searchsorted.Tensor")
+def searchsorted(
+    sequence: TensorSpec, self: TensorSpec, out_int32: bool, right: bool, side: str | None, sorter: TensorSpec | None
+) -> TensorSpec:
+    require(side in (None, "left", "right"), "side must be 'left' or 'right', but is {!r}", side)
+    require(not (right and side == "left"), "side is 'left', but right is set")
+    require(sequence.ndim > 0, "the sorted sequence cannot be 0-dim")
+    if sorter is not None:
+        require_dtype(sorter, torch.int64, "sorter")
+        require_shape(sorter, sequence.shape, "sorter")
+    if sequence.ndim > 1:
+        *_, count = sizes(self, sequence.ndim, "the input of a batched search")
+        require_shape(self, (*sequence.shape[:-1], count), "the input of a batched search")
+    result = contiguous(self, dtype=torch.int32 if out_int32 else torch.int64)
+    check_kernel(result, REAL, result_type(sequence, self))
+    return result
+
+
+@rule("searchsorted.Scalar")
+def searchsorted_scalar(
+    sequence: TensorSpec, self: Scalar, out_int32: bool, right: bool, side: str | None, sorter: TensorSpec | None
+) -> TensorSpec:
+    return searchsorted(sequence, _beside(sequence, self), out_int32, right, side, sorter)
+
+
+@rule("bucketize.Tensor")
+def bucketize(self: TensorSpec, boundaries: TensorSpec, out_int32: bool, right: bool) -> TensorSpec:
+    sizes(boundaries, 1, "boundaries")
+    return searchsorted(boundaries, self, out_int32, right, None, None)
+
+
+@rule("bucketize.Scalar")
+def bucketize_scalar(self: Scalar, boundaries: TensorSpec, out_int32: bool, right: bool) -> TensorSpec:
+    return bucketize(_beside(boundaries, self), boundaries, out_int32, right)
+
+
+@rule("isin.Tensor_Tensor")
+def isin(elements: TensorSpec, test_elements: TensorSpec, assume_unique: bool, invert: bool) -> TensorSpec:
+    for x in (elements, test_elements):
+        refuse_complex(x)
+        require(x.dtype is not torch.bool, "neither elements nor test elements can be bool")
+    return contiguous(elements, dtype=torch.bool)
+
+
+@rule("isin.Tensor_Scalar")
+def isin_scalar(elements: TensorSpec, test_element: Scalar, assume_unique: bool, invert: bool) -> TensorSpec:
+    return isin(elements, Number(test_element), assume_unique, invert)
+
+
+@rule("isin.Scalar_Tensor")
+def scalar_isin(element: Scalar, test_elements: TensorSpec, assume_unique: bool, invert: bool) -> TensorSpec:
+    return isin(contiguous(test_elements, (), scalar_dtype(element)), test_elements, assume_unique, invert)
+
+
+def _beside(x: TensorSpec, value: Scalar) -> TensorSpec:
+    """The number as a 0-dim tensor on the device of x."""
+    return contiguous(x, (), result_type(x, value))

@@ -1,0 +1,89 @@
+"""Distinct elements and slices. Values decide how many there are."""
+
+from __future__ import annotations
+
+import torch
+
+from meta_kernels.core import (
+    BOOL,
+    REAL,
+    WIDE_UNSIGNED,
+    Size,
+    TensorSpec,
+    contiguous,
+    dense,
+    is_integral,
+    known,
+    minimum,
+    numel,
+    replaced,
+    require,
+    rule,
+    unknown_size,
+    wrap_dim,
+)
+from meta_kernels.rules.reductions.common import has_elements
+
+COMPARABLE = REAL | BOOL | WIDE_UNSIGNED
+
+Results = tuple[TensorSpec, TensorSpec | None, TensorSpec]  # the distinct values, the inverse and the counts
+
+
+@rule("_unique2", dtypes=COMPARABLE)
+def unique(self: TensorSpec, is_sorted: bool, return_inverse: bool, return_counts: bool) -> Results:
+    count = _count_distinct(numel(self), _count_values(self.dtype))
+    if self.is_cuda and self.dtype is torch.bool and has_elements(self):  # a kernel of its own, which always counts
+        values, inverse, counts = _flat(self, count, True, True)
+        return values, inverse if return_inverse else None, counts
+    return _flat(self, count, return_inverse, return_counts)
+
+
+@rule("_unique", dtypes=COMPARABLE)
+def unique_without_counts(
+    self: TensorSpec, is_sorted: bool, return_inverse: bool
+) -> tuple[TensorSpec, TensorSpec | None]:
+    return unique(self, is_sorted, return_inverse, False)[:2]
+
+
+@rule("unique_consecutive", dtypes=COMPARABLE)
+def unique_consecutive(self: TensorSpec, return_inverse: bool, return_counts: bool, dim: int | None) -> Results:
+    if dim is None or (dim == 0 and self.ndim == 1 and not self.is_cuda):
+        return _flat(self, _count_distinct(numel(self)), return_inverse, return_counts)
+    return unique_slices(self, dim, return_inverse, return_counts)
+
+
+@rule("unique_dim", dtypes=COMPARABLE)
+def unique_dim(self: TensorSpec, dim: int, is_sorted: bool, return_inverse: bool, return_counts: bool) -> Results:
+    return unique_slices(self, dim, return_inverse, return_counts)
+
+
+@rule("unique_dim_consecutive", dtypes=COMPARABLE)
+def unique_slices(self: TensorSpec, dim: int, return_inverse: bool, return_counts: bool) -> Results:
+    require(self.ndim > 0, "a 0-dim tensor has no dimension {}", dim, like=IndexError)
+    dim = wrap_dim(dim, self.ndim)
+    others = [d for d in range(self.ndim) if d != dim]
+    for other in others:
+        require(self.shape[other] > 0, "only dim can be empty, but dimension {} is", other)
+    count = _count_distinct(self.shape[dim])
+    values = dense(self, replaced(self.shape, dim, count), (dim, *others))
+    # The CPU fills both, asked for or not.
+    inverse = contiguous(self, (self.shape[dim] if return_inverse or not self.is_cuda else 0,), torch.int64)
+    return values, inverse, contiguous(self, (count if return_counts or not self.is_cuda else 0,), torch.int64)
+
+
+def _flat(x: TensorSpec, count: Size, return_inverse: bool, return_counts: bool) -> Results:
+    has_inverse = return_inverse or (x.is_cuda and x.ndim > 1 and not has_elements(x))
+    inverse = contiguous(x, x.shape if has_inverse else (0,), torch.int64)
+    return contiguous(x, (count,)), inverse, contiguous(x, (count if return_counts else 0,), torch.int64)
+
+
+def _count_distinct(items: Size, possible: int | None = None) -> Size:
+    """At least one, unless there are no items."""
+    return unknown_size(items if possible is None else minimum(items, possible), low=int(known(items > 0)))
+
+
+def _count_values(dtype: torch.dtype) -> int | None:
+    """How many values a small integer dtype has. Floats have no such limit, as each NaN is distinct."""
+    if dtype is torch.bool:
+        return 2
+    return 1 << 8 * dtype.itemsize if is_integral(dtype) and dtype.itemsize <= 2 else None

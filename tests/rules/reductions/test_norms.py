@@ -1,0 +1,30 @@
+from math import inf
+
+from tests.harness import T, c64, c128, call, f16, f32, f64, matches_eager
+
+CALLS = [
+    call("linalg_vector_norm", T(2, 3, 4), 2, [0, 2], True),
+    call("linalg_vector_norm", T(2, 3), dtype=f64),
+    call("linalg_vector_norm", T(2, 1), 0, [1]),
+    call("linalg_vector_norm", T(2, 3), 1j),
+    call("linalg_vector_norm", T(2, 0), inf, [0]),
+    call("linalg_vector_norm", T(2, 0), inf, [1]),
+    call("linalg_vector_norm", T(2, 0), -1),
+    call("linalg__powsum", T(2, 3, 4), 3, [1], True),
+    call("linalg__powsum", T(2, 3), dtype=f16),
+    call("linalg__powsum", T(2, 0), -1, [1]),
+    call("norm.Scalar", T(2, 3), 1),
+    call("norm.Scalar", T(2, 0), inf),
+    call("norm.Scalar", T(2, 0), -1),
+    call("norm.ScalarOpt_dtype", T(2, 3), None, dtype=f64),
+    call("norm.ScalarOpt_dim", T(2, 3, 4), 2, [1], True),
+    call("norm.ScalarOpt_dim", T(2, 0), -inf, [1]),
+    call("norm.ScalarOpt_dim_dtype", T(2, 3, 4), 2, [0, 1], False, dtype=f32),
+    call("norm.ScalarOpt_dim_dtype", T(2, 3, dtype=c64), 2, [0], False, dtype=c128),
+    call("dist", T(2, 3), T(3), 2),
+    call("dist", T(2, 3), T(dtype=f64)),
+    call("renorm", T(2, 3, 4), 2, 1, 1),
+    call("renorm", T(2, 0), inf, 0, 1),
+    call("renorm", T(3), 2, 0, 1),
+]
+test_eager = matches_eager(CALLS)

@@ -1,0 +1,1 @@
+"""Attention: the choice of kernel, the fused kernels, and the fused transformer layers."""

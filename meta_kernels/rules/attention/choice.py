@@ -1,0 +1,112 @@
+"""Which kernel `scaled_dot_product_attention` runs, with default settings, on the CPU and on an sm_80 GPU."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+import torch
+
+from meta_kernels.core import CPU, FLOAT, HALF, TensorSpec, Truth, all_of, eq, fail, ne, presume, rule
+
+Backend: TypeAlias = Literal["flash", "efficient", "cudnn", "math"]
+
+MAX_FLASH_HEAD_SIZE = 256
+EFFICIENT_DTYPES = HALF | {torch.float32}
+_NUMBERS = {"math": 0, "flash": 1, "efficient": 2, "cudnn": 3}  # torch.nn.attention.SDPBackend
+
+
+def attention_backend(
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    attn_mask: TensorSpec | None,
+    dropout_p: float,
+    is_causal: bool,
+    enable_gqa: bool,
+) -> Backend:
+    """Eager's choice. On sm_80 cuDNN ranks below the math kernel, which takes everything, so it is never chosen."""
+    if not (len(query.shape) == len(key.shape) == len(value.shape) == 4 and query.dtype is key.dtype is value.dtype):
+        return "math"
+    if query.device is CPU:
+        if query.dtype in FLOAT and not dropout_p > 0 and presume(_fits_cpu(query, key, value, attn_mask, enable_gqa)):
+            return "flash"
+    elif query.is_cuda:
+        if query.dtype in HALF and attn_mask is None and presume(_fits_flash(query, key, value, is_causal, enable_gqa)):
+            return "flash"
+        if query.dtype in EFFICIENT_DTYPES and presume(_fits_efficient(query, key, value, attn_mask)):
+            return "efficient"
+    return "math"
+
+
+@rule("_fused_sdp_choice")
+def fused_sdp_choice(
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    attn_mask: TensorSpec | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> int:
+    return _NUMBERS[attention_backend(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa)]
+
+
+def head_alignment(dtype: torch.dtype) -> int:
+    """The efficient kernel loads 16 bytes at a time."""
+    return 16 // dtype.itemsize
+
+
+def _fits_cpu(query: TensorSpec, key: TensorSpec, value: TensorSpec, mask: TensorSpec | None, gqa: bool) -> Truth:
+    width = query.shape[3]
+    conditions = [*_shared(query, key, value, gqa), eq(width, value.shape[3]), _has_unit_strides(query, key, value)]
+    if mask is not None:
+        if len(mask.shape) < 2 and not mask.requires_grad and presume(all_of(conditions[:3])):
+            fail("attn_mask must have at least 2 dimensions, but has {}", len(mask.shape), like=IndexError)
+        if mask.requires_grad or len(mask.shape) not in (2, 4):
+            return False
+        scores = (*query.shape[:3], key.shape[2])[-len(mask.shape) :]
+        conditions += [eq(n, full) | eq(n, 1) for n, full in zip(mask.shape, scores, strict=True) if n not in (1, full)]
+    return all_of(conditions)
+
+
+def _fits_flash(query: TensorSpec, key: TensorSpec, value: TensorSpec, is_causal: bool, gqa: bool) -> Truth:
+    width = query.shape[3]
+    return all_of(
+        [
+            *_shared(query, key, value, gqa),
+            eq(width, value.shape[3]),
+            width <= MAX_FLASH_HEAD_SIZE,
+            not is_causal or eq(query.shape[2], key.shape[2]),
+            _has_unit_strides(query, key, value) | eq(width, 1),  # padding will copy it
+        ]
+    )
+
+
+def _fits_efficient(query: TensorSpec, key: TensorSpec, value: TensorSpec, mask: TensorSpec | None) -> Truth:
+    conditions = [*_shared(query, key, value, False), _has_unit_strides(query, key, value)]
+    for width in (query.shape[3], value.shape[3]):
+        conditions += [width > 0, eq(width % head_alignment(query.dtype), 0)]
+    if mask is None:
+        return all_of(conditions)
+    if not mask.shape and presume(all_of(conditions)):
+        fail("attn_mask cannot be 0-dim", like=IndexError)
+    return all_of([*conditions, bool(mask.shape) and eq(mask.stride[-1], 1)])
+
+
+def _shared(query: TensorSpec, key: TensorSpec, value: TensorSpec, gqa: bool) -> list[Truth]:
+    """What every fused kernel asks. The first three are about batches and heads."""
+    batch, heads, length, width = query.shape
+    key_batch, key_heads, key_length, key_width = key.shape
+    return [
+        eq(batch, key_batch) & eq(batch, value.shape[0]),
+        eq(key_heads, value.shape[1]),
+        eq(heads % key_heads, 0) if gqa and key_heads != 0 else eq(heads, key_heads),
+        eq(width, key_width),
+        ne(length, 0),
+        ne(key_length, 0),
+    ]
+
+
+def _has_unit_strides(query: TensorSpec, key: TensorSpec, value: TensorSpec) -> Truth:
+    return eq(query.stride[3], 1) & eq(key.stride[3], 1) & eq(value.stride[3], 1)

@@ -1,0 +1,178 @@
+"""`scaled_dot_product_attention`, its math kernel, and the CPU's flash kernel."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import torch
+
+from meta_kernels.core import (
+    FLOAT,
+    NO_KERNEL,
+    ByDevice,
+    Shape,
+    TensorSpec,
+    broadcast_shapes,
+    ceil_div,
+    check_dtype,
+    contiguous,
+    cpu_scalar,
+    dense,
+    dtype_name,
+    eq,
+    fail,
+    preserving,
+    replaced,
+    require,
+    require_dtype,
+    require_equal,
+    require_expandable,
+    require_shape,
+    rule,
+    same_dtype,
+    sizes,
+    suggested,
+    to_accumulator,
+    view_of,
+)
+from meta_kernels.rules.attention.choice import attention_backend
+
+SWAP_HEADS = (0, 2, 1, 3)  # between (batch, heads, length, width) and (batch, length, heads, width)
+_CPU_ONLY = ByDevice(cpu=FLOAT, cuda=NO_KERNEL)
+
+
+@rule("scaled_dot_product_attention", devices=cpu_scalar("attn_mask"))
+def scaled_dot_product_attention(
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    attn_mask: TensorSpec | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> TensorSpec:
+    dtype = same_dtype(query, key, value)
+    for name, x in (("query", query), ("key", key), ("value", value)):
+        require(len(x.shape) >= 2, "{} must have at least 2 dimensions, but has {}", name, len(x.shape))
+    if attn_mask is not None and attn_mask.dtype not in (torch.bool, torch.float32, dtype):
+        fail("attn_mask must be bool, float32 or of the query's dtype, but is {}", dtype_name(attn_mask.dtype))
+    if 0 in value.shape or query.shape[-2] == 0:
+        return contiguous(query, (*query.shape[:-1], value.shape[-1]))
+    backend = attention_backend(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa)
+    if backend == "math":
+        return contiguous(query, _math_shape(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa))
+    if not query.is_cuda:
+        _check_cpu_lengths(key, value)
+        return preserving(query)
+    require_equal(key.shape[2], value.shape[2], "the lengths of key and value")
+    if backend == "flash":
+        require(dropout_p < 1, "dropout_p must be below 1, but is {}", dropout_p)
+        return _flash_output(query)
+    if attn_mask is not None:
+        require_expandable(attn_mask.shape, (*query.shape[:3], key.shape[2]), "attn_mask")
+        if attn_mask.dtype is not torch.bool:
+            same_dtype(query, attn_mask)
+    return dense(query, (*query.shape[:3], value.shape[3]), SWAP_HEADS)
+
+
+def _flash_output(query: TensorSpec) -> TensorSpec:
+    """The kernel needs a width that is a multiple of 8, so eager pads the operands and slices the result."""
+    width = query.shape[3]
+    if eq(width % 8, 0):
+        return preserving(query)
+    padded = suggested(query, (*query.shape[:3], ceil_div(width, 8) * 8))
+    return view_of(padded, query.shape, padded.stride)
+
+
+def _math_shape(
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    mask: TensorSpec | None,
+    dropout_p: float,
+    is_causal: bool,
+    enable_gqa: bool,
+) -> Shape:
+    require(not is_causal or mask is None, "attn_mask cannot be given with is_causal")
+    key_shape, value_shape = key.shape, value.shape
+    if enable_gqa:
+        key_shape, value_shape = _with_heads_of(query, key, "key"), _with_heads_of(query, value, "value")
+    require_equal(query.shape[-1], key_shape[-1], "the widths of query and key")
+    batch = broadcast_shapes(query.shape[:-2], key_shape[:-2])
+    if mask is not None:
+        require_expandable(mask.shape, (*batch, query.shape[-2], key_shape[-2]), "attn_mask")
+    check_dtype(query.dtype, query.device, FLOAT)
+    require(dropout_p <= 1, "dropout_p cannot be above 1, but is {}", dropout_p)
+    require_equal(key_shape[-2], value_shape[-2], "the lengths of key and value")
+    return (*broadcast_shapes(batch, value_shape[:-2]), query.shape[-2], value_shape[-1])
+
+
+def _with_heads_of(query: TensorSpec, x: TensorSpec, name: str) -> Shape:
+    require(min(len(query.shape), len(x.shape)) >= 3, "enable_gqa needs a dimension of heads", like=IndexError)
+    heads, own = query.shape[-3], x.shape[-3]
+    require(own > 0, "{} has no heads", name)
+    require(eq(heads % own, 0), "the {} heads of {} must divide the {} of query", own, name, heads)
+    return replaced(x.shape, len(x.shape) - 3, heads)
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu", dtypes=_CPU_ONLY)
+def flash_attention_for_cpu(
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: TensorSpec | None,
+    scale: float | None,
+) -> tuple[TensorSpec, TensorSpec]:
+    _check_cpu_flash(query, key, value, attn_mask)
+    require(dropout_p == 0, "the CPU kernel has no dropout, but dropout_p is {}", dropout_p)
+    return preserving(query), dense(query, query.shape[:3], (0, 2, 1), to_accumulator(query.dtype))
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu_backward", dtypes=_CPU_ONLY)
+def flash_attention_for_cpu_backward(
+    grad_out: TensorSpec,
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    out: TensorSpec,
+    logsumexp: TensorSpec,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: TensorSpec | None,
+    scale: float | None,
+) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
+    _check_cpu_flash(query, key, value, attn_mask)
+    same_dtype(query, grad_out, out)
+    require_shape(grad_out, query.shape, "grad_out")
+    require_shape(out, query.shape, "out")
+    require_shape(logsumexp, query.shape[:3], "logsumexp")
+    require_dtype(logsumexp, to_accumulator(query.dtype), "logsumexp")
+    return dense(query, query.shape, SWAP_HEADS), dense(key, key.shape, SWAP_HEADS), dense(key, value.shape, SWAP_HEADS)
+
+
+def _check_cpu_flash(query: TensorSpec, key: TensorSpec, value: TensorSpec, mask: TensorSpec | None) -> None:
+    batch, heads, length, width = sizes(query, 4, "query")
+    dtype = same_dtype(query, key, value)
+    for name, x in (("key", key), ("value", value)):
+        own_batch, own_heads, _, own_width = sizes(x, 4, name)
+        require_equal(own_batch, batch, "batch sizes")
+        require_equal(own_width, width, "head sizes")
+        if own_heads != heads:
+            _with_heads_of(query, x, name)
+    _check_cpu_lengths(key, value)
+    if mask is not None:
+        require(mask.dtype in (dtype, torch.float32), "attn_mask must be float32 or of the query's dtype")
+        require(len(mask.shape) in (2, 4), "attn_mask must have rank 2 or 4, but has rank {}", len(mask.shape))
+        require_expandable(mask.shape, (batch, heads, length, key.shape[2]), "attn_mask")
+
+
+def _check_cpu_lengths(key: TensorSpec, value: TensorSpec) -> None:
+    require_equal(key.shape[2], value.shape[2], "the lengths of key and value")
+
+
+@rule("_scaled_dot_product_fused_attention_overrideable", "_scaled_dot_product_fused_attention_overrideable_backward")
+def overrideable_attention(*arguments: Any) -> NoReturn:
+    fail("the op is a hook for other backends, and has no CPU or CUDA kernel", like=NotImplementedError)

@@ -1,0 +1,84 @@
+"""Group norm."""
+
+from __future__ import annotations
+
+import torch
+
+from meta_kernels.core import (
+    FLOAT,
+    Size,
+    TensorSpec,
+    contiguous,
+    eq,
+    is_contiguous,
+    numel,
+    require,
+    require_equal,
+    require_shape,
+    rule,
+    same_dtype,
+    suggested,
+    suggested_format,
+)
+from meta_kernels.rules.norms.batch import Maybe, channels_of
+from meta_kernels.rules.norms.parameters import parameter_dtype
+
+
+@rule("group_norm", dtypes=FLOAT)
+def group_norm(
+    input: TensorSpec, num_groups: int, weight: Maybe, bias: Maybe, eps: float, cudnn_enabled: bool
+) -> TensorSpec:
+    _check_parameters(input, channels_of(input), num_groups, weight, bias)
+    return _output(input)
+
+
+@rule("native_group_norm", dtypes=FLOAT)
+def native_group_norm(
+    input: TensorSpec, weight: Maybe, bias: Maybe, batch: Size, channels: Size, area: Size, groups: int, eps: float
+) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
+    dtype = _check_parameters(input, channels, groups, weight, bias)
+    require_equal(numel(input), batch * channels * area, "the number of elements and N * C * HxW")
+    memory_format = torch.contiguous_format if input.is_cuda else suggested_format(input, input.shape)
+    require(is_contiguous(input, memory_format), "the input must be contiguous, or on the CPU channels-last")
+    statistic = contiguous(input, (batch, groups), dtype)
+    return _output(input), statistic, statistic
+
+
+@rule("native_group_norm_backward", dtypes=FLOAT)
+def native_group_norm_backward(
+    grad_out: TensorSpec,
+    input: TensorSpec,
+    mean: TensorSpec,
+    rstd: TensorSpec,
+    weight: Maybe,
+    batch: Size,
+    channels: Size,
+    area: Size,
+    groups: int,
+    output_mask: tuple[bool, ...],
+) -> tuple[Maybe, Maybe, Maybe]:
+    for_input, for_weight, for_bias = output_mask
+    same_dtype(grad_out, input)
+    _check_parameters(input, channels, groups, weight, None)
+    parameter_dtype(input, mean, rstd, weight)
+    for x in (input, grad_out):
+        require_equal(numel(x), batch * channels * area, "the number of elements and N * C * HxW")
+    for x in (mean, rstd):
+        require_equal(numel(x), batch * groups, "the numbers of saved statistics and of groups")
+    vector = contiguous(weight or input, (channels,))
+    return _output(input) if for_input else None, vector if for_weight else None, vector if for_bias else None
+
+
+def _check_parameters(input: TensorSpec, channels: Size, groups: int, weight: Maybe, bias: Maybe) -> torch.dtype:
+    """Returns the dtype of the statistics."""
+    require(groups > 0, "the number of groups must be positive, but is {}", groups)
+    require(eq(channels % groups, 0), "{} channels cannot be split into {} groups", channels, groups)
+    if weight is not None:
+        require_shape(weight, (channels,), "weight")
+    if bias is not None:
+        require_shape(bias, (channels,), "bias")
+    return same_dtype(input, weight, bias) if input.is_cuda else parameter_dtype(input, weight, bias)
+
+
+def _output(input: TensorSpec) -> TensorSpec:
+    return contiguous(input) if input.is_cuda else suggested(input)

@@ -1,0 +1,45 @@
+"""The fused kernels of weight normalisation."""
+
+from __future__ import annotations
+
+from meta_kernels.core import (
+    FLOAT,
+    TensorSpec,
+    contiguous,
+    is_contiguous,
+    make,
+    numel,
+    require,
+    require_dtype,
+    require_equal,
+    require_shape,
+    rule,
+    same_dtype,
+    to_accumulator,
+)
+
+
+@rule("_weight_norm_interface", dtypes=FLOAT)
+def weight_norm_interface(v: TensorSpec, g: TensorSpec, dim: int) -> tuple[TensorSpec, TensorSpec]:
+    _check_operands(v, g, dim)
+    return contiguous(v), make(g.shape, g.stride, to_accumulator(g.dtype), g.device)
+
+
+@rule("_weight_norm_interface_backward", dtypes=FLOAT)
+def weight_norm_interface_backward(
+    grad_w: TensorSpec, saved_v: TensorSpec, saved_g: TensorSpec, saved_norms: TensorSpec, dim: int
+) -> tuple[TensorSpec, TensorSpec]:
+    _check_operands(saved_v, saved_g, dim)
+    require_shape(grad_w, saved_v.shape, "grad_w")
+    require_equal(numel(saved_norms), numel(saved_g), "the sizes of saved_norms and saved_g")
+    require_dtype(saved_norms, to_accumulator(same_dtype(grad_w, saved_v)), "saved_norms")
+    for name, x in (("saved_v", saved_v), ("saved_g", saved_g), ("saved_norms", saved_norms)):
+        require(is_contiguous(x), "{} must be contiguous", name)
+    return contiguous(saved_v), contiguous(saved_g)
+
+
+def _check_operands(v: TensorSpec, g: TensorSpec, dim: int) -> None:
+    require(len(v.shape) > 0, "v cannot be 0-dim", like=IndexError)
+    require(dim in (0, len(v.shape) - 1), "dim must be the first or the last dimension, but is {}", dim)
+    require_equal(numel(g), v.shape[dim], "the size of g and that of v along dim")
+    same_dtype(v, g)

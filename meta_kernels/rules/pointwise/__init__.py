@@ -1,0 +1,1 @@
+"""Elementwise ops: tables of kernels over one model of TensorIterator."""

@@ -1,0 +1,230 @@
+"""Arithmetic on two or three operands. One rule serves an op's Tensor and Scalar overloads."""
+
+from __future__ import annotations
+
+import torch
+
+from meta_kernels.core import (
+    COMPLEX32,
+    CPU,
+    FLOAT,
+    FLOAT32_64,
+    INTEGER,
+    NO_KERNEL,
+    NUMERIC,
+    REAL,
+    ByDevice,
+    Out,
+    Scalar,
+    TensorSpec,
+    check_dtype,
+    contiguous,
+    cpu_scalar,
+    dtype_name,
+    eq,
+    fail,
+    is_integral,
+    iterate,
+    ne,
+    numel,
+    require,
+    require_dtype,
+    require_fits,
+    result_type,
+    rule,
+    same_dtype,
+    scalar_dtype,
+    to_accumulator,
+    to_complex,
+    write_out,
+)
+from meta_kernels.rules.pointwise.kernels import (
+    ARITHMETIC,
+    EVERY_DTYPE,
+    INEXACT,
+    INEXACT_WITH_CUDA_COMPLEX32,
+    ONE_CPU_SCALAR,
+    SAFE,
+    SAME,
+    Operand,
+    allocated_like,
+    binary,
+    binary_floating,
+    cast,
+    computed_in,
+    dtype_of,
+    mapped,
+    register,
+    require_parameter_fits,
+    value_of,
+)
+from symbolic import Expr
+
+_MUL = ByDevice(cpu=EVERY_DTYPE, cuda=ARITHMETIC)
+_POW = ByDevice(cpu=NUMERIC, cuda=NUMERIC | COMPLEX32)
+_ADDCMUL = ByDevice(cpu=NUMERIC | COMPLEX32, cuda=NUMERIC)
+_ADD_RELU = FLOAT32_64 | INTEGER - {torch.uint8}
+
+register(
+    binary,
+    [(_MUL, "mul.Tensor mul.Scalar"), (_POW, "pow.Tensor_Tensor"), (FLOAT, "hypot")],
+    devices=ONE_CPU_SCALAR,
+    out=SAFE,
+)
+register(
+    binary,
+    [(INEXACT_WITH_CUDA_COMPLEX32, "logaddexp"), (FLOAT, "logaddexp2 nextafter"), (INTEGER, "gcd lcm")],
+    out=SAFE,
+)
+register(
+    binary_floating,
+    [
+        (INEXACT_WITH_CUDA_COMPLEX32, "div.Tensor div.Scalar"),
+        (FLOAT, "atan2 copysign.Tensor copysign.Scalar xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other"),
+    ],
+    devices=ONE_CPU_SCALAR,
+    out=SAFE,
+)
+
+
+@rule("add.Tensor", "add.Scalar", devices=ONE_CPU_SCALAR, out=SAFE)
+def add(self: Operand, other: Operand, alpha: Scalar = 1) -> TensorSpec:
+    result = binary(ARITHMETIC, self, other)
+    if type(alpha) is not int or alpha != 1:
+        _check_alpha(alpha, result)
+    return result
+
+
+@rule("sub.Tensor", "sub.Scalar", devices=ONE_CPU_SCALAR, out=SAFE)
+def sub(self: Operand, other: Operand, alpha: Scalar = 1) -> TensorSpec:
+    if dtype_of(self) is torch.bool or dtype_of(other) is torch.bool:
+        fail("bool operands cannot be subtracted; `^` and `~` work on masks")
+    return add(self, other, -alpha if type(alpha) is int and alpha != 1 else alpha)
+
+
+@rule("rsub.Tensor", "rsub.Scalar", devices=ONE_CPU_SCALAR)
+def rsub(self: TensorSpec, other: Operand, alpha: Scalar) -> TensorSpec:
+    return sub(other, self, alpha)
+
+
+def _check_alpha(alpha: Scalar, result: TensorSpec) -> None:
+    kind, dtype = scalar_dtype(alpha), result.dtype
+    if (
+        (kind is torch.bool and dtype is not torch.bool)
+        or (kind is torch.float64 and is_integral(dtype))
+        or (kind is torch.complex128 and not dtype.is_complex)
+    ):
+        fail("alpha cannot be {} when the result is {}", alpha, dtype_name(dtype))
+    require_parameter_fits(alpha, result, "alpha")
+
+
+@rule("_add_relu.Tensor", "_add_relu.Scalar", dtypes=ByDevice(cpu=EVERY_DTYPE, cuda=NO_KERNEL), out=SAFE)
+def add_relu(self: TensorSpec, other: Operand, alpha: Scalar) -> TensorSpec:
+    require_dtype(self, _ADD_RELU, "self")
+    result = binary(_ADD_RELU | {torch.uint8}, self, other)
+    require_fits(alpha, result.dtype, "alpha")
+    return result
+
+
+@rule(
+    *("floor_divide", "floor_divide.Scalar", "fmod.Tensor", "fmod.Scalar"),
+    *("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor"),
+    devices=ONE_CPU_SCALAR,
+    out=SAFE,
+)
+def divide_rounding(self: Operand, other: Operand) -> TensorSpec:
+    result = binary(REAL, self, other)
+    divisor = value_of(other)
+    if isinstance(divisor, (int, Expr)) and result.device is CPU and is_integral(result.dtype):
+        require(ne(divisor, 0) | eq(numel(result), 0), "integer division by zero")
+    return result
+
+
+@rule("div.Tensor_mode", "div.Scalar_mode", devices=ONE_CPU_SCALAR, out=SAFE)
+def div_mode(self: TensorSpec, other: Operand, rounding_mode: str | None) -> TensorSpec:
+    if rounding_mode is None:
+        return binary_floating(INEXACT_WITH_CUDA_COMPLEX32, self, other)
+    if rounding_mode not in ("trunc", "floor"):
+        fail("rounding_mode must be None, 'trunc' or 'floor', but is {!r}", rounding_mode)
+    return divide_rounding(self, other)
+
+
+@rule("pow.Tensor_Scalar", out=SAFE)
+def pow_of_tensor(self: TensorSpec, exponent: Scalar) -> TensorSpec:
+    if is_integral(self.dtype) and isinstance(exponent, (int, Expr)):
+        require(exponent >= 0, "an integer cannot be raised to the negative power {}", exponent)
+    result = mapped(cast(self, result_type(self, exponent)))
+    if exponent not in (0, 1):  # these only fill and copy
+        check_dtype(result.dtype, result.device, _POW)
+    return result
+
+
+@rule("pow.Scalar", out=Out("safe", "contiguous"))
+def pow_of_number(self: Scalar, exponent: TensorSpec) -> TensorSpec:
+    dtype = result_type(self, exponent)
+    if self != 1:  # which only fills
+        check_dtype(dtype, exponent.device, _POW)
+    return contiguous(exponent, dtype=dtype)
+
+
+@rule("ldexp.Tensor", devices=ONE_CPU_SCALAR, out=SAFE)
+def ldexp(self: TensorSpec, other: TensorSpec) -> TensorSpec:
+    if self.dtype.is_floating_point and is_integral(other.dtype):
+        check_dtype(self.dtype, self.device, FLOAT)
+        return allocated_like(self, iterate((self, other), self.dtype))
+    if is_integral(self.dtype) or self.dtype is torch.float32:
+        power = pow_of_number(2.0, other)
+    else:
+        power = binary(_POW, contiguous(self, ()), other)
+    return binary(_MUL, self, power)
+
+
+@rule("addcmul", devices=cpu_scalar("tensor2"), out=SAFE)
+def addcmul(self: TensorSpec, tensor1: TensorSpec, tensor2: TensorSpec, value: Scalar) -> TensorSpec:
+    result = computed_in(result_type(self, tensor1, tensor2), _ADDCMUL, (self, tensor1, tensor2))
+    _check_factor(value, result)
+    return result
+
+
+@rule("addcdiv", out=SAFE)
+def addcdiv(self: TensorSpec, tensor1: TensorSpec, tensor2: TensorSpec, value: Scalar) -> TensorSpec:
+    if is_integral(tensor1.dtype) and is_integral(tensor2.dtype):
+        fail("tensor1 and tensor2 cannot both be integers")
+    result = computed_in(result_type(self, tensor1, tensor2), INEXACT, (self, tensor1, tensor2))
+    _check_factor(value, result)
+    return result
+
+
+def _check_factor(value: Scalar, result: TensorSpec) -> None:
+    is_widened = result.is_cuda and is_integral(result.dtype)
+    require_fits(value, torch.int64 if is_widened else to_accumulator(result.dtype), "value")
+
+
+@rule("lerp.Scalar", out=SAFE)
+def lerp_by_number(self: TensorSpec, end: TensorSpec, weight: Scalar) -> TensorSpec:
+    require_fits(weight, to_accumulator(same_dtype(self, end)), "weight")
+    return binary(INEXACT_WITH_CUDA_COMPLEX32, self, end)
+
+
+@rule("lerp.Tensor", devices=cpu_scalar("weight"))
+def lerp(self: TensorSpec, end: TensorSpec, weight: TensorSpec) -> TensorSpec:
+    same_dtype(self, end, weight if weight.shape else None)
+    return computed_in(result_type(self, end, weight), INEXACT_WITH_CUDA_COMPLEX32, (self, end, weight))
+
+
+@rule("lerp.Tensor_out", devices=cpu_scalar("weight"))
+def lerp_out(self: TensorSpec, end: TensorSpec, weight: TensorSpec, out: TensorSpec) -> TensorSpec:
+    return write_out(out, lerp(self, end, weight), SAME if weight.shape else SAFE)
+
+
+@rule("complex", out=SAME)
+def complex_(real: TensorSpec, imag: TensorSpec) -> TensorSpec:
+    require_dtype(real, FLOAT32_64 | {torch.float16}, "each operand")
+    return iterate((real, imag), to_complex(same_dtype(real, imag)))
+
+
+@rule("polar", out=SAME)
+def polar(abs: TensorSpec, angle: TensorSpec) -> TensorSpec:
+    result = complex_(abs, angle)
+    check_dtype(abs.dtype, abs.device, FLOAT32_64)
+    return result

@@ -1,0 +1,121 @@
+"""Ops that pick each element from one of their operands: extrema, clamps, `where` and `masked_fill`."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from meta_kernels.core import (
+    CPU,
+    REAL,
+    Scalar,
+    TensorSpec,
+    any_device,
+    broadcast_shapes,
+    check_dtype,
+    common_device,
+    contiguous,
+    fail,
+    iterate,
+    make,
+    refuse_devices,
+    require_dtype,
+    require_expandable,
+    require_fits,
+    result_type,
+    rule,
+    same_device,
+    same_dtype,
+    sizes,
+)
+from meta_kernels.rules.pointwise.kernels import (
+    ARITHMETIC,
+    EVERY_DTYPE,
+    ONE_CPU_SCALAR,
+    ORDERED,
+    SAFE,
+    SAME,
+    binary,
+    cast,
+    computed_in,
+    mapped,
+    refuse_complex,
+    require_parameter_fits,
+)
+
+_CONDITIONS = frozenset({torch.bool, torch.uint8})
+
+
+@rule("maximum", "minimum", "fmax", "fmin", devices=ONE_CPU_SCALAR, out=SAFE)
+def extremum(self: TensorSpec, other: TensorSpec) -> TensorSpec:
+    refuse_complex(self, other)
+    return binary(ORDERED, self, other)
+
+
+@rule("heaviside", devices=ONE_CPU_SCALAR, out=SAME)
+def heaviside(self: TensorSpec, values: TensorSpec) -> TensorSpec:
+    same_dtype(self, values)
+    return extremum(self, values)
+
+
+@rule("clamp", "clamp_min", "clamp_max", out=SAME)
+def clamp(self: TensorSpec, *bounds: Scalar | None) -> TensorSpec:
+    given = [bound for bound in bounds if bound is not None]
+    if not given:
+        fail("at least one of min and max must be given")
+    dtype = self.dtype if self.dtype.is_floating_point else result_type(self, *given)
+    result = mapped(cast(self, dtype))
+    if not any(isinstance(bound, float) and math.isnan(bound) for bound in given) or dtype.is_complex:  # NaN only fills
+        check_dtype(dtype, self.device, REAL)
+        for bound in given:
+            require_parameter_fits(bound, result, "the bound")
+    return result
+
+
+@rule("clamp.Tensor", "clamp_min.Tensor", "clamp_max.Tensor", out=SAFE)
+def clamp_by_tensors(self: TensorSpec, *bounds: TensorSpec | None) -> TensorSpec:
+    operands = [x for x in (self, *bounds) if x is not None]
+    if len(operands) == 1:
+        fail("at least one of min and max must be given")
+    return computed_in(result_type(*operands), ORDERED if len(operands) == 2 else REAL, operands)
+
+
+@rule("where.self", devices=any_device, out=SAME)
+def where(condition: TensorSpec, self: TensorSpec, other: TensorSpec) -> TensorSpec:
+    if not condition.device is self.device is other.device:
+        named = {"condition": condition, "self": self, "other": other}
+        device = common_device(condition, self, other)
+        moved = {name: x if x.shape else make((), (), x.dtype, device) for name, x in named.items()}
+        same_device(list(moved.items()))
+        condition, self, other = moved.values()
+    require_dtype(condition, _CONDITIONS, "condition")
+    dtype = check_dtype(result_type(self, other), self.device, EVERY_DTYPE)
+    return iterate((cast(condition, torch.bool), cast(self, dtype), cast(other, dtype)), dtype)
+
+
+@rule("masked_fill.Scalar", "masked_fill.Tensor", devices=any_device)
+def masked_fill(self: TensorSpec, mask: TensorSpec, value: TensorSpec | Scalar) -> TensorSpec:
+    _check_fill(self, mask, value)
+    return contiguous(self, broadcast_shapes(self.shape, mask.shape))
+
+
+@rule("masked_fill_.Scalar", "masked_fill_.Tensor", devices=any_device)
+def masked_fill_in_place(self: TensorSpec, mask: TensorSpec, value: TensorSpec | Scalar) -> TensorSpec:
+    """Unlike other in-place ops, it only warns about an expanded `self`."""
+    _check_fill(self, mask, value)
+    require_expandable(mask.shape, self.shape, "mask")
+    return self
+
+
+def _check_fill(self: TensorSpec, mask: TensorSpec, value: TensorSpec | Scalar) -> None:
+    if mask.device is not self.device:
+        refuse_devices(("self", self), ("mask", mask))
+    require_dtype(mask, torch.bool, "mask")
+    check_dtype(self.dtype, self.device, ARITHMETIC)
+    if isinstance(value, TensorSpec):
+        sizes(value, 0, "value")
+        if self.device is CPU and value.is_cuda:
+            refuse_devices(("self", self), ("value", value))
+    else:
+        require_fits(value, self.dtype)

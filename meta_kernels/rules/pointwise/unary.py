@@ -1,0 +1,202 @@
+"""Functions of one tensor."""
+
+from __future__ import annotations
+
+import torch
+
+from meta_kernels.core import (
+    BOOL,
+    COMPLEX,
+    COMPLEX32,
+    FLOAT,
+    FLOAT8,
+    FLOAT32_64,
+    INTEGER,
+    NUMERIC,
+    REAL,
+    STANDARD,
+    WIDE_UNSIGNED,
+    ByDevice,
+    Dtypes,
+    Out,
+    Size,
+    TensorSpec,
+    check_dtype,
+    contiguous,
+    fail,
+    is_integral,
+    iterate,
+    preserving,
+    require,
+    require_dtype,
+    rule,
+    same_dtype,
+    to_floating,
+    to_real,
+    write_in_place,
+    write_out,
+)
+from meta_kernels.rules.pointwise.kernels import (
+    ANY,
+    ARITHMETIC,
+    EVERY_DTYPE,
+    INEXACT,
+    INEXACT_WITH_CUDA_COMPLEX32,
+    ORDERED,
+    SAFE,
+    SAME,
+    mapped,
+    predicate,
+    refuse_complex,
+    register,
+    unary,
+    unary_floating,
+)
+
+_ABS = ByDevice(cpu=NUMERIC | COMPLEX32 | FLOAT8, cuda=ARITHMETIC)
+_ANGLE = ByDevice(cpu=INEXACT, cuda=FLOAT32_64 | COMPLEX | COMPLEX32)
+_ISINF = ByDevice(cpu=ARITHMETIC | WIDE_UNSIGNED | {torch.float8_e5m2}, cuda=ARITHMETIC | WIDE_UNSIGNED)
+_COPIED = Out("safe", "contiguous")  # computed apart, and then copied to `out`
+
+register(
+    unary,
+    [
+        (REAL | WIDE_UNSIGNED, "ceil floor round trunc"),
+        (FLOAT, "frac round.decimals"),
+        (ARITHMETIC, "sgn"),
+        (ORDERED, "sign"),
+        (INTEGER | BOOL, "bitwise_not"),
+    ],
+    out=SAME,
+)
+register(
+    unary_floating,
+    [
+        (INEXACT_WITH_CUDA_COMPLEX32, "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"),
+        (INEXACT_WITH_CUDA_COMPLEX32, "exp log sqrt rsqrt sigmoid"),
+        (INEXACT, "exp2 expm1 log2 log10 log1p reciprocal sinc"),
+        (FLOAT, "erf erfc erfinv lgamma digamma i0 logit"),
+    ],
+    out=SAFE,
+)
+
+
+@rule("neg", out=SAME)
+def neg(self: TensorSpec) -> TensorSpec:
+    if self.dtype is torch.bool:
+        fail("a bool tensor cannot be negated; `~` inverts a mask")
+    return unary(ARITHMETIC, self)
+
+
+@rule("abs")
+def abs_(self: TensorSpec) -> TensorSpec:
+    check_dtype(self.dtype, self.device, _ABS)
+    return preserving(self, to_real(self.dtype)) if self.dtype.is_complex else mapped(self)
+
+
+@rule("angle")
+def angle(self: TensorSpec) -> TensorSpec:
+    result = unary_floating(_ANGLE, self)
+    return preserving(self, to_real(self.dtype)) if self.dtype.is_complex else result
+
+
+@rule("abs.out")
+def abs_out(self: TensorSpec, out: TensorSpec) -> TensorSpec:
+    return _write_real(unary(_ABS, self), out, SAME)
+
+
+@rule("angle.out")
+def angle_out(self: TensorSpec, out: TensorSpec) -> TensorSpec:
+    return _write_real(unary_floating(_ANGLE, self), out, SAFE)
+
+
+def _write_real(result: TensorSpec, out: TensorSpec, policy: Out) -> TensorSpec:
+    """The kernels leave a real value in a complex tensor, which an `out` that is not complex gets a copy of."""
+    if result.dtype.is_complex and not out.dtype.is_complex:
+        return write_out(out, contiguous(result, dtype=to_real(result.dtype)), _COPIED)
+    return write_out(out, result, policy)
+
+
+@rule("_conj_physical", dtypes=ARITHMETIC, out=SAME)
+def conj_physical(self: TensorSpec) -> TensorSpec:
+    return preserving(self)
+
+
+@rule("conj_physical.out")
+def conj_physical_out(self: TensorSpec, out: TensorSpec) -> TensorSpec:
+    return write_out(out, unary(ARITHMETIC, self))
+
+
+@rule("conj_physical_")
+def conj_physical_in_place(self: TensorSpec) -> TensorSpec:
+    return write_in_place(self, self) if self.dtype.is_complex else self
+
+
+@rule("nan_to_num", dtypes=STANDARD | WIDE_UNSIGNED)
+def nan_to_num(self: TensorSpec, nan: float | None, posinf: float | None, neginf: float | None) -> TensorSpec:
+    return preserving(self)
+
+
+@rule("nan_to_num.out", dtypes=STANDARD | WIDE_UNSIGNED)
+def nan_to_num_out(
+    self: TensorSpec, nan: float | None, posinf: float | None, neginf: float | None, out: TensorSpec
+) -> TensorSpec:
+    same_dtype(self, out)
+    return write_out(out, contiguous(self) if is_integral(self.dtype) else mapped(self))
+
+
+@rule("rad2deg", "deg2rad", out=SAFE)
+def convert_angle(self: TensorSpec) -> TensorSpec:
+    refuse_complex(self)
+    return preserving(self, check_dtype(to_floating(self.dtype), self.device, FLOAT))
+
+
+@rule("polygamma", out=SAFE)
+def polygamma(n: Size, self: TensorSpec) -> TensorSpec:
+    require(n >= 0, "n cannot be negative, but is {}", n)
+    return unary_floating(FLOAT, self)
+
+
+@rule("polygamma_")
+def polygamma_in_place(self: TensorSpec, n: Size) -> TensorSpec:
+    return write_in_place(self, polygamma(n, self))
+
+
+@rule("mvlgamma", out=_COPIED)
+def mvlgamma(self: TensorSpec, p: Size) -> TensorSpec:
+    if self.dtype is torch.bool:
+        fail("self cannot be bool")
+    require(p >= 1, "p must be at least 1, but is {}", p)
+    return contiguous(self, dtype=check_dtype(to_floating(self.dtype), self.device, FLOAT))
+
+
+@rule("frexp.Tensor", out=SAME)
+def frexp(self: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
+    require_dtype(self, FLOAT, "self")
+    return preserving(self), preserving(self, torch.int32)
+
+
+@rule("logical_not", dtypes=STANDARD, out=ANY)
+def logical_not(self: TensorSpec) -> TensorSpec:
+    return iterate((self,), torch.bool)
+
+
+@rule("isnan", dtypes=EVERY_DTYPE)
+def isnan(self: TensorSpec) -> TensorSpec:
+    return iterate((self,), torch.bool)
+
+
+@rule("isinf", dtypes=_ISINF)
+def isinf(self: TensorSpec) -> TensorSpec:
+    if is_integral(self.dtype):
+        return preserving(self, torch.bool)
+    return predicate(EVERY_DTYPE, mapped(self), 0.0)  # abs(self) == inf
+
+
+def _test_sign(dtypes: Dtypes, self: TensorSpec) -> TensorSpec:
+    refuse_complex(self)
+    check_dtype(self.dtype, self.device, dtypes)
+    return iterate((self,), torch.bool)
+
+
+register(_test_sign, [(ORDERED | WIDE_UNSIGNED, "signbit isposinf isneginf")], out=SAME)

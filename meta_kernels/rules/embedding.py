@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from meta_kernels.core import (
+    COMPLEX,
     FLOAT,
     INDEX,
     STANDARD,
     ByDevice,
     Size,
     TensorSpec,
+    check_dtype,
     contiguous,
     eq,
     numel,
@@ -50,4 +52,6 @@ def embedding_renorm(self: TensorSpec, indices: TensorSpec, max_norm: float, nor
     rows, _ = sizes(self, 2, "self")
     require_dtype(indices, INDEX, "indices")
     require_indexable(rows, indices.shape)
+    if 0 not in indices.shape:
+        check_dtype(self.dtype, self.device, ByDevice(cpu=FLOAT | COMPLEX, cuda=FLOAT))
     return preserving(self)

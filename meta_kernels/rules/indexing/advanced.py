@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple, TypeAlias
 
 import torch
@@ -10,6 +11,7 @@ import torch
 from meta_kernels.core import (
     CPU,
     INDEX,
+    Scalar,
     Shape,
     Size,
     TensorSpec,
@@ -30,6 +32,7 @@ from meta_kernels.core import (
     refuse_devices,
     require,
     require_expandable,
+    require_fits,
     reshaped,
     rule,
     same_dtype,
@@ -97,6 +100,29 @@ def index_put_in_place(
     require_expandable(values.shape, shape, "values")
     same_dtype(self, values)
     return self
+
+
+@rule("_unsafe_masked_index", devices=any_device)
+def unsafe_masked_index(self: TensorSpec, mask: TensorSpec, indices: Indices, fill: Scalar) -> TensorSpec:
+    if 0 in self.shape:  # every element is masked out, so eager reads from a filled tensor and ignores the mask
+        widened = [1 if size == 0 and given is not None else size for size, given in zip_longest(self.shape, indices)]
+        return unsafe_index(contiguous(self, widened[: len(self.shape)]), indices)
+    require_fits(fill, self.dtype, "fill")
+    return _masked(unsafe_index(self, indices), mask)
+
+
+@rule("_unsafe_masked_index_put_accumulate", devices=any_device)
+def unsafe_masked_index_put(self: TensorSpec, mask: TensorSpec, indices: Indices, values: TensorSpec) -> TensorSpec:
+    if 0 in self.shape:
+        return preserving(self)
+    _refuse_masks(indices)
+    return index_put(self, indices, _masked(values, mask), accumulate=True)
+
+
+def _masked(values: TensorSpec, mask: TensorSpec) -> TensorSpec:
+    if mask.device is not values.device:
+        refuse_devices(("the values", values), ("mask", mask))
+    return contiguous(values, broadcast_shapes(values.shape, mask.shape))
 
 
 def _is_masked_fill(self: TensorSpec, indices: Indices, values: TensorSpec) -> bool:

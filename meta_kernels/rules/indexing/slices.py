@@ -6,7 +6,6 @@ import torch
 
 from meta_kernels.core import (
     INDEX,
-    REAL,
     Scalar,
     Size,
     TensorSpec,
@@ -48,7 +47,7 @@ def index_add(self: TensorSpec, dim: int, index: TensorSpec, source: TensorSpec,
     return contiguous(self)
 
 
-@rule("index_reduce", dtypes=REAL)
+@rule("index_reduce")
 def index_reduce(
     self: TensorSpec, dim: int, index: TensorSpec, source: TensorSpec, reduce: str, include_self: bool
 ) -> TensorSpec:

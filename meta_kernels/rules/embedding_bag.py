@@ -1,0 +1,155 @@
+"""Sums, means and maxima over bags of rows of an embedding table."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import torch
+
+from meta_kernels.core import (
+    FLOAT,
+    INDEX,
+    Size,
+    TensorSpec,
+    contiguous,
+    eq,
+    is_contiguous,
+    numel,
+    promote_types,
+    require,
+    require_dtype,
+    require_equal,
+    require_shape,
+    require_sizes,
+    rule,
+    same_dtype,
+    sizes,
+)
+from meta_kernels.core.errors import out_of_scope
+from meta_kernels.rules.indexing.bounds import require_indexable
+
+SUM, MEAN, MAX = range(3)
+
+Bags: TypeAlias = tuple[TensorSpec, TensorSpec, TensorSpec, TensorSpec]  # output, offset2bag, bag_size, max_indices
+
+
+@rule("_embedding_bag", dtypes=FLOAT)
+def embedding_bag(
+    weight: TensorSpec,
+    indices: TensorSpec,
+    offsets: TensorSpec,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: TensorSpec | None,
+    include_last_offset: bool,
+    padding_idx: Size,
+    for_backward: bool = True,
+) -> Bags:
+    rows, width = sizes(weight, 2, "weight")
+    require(len(indices.shape) in (1, 2), "indices must have rank 1 or 2, but has rank {}", len(indices.shape))
+    (edges,) = sizes(offsets, 1, "offsets")
+    index_dtype = _index_dtype(indices, offsets)
+    bags = edges - 1 if include_last_offset else edges
+    require(bags >= 0, "with include_last_offset, offsets cannot be empty")
+    require_indexable(rows, (*indices.shape, bags), RuntimeError)
+    if per_sample_weights is not None:
+        require(mode == SUM, "per_sample_weights needs the mode 'sum'")
+        same_dtype(weight, per_sample_weights)
+        require_shape(per_sample_weights, (numel(indices),), "per_sample_weights")
+
+    count = indices.shape[0]
+    if weight.is_cuda:
+        shapes = (count,), (edges,), (bags, width) if mode == MAX else (0,)
+    else:
+        is_fused = mode == SUM and _has_fused_sum(weight, per_sample_weights, padding_idx)
+        counted = (bags if for_backward or mode != SUM else edges,)
+        shapes = (0 if is_fused else count,), counted, (bags, width) if mode == MAX else counted
+    offset2bag, bag_size, max_indices = [contiguous(weight, shape, index_dtype) for shape in shapes]
+    return contiguous(weight, (bags, width)), offset2bag, bag_size, max_indices
+
+
+@rule("_embedding_bag_forward_only", dtypes=FLOAT)
+def embedding_bag_forward_only(*arguments: Any) -> Bags:
+    return embedding_bag(*arguments, for_backward=False)  # type: ignore[misc]
+
+
+@rule("_embedding_bag_backward", dtypes=FLOAT)
+def embedding_bag_backward(
+    grad: TensorSpec,
+    indices: TensorSpec,
+    offsets: TensorSpec,
+    offset2bag: TensorSpec,
+    bag_size: TensorSpec,
+    maximum_indices: TensorSpec,
+    num_weights: Size,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: TensorSpec | None,
+    padding_idx: Size,
+) -> TensorSpec:
+    if sparse:
+        raise out_of_scope("the gradient of an embedding bag with sparse=True")
+    dtype = _index_dtype(indices, offsets)
+    for name, x in (("indices", indices), ("offsets", offsets)):
+        require(x.dtype is not dtype or is_contiguous(x), "{} must be contiguous", name)
+    require(is_contiguous(offset2bag), "offset2bag must be contiguous")
+    return _weight_gradient(grad, num_weights, mode, per_sample_weights)
+
+
+@rule("_embedding_bag_dense_backward", dtypes=FLOAT)
+def embedding_bag_dense_backward(
+    grad: TensorSpec,
+    indices: TensorSpec,
+    offset2bag: TensorSpec,
+    bag_size: TensorSpec,
+    maximum_indices: TensorSpec,
+    num_weights: Size,
+    scale_grad_by_freq: bool,
+    mode: int,
+    per_sample_weights: TensorSpec | None,
+    padding_idx: Size,
+) -> TensorSpec:
+    require_dtype(maximum_indices if mode == MAX else indices, INDEX, "the indices")
+    return _weight_gradient(grad, num_weights, mode, per_sample_weights)
+
+
+@rule("_embedding_bag_per_sample_weights_backward", dtypes=FLOAT)
+def per_sample_weights_backward(
+    grad: TensorSpec,
+    weight: TensorSpec,
+    indices: TensorSpec,
+    offsets: TensorSpec,
+    offset2bag: TensorSpec,
+    mode: int,
+    padding_idx: Size,
+) -> TensorSpec:
+    require(mode == SUM, "per_sample_weights needs the mode 'sum'")
+    require_equal(sizes(grad, 2, "grad")[1], sizes(weight, 2, "weight")[1], "the widths of grad and weight")
+    same_dtype(grad, weight)
+    _index_dtype(indices, offsets)
+    return contiguous(grad, sizes(indices, 1, "indices"))
+
+
+def _index_dtype(indices: TensorSpec, offsets: TensorSpec) -> torch.dtype:
+    dtype = promote_types(indices.dtype, offsets.dtype)
+    require(dtype in INDEX, "indices and offsets must promote to int32 or int64, but give {}", dtype)
+    return dtype
+
+
+def _has_fused_sum(weight: TensorSpec, per_sample_weights: TensorSpec | None, padding_idx: Size) -> bool:
+    """Whether the CPU sums in one pass, without working out each index's bag."""
+    if weight.dtype is torch.float64 or padding_idx >= 0 or not eq(weight.stride[1], 1):
+        return False
+    return per_sample_weights is None or bool(eq(per_sample_weights.stride[0], 1))
+
+
+def _weight_gradient(
+    grad: TensorSpec, num_weights: Size, mode: int, per_sample_weights: TensorSpec | None
+) -> TensorSpec:
+    _, width = sizes(grad, 2, "grad")
+    require_sizes((num_weights,))
+    if mode != MAX:
+        same_dtype(grad, per_sample_weights)
+    return contiguous(grad, (num_weights, width))

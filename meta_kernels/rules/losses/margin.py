@@ -1,0 +1,108 @@
+"""Hinge losses over several classes."""
+
+from __future__ import annotations
+
+import torch
+
+from meta_kernels.core import (
+    FLOAT,
+    FLOAT32_64,
+    ByDevice,
+    Scalar,
+    Size,
+    TensorSpec,
+    check_dtype,
+    contiguous,
+    eq,
+    numel,
+    require,
+    require_dtype,
+    require_shape,
+    rule,
+    same_dtype,
+)
+from meta_kernels.rules.losses.reduction import NONE
+
+_KERNELS = ByDevice(cpu=FLOAT32_64, cuda=FLOAT)
+
+
+@rule("multi_margin_loss")
+def multi_margin_loss(
+    self: TensorSpec, target: TensorSpec, p: Scalar, margin: Scalar, weight: TensorSpec | None, reduction: int
+) -> TensorSpec:
+    _check_one_label(self, target, p, weight)
+    return contiguous(self, target.shape if reduction == NONE else ())
+
+
+@rule("multi_margin_loss_backward")
+def multi_margin_loss_backward(
+    grad_output: TensorSpec,
+    self: TensorSpec,
+    target: TensorSpec,
+    p: Scalar,
+    margin: Scalar,
+    weight: TensorSpec | None,
+    reduction: int,
+) -> TensorSpec:
+    _check_one_label(self, target, p, weight)
+    _check_kernel(self, target, grad_output)
+    return contiguous(self)
+
+
+@rule("multilabel_margin_loss_forward")
+def multilabel_margin_loss(self: TensorSpec, target: TensorSpec, reduction: int) -> tuple[TensorSpec, TensorSpec]:
+    batch = _check_many_labels(self, target)
+    if self.is_cuda and eq(batch, 0):  # the kernel returns before it sizes its results
+        return contiguous(self, (0,)), contiguous(self, (0,))
+    return contiguous(self, self.shape[:-1] if reduction == NONE else ()), contiguous(self, target.shape)
+
+
+@rule("multilabel_margin_loss_backward")
+def multilabel_margin_loss_backward(
+    grad_output: TensorSpec, self: TensorSpec, target: TensorSpec, reduction: int, is_target: TensorSpec
+) -> TensorSpec:
+    batch = _check_many_labels(self, target)
+    if self.is_cuda and eq(batch, 0):
+        return contiguous(self, (0,))
+    require_shape(is_target, target.shape, "is_target")
+    _check_kernel(self, target, grad_output, is_target)
+    return contiguous(self)
+
+
+def _check_one_label(self: TensorSpec, target: TensorSpec, p: Scalar, weight: TensorSpec | None) -> None:
+    require(not isinstance(p, (int, float)) or 1 <= p < 3, "p must be 1 or 2, but is {}", p)
+    batch, classes = _batch_and_classes(self)
+    _require_vector(target, batch, "target")
+    if weight is not None:
+        _require_vector(weight, classes, "weight")
+    _check_kernel(self, target, weight)
+
+
+def _check_many_labels(self: TensorSpec, target: TensorSpec) -> Size:
+    """Returns the batch size."""
+    batch, classes = _batch_and_classes(self)
+    if len(self.shape) == 2:
+        require_shape(target, self.shape, "target")
+    else:
+        _require_vector(target, classes, "target")
+    _check_kernel(self, target)
+    return batch
+
+
+def _batch_and_classes(self: TensorSpec) -> tuple[Size, Size]:
+    require(len(self.shape) <= 2, "self must have rank 0, 1 or 2, but has rank {}", len(self.shape))
+    batch, classes = (1, 1, *self.shape)[-2:]
+    require(classes > 0, "self must have at least one class")
+    return batch, classes
+
+
+def _require_vector(x: TensorSpec, length: Size, name: str) -> None:
+    reason = "{} must be a vector of length {}, but has shape {}"
+    require(len(x.shape) <= 1 and eq(numel(x), length), reason, name, length, list(x.shape))
+
+
+def _check_kernel(self: TensorSpec, target: TensorSpec, *others: TensorSpec | None) -> None:
+    """For an empty batch, eager returns before it looks at any dtype."""
+    if 0 not in self.shape:
+        check_dtype(same_dtype(self, *others), self.device, _KERNELS)
+        require_dtype(target, torch.int64, "target")

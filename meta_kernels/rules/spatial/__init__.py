@@ -1,0 +1,1 @@
+"""Ops over the spatial dimensions of images: convolution, pooling, padding, resampling and shuffling."""

@@ -1,0 +1,111 @@
+"""Which library eager hands a convolution to, as far as that shows in dtypes and layouts.
+
+cuDNN and oneDNN are taken to be switched on. A route hangs on sizes, so ask for it only where it matters.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import torch
+
+from meta_kernels.core import (
+    FLOAT,
+    REAL,
+    ByDevice,
+    Shape,
+    TensorSpec,
+    Truth,
+    all_of,
+    any_of,
+    contiguous,
+    contiguous_strides,
+    eq,
+    is_contiguous,
+    ne,
+    negate,
+    presume,
+    product,
+    suggested_format,
+)
+from meta_kernels.rules.spatial.conv_geometry import Conv
+from meta_kernels.rules.spatial.images import with_unit_dim
+
+PLAIN = ByDevice(cpu=REAL, cuda=FLOAT)
+DILATED_OR_TRANSPOSED = ByDevice(cpu=FLOAT | {torch.int64}, cuda=FLOAT)
+
+_SMALL_BATCH = 16
+_SMALL_INPUT = 20480
+
+
+def kernel_dtypes(conv: Conv) -> ByDevice:
+    return DILATED_OR_TRANSPOSED if conv.transposed or _any_but_one(conv.dilation) else PLAIN
+
+
+def result_format(
+    input: TensorSpec, weight: TensorSpec, conv: Conv, result: Shape, cudnn_enabled: bool = True
+) -> torch.memory_format:
+    """The memory format that a 2-D or 3-D convolution works in."""
+    if input.is_cuda and (input.dtype is torch.float64 or not cudnn_enabled):
+        return torch.contiguous_format
+    wanted = either_format(input, weight, result)
+    if wanted is torch.contiguous_format:
+        return wanted
+    if input.is_cuda:
+        is_kept = _has_small_output_padding(conv)
+    else:  # torch's own CPU kernels keep channels-last in 2-D only
+        is_kept = wanted is torch.channels_last or uses_onednn(input, weight, conv)
+    return wanted if is_kept else torch.contiguous_format
+
+
+def either_format(input: TensorSpec, weight: TensorSpec, result: Shape) -> torch.memory_format:
+    """Channels-last if either looks so. The weight goes first, as its sizes are usually known."""
+    found = suggested_format(weight, result)
+    return suggested_format(input, result) if found is torch.contiguous_format else found
+
+
+def as_planar(input: TensorSpec, weight: TensorSpec, conv: Conv, result: Shape) -> tuple[TensorSpec, TensorSpec, Conv]:
+    """A 1-D convolution runs as a 2-D one of height 1, on an input made contiguous."""
+    if input.stride != contiguous_strides(input.shape):
+        # With one channel or one element a transposed input counts as contiguous, and then looks channels-last.
+        is_moot = eq(result[1], 1) | eq(result[2], 1)
+        is_copied = negate(is_contiguous(input))
+        if is_copied is True or (is_copied is not False and presume(is_copied | is_moot)):
+            input = contiguous(input)
+    stride, padding, dilation, transposed, output_padding, groups = conv
+    planar = Conv((1, *stride), (0, *padding), (1, *dilation), transposed, (0, *output_padding), groups)
+    return with_unit_dim(input, 2), with_unit_dim(weight, 2), planar
+
+
+def uses_onednn(input: TensorSpec, weight: TensorSpec, conv: Conv) -> Truth:
+    """For a 2-D or 3-D convolution."""
+    if input.is_cuda or not _onednn_takes(input.dtype):
+        return False
+    conditions = [_has_small_output_padding(conv)] if conv.transposed else []
+    if input.dtype is torch.float32:  # small problems stay with torch's own kernels
+        batch, (height, width) = input.shape[0], weight.shape[-2:]
+        if torch.get_num_threads() == 1:
+            conditions.append(_any_but_one((*conv.stride, *conv.dilation, height, width)) | (batch >= _SMALL_BATCH))
+        is_large = product(input.shape[:4]) > _SMALL_INPUT
+        conditions.append(any_of([conv.groups > 1, (height > 3) & (width > 3), batch > 1, is_large]))
+    return all_of(conditions)
+
+
+@cache
+def _onednn_takes(dtype: torch.dtype) -> bool:
+    """Half precision depends on this machine's processor."""
+    if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        return False
+    if dtype is torch.bfloat16:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    if dtype is torch.float16:
+        return bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
+    return dtype is torch.float32
+
+
+def _has_small_output_padding(conv: Conv) -> Truth:
+    return all_of([extra < s for extra, s in zip(conv.output_padding, conv.stride, strict=True)])
+
+
+def _any_but_one(values: Shape) -> Truth:
+    return any_of([ne(value, 1) for value in values])

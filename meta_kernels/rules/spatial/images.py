@@ -1,0 +1,68 @@
+"""What the spatial ops share. An image is (channels, *spatial), with or without a batch in front."""
+
+from __future__ import annotations
+
+from meta_kernels.core import Shape, Size, TensorSpec, fail, require, view_of
+
+
+def per_dim(values: Shape, dims: int, name: str) -> Shape:
+    """An argument that gives one number for every spatial dimension, or one for each."""
+    if len(values) == dims:
+        return values
+    if len(values) != 1:
+        fail("{} must have {} elements, but is {}", name, f"1 or {dims}" if dims > 1 else 1, list(values))
+    return values * dims
+
+
+def require_length(values: tuple[object, ...], length: int, name: str) -> None:
+    if len(values) != length:
+        fail("{} must have {} elements, but is {}", name, length, list(values))
+
+
+def require_at_least(values: Shape, least: int, name: str) -> None:
+    for value in values:
+        if type(value) is not int or value < least:
+            require(value >= least, "{} must be at least {}, but got {}", name, least, list(values))
+
+
+def split_image(x: TensorSpec, dims: int, name: str = "the input") -> tuple[Shape, Shape]:
+    """The sizes before the `dims` spatial ones, and those."""
+    shape = x.shape
+    if not 1 <= len(shape) - dims <= 2:
+        fail("{} must have rank {}, or {} with a batch, but has rank {}", name, dims + 1, dims + 2, len(shape))
+    return shape[:-dims], shape[-dims:]
+
+
+def split_filled_image(x: TensorSpec, dims: int, name: str = "the input") -> tuple[Shape, Shape]:
+    """`split_image`, where only the batch may be empty."""
+    parts = split_image(x, dims, name)
+    require_at_least(x.shape[-dims - 1 :], 1, "the channels and spatial sizes")
+    return parts
+
+
+def window_counts(spatial: Shape, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> Shape:
+    """How many whole windows fit along each padded dimension. There must be one."""
+    counts = []
+    for size, k, s, p, d in zip(spatial, kernel, stride, padding, dilation, strict=True):
+        slack = size + (2 * p - d * (k - 1) - 1)
+        if type(slack) is not int or slack < 0:
+            reason = "a kernel of {} with dilation {} does not fit in size {} with padding {}"
+            require(slack >= 0, reason, k, d, size, p)
+        counts.append(steps(slack, s))
+    return tuple(counts)
+
+
+def steps(slack: Size, stride: Size) -> Size:
+    """How many multiples of the stride lie in [0, slack]."""
+    return slack + 1 if stride == 1 else slack // stride + 1
+
+
+def with_unit_dim(x: TensorSpec, dim: int) -> TensorSpec:
+    """`x.unsqueeze(dim)`, in front of an existing dimension."""
+    shape, stride = x.shape, x.stride
+    return view_of(x, (*shape[:dim], 1, *shape[dim:]), (*stride[:dim], shape[dim] * stride[dim], *stride[dim:]))
+
+
+def without_unit_dim(x: TensorSpec, dim: int) -> TensorSpec:
+    """Undoes `with_unit_dim`, for any dimension but the last."""
+    return view_of(x, x.shape[:dim] + x.shape[dim + 1 :], x.stride[:dim] + x.stride[dim + 1 :])

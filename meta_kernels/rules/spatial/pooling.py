@@ -1,0 +1,205 @@
+"""Max and average pooling with a sliding window."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+
+from meta_kernels.core import (
+    FLOAT,
+    FLOAT32_64,
+    REAL,
+    ByDevice,
+    Shape,
+    Size,
+    TensorSpec,
+    check_dtype,
+    contiguous,
+    contiguous_strides,
+    dense,
+    fail,
+    is_contiguous,
+    make,
+    minimum,
+    ne,
+    negate,
+    require,
+    require_dtype,
+    require_shape,
+    rule,
+    same_dtype,
+    suggested,
+    suggested_format,
+)
+from meta_kernels.rules.spatial.images import (
+    per_dim,
+    require_at_least,
+    split_filled_image,
+    steps,
+    with_unit_dim,
+    without_unit_dim,
+)
+
+MAX_DTYPES = ByDevice(cpu=REAL, cuda=FLOAT)
+AVERAGE_DTYPES = {
+    2: ByDevice(cpu=FLOAT | {torch.int64}, cuda=FLOAT),
+    3: ByDevice(cpu=FLOAT32_64 | {torch.int64}, cuda=FLOAT),
+}
+
+
+def pooled_shape(
+    dims: int, x: TensorSpec, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
+) -> Shape:
+    kernel = per_dim(kernel, dims, "kernel_size")
+    stride = per_dim(stride, dims, "stride") if stride else kernel
+    padding, dilation = per_dim(padding, dims, "padding"), per_dim(dilation, dims, "dilation")
+    leading, spatial = split_filled_image(x, dims)
+    require_at_least(kernel, 1, "kernel_size")
+    require_at_least(stride, 1, "stride")
+    require_at_least(dilation, 1, "dilation")
+    shape = list(leading)
+    for size, k, s, p, d in zip(spatial, kernel, stride, padding, dilation, strict=True):
+        require((p >= 0) & (2 * p <= k), "padding must be from 0 to half of the kernel size {}, but got {}", k, p)
+        margin = 2 * p - d * (k - 1) - 1
+        if ceil_mode:  # a last window may hang over the end, but must start before the padding there
+            margin = minimum(margin + s, p) - 1
+        slack = size + margin
+        require(slack >= 0, "a kernel of {} with dilation {} does not fit in size {} with padding {}", k, d, size, p)
+        shape.append(steps(slack, s))
+    return tuple(shape)
+
+
+def with_indices(output: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
+    return output, make(output.shape, output.stride, torch.int64, output.device)
+
+
+def check_gradient(grad_output: TensorSpec, x: TensorSpec, shape: Shape, indices: TensorSpec | None = None) -> None:
+    same_dtype(x, grad_output)
+    require_shape(grad_output, shape, "grad_output")
+    if indices is not None:
+        require_shape(indices, shape, "indices")
+        require_dtype(indices, torch.int64, "indices")
+
+
+def max_pool(
+    dims: int, self: TensorSpec, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
+) -> TensorSpec:
+    shape = pooled_shape(dims, self, kernel_size, stride, padding, dilation, ceil_mode)
+    if dims == 2 or len(shape) == 5:
+        return suggested(self, shape)
+    return dense(self, shape, (1, 2, 3, 0)) if _is_unbatched_channels_last(self) else contiguous(self, shape)
+
+
+def max_pool_with_indices(
+    dims: int, self: TensorSpec, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
+) -> tuple[TensorSpec, TensorSpec]:
+    return with_indices(max_pool(dims, self, kernel_size, stride, padding, dilation, ceil_mode))
+
+
+def max_pool_backward(
+    dims: int,
+    grad_output: TensorSpec,
+    self: TensorSpec,
+    kernel_size: Shape,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    ceil_mode: bool,
+    indices: TensorSpec,
+) -> TensorSpec:
+    shape = pooled_shape(dims, self, kernel_size, stride, padding, dilation, ceil_mode)
+    check_gradient(grad_output, self, shape, indices)
+    if dims == 2 or len(shape) == 5:
+        return suggested(self)
+    is_channels_last = _is_unbatched_channels_last(self)
+    if self.is_cuda:  # it leaves the batch dimension that it added
+        return dense(self, (1, *self.shape), (0, 2, 3, 4, 1)) if is_channels_last else contiguous(self)
+    return dense(self, self.shape, (1, 2, 3, 0)) if _is_unbatched_channels_last(grad_output) else contiguous(self)
+
+
+@rule("max_pool1d_with_indices", dtypes=MAX_DTYPES)
+def max_pool1d_with_indices(
+    self: TensorSpec, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
+) -> tuple[TensorSpec, TensorSpec]:
+    shape = pooled_shape(1, self, kernel_size, stride, padding, dilation, ceil_mode)
+    return with_indices(like_planar(self, shape))
+
+
+@rule("max_pool1d")
+def max_pool1d(
+    self: TensorSpec, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
+) -> TensorSpec:
+    shape = pooled_shape(1, self, kernel_size, stride, padding, dilation, ceil_mode)
+    check_dtype(self.dtype, self.device, FLOAT)
+    # The CPU has a kernel of its own for when no gradient will need the indices.
+    needs_indices = self.is_cuda or (self.requires_grad and torch.is_grad_enabled())
+    return like_planar(self, shape) if needs_indices else contiguous(self, shape)
+
+
+def avg_pool(
+    dims: int,
+    self: TensorSpec,
+    kernel_size: Shape,
+    stride: Shape,
+    padding: Shape,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: Size | None = None,
+) -> TensorSpec:
+    shape = _averaged_shape(dims, self, kernel_size, stride, padding, ceil_mode, divisor_override)
+    return like_planar(self, shape) if dims == 1 else suggested(self, shape) if dims == 2 else contiguous(self, shape)
+
+
+def avg_pool_backward(
+    dims: int,
+    grad_output: TensorSpec,
+    self: TensorSpec,
+    kernel_size: Shape,
+    stride: Shape,
+    padding: Shape,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: Size | None,
+) -> TensorSpec:
+    shape = _averaged_shape(dims, self, kernel_size, stride, padding, ceil_mode, divisor_override)
+    check_gradient(grad_output, self, shape)
+    return suggested(self) if dims == 2 else contiguous(self)
+
+
+def like_planar(x: TensorSpec, shape: Shape) -> TensorSpec:
+    """The result of a 1-D pool that runs as a 2-D one of height 1."""
+    if x.stride == contiguous_strides(x.shape):
+        return contiguous(x, shape)
+    return without_unit_dim(suggested(with_unit_dim(x, -1), (*shape[:-1], 1, shape[-1])), -2)
+
+
+def _averaged_shape(
+    dims: int, x: TensorSpec, kernel: Shape, stride: Shape, padding: Shape, ceil_mode: bool, divisor: Size | None
+) -> Shape:
+    require(divisor is None or ne(divisor, 0), "divisor_override cannot be 0")
+    shape = pooled_shape(dims, x, kernel, stride, padding, (1,), ceil_mode)
+    if dims == 3:
+        for size, k in zip(x.shape[-3:], per_dim(kernel, 3, "kernel_size"), strict=True):
+            require(size >= k, "a kernel of {} does not fit in size {}, before padding", k, size)
+    return shape
+
+
+def _is_unbatched_channels_last(volume: TensorSpec) -> bool:
+    if volume.stride == contiguous_strides(volume.shape):
+        return False
+    batched = with_unit_dim(volume, 0)
+    if negate(is_contiguous(batched)) & is_contiguous(batched, torch.channels_last_3d):
+        return True
+    if not volume.is_cuda and suggested_format(volume) is torch.channels_last:
+        fail("an unbatched volume cannot have the channels-last layout of a batch of images")
+    return False
+
+
+rule("avg_pool1d", dtypes=AVERAGE_DTYPES[2])(partial(avg_pool, 1))
+for _dims in (2, 3):
+    rule(f"max_pool{_dims}d", dtypes=MAX_DTYPES)(partial(max_pool, _dims))
+    rule(f"max_pool{_dims}d_with_indices", dtypes=MAX_DTYPES)(partial(max_pool_with_indices, _dims))
+    rule(f"max_pool{_dims}d_with_indices_backward", dtypes=FLOAT)(partial(max_pool_backward, _dims))
+    rule(f"avg_pool{_dims}d", dtypes=AVERAGE_DTYPES[_dims])(partial(avg_pool, _dims))
+    rule(f"avg_pool{_dims}d_backward", dtypes=AVERAGE_DTYPES[_dims])(partial(avg_pool_backward, _dims))

@@ -1,0 +1,151 @@
+"""Pooling to a size that the caller names: adaptive, fractional, and unpooling."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+
+from meta_kernels.core import (
+    COMPLEX,
+    FLOAT,
+    REAL,
+    ByDevice,
+    Shape,
+    TensorSpec,
+    check_dtype,
+    contiguous,
+    require,
+    require_dtype,
+    require_equal,
+    require_shape,
+    rule,
+    same_dtype,
+    sizes,
+    suggested,
+    write_out,
+)
+from meta_kernels.rules.spatial.images import require_at_least, require_length, split_filled_image, split_image
+from meta_kernels.rules.spatial.pooling import check_gradient, like_planar, with_indices
+
+UNPOOL_DTYPES = ByDevice(cpu=FLOAT, cuda=REAL)
+
+
+def adaptive_avg_pool(dims: int, self: TensorSpec, output_size: Shape) -> TensorSpec:
+    """The composite. It takes a mean for a single element, and so accepts more."""
+    if output_size != (1,) * dims:
+        return adaptive_avg_kernel(dims, self, output_size)
+    check_dtype(self.dtype, self.device, FLOAT | COMPLEX)
+    if dims == 1:
+        return like_planar(self, (*split_image(self, 1)[0], 1))
+    require(self.ndim >= dims, "the input must have rank {} or more, but has rank {}", dims, self.ndim, like=IndexError)
+    shape = self.shape[:-dims] + output_size
+    return suggested(self, shape) if self.ndim == dims + 2 else contiguous(self, shape)
+
+
+def adaptive_avg_kernel(dims: int, self: TensorSpec, output_size: Shape) -> TensorSpec:
+    return _adaptive_pool(dims, self, output_size, may_lack_channels=dims < 3)
+
+
+def adaptive_max_pool(dims: int, self: TensorSpec, output_size: Shape) -> tuple[TensorSpec, TensorSpec]:
+    return with_indices(_adaptive_pool(dims, self, output_size, may_lack_channels=False))
+
+
+def adaptive_pool_backward(
+    dims: int, grad_output: TensorSpec, self: TensorSpec, indices: TensorSpec | None = None
+) -> TensorSpec:
+    leading, _ = split_image(self, dims)
+    _, pooled = split_filled_image(grad_output, dims, "grad_output")
+    check_gradient(grad_output, self, leading + pooled, indices)
+    return _laid_out(dims, self, self.shape)
+
+
+@rule("adaptive_avg_pool3d_backward.grad_input", dtypes=FLOAT)
+def adaptive_avg_pool3d_backward_out(grad_output: TensorSpec, self: TensorSpec, grad_input: TensorSpec) -> TensorSpec:
+    return write_out(grad_input, adaptive_pool_backward(3, grad_output, self))
+
+
+def fractional_max_pool(
+    dims: int, self: TensorSpec, kernel_size: Shape, output_size: Shape, random_samples: TensorSpec
+) -> tuple[TensorSpec, TensorSpec]:
+    shape = _fractional_shape(dims, self, kernel_size, output_size)
+    if 0 not in shape:
+        same_dtype(self, random_samples)
+        rows, channels, columns = sizes(random_samples, 3, "random_samples")
+        batch = shape[0] if len(shape) == dims + 2 else 1
+        require(rows >= batch, "random_samples has {} rows, too few for a batch of {}", rows, batch)
+        require_equal(channels, shape[-dims - 1], "the channels of random_samples and the input")
+        require_equal(columns, dims, "the last size of random_samples and the number of pooled dimensions")
+    return with_indices(contiguous(self, shape))
+
+
+def fractional_max_pool_backward(
+    dims: int, grad_output: TensorSpec, self: TensorSpec, kernel_size: Shape, output_size: Shape, indices: TensorSpec
+) -> TensorSpec:
+    check_gradient(grad_output, self, _fractional_shape(dims, self, kernel_size, output_size), indices)
+    return contiguous(self)
+
+
+@rule("max_unpool2d", dtypes=UNPOOL_DTYPES)
+def max_unpool2d(self: TensorSpec, indices: TensorSpec, output_size: Shape) -> TensorSpec:
+    shape = _unpooled_shape(2, self, indices, output_size)
+    return contiguous(self, shape) if self.is_cuda else suggested(self, shape)
+
+
+@rule("max_unpool3d", dtypes=UNPOOL_DTYPES)
+def max_unpool3d(
+    self: TensorSpec, indices: TensorSpec, output_size: Shape, stride: Shape, padding: Shape
+) -> TensorSpec:
+    require_length(stride, 3, "stride")
+    require_length(padding, 3, "padding")
+    require_at_least(stride, 1, "stride")
+    return contiguous(self, _unpooled_shape(3, self, indices, output_size))
+
+
+def _resized_shape(dims: int, x: TensorSpec, output_size: Shape) -> Shape:
+    require_length(output_size, dims, "output_size")
+    require_at_least(output_size, 0, "output_size")
+    return split_image(x, dims)[0] + output_size
+
+
+def _adaptive_pool(dims: int, x: TensorSpec, output_size: Shape, may_lack_channels: bool) -> TensorSpec:
+    shape = _resized_shape(dims, x, output_size)
+    require_at_least(x.shape[-dims:] if may_lack_channels else x.shape[1:], 1, "the input's sizes after the batch")
+    if 0 not in shape:
+        check_dtype(x.dtype, x.device, FLOAT)
+    return _laid_out(dims, x, shape)
+
+
+def _laid_out(dims: int, x: TensorSpec, shape: Shape) -> TensorSpec:
+    return like_planar(x, shape) if dims == 1 else suggested(x, shape) if dims == 2 else contiguous(x, shape)
+
+
+def _fractional_shape(dims: int, x: TensorSpec, kernel_size: Shape, output_size: Shape) -> Shape:
+    require_length(kernel_size, dims, "kernel_size")
+    require_at_least(kernel_size, 1, "kernel_size")
+    shape = _resized_shape(dims, x, output_size)
+    require_at_least(x.shape[1:], 1, "the input's sizes after the batch")
+    spare = dims - 2  # the 3-D op wants one element more than its windows cover
+    for size, k, count in zip(x.shape[-dims:], kernel_size, output_size, strict=True):
+        require(count + k - 1 + spare <= size, "{} windows of {} do not fit in size {}", count, k, size)
+    return shape
+
+
+def _unpooled_shape(dims: int, x: TensorSpec, indices: TensorSpec, output_size: Shape) -> Shape:
+    require_dtype(indices, torch.int64, "indices")
+    shape = _resized_shape(dims, x, output_size)
+    require_shape(indices, x.shape, "indices")
+    require_at_least(x.shape[1:], 1, "the input's sizes after the batch")
+    return shape
+
+
+for _dims in (1, 2, 3):
+    rule(f"adaptive_avg_pool{_dims}d")(partial(adaptive_avg_pool, _dims))
+    rule(f"adaptive_max_pool{_dims}d")(partial(adaptive_max_pool, _dims))
+for _dims in (2, 3):
+    rule(f"_adaptive_avg_pool{_dims}d")(partial(adaptive_avg_kernel, _dims))
+    rule(f"_adaptive_avg_pool{_dims}d_backward", f"adaptive_max_pool{_dims}d_backward", dtypes=FLOAT)(
+        partial(adaptive_pool_backward, _dims)
+    )
+    rule(f"fractional_max_pool{_dims}d", dtypes=FLOAT)(partial(fractional_max_pool, _dims))
+    rule(f"fractional_max_pool{_dims}d_backward", dtypes=FLOAT)(partial(fractional_max_pool_backward, _dims))

@@ -1,0 +1,110 @@
+"""Resampling to another size, in every mode of `interpolate`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from meta_kernels.core import (
+    FLOAT,
+    FLOAT32_64,
+    NO_KERNEL,
+    ByDevice,
+    Shape,
+    TensorSpec,
+    all_of,
+    check_dtype,
+    contiguous,
+    eq,
+    fail,
+    require,
+    require_shape,
+    rule,
+    sizes,
+    suggested,
+)
+from meta_kernels.rules.spatial.images import require_at_least, require_length
+
+_BYTES = frozenset({torch.uint8})
+_FLOAT = ByDevice(cpu=FLOAT, cuda=FLOAT)
+_NEAREST = ByDevice(cpu=FLOAT | _BYTES, cuda=FLOAT | _BYTES)
+_NEAREST_BACKWARD = ByDevice(cpu=FLOAT, cuda=FLOAT | _BYTES)
+_PLANAR = ByDevice(cpu=FLOAT | _BYTES, cuda=FLOAT)
+_ANTIALIASED = ByDevice(cpu=FLOAT32_64 | _BYTES, cuda=FLOAT)
+_ANTIALIASED_BACKWARD = ByDevice(cpu=FLOAT32_64, cuda=FLOAT)
+
+
+@dataclass(frozen=True)
+class Mode:
+    """One op, with its `.vec` form and its backward."""
+
+    dims: int
+    dtypes: ByDevice
+    backward_dtypes: ByDevice
+    backward_keeps_format: bool = False
+    # The device type whose kernel only copies if the size stays, and then takes any dtype.
+    copies_on: str = ""
+    backward_copies_on: str = ""
+
+    def forward(self, x: TensorSpec, output_size: Shape, *options: object) -> TensorSpec:
+        shape = self._resized(sizes(x, self.dims + 2), output_size)
+        require(shape[1] > 0, "the input must have channels")
+        _check_kernel(x, shape, self.dtypes, self.copies_on)
+        return suggested(x, shape)
+
+    def by_size_or_scale(self, x: TensorSpec, output_size: Shape | None, *options: Any) -> TensorSpec:
+        scale_factors = options[-1]
+        if (output_size is None) == (scale_factors is None):
+            fail("exactly one of output_size and scale_factors must be given")
+        if output_size is None:
+            spatial = sizes(x, self.dims + 2)[2:]
+            require_length(scale_factors, self.dims, "scale_factors")
+            for scale in scale_factors:
+                require(not isinstance(scale, float) or math.isfinite(scale), "a scale factor cannot be {}", scale)
+            output_size = tuple([math.floor(size * scale) for size, scale in zip(spatial, scale_factors, strict=True)])
+        return self.forward(x, output_size)
+
+    def backward(self, grad_output: TensorSpec, output_size: Shape, input_size: Shape, *options: object) -> TensorSpec:
+        require_length(input_size, self.dims + 2, "input_size")
+        require_shape(grad_output, self._resized(input_size, output_size), "grad_output")
+        _check_kernel(grad_output, input_size, self.backward_dtypes, self.backward_copies_on)
+        return (suggested if self.backward_keeps_format else contiguous)(grad_output, input_size)
+
+    def _resized(self, input_size: Shape, output_size: Shape) -> Shape:
+        require_length(output_size, self.dims, "output_size")
+        require_at_least(input_size[2:], 1, "the input's spatial sizes")
+        require_at_least(output_size, 1, "the output size")
+        return input_size[:2] + output_size
+
+
+def _check_kernel(x: TensorSpec, shape: Shape, dtypes: ByDevice, copies_on: str) -> None:
+    if x.dtype not in dtypes.on(x.device) and not (x.device.type == copies_on and all_of(map(eq, x.shape, shape))):
+        check_dtype(x.dtype, x.device, dtypes)
+
+
+_NEAREST_2D = Mode(2, _NEAREST, _NEAREST_BACKWARD, True, copies_on="cuda", backward_copies_on="cuda")
+_MODES = {
+    "upsample_nearest1d": Mode(1, _NEAREST, _NEAREST_BACKWARD),
+    "upsample_nearest2d": _NEAREST_2D,
+    "upsample_nearest3d": Mode(3, _NEAREST, _NEAREST_BACKWARD),
+    "_upsample_nearest_exact1d": Mode(1, _NEAREST, _NEAREST_BACKWARD),
+    "_upsample_nearest_exact2d": _NEAREST_2D,
+    "_upsample_nearest_exact3d": Mode(3, _NEAREST, _NEAREST_BACKWARD),
+    "upsample_linear1d": Mode(1, _FLOAT, _FLOAT),
+    "upsample_bilinear2d": Mode(2, _PLANAR, _FLOAT, True, copies_on="cuda", backward_copies_on="cuda"),
+    "upsample_trilinear3d": Mode(3, _FLOAT, _FLOAT, True),
+    "upsample_bicubic2d": Mode(2, _PLANAR, _FLOAT, backward_copies_on="cpu"),
+    "_upsample_bilinear2d_aa": Mode(2, _ANTIALIASED, _ANTIALIASED_BACKWARD, True, copies_on="cpu"),
+    "_upsample_bicubic2d_aa": Mode(2, _ANTIALIASED, _ANTIALIASED_BACKWARD, copies_on="cpu"),
+    "_upsample_lanczos2d_aa": Mode(
+        2, ByDevice(_ANTIALIASED.cpu, NO_KERNEL), ByDevice(FLOAT32_64, NO_KERNEL), copies_on="cpu"
+    ),
+}
+
+for _name, _mode in _MODES.items():
+    rule(_name)(_mode.forward)
+    rule(f"{_name}.vec")(_mode.by_size_or_scale)
+    rule(f"{_name}_backward")(_mode.backward)

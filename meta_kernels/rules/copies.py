@@ -17,6 +17,7 @@ from meta_kernels.core import (
     known,
     make,
     negate,
+    numel,
     preserving,
     presume,
     require,
@@ -46,9 +47,9 @@ def lift_fresh_copy(self: TensorSpec) -> TensorSpec:
 
 def storage_clone(x: TensorSpec) -> TensorSpec:
     """A copy of the whole storage, viewed as before. An expanded tensor is cloned instead."""
-    if 0 in x.stride and 0 not in x.shape:
-        if any_of([size > 1 for size, stride in zip(x.shape, x.stride, strict=True) if stride == 0]):
-            return preserving(x)
+    expanded = [size > 1 for size, stride in zip(x.shape, x.stride, strict=True) if stride == 0]
+    if 0 not in x.shape and any_of(expanded):
+        return preserving(x)
     return make(x.shape, x.stride, x.dtype, x.device, x.storage_offset)
 
 
@@ -100,9 +101,11 @@ def to(
     copy: bool = False,
     memory_format: torch.memory_format | None = None,
 ) -> TensorSpec:
-    if not copy and (dtype is None or dtype is self.dtype) and (device is None or device is self.device):
-        if memory_format in (None, torch.preserve_format) or suggested_format(self, self.shape) is memory_format:
-            return self
+    may_alias = not copy and (dtype is None or dtype is self.dtype) and (device is None or device is self.device)
+    if may_alias and (
+        memory_format in (None, torch.preserve_format) or suggested_format(self, self.shape) is memory_format
+    ):
+        return self
     return to_copy(self, dtype, layout, device, memory_format=memory_format)
 
 
@@ -163,13 +166,17 @@ def copy(self: TensorSpec, src: TensorSpec, non_blocking: bool) -> TensorSpec:
 
 @rule("fill_.Scalar")
 def fill_(self: TensorSpec, value: Scalar) -> TensorSpec:
-    require_fits(value, self.dtype)
+    is_short_float = self.dtype.is_floating_point and self.dtype.itemsize < 4
+    may_overflow = is_short_float and self.device is CPU and numel(self) == 1  # the CPU's short cut for one element
+    require_fits(value, torch.float64 if may_overflow else self.dtype)
     return self
 
 
 @rule("fill_.Tensor", devices=any_device)
 def fill_tensor_(self: TensorSpec, value: TensorSpec) -> TensorSpec:
     require(not value.shape, "value must be 0-dim, but has rank {}", value.ndim)
+    if value.device is self.device:  # it is then copied, and not read as a number
+        require_no_overlap(self)
     return self
 
 

@@ -10,6 +10,7 @@ from meta_kernels.core import (
     Shape,
     Size,
     TensorSpec,
+    check_dtype,
     contiguous,
     contiguous_strides,
     eq,
@@ -67,6 +68,8 @@ def _rolled(x: TensorSpec, shift: Size, dim: int) -> TensorSpec:
     if 0 in x.shape:
         return preserving(x)
     dim = existing_dim(x, dim, IndexError)
+    if x.is_cuda:
+        check_dtype(x.dtype, x.device, STANDARD | COMPLEX32)
     if x.is_cuda or x.ndim not in (4, 5) or x.stride == contiguous_strides(x.shape):
         return contiguous(x)
     size = x.shape[dim]

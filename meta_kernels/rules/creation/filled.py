@@ -9,10 +9,12 @@ import torch
 
 from meta_kernels.core import (
     CPU,
+    Out,
     Scalar,
     Shape,
     Size,
     TensorSpec,
+    any_device,
     contiguous_strides,
     default_scalar_dtype,
     dense,
@@ -22,12 +24,13 @@ from meta_kernels.core import (
     require,
     require_sizes,
     rule,
+    unknown_size,
 )
 from meta_kernels.rules.copies import fill_, on_device
 from meta_kernels.rules.views.storage import require_strides
 
 
-@rule("empty.memory_format", "zeros", "ones", "_efficientzerotensor")
+@rule("empty.memory_format", "zeros", "ones", "_efficientzerotensor", out=Out())
 def empty(
     size: Shape,
     dtype: torch.dtype | None = None,
@@ -110,6 +113,16 @@ def new_empty_strided(self: TensorSpec, size: Shape, stride: Shape, *options: An
 @rule("new_full")
 def new_full(self: TensorSpec, size: Shape, fill_value: Scalar, *options: Any) -> TensorSpec:
     return fill_(new_empty(self, size, *options), fill_value)
+
+
+@rule("_new_zeros_with_same_feature_meta", devices=any_device)
+def new_zeros_with_same_feature_meta(self: TensorSpec, other: TensorSpec, self_num_batch_dims: int) -> TensorSpec:
+    """A batch of tensors like `other`, each with a whole storage like its own, whose size a spec does not know."""
+    require(0 <= self_num_batch_dims <= self.ndim, "self cannot have {} batch dimensions", self_num_batch_dims)
+    batch = self.shape[:self_num_batch_dims]
+    storage = unknown_size() if batch else 0
+    stride = (*[step * storage for step in contiguous_strides(batch)], *other.stride)
+    return make(batch + other.shape, stride, other.dtype, other.device, other.storage_offset)
 
 
 @rule("from_file")

@@ -22,6 +22,7 @@ from meta_kernels.core import (
     make,
     preserving,
     require,
+    require_shape,
     require_sizes,
     rule,
     same_dtype,
@@ -49,13 +50,13 @@ def neg_view(self: TensorSpec) -> TensorSpec:
 
 @rule("_fw_primal")
 def fw_primal(self: TensorSpec, level: int) -> TensorSpec:
-    require(level == 0, "level must be 0, but is {}", level)
     return alias(self)
 
 
 @rule("_make_dual", devices=any_device)
 def make_dual(primal: TensorSpec, tangent: TensorSpec, level: int) -> TensorSpec:
-    return fw_primal(primal, level)
+    require_shape(tangent, primal.shape, "tangent")
+    return alias(primal)
 
 
 def require_strides(size: Shape, stride: Shape) -> None:

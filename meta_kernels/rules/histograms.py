@@ -13,9 +13,11 @@ from meta_kernels.core import (
     INTEGER,
     NO_KERNEL,
     ByDevice,
+    Out,
     Scalar,
     Size,
     TensorSpec,
+    apply,
     contiguous,
     eq,
     known,
@@ -29,10 +31,11 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
     unknown_size,
+    write_out,
 )
-from meta_kernels.rules.reductions.common import Pair
+from meta_kernels.rules.reductions.common import Pair, check_kernel
 
-HISTOGRAM = ByDevice(cpu=FLOAT32_64, cuda=NO_KERNEL)
+HISTOGRAM = ByDevice(cpu=FLOAT, cuda=NO_KERNEL)
 
 Range = Sequence[float] | None  # the lowest and highest edge of each dimension in turn
 
@@ -62,6 +65,11 @@ def histc(self: TensorSpec, bins: Size, low: Scalar, high: Scalar) -> TensorSpec
     return contiguous(self, (bins,))
 
 
+@rule("histc.out")
+def histc_out(self: TensorSpec, bins: Size, low: Scalar, high: Scalar, out: TensorSpec) -> TensorSpec:
+    return write_out(out, apply("histc", self, bins, low, high), Out("any" if self.is_cuda else "same"))
+
+
 @rule("histogram.bin_ct", dtypes=HISTOGRAM)
 def histogram(self: TensorSpec, bins: Size, ends: Range, weight: TensorSpec | None, density: bool) -> Pair:
     points, weight = _as_points(self, weight)
@@ -80,7 +88,9 @@ def bin_edges(
 ) -> list[TensorSpec]:
     _require_points(self, len(bins))
     require_sizes([count + 1 for count in bins])
-    if ends is not None:
+    if ends is None:  # the data's own range, which the kernel cannot find in half precision
+        check_kernel(self, FLOAT32_64)
+    else:
         require(len(ends) == 2 * len(bins), "range must have {} numbers, but has {}", 2 * len(bins), len(ends))
         for low, high in zip(ends[::2], ends[1::2], strict=True):
             _require_range(low, high)

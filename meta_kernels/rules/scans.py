@@ -46,7 +46,8 @@ def logcumsumexp(self: TensorSpec, dim: int) -> TensorSpec:
 
 @rule("cummax", "cummin")
 def running_extreme(self: TensorSpec, dim: int) -> Pair:
-    return _scan(self, dim, REAL | BOOL), contiguous(self, dtype=torch.int64)
+    values = contiguous(self) if 0 in self.shape else _scan(self, dim, REAL | BOOL)  # then even dim goes unread
+    return values, contiguous(self, dtype=torch.int64)
 
 
 @rule("_cummax_helper", "_cummin_helper", dtypes=REAL | BOOL)

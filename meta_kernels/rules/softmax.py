@@ -26,11 +26,17 @@ from meta_kernels.rules.reductions.common import check_kernel, size_along
 _KEY_MASK, _PADDING_MASK, _FULL_MASK = range(3)
 
 
-@rule("softmax.int", "log_softmax.int", "_safe_softmax")
+@rule("softmax.int", "log_softmax.int")
 def softmax(self: TensorSpec, dim: int, dtype: torch.dtype | None) -> TensorSpec:
     wrap_dim(dim, len(self.shape))
     check_kernel(self, FLOAT, dtype)
     return contiguous(self, dtype=dtype)
+
+
+@rule("_safe_softmax")
+def safe_softmax(self: TensorSpec, dim: int, dtype: torch.dtype | None) -> TensorSpec:
+    require(not self.dtype.is_complex, "the input cannot be complex")
+    return softmax(self, dim, dtype)
 
 
 @rule("softmax.int_out", "log_softmax.int_out")

@@ -15,6 +15,8 @@ CALLS = [
     call("bincount", T(0, dtype=i64), T(0), 4),
     call("histc", T(2, 3), 5, 0, 1),
     call("histc", T(0), 5),
+    call("histc.out", T(3), 5, 0, 1, out=T(0, dtype=i64)),
+    call("histogram.bin_ct", T(3), 5),
     call("histc", T(3), 5, 0, inf),
     call("histogram.bin_ct", T(2, 3), 5, range=[0.0, 1.0], weight=T(2, 3)),
     call("histogram.bin_ct", T(), 5),

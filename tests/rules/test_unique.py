@@ -4,13 +4,13 @@ import torch
 from meta_kernels import infer
 from symbolic import dims
 from symbolic.bounds import bounds
-from tests.harness import T, boolean, call, f32, matches_eager, u8
+from tests.harness import T, boolean, call, f32, i64, matches_eager, u8
 
 aten = torch.ops.aten
 
-# A dry run cannot count the distinct elements.
+# A dry run cannot count the distinct elements, and values decide whether an `out` that is not empty is resized.
 CALLS = [
-    each.without("cuda")
+    each.without("cuda", "form")
     for each in (
         call("_unique", T(2, 3), True, True),
         call("_unique2", T(2, 3), True, False, True),
@@ -20,6 +20,7 @@ CALLS = [
         call("unique_consecutive", T(5), False, False, 0),
         call("unique_consecutive", T(2, 3), False, False, 1),
         call("unique_dim", T(2, 3, 4), 1, True, False, False),
+        call("unique_dim.out", T(2, 3), 1, out0=T(0), out1=T(0, dtype=i64), out2=T(0, dtype=i64)),
         call("unique_dim", T(2, 0), 1),
         call("unique_dim", T(2, 0), 0),
         call("unique_dim", T(), 0),

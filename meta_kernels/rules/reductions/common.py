@@ -25,6 +25,8 @@ from meta_kernels.core import (
     wrap_dims,
 )
 
+_MAX_RANK = 64  # eager keeps the chosen dimensions in a bit set
+
 Dims: TypeAlias = "Sequence[int] | None"  # None and an empty list both mean every dimension
 Pair: TypeAlias = tuple[TensorSpec, TensorSpec]
 
@@ -33,6 +35,8 @@ def reduced(x: TensorSpec, dims: Dims, keepdim: bool, dtype: torch.dtype | None 
     shape = x.shape
     if not dims:
         return contiguous(x, (1,) * len(shape) if keepdim else (), dtype)
+    if len(shape) > _MAX_RANK:
+        fail("a tensor to be reduced can have at most {} dimensions, but has {}", _MAX_RANK, len(shape))
     if len(dims) == 1:
         dim = wrap_dim(dims[0], len(shape))
         return contiguous(x, replaced(shape, dim, 1) if keepdim and shape else replaced(shape, dim), dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from meta_kernels.core import BOOL, REAL, Size, TensorSpec, check_dtype, contiguous, ne, require, rule
+from meta_kernels.core import BOOL, REAL, Out, Size, TensorSpec, check_dtype, contiguous, ne, require, rule, write_out
 from meta_kernels.rules.reductions.common import (
     Dims,
     Pair,
@@ -31,6 +31,11 @@ def extreme(self: TensorSpec, dim: Dims, keepdim: bool) -> TensorSpec:
 @rule("max", "min")
 def overall_extreme(self: TensorSpec) -> TensorSpec:
     return extreme(self, None, False)
+
+
+@rule("max.unary_out", "min.unary_out")
+def overall_extreme_out(self: TensorSpec, out: TensorSpec) -> TensorSpec:
+    return write_out(out, overall_extreme(self), Out("same" if self.is_cuda else "any"))
 
 
 @rule("aminmax", "_aminmax.dim")

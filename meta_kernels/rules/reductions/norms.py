@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import torch
 
 from meta_kernels.core import (
     COMPLEX,
     FLOAT,
+    FLOAT32_64,
     Scalar,
     TensorSpec,
     broadcast_shapes,
@@ -16,19 +18,24 @@ from meta_kernels.core import (
     contiguous,
     contiguous_strides,
     cpu_scalar,
+    dense,
+    fail,
     make,
     promote_types,
     require,
+    require_dtype,
     result_type,
     rule,
     to_real,
     wrap_dim,
+    wrap_dims,
+    write_out,
 )
 from meta_kernels.rules.reductions.common import Dims, check_kernel, reduced, require_elements, require_inexact
 from meta_kernels.rules.reductions.sums import INEXACT
 
 
-@rule("linalg_vector_norm", "norm.ScalarOpt_dim_dtype", "norm.ScalarOpt_dim")
+@rule("linalg_vector_norm", "norm.ScalarOpt_dim")
 def vector_norm(
     self: TensorSpec, order: Scalar | None, dim: Dims, keepdim: bool, dtype: torch.dtype | None = None
 ) -> TensorSpec:
@@ -44,9 +51,44 @@ def vector_norm(
     return result
 
 
+@rule("norm.ScalarOpt_dim_dtype")
+def norm_in_dtype(
+    self: TensorSpec, p: Scalar | None, dim: Dims, keepdim: bool, dtype: torch.dtype | None
+) -> TensorSpec:
+    require(dtype is None or not dtype.is_complex, "dtype cannot be complex; use linalg.vector_norm")
+    return vector_norm(self, p, dim, keepdim, dtype)
+
+
+@rule("norm.dtype_out")
+def norm_in_dtype_out(
+    self: TensorSpec, p: Scalar | None, dim: Dims, keepdim: bool, dtype: torch.dtype, out: TensorSpec
+) -> TensorSpec:
+    return write_out(out, vector_norm(self, p, dim, keepdim, dtype))
+
+
 @rule("norm.Scalar", "norm.ScalarOpt_dtype")
 def norm(self: TensorSpec, p: Scalar | None, dtype: torch.dtype | None = None) -> TensorSpec:
-    return vector_norm(self, p, None, False, dtype)
+    return norm_in_dtype(self, p, None, False, dtype)
+
+
+@rule("linalg_matrix_norm")
+def matrix_norm(
+    self: TensorSpec, order: Scalar, dim: Sequence[int], keepdim: bool, dtype: torch.dtype | None
+) -> TensorSpec:
+    """The largest or smallest column sum (±1), row sum (±inf) or singular value (±2)."""
+    if not isinstance(order, (int, float)) or abs(order) not in (1, 2, math.inf):
+        fail("the order must be 1, 2 or inf, or the negative of one, but is {}", order)
+    require(self.ndim >= 2, "the input must have rank 2 or more, but has rank {}", self.ndim)
+    require(len(dim) == 2, "dim must name two dimensions, but is {}", list(dim))
+    rows, columns = wrap_dims(dim, self.ndim)
+    result = vector_norm(self, 1, dim, keepdim, dtype)
+    if order < 0:
+        require_elements(self, {-1: (columns,), -2: dim, -math.inf: (rows,)}[order])
+    if abs(order) != 2:
+        return result
+    require_dtype(self, FLOAT32_64 | COMPLEX, "for singular values, the input")
+    batch = [d for d in range(self.ndim) if d not in (rows, columns)]
+    return dense(result, result.shape, (*batch, rows, columns)) if keepdim else result
 
 
 @rule("linalg__powsum")

@@ -10,6 +10,7 @@ from meta_kernels.core import (
     COMPLEX32,
     CPU,
     FLOAT,
+    HALF,
     NUMERIC,
     REAL,
     STANDARD,
@@ -18,10 +19,13 @@ from meta_kernels.core import (
     Out,
     Scalar,
     TensorSpec,
+    can_cast,
     contiguous,
     eq,
     is_integral,
+    ne,
     negate,
+    numel,
     require,
     rule,
     sizes,
@@ -63,12 +67,19 @@ def prod_dim(self: TensorSpec, dim: int, keepdim: bool, dtype: torch.dtype | Non
     return sum_dims(self, (dim,), keepdim, dtype)
 
 
-@rule("nansum", out=IN_OUT_DTYPE)
+@rule("nansum")
 def nansum(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
     if self.device is CPU and not is_integral(self.dtype):
         require(not self.dtype.is_complex, "on the CPU the input cannot be complex")
         check_kernel(self, REAL | BOOL, dtype)
     return sum_dims(self, dim, keepdim, dtype)
+
+
+@rule("nansum.out")
+def nansum_out(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | None, out: TensorSpec) -> TensorSpec:
+    if dtype is None and not is_integral(self.dtype):  # only an explicit dtype makes it sum floats as integers
+        check_kernel(self, INEXACT, out.dtype)
+    return write_out(out, nansum(self, dim, keepdim, dtype or out.dtype))
 
 
 @rule("mean.dim")
@@ -93,14 +104,24 @@ def mean_dims_out(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype
 
 @rule("mean.dtype_out")
 def mean_out(self: TensorSpec, dtype: torch.dtype | None, out: TensorSpec) -> TensorSpec:
+    require(can_cast(self.dtype, out.dtype), "an input of {} cannot be cast to out, of {}", self.dtype, out.dtype)
     return mean_dims_out(self, None, False, dtype, out)
 
 
-@rule("var.correction", "std.correction", out=Out("safe"))
+@rule("var.correction", "std.correction")
 def variance(self: TensorSpec, dim: Dims, correction: Scalar | None, keepdim: bool) -> TensorSpec:
     require_inexact(self.dtype)
     check_kernel(self, INEXACT)
     return reduced(self, dim, keepdim, to_real(self.dtype))
+
+
+@rule("var.correction_out", "std.correction_out")
+def variance_out(self: TensorSpec, dim: Dims, correction: Scalar | None, keepdim: bool, out: TensorSpec) -> TensorSpec:
+    result = variance(self, dim, correction, keepdim)
+    if self.device is CPU and self.dtype in HALF and out.dtype not in HALF and has_elements(self):
+        require(ne(numel(result), 1), "a single result for a half-precision input needs a half-precision out")
+    check_kernel(self, INEXACT if self.dtype.is_complex else FLOAT, out.dtype)
+    return write_out(out, result, Out("safe"))
 
 
 @rule("var_mean.correction", "std_mean.correction")
@@ -119,7 +140,7 @@ def logsumexp(self: TensorSpec, dim: Dims, keepdim: bool) -> TensorSpec:
 @rule("logsumexp.out")
 def logsumexp_out(self: TensorSpec, dim: Dims, keepdim: bool, out: TensorSpec) -> TensorSpec:
     require_inexact(out.dtype, "out")
-    return write_out(out, logsumexp(self, dim, keepdim), Out("safe"))
+    return write_out(out, logsumexp(self, dim, keepdim), Out("any"))
 
 
 @rule("trace", dtypes=ByDevice(cpu=NUMERIC, cuda=STANDARD | COMPLEX32 | WIDE_UNSIGNED))

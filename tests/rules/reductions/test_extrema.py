@@ -2,7 +2,7 @@ import torch
 
 from meta_kernels import propagate
 from symbolic import dims
-from tests.harness import T, call, matches_eager
+from tests.harness import T, call, f64, matches_eager
 
 CALLS = [
     *[call(name, T(2, 3)) for name in ("max", "min", "_aminmax", "aminmax", "median", "nanmedian", "argmax")],
@@ -14,6 +14,7 @@ CALLS = [
         for x, keepdim in ((T(2, 3, 4), False), (T(2, 0), False), (T(0, 3), True), (T(), True), (T(2, 1), True))
     ],
     *[call(name, T(2, 3, 4), -2, True) for name in ("min.dim", "_aminmax.dim", "nanmedian.dim", "argmax")],
+    *[call(name, T(2, 3), out=T(dtype=f64)) for name in ("max.unary_out", "min.unary_out")],
     call("amax", T(2, 0), [1]),
     call("amax", T(2, 0), [0]),
     call("aminmax", T(2, 3, 4), dim=1),

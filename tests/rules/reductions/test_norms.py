@@ -21,6 +21,15 @@ CALLS = [
     call("norm.ScalarOpt_dim", T(2, 0), -inf, [1]),
     call("norm.ScalarOpt_dim_dtype", T(2, 3, 4), 2, [0, 1], False, dtype=f32),
     call("norm.ScalarOpt_dim_dtype", T(2, 3, dtype=c64), 2, [0], False, dtype=c128),
+    call("norm.dtype_out", T(2, 3, dtype=c64), 2, [0], False, dtype=c128, out=T(3, dtype=f64)),
+    *[call("linalg_matrix_norm", T(2, 3, 4), order, [2, 0], True) for order in (1, -inf, 3)],
+    call("linalg_matrix_norm", T(2, 3), inf, dtype=f64),
+    *[
+        call("linalg_matrix_norm", x, order).without("cuda")  # a dry run has no SVD
+        for x in (T(0, 3), T(2, 3, 0))
+        for order in (1, -1, 2, -2, inf, -inf)
+    ],
+    call("linalg_matrix_norm", T(2, 3, 4), 2, [2, 0], True).without("cuda"),
     call("dist", T(2, 3), T(3), 2),
     call("dist", T(2, 3), T(dtype=f64)),
     call("renorm", T(2, 3, 4), 2, 1, 1),

@@ -8,7 +8,7 @@ lengths, offsets = torch.tensor([2, 0, 3]), torch.tensor([[0, 1, 5], [0, 4, 5]])
 CALLS = [
     call("segment_reduce", T(5, 4), "sum", lengths=lengths, unsafe=True).trusting(),
     call("segment_reduce", T(2, 5, 4), "max", offsets=offsets, axis=1).trusting(),
-    call("segment_reduce", T(5, 4), "mean", lengths=lengths).trusting().without("cuda"),  # it reads the lengths
+    call("segment_reduce", T(5, 4), "mean", lengths=lengths).trusting().without("cuda", "symbolic"),  # it sums them
     call("segment_reduce", T(5, 4), "median", lengths=lengths, unsafe=True),
     call("segment_reduce", T(5, 4), "sum"),
     call("segment_reduce", T(5, 4), "sum", indices=lengths),

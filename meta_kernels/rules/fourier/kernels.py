@@ -16,6 +16,7 @@ from meta_kernels.core import (
     COMPLEX32,
     FLOAT32_64,
     ByDevice,
+    Number,
     Out,
     Shape,
     Size,
@@ -26,6 +27,7 @@ from meta_kernels.core import (
     dtype_name,
     eq,
     fail,
+    iterate,
     ne,
     preserving,
     replaced,
@@ -34,17 +36,17 @@ from meta_kernels.core import (
     to_complex,
     to_real,
     wrap_dims,
+    write_out,
 )
 from meta_kernels.core.ordering import Layout, Order, choose_layout, dense_strides, is_static, orders_agree
 
 _CUFFT_MAX_DIMS = 3
 _HAS_MKL = torch.backends.mkl.is_available()
-_SIGNALS = ByDevice(cpu=FLOAT32_64, cuda=FLOAT32_64 | {torch.float16})
+SIGNALS = ByDevice(cpu=FLOAT32_64, cuda=FLOAT32_64 | {torch.float16})
 _SPECTRA = ByDevice(cpu=COMPLEX, cuda=COMPLEX | COMPLEX32)
-_COPIED = Out(layout="contiguous")
 
 
-@rule("_fft_c2c", out=_COPIED)
+@rule("_fft_c2c")
 def complex_to_complex(self: TensorSpec, dim: Sequence[int], normalization: int, forward: bool) -> TensorSpec:
     require(self.dtype.is_complex, "the input must be complex, but is {}", self.dtype)
     if not dim:
@@ -54,9 +56,9 @@ def complex_to_complex(self: TensorSpec, dim: Sequence[int], normalization: int,
     return _transformed(self, self.shape, self.dtype, _cuda_c2c if self.is_cuda else _mkl_c2c, dims)
 
 
-@rule("_fft_r2c", out=_COPIED)
+@rule("_fft_r2c")
 def real_to_complex(self: TensorSpec, dim: Sequence[int], normalization: int, onesided: bool) -> TensorSpec:
-    dims = _checked_dims(self, dim, _SIGNALS)
+    dims = _checked_dims(self, dim, SIGNALS)
     _check_signal(self, self.shape, dims, normalization)
     last, dtype = dims[-1], to_complex(self.dtype)
     shape = replaced(self.shape, last, self.shape[last] // 2 + 1) if onesided else self.shape
@@ -69,7 +71,7 @@ def real_to_complex(self: TensorSpec, dim: Sequence[int], normalization: int, on
     return _transformed(self, shape, dtype, _cuda_r2c, dims)
 
 
-@rule("_fft_c2r", out=_COPIED)
+@rule("_fft_c2r")
 def complex_to_real(self: TensorSpec, dim: Sequence[int], normalization: int, last_dim_size: Size) -> TensorSpec:
     dims = _checked_dims(self, dim, _SPECTRA)
     shape = replaced(self.shape, dims[-1], last_dim_size)
@@ -79,6 +81,35 @@ def complex_to_real(self: TensorSpec, dim: Sequence[int], normalization: int, la
     if self.is_cuda and _is_one_pass(dims):  # cuFFT overwrites its input, so it is given a copy
         return _transformed(contiguous(self), shape, to_real(self.dtype), _one_pass, dims)
     return _transformed(self, shape, to_real(self.dtype), _cuda_c2r if self.is_cuda else _mkl_c2r, dims)
+
+
+@rule("_fft_c2c.out")
+def complex_to_complex_out(
+    self: TensorSpec, dim: Sequence[int], normalization: int, forward: bool, out: TensorSpec
+) -> TensorSpec:
+    return _write(out, complex_to_complex(self, dim, normalization, forward))
+
+
+@rule("_fft_r2c.out")
+def real_to_complex_out(
+    self: TensorSpec, dim: Sequence[int], normalization: int, onesided: bool, out: TensorSpec
+) -> TensorSpec:
+    result = real_to_complex(self, dim, normalization, onesided)
+    return _write(out, result if onesided else contiguous(result))
+
+
+@rule("_fft_c2r.out")
+def complex_to_real_out(
+    self: TensorSpec, dim: Sequence[int], normalization: int, last_dim_size: Size, out: TensorSpec
+) -> TensorSpec:
+    return _write(out, complex_to_real(self, dim, normalization, last_dim_size))
+
+
+def _write(out: TensorSpec, result: TensorSpec) -> TensorSpec:
+    """CUDA scales the result into `out`, and the CPU copies it."""
+    if result.is_cuda:
+        return write_out(out, iterate((result, Number(1.0)), result.dtype), Out("safe"))
+    return write_out(out, result, Out("any", "contiguous"))
 
 
 def _checked_dims(x: TensorSpec, dims: Sequence[int], accepted: ByDevice) -> Order:

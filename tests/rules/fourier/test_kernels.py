@@ -2,7 +2,7 @@ import torch
 
 from meta_kernels import propagate
 from symbolic import dims
-from tests.harness import T, c64, call, matches_eager
+from tests.harness import T, c64, c128, call, matches_eager
 
 DIMS = ([3], [1], [0, 1], [3, 1], [2, 0, 3], [0, 1, 2, 3])
 
@@ -16,6 +16,9 @@ CALLS = [
         *[call("_fft_c2r", T(3, 3, 3, 3, dtype=c64), dim, 2, 4).without("symbolic") for dim in DIMS],
         call("_fft_c2c", T(1, 4, 1, 2, 1, dtype=c64), [0, 1], 0, False),
         call("_fft_c2r", T(2, 4, 1, dtype=c64), [1, 2], 0, 1),
+        call("_fft_c2c.out", T(2, 4, dtype=c64), [0], 0, True, out=T(0, dtype=c128)),
+        call("_fft_r2c.out", T(2, 4), [0], 0, False, out=T(0, dtype=c64)),
+        call("_fft_c2r.out", T(2, 4, dtype=c64), [0], 0, 2, out=T(0)).without("symbolic"),
         call("_fft_r2c", T(0, 4), [1], 0, True),
     )
 ]

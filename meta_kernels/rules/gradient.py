@@ -8,11 +8,14 @@ from typing import TypeAlias
 import torch
 
 from meta_kernels.core import (
+    COMPLEX,
+    FLOAT,
     Number,
     Scalar,
     TensorSpec,
     apply,
     broadcast_shapes,
+    check_dtype,
     contiguous,
     contiguous_strides,
     iterate,
@@ -66,13 +69,17 @@ def _along(x: TensorSpec, dim: int, step: Step, edge_order: int) -> TensorSpec:
     """The two edges and the interior are worked out apart, and then joined."""
     size = x.shape[dim]
     require(size > edge_order, "dimension {} needs over {} points, but has {}", dim, edge_order, size)
-    interior = view_of(x, replaced(x.shape, dim, size - 2), x.stride)
+    may_be_channels_last = x.ndim in (4, 5) and x.stride != contiguous_strides(x.shape)
+    if may_be_channels_last:  # the join then reads the strides of size-1 dimensions, which formulas do not follow
+        x = view_of(x, list(map(int, x.shape)), list(map(int, x.stride)))
+    interior = view_of(x, replaced(x.shape, dim, x.shape[dim] - 2), x.stride)
     edge = view_of(x, replaced(x.shape, dim, 1), x.stride)
     if isinstance(step, TensorSpec):
         (count,) = sizes(step, 1, "each tensor of coordinates")
         require(count > edge_order, "there must be over {} coordinates, but there are {}", edge_order, count)
         require(step.dtype is not torch.bool, "coordinates cannot be bool")
         require(x.dtype is not torch.bool or edge_order == 2, "bool tensors cannot be subtracted")
+        count = int(count) if may_be_channels_last else count
         weights = contiguous(step, replaced((1,) * x.ndim, dim, count - 2), to_floating(step.dtype))
         dtype = result_type(weights, x)
         if edge_order == 1:
@@ -82,7 +89,8 @@ def _along(x: TensorSpec, dim: int, step: Step, edge_order: int) -> TensorSpec:
         require(x.dtype is not torch.bool, "bool tensors cannot be subtracted")
         dtype = result_type(contiguous(x, dtype=to_floating(x.dtype)), step)
         operands = (interior, interior)
-    if x.ndim not in (4, 5) or x.stride == contiguous_strides(x.shape):  # the join cannot be channels-last
+    check_dtype(dtype, x.device, FLOAT | COMPLEX)
+    if not may_be_channels_last:
         shape = broadcast_shapes(*[operand.shape for operand in operands])
         return contiguous(x, replaced(shape, dim, shape[dim] + 2), dtype)
     edge, interior = iterate((edge, edge), dtype), iterate(operands, dtype)

@@ -45,9 +45,11 @@ def stft(
     hop, width = _checked_window(n_fft, hop_length, win_length, window)
     length = self.shape[-1]
     require(n_fft <= length, "n_fft is {}, but the signal has only {} points", n_fft, length)
+    count = 1 + (length - (width if align_to_window else n_fft)) // hop
     if align_to_window:  # the signal is padded so that its first point meets the window's
         self = contiguous(self, (*self.shape[:-1], length + (n_fft - width) // 2 * 2))
-    frames = _frames(self, 1 + (length - (width if align_to_window else n_fft)) // hop, n_fft, hop)
+        require((count - 1) * hop + n_fft <= self.shape[-1], "the last frame would end past the padded signal")
+    frames = _frames(self, count, n_fft, hop)
     if window is not None or known(width < n_fft):
         taper = contiguous(window or self, (n_fft,))
         frames = iterate((frames, taper), result_type(frames, taper), result_type(frames, taper))
@@ -113,6 +115,7 @@ def istft(
         require(window is None or not window.dtype.is_complex, "a complex window needs return_complex")
         frame = complex_to_real(contiguous(self, (frequencies,)), (0,), 0, n_fft)
     if length is None:
+        require(not center or n_fft > 1, "n_fft must be above 1 if center is set")
         length = hop * (count - 1) + (n_fft % 2 if center else n_fft)
     require(length > 0, "the signal must have at least one point, but would have {}", length)
     return contiguous(self, (*batch, length), result_type(frame, window))

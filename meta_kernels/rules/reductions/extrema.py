@@ -35,7 +35,7 @@ def overall_extreme(self: TensorSpec) -> TensorSpec:
 
 @rule("max.unary_out", "min.unary_out")
 def overall_extreme_out(self: TensorSpec, out: TensorSpec) -> TensorSpec:
-    return write_out(out, overall_extreme(self), Out("same" if self.is_cuda else "any"))
+    return write_out(out, overall_extreme(self), Out("same" if self.is_cuda else "safe"))
 
 
 @rule("aminmax", "_aminmax.dim")

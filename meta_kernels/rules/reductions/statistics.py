@@ -15,6 +15,7 @@ from meta_kernels.core import (
     contiguous,
     dense,
     eq,
+    ne,
     numel,
     require,
     require_dtype,
@@ -60,6 +61,8 @@ def cov(self: TensorSpec, correction: Size, fweights: TensorSpec | None, aweight
             require_dtype(weights, dtypes, name)
             require_shape(contiguous(weights, weights.shape or (1,)), (observations,), name)
     dtype = to_floating(result_type(contiguous(self, (1,)), aweights))
+    if fweights is None and aweights is not None and dtype is not self.dtype:  # a lone observation is not promoted
+        require(ne(observations, 1), "with one observation, aweights cannot widen the input's dtype")
     return contiguous(self, () if eq(variables, 1) else (variables, variables), dtype)
 
 

@@ -10,6 +10,7 @@ from meta_kernels.core import (
     COMPLEX32,
     CPU,
     FLOAT,
+    FLOAT32_64,
     HALF,
     NUMERIC,
     REAL,
@@ -23,7 +24,6 @@ from meta_kernels.core import (
     contiguous,
     eq,
     is_integral,
-    ne,
     negate,
     numel,
     require,
@@ -118,9 +118,10 @@ def variance(self: TensorSpec, dim: Dims, correction: Scalar | None, keepdim: bo
 @rule("var.correction_out", "std.correction_out")
 def variance_out(self: TensorSpec, dim: Dims, correction: Scalar | None, keepdim: bool, out: TensorSpec) -> TensorSpec:
     result = variance(self, dim, correction, keepdim)
-    if self.device is CPU and self.dtype in HALF and out.dtype not in HALF and has_elements(self):
-        require(ne(numel(result), 1), "a single result for a half-precision input needs a half-precision out")
-    check_kernel(self, INEXACT if self.dtype.is_complex else FLOAT, out.dtype)
+    if self.device is CPU and not self.dtype.is_complex and out.dtype not in HALF and eq(numel(result), 1):
+        check_kernel(self, FLOAT32_64)  # a kernel of its own, which reads the input without casting it
+    else:
+        check_kernel(self, INEXACT if self.dtype.is_complex else FLOAT, out.dtype)
     return write_out(out, result, Out("safe"))
 
 

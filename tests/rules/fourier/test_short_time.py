@@ -8,6 +8,7 @@ CALLS = [
     call("stft", T(3, 20), 8, 2, None, T(8), False, True, True),
     call("stft", T(20), 8, None, 5, None, True, False, False),
     call("stft", T(3, 20), 8, 3, 5, T(5), False, None, True, True),
+    call("stft", T(3, 21), 8, 3, 4, T(4), False, None, True, True),
     call("stft", T(3, 20, dtype=c64), 8),
     call("stft", T(20), 8),
     call("stft.center", T(3, 20), 8, 2, None, T(8), True, "reflect", return_complex=True),

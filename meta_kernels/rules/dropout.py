@@ -21,6 +21,7 @@ from meta_kernels.core import (
     require,
     require_dtype,
     rule,
+    suggested,
 )
 
 FUSED = ByDevice(cpu=NO_KERNEL, cuda=FLOAT)
@@ -80,7 +81,7 @@ def _scaled_by_mask(x: TensorSpec, mask: TensorSpec, mask_dtype: torch.dtype) ->
     require_dtype(mask, mask_dtype, "the mask")
     check_dtype(x.dtype, x.device, FLOAT)
     result = iterate((x, mask), x.dtype)
-    return preserving(x) if result.shape == x.shape else result  # an output that does not fit is resized
+    return suggested(x) if result.shape == x.shape else result  # an output that does not fit is resized
 
 
 def _check_probability(p: float) -> None:

@@ -36,8 +36,10 @@ from meta_kernels.core import (
     view_of,
 )
 from meta_kernels.rules.attention.choice import attention_backend
+from meta_kernels.rules.attention.efficient import require_aligned
+from meta_kernels.rules.attention.flash import flash_output
+from meta_kernels.rules.attention.operands import SWAP_HEADS, require_groups, swap_heads
 
-SWAP_HEADS = (0, 2, 1, 3)  # between (batch, heads, length, width) and (batch, length, heads, width)
 _CPU_ONLY = ByDevice(cpu=FLOAT, cuda=NO_KERNEL)
 
 
@@ -63,12 +65,14 @@ def scaled_dot_product_attention(
     if backend == "math":
         return contiguous(query, _math_shape(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa))
     if not query.is_cuda:
-        _check_cpu_lengths(key, value)
+        _check_cpu_lengths(key, value, attn_mask)
         return preserving(query)
     require_equal(key.shape[2], value.shape[2], "the lengths of key and value")
     if backend == "flash":
         require(dropout_p < 1, "dropout_p must be below 1, but is {}", dropout_p)
-        return _flash_output(query)
+        return _padded_flash_output(query, key, dropout_p)
+    for name, x in (("query", query), ("key", key), ("value", value)):
+        require_aligned(x, name, x.stride[1:3])
     if attn_mask is not None:
         require_expandable(attn_mask.shape, (*query.shape[:3], key.shape[2]), "attn_mask")
         if attn_mask.dtype is not torch.bool:
@@ -76,13 +80,12 @@ def scaled_dot_product_attention(
     return dense(query, (*query.shape[:3], value.shape[3]), SWAP_HEADS)
 
 
-def _flash_output(query: TensorSpec) -> TensorSpec:
+def _padded_flash_output(query: TensorSpec, key: TensorSpec, dropout_p: float) -> TensorSpec:
     """The kernel needs a width that is a multiple of 8, so eager pads the operands and slices the result."""
     width = query.shape[3]
-    if eq(width % 8, 0):
-        return preserving(query)
-    padded = suggested(query, (*query.shape[:3], ceil_div(width, 8) * 8))
-    return view_of(padded, query.shape, padded.stride)
+    padded = query if eq(width % 8, 0) else suggested(query, (*query.shape[:3], ceil_div(width, 8) * 8))
+    output = swap_heads(flash_output(swap_heads(padded), key.shape[1], dropout_p))
+    return output if padded is query else view_of(output, query.shape, output.stride)
 
 
 def _math_shape(
@@ -110,10 +113,8 @@ def _math_shape(
 
 def _with_heads_of(query: TensorSpec, x: TensorSpec, name: str) -> Shape:
     require(min(len(query.shape), len(x.shape)) >= 3, "enable_gqa needs a dimension of heads", like=IndexError)
-    heads, own = query.shape[-3], x.shape[-3]
-    require(own > 0, "{} has no heads", name)
-    require(eq(heads % own, 0), "the {} heads of {} must divide the {} of query", own, name, heads)
-    return replaced(x.shape, len(x.shape) - 3, heads)
+    require_groups(query.shape[-3], x.shape[-3], name)
+    return replaced(x.shape, len(x.shape) - 3, query.shape[-3])
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu", dtypes=_CPU_ONLY)
@@ -162,15 +163,20 @@ def _check_cpu_flash(query: TensorSpec, key: TensorSpec, value: TensorSpec, mask
         require_equal(own_width, width, "head sizes")
         if own_heads != heads:
             _with_heads_of(query, x, name)
-    _check_cpu_lengths(key, value)
+    _check_cpu_lengths(key, value, mask)
     if mask is not None:
         require(mask.dtype in (dtype, torch.float32), "attn_mask must be float32 or of the query's dtype")
         require(len(mask.shape) in (2, 4), "attn_mask must have rank 2 or 4, but has rank {}", len(mask.shape))
         require_expandable(mask.shape, (batch, heads, length, key.shape[2]), "attn_mask")
 
 
-def _check_cpu_lengths(key: TensorSpec, value: TensorSpec) -> None:
-    require_equal(key.shape[2], value.shape[2], "the lengths of key and value")
+def _check_cpu_lengths(key: TensorSpec, value: TensorSpec, mask: TensorSpec | None) -> None:
+    """The kernel checks nothing, and reads as many keys as there are values."""
+    keys, values = key.shape[2], value.shape[2]
+    if keys != values:
+        require(values <= keys, "there are {} values, but only {} keys", values, keys)
+        if mask is not None:
+            require_expandable(mask.shape[-1:], (values,), "a row of attn_mask")
 
 
 @rule("_scaled_dot_product_fused_attention_overrideable", "_scaled_dot_product_fused_attention_overrideable_backward")

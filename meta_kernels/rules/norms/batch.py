@@ -145,11 +145,14 @@ def instance_norm(
     channels, batch = channels_of(input), input.shape[0]
     parameters = (weight, bias, running_mean, running_var)
     require(use_input_stats or None not in parameters[2:], "the running statistics are needed without use_input_stats")
+    dtype = (weight or input).dtype
+    casts_statistics = running_mean is not None and running_mean.dtype is not dtype
     repeated: list[Maybe] = []
     for name, x in zip(_NAMES, parameters, strict=True):
         if x is not None:
             require(len(x.shape) <= 1, "{} must be a vector, but has rank {}", name, len(x.shape))
             if name.startswith("running"):
+                x = contiguous(x, None, dtype if casts_statistics else None)
                 require_dtype(x, FLOAT, name)
                 require_shape(x, (channels,), name)
             elif 0 not in input.shape:
@@ -267,8 +270,10 @@ def _cudnn_results(
     channels = _check_sizes(input, (weight, bias, running_mean, running_var), training)
     dtype = _check_cudnn(input, weight, bias, running_mean, running_var)
     statistic = contiguous(input, (channels if training else 0,), dtype)
-    reserve = contiguous(input, (unknown_size() if training else 0,), torch.uint8)  # cuDNN picks its size
-    return suggested(input), statistic, statistic, reserve
+    output = suggested(input)
+    # Only cuDNN's float16 channels-last kernel keeps anything for the backward pass, and it picks the size.
+    has_reserve = training and input.dtype is torch.float16 and output.stride != contiguous_strides(output.shape)
+    return output, statistic, statistic, contiguous(input, (unknown_size() if has_reserve else 0,), torch.uint8)
 
 
 def _check_cudnn(input: TensorSpec, weight: Maybe, bias: Maybe, *statistics: Maybe) -> torch.dtype:
@@ -315,8 +320,7 @@ def _check_native(input: TensorSpec, parameters: tuple[Maybe, ...]) -> torch.dty
     """Returns the dtype of the saved statistics."""
     check_dtype(input.dtype, input.device, FLOAT)
     for at, x in enumerate(parameters):
-        # The CPU's kernel for a packed input reads the weight and the bias through a bare pointer.
-        if x is not None and len(x.shape) != 1 and (at > 1 or input.is_cuda or not _all_packed(input, parameters)):
+        if x is not None and len(x.shape) != 1 and (at > 1 or not _reads_flat_parameters(input, parameters)):
             sizes(x, 1, _NAMES[at])
     if not input.is_cuda:
         return parameter_dtype(input, *parameters)
@@ -351,8 +355,9 @@ def is_packed(x: TensorSpec) -> bool:
     return known(is_contiguous(x)) or known(is_contiguous(x, _CHANNELS_LAST.get(len(x.shape), torch.channels_last)))
 
 
-def _all_packed(input: TensorSpec, parameters: tuple[Maybe, ...]) -> bool:
-    return is_packed(input) and _are_contiguous(parameters)
+def _reads_flat_parameters(input: TensorSpec, parameters: tuple[Maybe, ...]) -> bool:
+    """Whether the kernel reads the weight and the bias through a bare pointer, so that their rank is free."""
+    return is_packed(input) and _are_contiguous(parameters) and (not input.is_cuda or input.stride[1] == 1)
 
 
 def _are_contiguous(parameters: tuple[Maybe, ...]) -> bool:

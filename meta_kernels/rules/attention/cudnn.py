@@ -1,0 +1,111 @@
+"""cuDNN's attention. It takes (batch, heads, length, width), or packed (tokens, heads, width)."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import torch
+
+from meta_kernels.core import (
+    Size,
+    TensorSpec,
+    contiguous,
+    dense,
+    eq,
+    preserving,
+    require,
+    require_equal,
+    require_expandable,
+    require_shape,
+    rule,
+    same_dtype,
+    sizes,
+)
+from meta_kernels.core.ordering import nesting
+from meta_kernels.rules.attention.flash import FLASH
+from meta_kernels.rules.attention.operands import packed_batch, require_groups, require_unit_strides
+
+Maybe: TypeAlias = "TensorSpec | None"
+
+
+@rule("_scaled_dot_product_cudnn_attention", dtypes=FLASH)
+def scaled_dot_product_cudnn_attention(
+    query: TensorSpec, key: TensorSpec, value: TensorSpec, attn_bias: Maybe, *options: Any
+) -> tuple[Any, ...]:
+    lengths = sizes(query, 4, "query")[2], sizes(key, 4, "key")[2]
+    return cudnn_attention_forward(query, key, value, attn_bias, None, None, *lengths, *options)
+
+
+@rule("_cudnn_attention_forward", dtypes=FLASH)
+def cudnn_attention_forward(
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    attn_bias: Maybe,
+    cum_seq_q: Maybe,
+    cum_seq_k: Maybe,
+    max_q: Size,
+    max_k: Size,
+    compute_log_sumexp: bool,
+    *options: Any,
+) -> tuple[Any, ...]:
+    sequences = packed_batch(cum_seq_q, cum_seq_k)
+    _check_operands(query, key, value, attn_bias, sequences)
+    if sequences is None:
+        output = _in_order_of(query, value.shape[3])
+        logsumexp = contiguous(query, (*query.shape[:3], 1), torch.float32)
+    else:
+        output = contiguous(query, (*query.shape[:2], value.shape[2]))
+        logsumexp = contiguous(query, (query.shape[1], query.shape[0]), torch.float32)
+    seed = contiguous(query, (), torch.int64)
+    return output, logsumexp if compute_log_sumexp else None, cum_seq_q, cum_seq_k, max_q, max_k, seed, seed, None
+
+
+@rule("_scaled_dot_product_cudnn_attention_backward", "_cudnn_attention_backward", dtypes=FLASH)
+def cudnn_attention_backward(
+    grad_out: TensorSpec,
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    out: TensorSpec,
+    logsumexp: TensorSpec,
+    philox_seed: TensorSpec,
+    philox_offset: TensorSpec,
+    attn_bias: Maybe,
+    cum_seq_q: Maybe,
+    cum_seq_k: Maybe,
+    *options: Any,
+) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
+    _check_operands(query, key, value, attn_bias, packed_batch(cum_seq_q, cum_seq_k))
+    same_dtype(query, grad_out, out)
+    for name, x in (("grad_out", grad_out), ("out", out)):
+        require_shape(x, (*query.shape[:-1], value.shape[-1]), name)
+    return preserving(query), preserving(key), preserving(value)
+
+
+def _in_order_of(query: TensorSpec, width: Size) -> TensorSpec:
+    """A dense result of another width. Dimensions that are expanded in the query go outermost."""
+    if eq(width, query.shape[3]):
+        return preserving(query)
+    stride = query.stride
+    strided = nesting(query) or sorted([dim for dim in range(4) if stride[dim] != 0], key=stride.__getitem__)[::-1]
+    expanded = [dim for dim in (3, 2, 1, 0) if dim not in strided]
+    return dense(query, (*query.shape[:3], width), (*expanded, *strided))
+
+
+def _check_operands(query: TensorSpec, key: TensorSpec, value: TensorSpec, bias: Maybe, sequences: Size | None) -> None:
+    same_dtype(query, key, value)
+    for name, x in (("query", query), ("key", key), ("value", value)):
+        width = sizes(x, 4 if sequences is None else 3, name)[-1]
+        require(eq(width % 8, 0), "the width of {} must be a multiple of 8, but is {}", name, width)
+        require_groups(query.shape[1], x.shape[1], name)
+    require_unit_strides(query=query, key=key, value=value)
+    require_equal(query.shape[-1], key.shape[-1], "the widths of query and key")
+    require_equal(key.shape[0], value.shape[0], "the leading sizes of key and value")
+    if sequences is None:
+        require_equal(query.shape[0], key.shape[0], "batch sizes")
+        require_equal(key.shape[2], value.shape[2], "the lengths of key and value")
+        if bias is not None:
+            require(2 <= len(bias.shape) <= 4, "attn_bias must have rank 2 to 4, but has rank {}", len(bias.shape))
+            heads = query.shape[1] if len(bias.shape) == 4 else 1
+            require_expandable(bias.shape, (query.shape[0], heads, query.shape[2], key.shape[2]), "attn_bias")

@@ -1,0 +1,203 @@
+"""Memory-efficient attention on CUDA. The kernel takes (batch, length, heads, width)."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import torch
+
+from meta_kernels.core import (
+    CPU,
+    NO_KERNEL,
+    ByDevice,
+    Size,
+    TensorSpec,
+    ceil_div,
+    contiguous,
+    eq,
+    fail,
+    is_contiguous,
+    make,
+    require,
+    require_dtype,
+    require_equal,
+    require_shape,
+    rule,
+    same_dtype,
+    sizes,
+    view_of,
+)
+from meta_kernels.rules.attention.choice import EFFICIENT_DTYPES, head_alignment
+from meta_kernels.rules.attention.operands import packed_batch, require_unit_strides, seeds_anywhere, swap_heads
+
+Maybe: TypeAlias = "TensorSpec | None"
+
+EFFICIENT = ByDevice(cpu=NO_KERNEL, cuda=EFFICIENT_DTYPES)
+_SEED = make((), (), torch.int64, CPU)  # on the GPU only while a CUDA graph is being captured
+
+
+@rule("_scaled_dot_product_efficient_attention", dtypes=EFFICIENT)
+def scaled_dot_product_efficient_attention(
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    attn_bias: Maybe,
+    compute_log_sumexp: bool,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+) -> tuple[TensorSpec, ...]:
+    query, key, value = swap_heads(query, "query"), swap_heads(key, "key"), swap_heads(value, "value")
+    output, logsumexp, *_ = efficient_attention_forward(
+        query, key, value, attn_bias, None, None, None, None, dropout_p, int(is_causal), compute_log_sumexp
+    )
+    return swap_heads(output), logsumexp, _SEED, _SEED
+
+
+@rule("_efficient_attention_forward", dtypes=EFFICIENT)
+def efficient_attention_forward(
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    bias: Maybe,
+    cu_seqlens_q: Maybe,
+    cu_seqlens_k: Maybe,
+    max_seqlen_q: Size | None,
+    max_seqlen_k: Size | None,
+    dropout_p: float,
+    custom_mask_type: int,
+    compute_log_sumexp: bool,
+    scale: float | None = None,
+    seqlen_k: Maybe = None,
+    window_size: int | None = None,
+) -> tuple[TensorSpec, TensorSpec, TensorSpec, TensorSpec, Size, Size]:
+    sequences = packed_batch(cu_seqlens_q, cu_seqlens_k)
+    _check_operands(query, key, value, bias, sequences, custom_mask_type)
+    if seqlen_k is not None:
+        require_dtype(seqlen_k, torch.int32, "seqlen_k")
+    batch, length, heads, _ = query.shape
+    output = contiguous(query, (batch, length, heads, value.shape[3]))
+    if sequences is not None:
+        if max_seqlen_q is None:
+            fail("max_seqlen_q is needed with cumulative lengths")
+        batch, length = sequences, max_seqlen_q
+    padded = ceil_div(length, 32) * 32 if compute_log_sumexp else 0
+    logsumexp = contiguous(query, (batch, heads, padded), torch.float32)
+    if max_seqlen_k is None:
+        max_seqlen_k = key.shape[1] if sequences is None else 0
+    return output, logsumexp, _SEED, _SEED, length, max_seqlen_k
+
+
+@rule("_scaled_dot_product_efficient_attention_backward", dtypes=EFFICIENT, devices=seeds_anywhere)
+def scaled_dot_product_efficient_attention_backward(
+    grad_out: TensorSpec,
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    attn_bias: Maybe,
+    out: TensorSpec,
+    logsumexp: TensorSpec,
+    philox_seed: TensorSpec,
+    philox_offset: TensorSpec,
+    dropout_p: float,
+    grad_input_mask: tuple[bool, ...],
+    is_causal: bool,
+    scale: float | None,
+) -> tuple[Maybe, ...]:
+    grad_out, query, key, value, out = map(swap_heads, (grad_out, query, key, value, out))
+    _check_operands(query, key, value, attn_bias, None, int(is_causal))
+    _check_saved(grad_out, query, value, out, logsumexp)
+    gradients = [swap_heads(contiguous(x)) for x in (query, key, value)]
+    return *gradients, _bias_gradient(attn_bias) if grad_input_mask[3] else None
+
+
+@rule("_efficient_attention_backward", dtypes=EFFICIENT, devices=seeds_anywhere)
+def efficient_attention_backward(
+    grad_out: TensorSpec,
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    bias: Maybe,
+    out: TensorSpec,
+    cu_seqlens_q: Maybe,
+    cu_seqlens_k: Maybe,
+    max_seqlen_q: Size,
+    max_seqlen_k: Size,
+    logsumexp: TensorSpec,
+    dropout_p: float,
+    philox_seed: TensorSpec,
+    philox_offset: TensorSpec,
+    custom_mask_type: int,
+    bias_requires_grad: bool,
+    scale: float | None,
+    num_splits_key: int | None,
+    window_size: int | None,
+    shared_storage_dqdkdv: bool,
+) -> tuple[Maybe, ...]:
+    sequences = packed_batch(cu_seqlens_q, cu_seqlens_k)
+    _check_operands(query, key, value, bias, sequences, custom_mask_type)
+    _check_saved(grad_out, query, value, out, logsumexp)
+    if sequences is not None:
+        for name, longest, x in (("max_seqlen_q", max_seqlen_q, query), ("max_seqlen_k", max_seqlen_k, key)):
+            require((longest > 0) & (longest <= x.shape[1]), "{} must be from 1 to {}", name, x.shape[1])
+    gradients = [contiguous(x) for x in (query, key, value)]
+    if shared_storage_dqdkdv:
+        require_shape(value, query.shape, "value, to share its gradient's storage,")
+        stride = contiguous(query, (*query.shape[:2], 3, *query.shape[2:])).stride
+        gradients = [view_of(gradients[0], query.shape, stride[:2] + stride[3:], at * stride[2]) for at in range(3)]
+    return *gradients, _bias_gradient(bias) if bias_requires_grad else None
+
+
+@rule("_fill_mem_eff_dropout_mask_", dtypes=ByDevice(cpu=NO_KERNEL, cuda=frozenset({torch.float32})))
+def fill_dropout_mask(self: TensorSpec, *options: Any) -> TensorSpec:
+    sizes(self, 4, "self")
+    require(is_contiguous(self), "self must be contiguous")
+    return self
+
+
+def _bias_gradient(bias: Maybe) -> TensorSpec:
+    """Its rows are padded to a multiple of 16."""
+    if bias is None:
+        fail("the gradient of the bias was asked for, but there is none")
+    padded = contiguous(bias, (*bias.shape[:-1], ceil_div(bias.shape[-1], 16) * 16))
+    return view_of(padded, bias.shape, padded.stride)
+
+
+def _check_operands(
+    query: TensorSpec, key: TensorSpec, value: TensorSpec, bias: Maybe, sequences: Size | None, mask_type: int
+) -> None:
+    same_dtype(query, key, value, bias)
+    batch, length, heads, width = sizes(query, 4, "query")
+    key_length = sizes(key, 4, "key")[1]
+    require_shape(key, (batch, key_length, heads, width), "key")
+    require_shape(value, (batch, key_length, heads, sizes(value, 4, "value")[3]), "value")
+    require_unit_strides(query=query, key=key, value=value)
+    require(0 <= mask_type <= 2, "custom_mask_type must be 0, 1 or 2, but is {}", mask_type)
+    for name, x in (("query", query), ("key", key), ("value", value)):
+        require_aligned(x, name, x.stride[1:3])
+    if sequences is not None:
+        require(eq(batch, 1), "packed sequences need a batch size of 1, but it is {}", batch)
+    if bias is not None:
+        require_shape(bias, (batch, heads, length, key_length), "the bias")
+        require_unit_strides(bias=bias)
+        alignment = head_alignment(bias.dtype)
+        require_aligned(bias, "the bias", ())
+        for size, stride in zip(bias.shape[:3], bias.stride, strict=False):
+            reason = "the strides of the bias must be multiples of {}, but are {}"
+            require((size <= 1) | eq(stride % alignment, 0), reason, alignment, bias.stride)
+
+
+def require_aligned(x: TensorSpec, name: str, strides: tuple[Size, ...]) -> None:
+    alignment = head_alignment(x.dtype)
+    for step in (x.storage_offset, *strides):
+        require(eq(step % alignment, 0), "the offset and strides of {} must be multiples of {}", name, alignment)
+
+
+def _check_saved(
+    grad_out: TensorSpec, query: TensorSpec, value: TensorSpec, out: TensorSpec, logsumexp: TensorSpec
+) -> None:
+    same_dtype(query, grad_out, out)
+    for name, x in (("grad_out", grad_out), ("out", out)):
+        require_shape(x, (*query.shape[:3], value.shape[3]), name)
+    require_dtype(logsumexp, torch.float32, "logsumexp")
+    require_equal(sizes(logsumexp, 3, "logsumexp")[1], query.shape[2], "the heads of logsumexp and query")

@@ -1,0 +1,171 @@
+"""Flash attention on CUDA. The kernel takes (batch, length, heads, width), or packed (tokens, heads, width)."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import torch
+
+from meta_kernels.core import (
+    HALF,
+    NO_KERNEL,
+    ByDevice,
+    Size,
+    TensorSpec,
+    ceil_div,
+    contiguous,
+    eq,
+    is_contiguous,
+    preserving,
+    require,
+    require_dtype,
+    require_equal,
+    require_shape,
+    reshaped,
+    rule,
+    same_dtype,
+    sizes,
+)
+from meta_kernels.core.ordering import is_static
+from meta_kernels.rules.attention.choice import MAX_FLASH_HEAD_SIZE
+from meta_kernels.rules.attention.operands import (
+    packed_batch,
+    require_groups,
+    require_unit_strides,
+    seeds_anywhere,
+    swap_heads,
+)
+
+Maybe: TypeAlias = "TensorSpec | None"
+Gradients: TypeAlias = tuple[TensorSpec, TensorSpec, TensorSpec]
+
+FLASH = ByDevice(cpu=NO_KERNEL, cuda=HALF)
+
+
+@rule("_scaled_dot_product_flash_attention", dtypes=FLASH)
+def scaled_dot_product_flash_attention(
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    dropout_p: float,
+    is_causal: bool,
+    return_debug_mask: bool,
+    scale: float | None,
+) -> tuple[Any, ...]:
+    query, key, value = swap_heads(query, "query"), swap_heads(key, "key"), swap_heads(value, "value")
+    lengths = query.shape[1], key.shape[1]
+    output, logsumexp, *rest = flash_attention_forward(
+        query, key, value, None, None, *lengths, dropout_p, is_causal, return_debug_mask
+    )
+    return swap_heads(output), logsumexp, None, None, *lengths, *rest
+
+
+@rule("_flash_attention_forward", dtypes=FLASH)
+def flash_attention_forward(
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    cum_seq_q: Maybe,
+    cum_seq_k: Maybe,
+    max_q: Size,
+    max_k: Size,
+    dropout_p: float,
+    is_causal: bool,
+    return_debug_mask: bool,
+    scale: float | None = None,
+    window_size_left: Size | None = None,
+    window_size_right: Size | None = None,
+    seqused_k: Maybe = None,
+    alibi_slopes: Maybe = None,
+    block_table: Maybe = None,
+    num_splits: int | None = None,
+) -> tuple[TensorSpec, ...]:
+    sequences = packed_batch(cum_seq_q, cum_seq_k)
+    _check_operands(query, key, value, sequences, block_table)
+    require(dropout_p < 1, "dropout_p must be below 1, but is {}", dropout_p)
+    require(dropout_p > 0 or not return_debug_mask, "the debug mask needs dropout")
+    require(alibi_slopes is None, "torch's build of the kernel has no ALiBi")
+    heads = query.shape[-2]
+    if sequences is None:
+        batch, max_q, max_k = query.shape[0], query.shape[1], key.shape[1]
+        logsumexp = contiguous(query, (batch, heads, max_q), torch.float32)
+    else:
+        batch, logsumexp = sequences, contiguous(query, (heads, query.shape[0]), torch.float32)
+        if seqused_k is not None:
+            require_dtype(seqused_k, torch.int32, "seqused_k")
+            require_shape(seqused_k, (batch,), "seqused_k")
+            require(is_contiguous(seqused_k), "seqused_k must be contiguous")
+    output = flash_output(query, key.shape[2], dropout_p) if sequences is None else preserving(query)
+    debug_shape = (batch, heads, ceil_div(max_q, 128) * 128, ceil_div(max_k, 128) * 128) if return_debug_mask else (0,)
+    state, unused = contiguous(query, (2,), torch.uint64), contiguous(query, (), torch.uint64)
+    return output, logsumexp, state, unused, contiguous(query, debug_shape)
+
+
+def flash_output(query: TensorSpec, key_heads: Size, dropout_p: float) -> TensorSpec:
+    batch, length, heads, width = query.shape
+    if length != 1 or heads == key_heads or dropout_p or not is_static((*query.shape, key_heads), query.stride):
+        return preserving(query)
+    # For one query the kernel treats each group of heads as a sequence, and reshapes back.
+    grouped = swap_heads(reshaped(query, (batch, key_heads, heads // key_heads, width)))
+    return reshaped(swap_heads(preserving(grouped)), query.shape)
+
+
+@rule("_flash_attention_forward_no_dropout_inplace", dtypes=FLASH)
+def flash_attention_forward_in_place(out: TensorSpec, query: TensorSpec, *arguments: Any) -> TensorSpec:
+    dropout_p = arguments[6]
+    require(dropout_p == 0, "dropout_p must be 0, but is {}", dropout_p)
+    logsumexp = flash_attention_forward(query, *arguments)[1]
+    same_dtype(out, query)
+    require_shape(out, query.shape, "out")
+    require_unit_strides(out=out)
+    return logsumexp
+
+
+@rule("_scaled_dot_product_flash_attention_backward", dtypes=FLASH, devices=seeds_anywhere)
+def scaled_dot_product_flash_attention_backward(
+    grad_out: TensorSpec, query: TensorSpec, key: TensorSpec, value: TensorSpec, out: TensorSpec, *arguments: Any
+) -> tuple[TensorSpec, ...]:
+    operands = map(swap_heads, (grad_out, query, key, value, out))
+    return tuple(map(swap_heads, flash_attention_backward(*operands, *arguments)))
+
+
+@rule("_flash_attention_backward", dtypes=FLASH)
+def flash_attention_backward(
+    grad_out: TensorSpec,
+    query: TensorSpec,
+    key: TensorSpec,
+    value: TensorSpec,
+    out: TensorSpec,
+    logsumexp: TensorSpec,
+    cum_seq_q: Maybe,
+    cum_seq_k: Maybe,
+    *options: Any,
+) -> Gradients:
+    _check_operands(query, key, value, packed_batch(cum_seq_q, cum_seq_k), None)
+    same_dtype(query, grad_out, out)
+    require_shape(grad_out, query.shape, "grad_out")
+    require_shape(out, query.shape, "out")
+    require_dtype(logsumexp, torch.float32, "logsumexp")
+    return preserving(query), preserving(key), preserving(value)
+
+
+def _check_operands(
+    query: TensorSpec, key: TensorSpec, value: TensorSpec, sequences: Size | None, block_table: Maybe
+) -> None:
+    same_dtype(query, key, value)
+    is_paged = sequences is not None and block_table is not None
+    *_, heads, width = sizes(query, 4 if sequences is None else 3, "query")
+    *_, key_heads, key_width = sizes(key, 4 if sequences is None or is_paged else 3, "key")
+    require_shape(value, key.shape, "value")
+    require_unit_strides(query=query, key=key, value=value)
+    require_groups(heads, key_heads, "key")
+    width = require_equal(width, key_width, "the widths of query and key")
+    reason = "the width must be a multiple of 8 up to {}, but is {}"
+    require(eq(width % 8, 0) & (width <= MAX_FLASH_HEAD_SIZE), reason, MAX_FLASH_HEAD_SIZE, width)
+    if sequences is None:
+        require_equal(query.shape[0], key.shape[0], "batch sizes")
+    elif block_table is not None:
+        require_dtype(block_table, torch.int32, "block_table")
+        require_equal(sizes(block_table, 2, "block_table")[0], sequences, "block_table's rows and the sequences")
+        require_unit_strides(block_table=block_table)
+        require(eq(key.shape[1] % 256, 0), "the page size must be a multiple of 256, but is {}", key.shape[1])

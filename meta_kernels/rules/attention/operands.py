@@ -1,0 +1,60 @@
+"""Checks that the fused CUDA kernels share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from meta_kernels.core import (
+    Size,
+    TensorSpec,
+    eq,
+    fail,
+    is_contiguous,
+    permuted,
+    require,
+    require_dtype,
+    require_equal,
+    same_device,
+    sizes,
+)
+from meta_kernels.core.devices import Named
+
+SWAP_HEADS = (0, 2, 1, 3)  # between (batch, heads, length, width) and (batch, length, heads, width)
+
+
+def swap_heads(x: TensorSpec, name: str = "the operand") -> TensorSpec:
+    sizes(x, 4, name)
+    return permuted(x, SWAP_HEADS)
+
+
+def seeds_anywhere(tensors: Sequence[Named]) -> None:
+    """A device policy: the random state may be on the CPU."""
+    same_device([named for named in tensors if not named[0].startswith("philox")])
+
+
+def require_unit_strides(**operands: TensorSpec) -> None:
+    for name, x in operands.items():
+        require(eq(x.stride[-1], 1), "the last dimension of {} must have stride 1, but has {}", name, x.stride[-1])
+
+
+def require_groups(heads: Size, own: Size, name: str) -> None:
+    if own != heads or own == 0:
+        require(own > 0, "{} has no heads", name)
+        require(eq(heads % own, 0), "the {} heads of {} must divide the {} of query", own, name, heads)
+
+
+def packed_batch(query_starts: TensorSpec | None, key_starts: TensorSpec | None) -> Size | None:
+    """The number of sequences that are packed end to end, or None for a dense batch."""
+    if query_starts is None and key_starts is None:
+        return None
+    if query_starts is None or key_starts is None:
+        fail("the cumulative lengths of query and key must both be given, or neither")
+    for x in (query_starts, key_starts):
+        require_dtype(x, torch.int32, "the cumulative lengths")
+        sizes(x, 1, "the cumulative lengths")
+        require(is_contiguous(x), "the cumulative lengths must be contiguous")
+    count = require_equal(query_starts.shape[0], key_starts.shape[0], "the numbers of cumulative lengths") - 1
+    require(count > 0, "the cumulative lengths must describe at least one sequence")
+    return count

@@ -1,0 +1,1 @@
+"""Recurrent layers, their fused cells, and packed sequences."""

@@ -1,0 +1,145 @@
+"""Whole recurrent layers. Eager loops over the sequence; these rules leave its length symbolic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from meta_kernels.core import (
+    COMPLEX,
+    FLOAT,
+    REAL,
+    ByDevice,
+    Dtypes,
+    Shape,
+    Size,
+    TensorSpec,
+    check_dtype,
+    contiguous,
+    dense,
+    is_contiguous,
+    ne,
+    require,
+    require_shape,
+    rule,
+    same_dtype,
+    sizes,
+)
+from meta_kernels.rules.recurrent.packing import check_counts, counts_apart
+
+_GATED = ByDevice(cpu=FLOAT | COMPLEX, cuda=FLOAT)
+# The number of gates, and the dtypes.
+_CELLS: dict[str, tuple[int, Dtypes]] = {
+    "rnn_relu": (1, ByDevice(cpu=REAL, cuda=FLOAT)),
+    "rnn_tanh": (1, FLOAT | COMPLEX),
+    "gru": (3, _GATED),
+    "lstm": (4, _GATED),
+}
+
+
+def padded_layers(
+    cell: str,
+    input: TensorSpec,
+    hx: Any,
+    params: Sequence[TensorSpec],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[TensorSpec, ...]:
+    length, batch, _ = sizes(input, 3, "input")
+    if batch_first:
+        length, batch = batch, length
+    require(length > 0, "the sequence cannot be empty")
+    width, states = _check_layers(cell, input, hx, batch, params, has_biases, num_layers, bidirectional)
+    return sequence_like(input, width, batch_first), *states
+
+
+def packed_layers(
+    cell: str,
+    data: TensorSpec,
+    batch_sizes: TensorSpec,
+    hx: Any,
+    params: Sequence[TensorSpec],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+) -> tuple[TensorSpec, ...]:
+    sizes(data, 2, "data")
+    require(check_counts(batch_sizes, "batch_sizes") > 0, "the sequence cannot be empty")
+    width, states = _check_layers(cell, data, hx, None, params, has_biases, num_layers, bidirectional)
+    return sequence_like(data, width, False), *states
+
+
+for _cell in _CELLS:
+    rule(f"{_cell}.input")(partial(padded_layers, _cell))
+    rule(f"{_cell}.data", devices=counts_apart)(partial(packed_layers, _cell))
+
+
+def sequence_like(input: TensorSpec, width: Size, batch_first: bool) -> TensorSpec:
+    """A value for each step of the input. Time is outermost in memory, even with `batch_first`."""
+    shape = (*input.shape[:-1], width)
+    return dense(input, shape, (1, 0, 2)) if batch_first and len(shape) == 3 else contiguous(input, shape)
+
+
+def weight_shapes(
+    gates: int, inputs: Size, hidden: Size, projected: Size | None, layers: int, directions: int, has_biases: bool
+) -> list[Shape]:
+    """The shapes of `nn.RNNBase`'s parameters, in its order."""
+    outputs = hidden if projected is None else projected
+    shapes: list[Shape] = []
+    for layer in range(layers):
+        cell: list[Shape] = [(gates * hidden, directions * outputs if layer else inputs), (gates * hidden, outputs)]
+        cell += [(gates * hidden,)] * 2 if has_biases else []
+        cell += [] if projected is None else [(projected, hidden)]
+        shapes += cell * directions
+    return shapes
+
+
+def check_weights(input: TensorSpec, weights: Sequence[TensorSpec], shapes: Sequence[Shape]) -> None:
+    require(len(weights) == len(shapes), "the layers take {} parameters, but got {}", len(shapes), len(weights))
+    same_dtype(input, *weights)
+    for at, (weight, shape) in enumerate(zip(weights, shapes, strict=True)):
+        if weight.shape != shape:
+            require_shape(weight, shape, f"parameter {at}")
+
+
+def _check_layers(
+    cell: str,
+    input: TensorSpec,
+    hx: Any,
+    batch: Size | None,
+    params: Sequence[TensorSpec],
+    has_biases: bool,
+    layers: int,
+    bidirectional: bool,
+) -> tuple[Size, list[TensorSpec]]:
+    """Returns the output's width and the final states. `batch` is None where only values tell it."""
+    gates, dtypes = _CELLS[cell]
+    states = hx if cell == "lstm" else (hx,)
+    require(cell != "lstm" or len(states) == 2, "an LSTM takes two hidden states, but got {}", len(states))
+    require(layers > 0, "num_layers must be positive, but is {}", layers)
+    check_dtype(same_dtype(input, *states), input.device, dtypes)
+    directions = 2 if bidirectional else 1
+    _, own_batch, outputs = sizes(states[0], 3, "the hidden state")
+    hidden = sizes(states[-1], 3, "the cell state")[2]
+    is_cudnn = input.is_cuda and input.dtype in FLOAT and 0 not in input.shape
+    for state in states:
+        shape = (layers * directions, own_batch if batch is None else batch, state.shape[2])
+        require_shape(state, shape, "a hidden state")
+        require(not is_cudnn or is_contiguous(state), "cuDNN needs contiguous hidden states")
+    is_projected = cell == "lstm" and len(params) == layers * directions * (5 if has_biases else 3)
+    if is_projected:
+        require(ne(outputs, hidden), "a projection must change the hidden size, but both are {}", hidden)
+    else:
+        require_shape(states[0], states[-1].shape, "the hidden state, without a projection,")
+    projected = outputs if is_projected else None
+    check_weights(
+        input, params, weight_shapes(gates, input.shape[-1], hidden, projected, layers, directions, has_biases)
+    )
+    return directions * outputs, [contiguous(state) for state in states]

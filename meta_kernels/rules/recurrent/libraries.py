@@ -1,0 +1,257 @@
+"""The recurrent layers of cuDNN and oneDNN. Buffers whose size the library picks get a fresh symbol."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import torch
+
+from meta_kernels.core import (
+    FLOAT,
+    HALF,
+    NO_KERNEL,
+    ByDevice,
+    Shape,
+    Size,
+    TensorSpec,
+    contiguous,
+    fail,
+    is_contiguous,
+    make,
+    numel,
+    product,
+    require,
+    require_equal,
+    require_shape,
+    rule,
+    same_dtype,
+    sizes,
+    unknown_size,
+    view_of,
+)
+from meta_kernels.core.spec import as_device
+from meta_kernels.rules.recurrent.layers import check_weights, sequence_like, weight_shapes
+
+Maybe: TypeAlias = "TensorSpec | None"
+
+CUDNN = ByDevice(cpu=NO_KERNEL, cuda=FLOAT)
+ONEDNN = ByDevice(cpu=HALF | {torch.float32}, cuda=NO_KERNEL)
+_LSTM = 2
+_GATES = {0: 1, 1: 1, _LSTM: 4, 3: 3}  # by mode: ReLU, tanh, LSTM, GRU
+
+
+@rule("_cudnn_rnn_flatten_weight", dtypes=CUDNN)
+def cudnn_rnn_flatten_weight(
+    weights: Sequence[TensorSpec],
+    per_cell: int,
+    input_size: Size,
+    mode: int,
+    hidden_size: Size,
+    proj_size: Size,
+    num_layers: int,
+    batch_first: bool,
+    bidirectional: bool,
+) -> TensorSpec:
+    require(len(weights) > 0, "the list of weights cannot be empty")
+    shapes = _weight_shapes(per_cell, input_size, mode, hidden_size, proj_size, num_layers, bidirectional)
+    check_weights(weights[0], weights, shapes)
+    return _weight_buffer(weights[0], shapes)
+
+
+@rule("_cudnn_rnn", dtypes=CUDNN)
+def cudnn_rnn(
+    input: TensorSpec,
+    weights: Sequence[TensorSpec],
+    per_cell: int,
+    weight_buf: Maybe,
+    hx: TensorSpec,
+    cx: Maybe,
+    mode: int,
+    hidden_size: Size,
+    proj_size: Size,
+    num_layers: int,
+    batch_first: bool,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_sizes: Shape,
+    dropout_state: Maybe,
+) -> tuple[TensorSpec, ...]:
+    layers = (mode, hidden_size, proj_size, num_layers, bidirectional)
+    width = _check_cudnn(input, weights, per_cell, hx, cx, batch_first, batch_sizes, *layers)
+    return (
+        sequence_like(input, width, batch_first),
+        contiguous(hx),
+        contiguous(hx, (0,)) if cx is None else contiguous(cx),
+        contiguous(input, (unknown_size() if train else 0,), torch.uint8),
+        weight_buf or _weight_buffer(input, [weight.shape for weight in weights]),
+    )
+
+
+@rule("_cudnn_rnn_backward", dtypes=CUDNN)
+def cudnn_rnn_backward(
+    input: TensorSpec,
+    weights: Sequence[TensorSpec],
+    per_cell: int,
+    weight_buf: TensorSpec,
+    hx: TensorSpec,
+    cx: Maybe,
+    output: TensorSpec,
+    grad_output: Maybe,
+    grad_hy: Maybe,
+    grad_cy: Maybe,
+    mode: int,
+    hidden_size: Size,
+    proj_size: Size,
+    num_layers: int,
+    batch_first: bool,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_sizes: Shape,
+    dropout_state: Maybe,
+    reserve: TensorSpec,
+    output_mask: tuple[bool, ...],
+) -> tuple[Maybe, Maybe, Maybe, list[Maybe]]:
+    if grad_output is None and grad_hy is None and grad_cy is None:
+        return None, None, None, [None] * len(weights)
+    require(train, "cuDNN's backward needs a forward pass in training mode")
+    require(cx is not None or not output_mask[2], "only an LSTM has a gradient of cx")
+    layers = (mode, hidden_size, proj_size, num_layers, bidirectional)
+    width = _check_cudnn(input, weights, per_cell, hx, cx, batch_first, batch_sizes, *layers)
+    require_shape(output, (*input.shape[:-1], width), "output")
+    _check_gradients((grad_output, output), (grad_hy, hx), (grad_cy, cx))
+    gradients: list[Maybe] = []
+    for weight in map(contiguous, weights if output_mask[3] else ()):
+        # With biases they are views of one buffer, in cuDNN's own order.
+        offset = unknown_size(numel(weight_buf)) if per_cell >= 4 else 0
+        gradients.append(view_of(weight, weight.shape, weight.stride, offset))
+    return sequence_like(input, input.shape[-1], batch_first), contiguous(hx), cx and contiguous(cx), gradients
+
+
+@rule("_cudnn_init_dropout_state")
+def cudnn_init_dropout_state(
+    dropout: float, train: bool, seed: int, dtype: torch.dtype | None, layout: Any, device: Any, pin_memory: Any
+) -> TensorSpec:
+    require(
+        device is not None and as_device(device).type == "cuda", "there is only a CUDA kernel", like=NotImplementedError
+    )
+    require(dtype is torch.uint8, "the state must be uint8, but dtype is {}", dtype)
+    require(train and dropout > 0, "there is a state only for dropout in training")
+    return make((unknown_size(),), (1,), torch.uint8, as_device(device))
+
+
+def _check_cudnn(
+    input: TensorSpec,
+    weights: Sequence[TensorSpec],
+    per_cell: int,
+    hx: TensorSpec,
+    cx: Maybe,
+    batch_first: bool,
+    batch_sizes: Shape,
+    mode: int,
+    hidden: Size,
+    projected: Size,
+    layers: int,
+    bidirectional: bool,
+) -> Size:
+    """Returns the output's width."""
+    sizes(input, 2 if batch_sizes else 3, "input")
+    batch = batch_sizes[0] if batch_sizes else input.shape[0 if batch_first else 1]
+    directions, outputs = 2 if bidirectional else 1, projected or hidden
+    require(cx is None or mode == _LSTM, "only an LSTM takes cx")
+    same_dtype(input, hx, cx)
+    for name, state, width in (("hx", hx, outputs), ("cx", cx, hidden)):
+        if state is not None:
+            require_shape(state, (layers * directions, batch, width), name)
+            require(is_contiguous(state), "{} must be contiguous", name)
+    shapes = _weight_shapes(per_cell, input.shape[-1], mode, hidden, projected, layers, bidirectional)
+    check_weights(input, weights, shapes)
+    return directions * outputs
+
+
+def _weight_shapes(
+    per_cell: int, inputs: Size, mode: int, hidden: Size, projected: Size, layers: int, bidirectional: bool
+) -> list[Shape]:
+    if mode not in _GATES:
+        fail("the mode must be from 0 to 3, but is {}", mode)
+    return weight_shapes(_GATES[mode], inputs, hidden, projected or None, layers, 1 + bidirectional, per_cell >= 4)
+
+
+def _weight_buffer(like: TensorSpec, shapes: Sequence[Shape]) -> TensorSpec:
+    least = sum(map(product, shapes))
+    return contiguous(like, (unknown_size(None, least if isinstance(least, int) else 0),))
+
+
+@rule("mkldnn_rnn_layer", dtypes=ONEDNN)
+def onednn_lstm_layer(
+    input: TensorSpec,
+    weight_ih: TensorSpec,
+    weight_hh: TensorSpec,
+    bias_ih: TensorSpec,
+    bias_hh: TensorSpec,
+    hx: TensorSpec,
+    cx: TensorSpec,
+    reverse: bool,
+    batch_sizes: Shape,
+    mode: int,
+    hidden_size: int,
+    num_layers: int,
+    has_biases: bool,
+    *options: bool,
+) -> tuple[TensorSpec, ...]:
+    """One direction of one layer, time first. The answer is for grad mode: without it there is no workspace."""
+    biases = (bias_ih, bias_hh) if has_biases else ()
+    _check_onednn(input, (weight_ih, weight_hh, *biases), hx, cx, mode, hidden_size)
+    workspace = contiguous(input, (unknown_size(),), torch.uint8)
+    return sequence_like(input, hidden_size, False), contiguous(hx), contiguous(cx), workspace
+
+
+@rule("mkldnn_rnn_layer_backward", dtypes=ONEDNN)
+def onednn_lstm_layer_backward(
+    input: TensorSpec,
+    weight_ih: TensorSpec,
+    weight_hh: TensorSpec,
+    bias_ih: TensorSpec,
+    bias_hh: TensorSpec,
+    hx: TensorSpec,
+    cx: TensorSpec,
+    output: TensorSpec,
+    hy: TensorSpec,
+    cy: TensorSpec,
+    grad_output: Maybe,
+    grad_hy: Maybe,
+    grad_cy: Maybe,
+    reverse: bool,
+    mode: int,
+    hidden_size: int,
+    num_layers: int,
+    has_biases: bool,
+    *options: Any,
+) -> tuple[Maybe, ...]:
+    if grad_output is None and grad_hy is None and grad_cy is None:
+        return (None,) * 7
+    biases = (bias_ih, bias_hh) if has_biases else ()
+    _check_onednn(input, (weight_ih, weight_hh, *biases), hx, cx, mode, hidden_size)
+    require_shape(output, (*input.shape[:2], hidden_size), "output")
+    _check_gradients((grad_output, output), (grad_hy, hx), (grad_cy, cx))
+    bias = (4 * hidden_size,)
+    shapes = (input.shape, weight_ih.shape, weight_hh.shape, bias, bias, hx.shape, cx.shape)
+    return tuple([contiguous(input, shape, torch.float32) for shape in shapes])
+
+
+def _check_onednn(
+    input: TensorSpec, weights: Sequence[TensorSpec], hx: TensorSpec, cx: TensorSpec, mode: int, hidden: int
+) -> None:
+    require(mode == _LSTM, "oneDNN runs only LSTMs, whose mode is {}, but got {}", _LSTM, mode)
+    _, batch, inputs = sizes(input, 3, "input")
+    check_weights(input, weights, weight_shapes(4, inputs, hidden, None, 1, 1, len(weights) == 4))
+    for state in (hx, cx):
+        require_equal(numel(state), batch * hidden, "the size of a state and batch * hidden_size")
+
+
+def _check_gradients(*pairs: tuple[Maybe, Maybe]) -> None:
+    for gradient, x in pairs:
+        if gradient is not None and x is not None:
+            require_equal(numel(gradient), numel(x), "the sizes of a result and of its gradient")

@@ -44,7 +44,10 @@ class Signature:
             if result.alias_info and result.alias_info.before_set == self.arguments[at].alias_info.before_set
         ]
         self._positions = {name: at for at, name in enumerate(self.names)}
-        self._converters = [_converter(a.real_type, a.N) for a in self.arguments]
+        self._converters = [
+            _optional_tensor if _may_be_undefined(schema.name, a.name) else _converter(a.real_type, a.N)
+            for a in self.arguments
+        ]
         self._as_given = [_AS_GIVEN.get(_kind(a.real_type)) for a in self.arguments]
         self._defaults = [
             convert(a.default_value) if a.has_default_value() else _REQUIRED
@@ -88,6 +91,17 @@ class Signature:
             return self._converters[at](value)
         except _WrongType:
             fail("the argument {!r} must be {}, but got {!r}", self.names[at], self.types[at], value, like=TypeError)
+
+
+def _may_be_undefined(op: str, argument: str) -> bool:
+    """Some schemas say `Tensor` where autograd passes an undefined one."""
+    if op.endswith("attention_backward"):
+        return argument in ("attn_bias", "cum_seq_q", "cum_seq_k")
+    return (op, argument) == ("aten::batch_norm_backward", "weight")
+
+
+def _optional_tensor(value: Any) -> TensorSpec | None:
+    return None if value is None else _tensor(value)
 
 
 def _kind(jit_type: Any) -> str:

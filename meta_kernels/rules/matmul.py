@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, NoReturn
+
 import torch
 
 from meta_kernels.core import (
@@ -40,6 +42,7 @@ from meta_kernels.core import (
     require_equal,
     require_expandable,
     require_fits,
+    require_shape,
     reshaped,
     rule,
     same_dtype,
@@ -175,6 +178,27 @@ def baddbmm_dtype(
     return _added(self, bmm_dtype(batch1, batch2, out_dtype), beta, alpha)
 
 
+@rule("mm.dtype_out", dtypes=_CUDA_ONLY)
+def mm_dtype_out(self: TensorSpec, mat2: TensorSpec, out_dtype: torch.dtype, out: TensorSpec) -> TensorSpec:
+    return write_unresized(out, mm_dtype(self, mat2, out_dtype))
+
+
+@rule("bmm.dtype_out", dtypes=_CUDA_ONLY)
+def bmm_dtype_out(self: TensorSpec, mat2: TensorSpec, out_dtype: torch.dtype, out: TensorSpec) -> TensorSpec:
+    """Eager neither resizes nor checks `out`, and would write past its end."""
+    return write_unresized(out, bmm_dtype(self, mat2, out_dtype))
+
+
+@rule("baddbmm.dtype_out", dtypes=_CUDA_ONLY)
+def baddbmm_dtype_out(*values: Any) -> TensorSpec:
+    return write_unresized(values[-1], baddbmm_dtype(*values[:-1]))
+
+
+@rule("sspaddmm.out")
+def sspaddmm_out(*values: Any) -> NoReturn:
+    fail("sspaddmm takes only sparse tensors")
+
+
 @rule("matmul", "linalg_matmul")
 def matmul(self: TensorSpec, other: TensorSpec) -> TensorSpec:
     """Eager picks among dot, mv, mm and bmm by strides, but each of them gives a contiguous result."""
@@ -235,6 +259,11 @@ def mm_shape(a: TensorSpec, b: TensorSpec) -> Shape:
     other_inner, columns = sizes(b, 2, "the second matrix")
     require_equal(inner, other_inner, "inner sizes")
     return rows, columns
+
+
+def write_unresized(out: TensorSpec, result: TensorSpec) -> TensorSpec:
+    require_shape(out, result.shape, "out")
+    return write_out(out, result)
 
 
 def _bmm_shape(a: TensorSpec, b: TensorSpec) -> Shape:

@@ -48,7 +48,12 @@ CALLS = [
     *[call(name, a, b) for name in ("dot", "vdot") for a, b in product([T(3, dtype=c64), conjugated], repeat=2)],
     call("mm.dtype", T(2, 3, dtype=f16), T(3, 4, dtype=f16), f32),
     *[call("mm.dtype", G(2, 3), G(3, 4), dtype) for dtype in (f16, f32, f64)],
-    *[call("bmm.dtype", G(5, 2, 3), G(5, 3, 4), dtype) for dtype in (f16, f32, f64)],
+    # Eager takes an `out` of any shape here, and writes out of bounds.
+    *[call("bmm.dtype", G(5, 2, 3), G(5, 3, 4), dtype).without("form") for dtype in (f16, f32, f64)],
+    call("bmm.dtype_out", G(5, 2, 3), G(5, 3, 4), f32, out=G(5, 2, 4, dtype=f32)).trusting(),
+    call("mm.dtype_out", G(2, 3), G(3, 4), f32, out=G(2, 2, dtype=f32)),
+    call("baddbmm.dtype_out", G(5, 2, 4), G(5, 2, 3), G(5, 3, 4), f32, out=G(5, 2, 2, dtype=f32)),
+    call("sspaddmm.out", T(2, 4), T(2, 3), T(3, 4), out=T(0)),
     *[call("addmm.dtype", G(2, 4, dtype=dtype), G(2, 3), G(3, 4), f32) for dtype in (f16, f32, f64)],
     call("addmm.dtype", G(4), G(2, 3), G(3, 4), f32),
     *[call("baddbmm.dtype", G(5, 2, 4, dtype=dtype), G(5, 2, 3), G(5, 3, 4), f32) for dtype in (f16, f32, f64)],
@@ -62,6 +67,8 @@ CALLS = [
     call("matmul", T(5, 2, 0), T(0, 4, dtype=f64)),
     call("matmul", T(5, 2, 3, dtype=f8), T(3, 4, dtype=f8)).without("symbolic"),  # the route hangs on exact strides
     call("matmul", T(5, 2, 3, dtype=f8), T(5, 3, 4, dtype=f8)),
+    call("matmul.out", T(5, 2, 3), T(3, 4), out=T(5, 2, 4, order=(1, 0, 2))),
+    call("linalg_matmul.out", T(2, 3), T(3, 4), out=T(0)),
     call("linalg_matmul", T(5, 2, 3), T(3, 4)),
     *[
         call("linear", T(*shape), T(4, 3), bias)

@@ -1,0 +1,104 @@
+"""Distances between the rows of matrices."""
+
+from __future__ import annotations
+
+from meta_kernels.core import (
+    FLOAT,
+    FLOAT32_64,
+    Shape,
+    Size,
+    TensorSpec,
+    all_of,
+    broadcast_shapes,
+    check_dtype,
+    contiguous,
+    is_contiguous,
+    ne,
+    require,
+    require_dtype,
+    require_equal,
+    require_shape,
+    rule,
+    same_dtype,
+    sizes,
+)
+from meta_kernels.rules.linalg.matrices import matrices
+
+_AUTOMATIC, _BY_MATMUL, _DIRECT = range(3)  # `compute_mode`
+_MOST_DIRECT_ROWS = 25
+
+
+@rule("_cdist_forward", "cdist")
+def cdist(x1: TensorSpec, x2: TensorSpec, p: float, compute_mode: int | None) -> TensorSpec:
+    batch, rows, other_rows, columns = _pairing(x1, x2)
+    require_dtype(x1, FLOAT, "x1")
+    require_dtype(x2, FLOAT, "x2")
+    _check_power(p)
+    mode = compute_mode or _AUTOMATIC
+    require(mode in (_AUTOMATIC, _BY_MATMUL, _DIRECT), "compute_mode must be 0, 1 or 2, but is {}", mode)
+    if (x1.dtype is not x2.dtype or x1.dtype not in FLOAT32_64) and _has_elements(*batch, rows, other_rows, columns):
+        same_dtype(x1, x2)
+        is_large = (rows > _MOST_DIRECT_ROWS) | (other_rows > _MOST_DIRECT_ROWS)
+        uses_matmul = p == 2 and mode != _DIRECT and (mode == _BY_MATMUL or is_large)
+        require(uses_matmul, "half precision needs p=2 and the matmul route", like=NotImplementedError)
+    return contiguous(x1, (*batch, rows, other_rows))
+
+
+@rule("_cdist_backward")
+def cdist_backward(grad: TensorSpec, x1: TensorSpec, x2: TensorSpec, p: float, cdist: TensorSpec) -> TensorSpec:
+    batch, rows, other_rows, columns = _pairing(x1, x2)
+    dtypes = {x.dtype for x in (grad, x1, x2, cdist)}
+    if (len(dtypes) > 1 or x1.dtype not in FLOAT32_64) and _has_elements(*batch, rows, other_rows, columns):
+        check_dtype(same_dtype(x1, x2, grad, cdist), x1.device, FLOAT32_64)
+    return contiguous(x1, (*batch, rows, columns))
+
+
+@rule("_euclidean_dist")
+def euclidean_dist(x1: TensorSpec, x2: TensorSpec) -> TensorSpec:
+    batch, rows, other_rows, _ = _pairing(x1, x2)
+    require_dtype(x1, FLOAT, "x1")
+    return contiguous(x1, (*batch, rows, other_rows), same_dtype(x1, x2))
+
+
+@rule("_pdist_forward")
+def pdist_forward(self: TensorSpec, p: float) -> TensorSpec:
+    require(is_contiguous(self), "the input must be contiguous")
+    return _pair_distances(self)
+
+
+@rule("pdist")
+def pdist(self: TensorSpec, p: float) -> TensorSpec:
+    require_dtype(self, FLOAT, "the input")
+    _check_power(p)
+    return _pair_distances(self)
+
+
+@rule("_pdist_backward")
+def pdist_backward(grad: TensorSpec, self: TensorSpec, p: float, pdist: TensorSpec) -> TensorSpec:
+    require(is_contiguous(self) & is_contiguous(pdist), "the input and its distances must be contiguous")
+    require_shape(grad, _pair_distances(self).shape, "grad")
+    return contiguous(self, None, same_dtype(self, grad, pdist))
+
+
+def _pairing(x1: TensorSpec, x2: TensorSpec) -> tuple[Shape, Size, Size, Size]:
+    """The batch shape, the rows of each, and the columns of both."""
+    batch, rows, columns = matrices(x1, "x1")
+    other_batch, other_rows, other_columns = matrices(x2, "x2")
+    columns = require_equal(columns, other_columns, "the columns of x1 and x2")
+    return broadcast_shapes(batch, other_batch), rows, other_rows, columns
+
+
+def _pair_distances(x: TensorSpec) -> TensorSpec:
+    rows, columns = sizes(x, 2)
+    if x.dtype not in FLOAT32_64 and (rows > 1) & ne(columns, 0):
+        check_dtype(x.dtype, x.device, FLOAT32_64)
+    return contiguous(x, (rows * (rows - 1) // 2,))
+
+
+def _check_power(p: float) -> None:
+    if isinstance(p, (int, float)):
+        require(p >= 0, "p cannot be negative, but is {}", p)
+
+
+def _has_elements(*shape: Size) -> bool:
+    return bool(all_of(ne(size, 0) for size in shape))

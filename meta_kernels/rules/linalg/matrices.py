@@ -1,0 +1,111 @@
+"""Checks and results that the linear algebra rules share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+
+from meta_kernels.core import (
+    COMPLEX,
+    FLOAT32_64,
+    Out,
+    Shape,
+    Size,
+    TensorSpec,
+    all_of,
+    broadcast_shapes,
+    check_dtype,
+    column_major,
+    contiguous,
+    dtype_name,
+    eq,
+    fail,
+    is_integral,
+    minimum,
+    ne,
+    require_equal,
+    rule,
+    write_out,
+)
+
+LAPACK = FLOAT32_64 | COMPLEX
+
+
+def matrices(x: TensorSpec, name: str = "the input") -> tuple[Shape, Size, Size]:
+    """The batch shape, rows and columns."""
+    if x.ndim < 2:
+        fail("{} must have rank 2 or more, but has rank {}", name, x.ndim)
+    return x.shape[:-2], x.shape[-2], x.shape[-1]
+
+
+def squares(x: TensorSpec, name: str = "the input") -> tuple[Shape, Size]:
+    """The batch shape and the order of square matrices."""
+    batch, rows, columns = matrices(x, name)
+    return batch, require_equal(rows, columns, "the rows and columns of a square matrix")
+
+
+def solution_shape(a: TensorSpec, b: TensorSpec, left: bool = True) -> Shape:
+    """Of X in AX = B, or else in XA = B."""
+    batch, order = squares(a, "A")
+    other_batch, rows, columns = matrices(b, "B")
+    require_equal(order, rows if left else columns, f"the order of A and the {'rows' if left else 'columns'} of B")
+    return (*broadcast_shapes(batch, other_batch), rows, columns)
+
+
+def is_vector_rhs(a: TensorSpec, b: TensorSpec) -> bool:
+    """As in NumPy 1, B is a batch of vectors if it has the shape of A's columns."""
+    return b.ndim == 1 or (b.ndim == a.ndim - 1 and bool(all_of(map(eq, b.shape, a.shape))))
+
+
+def require_inexact(x: TensorSpec) -> None:
+    if is_integral(x.dtype):
+        fail("the input must be floating point or complex, but is {}", dtype_name(x.dtype))
+
+
+def check_kernel(x: TensorSpec, work: Shape | None = None) -> None:
+    """Eager looks for a kernel only if it has work to do: by default, if x has elements."""
+    if x.dtype not in LAPACK and all_of(ne(size, 0) for size in (x.shape if work is None else work)):
+        check_dtype(x.dtype, x.device, LAPACK)
+
+
+def check_inexact_kernel(x: TensorSpec, work: Shape | None = None) -> None:
+    require_inexact(x)
+    check_kernel(x, work)
+
+
+def require_full_precision(x: TensorSpec) -> None:
+    if x.dtype not in LAPACK:
+        fail("the input must be float32, float64, complex64 or complex128, but is {}", dtype_name(x.dtype))
+
+
+def status(x: TensorSpec) -> TensorSpec:
+    """LAPACK's `info`: an error code for each matrix."""
+    return contiguous(x, x.shape[:-2], torch.int32)
+
+
+def per_pivot(x: TensorSpec, dtype: torch.dtype | None = None) -> TensorSpec:
+    """An entry for each element of the diagonal."""
+    return contiguous(x, (*x.shape[:-2], minimum(*x.shape[-2:])), dtype)
+
+
+def absent(x: TensorSpec, dtype: torch.dtype | None = None) -> TensorSpec:
+    """A result that was not asked for."""
+    return contiguous(x, (0,), dtype)
+
+
+def in_order(x: TensorSpec, shape: Shape, is_column_major: bool) -> TensorSpec:
+    return column_major(x, shape) if is_column_major else contiguous(x, shape)
+
+
+def copying_out(op: str, function: Callable[..., Any], count: int = 1, cast: Literal["same", "safe"] = "safe") -> None:
+    """Registers an `out=` form that works in empty tensors of the results' dtypes, and else copies into them."""
+
+    @rule(op)
+    def out_form(*values: Any) -> Any:
+        outs, results = values[-count:], function(*values[:-count])
+        pairs = list(zip(outs, results if count > 1 else (results,), strict=True))
+        is_direct = all(0 in out.shape and out.dtype is result.dtype for out, result in pairs)
+        written = [write_out(*pair, Out(cast, "result" if is_direct else "contiguous")) for pair in pairs]
+        return tuple(written) if count > 1 else written[0]

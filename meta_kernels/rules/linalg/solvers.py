@@ -1,0 +1,192 @@
+"""Linear systems, inverses and least squares."""
+
+from __future__ import annotations
+
+import torch
+
+from meta_kernels.core import (
+    INTEGER,
+    Out,
+    Shape,
+    TensorSpec,
+    broadcast_shapes,
+    column_major,
+    contiguous,
+    fail,
+    is_contiguous,
+    make,
+    maximum,
+    permuted,
+    presume,
+    require,
+    require_dtype,
+    require_equal,
+    require_expandable,
+    require_shape,
+    rule,
+    same_dtype,
+    to_real,
+    unknown_bool,
+    unknown_size,
+    view_of,
+)
+from meta_kernels.rules.linalg.factorizations import Results, lu_factor_ex
+from meta_kernels.rules.linalg.matrices import (
+    absent,
+    check_inexact_kernel,
+    check_kernel,
+    copying_out,
+    in_order,
+    is_vector_rhs,
+    matrices,
+    per_pivot,
+    require_full_precision,
+    require_inexact,
+    solution_shape,
+    squares,
+    status,
+)
+
+
+@rule("_linalg_check_errors")
+def check_errors(info: TensorSpec, api_name: str, is_matrix: bool) -> None:
+    require_dtype(info, torch.int32, "info")
+    require(is_contiguous(info), "info must be contiguous")
+
+
+@rule("linalg_inv_ex")
+def inv_ex(A: TensorSpec, check_errors: bool) -> Results:
+    squares(A)
+    require_full_precision(A)
+    return column_major(A), status(A)
+
+
+@rule("_linalg_solve_ex")
+def solve_ex(A: TensorSpec, B: TensorSpec, left: bool, check_errors: bool) -> Results:
+    require_inexact(A)
+    same_dtype(A, B)
+    if is_vector_rhs(A, B):
+        require(left, "B cannot be a vector if left is False")
+        result = column_major(B, solution_shape(A, contiguous(B, (*B.shape, 1)))[:-1])
+    else:
+        result = _solution(B, solution_shape(A, B, left), left)
+    return result, *lu_factor_ex(A, True, False)
+
+
+@rule("linalg_lu_solve")
+def lu_solve(LU: TensorSpec, pivots: TensorSpec, B: TensorSpec, left: bool, adjoint: bool) -> TensorSpec:
+    same_dtype(LU, B)
+    require_dtype(pivots, torch.int32, "pivots")
+    shape = solution_shape(LU, B, left)
+    require_shape(pivots, LU.shape[:-1], "pivots")
+    check_inexact_kernel(LU, shape)
+    return _solution(B, shape, left)
+
+
+@rule("linalg_ldl_solve")
+def ldl_solve(LD: TensorSpec, pivots: TensorSpec, B: TensorSpec, hermitian: bool) -> TensorSpec:
+    same_dtype(LD, B)
+    require_dtype(pivots, INTEGER, "pivots")
+    shape = solution_shape(LD, B)
+    require_shape(pivots, LD.shape[:-1], "pivots")
+    check_inexact_kernel(LD, LD.shape)
+    return column_major(B, shape)
+
+
+@rule("cholesky_solve", out=Out("safe", "contiguous"))
+def cholesky_solve(self: TensorSpec, input2: TensorSpec, upper: bool) -> TensorSpec:
+    shape = solution_shape(input2, self)
+    same_dtype(self, input2)
+    check_kernel(self, shape if self.is_cuda else ())
+    return column_major(self, shape)
+
+
+@rule("_cholesky_solve_helper")
+def cholesky_solve_helper(self: TensorSpec, A: TensorSpec, upper: bool) -> TensorSpec:
+    require_shape(A, (*self.shape[:-2], *A.shape[-2:]), "A")
+    return cholesky_solve(self, A, upper)
+
+
+@rule("cholesky_inverse")
+def cholesky_inverse(self: TensorSpec, upper: bool) -> TensorSpec:
+    squares(self)
+    check_kernel(self, ())
+    return column_major(self)
+
+
+@rule("triangular_solve")
+def triangular_solve(self: TensorSpec, A: TensorSpec, upper: bool, transpose: bool, unitriangular: bool) -> Results:
+    shape = solution_shape(A, self)
+    same_dtype(self, A)
+    check_kernel(self, shape if self.is_cuda else ())
+    return column_major(self, shape), column_major(A, shape[:-2] + A.shape[-2:])
+
+
+@rule("linalg_solve_triangular")
+def solve_triangular(self: TensorSpec, B: TensorSpec, upper: bool, left: bool, unitriangular: bool) -> TensorSpec:
+    shape = solution_shape(self, B, left)
+    check_kernel(self, shape if self.is_cuda else ())
+    is_adjoint = (
+        self.is_conj
+        and self.shape[:-2] == shape[:-2]
+        and bool(is_contiguous(permuted(self, (*range(self.ndim - 2), -1, -2))))
+    )
+    return in_order(self, shape, not is_adjoint)  # eager then solves the transposed system, to spare a copy
+
+
+@rule("linalg_lstsq")
+def lstsq(self: TensorSpec, b: TensorSpec, rcond: float | None, driver: str | None) -> Results:
+    batch, rows, columns = matrices(self)
+    require(b.ndim > 0 and 0 <= self.ndim - b.ndim <= 1, "b must have the input's rank, or one less")
+    same_dtype(self, b)
+    is_vector = is_vector_rhs(self, b)
+    other_batch, other_rows, count = (b.shape[:-1], b.shape[-1], 1) if is_vector else matrices(b, "b")
+    require_equal(rows, other_rows, "the rows of the input and of b")
+    drivers = ("gels",) if self.is_cuda else ("gelsy", "gels", "gelsd", "gelss")
+    driver = drivers[0] if driver is None else driver.lower()
+    if driver not in drivers:
+        fail("on {}, driver must be one of {}, but is {}", self.device.type, ", ".join(drivers), driver)
+    check_kernel(self, ())
+
+    # LAPACK writes the solution over a copy of b that is tall enough for both.
+    full_batch, real = broadcast_shapes(batch, b.shape[: len(batch)] if b.ndim > 1 else ()), to_real(self.dtype)
+    require_expandable(other_batch, full_batch, "the batch of b")
+    work = column_major(self, (*full_batch, maximum(rows, columns), count))
+    shape = (*full_batch, columns) if is_vector else (*full_batch, columns, count)
+    solution = view_of(work, shape, work.stride[: len(shape)])
+    has_residuals = driver != "gelsy" and bool(rows > columns)
+    residuals = contiguous(self, _residual_shape((*full_batch, count), driver) if has_residuals else (0,), real)
+    rank = contiguous(self, (0,) if driver == "gels" else batch, torch.int64)
+    return solution, residuals, rank, per_pivot(self, real) if driver in ("gelsd", "gelss") else absent(self, real)
+
+
+@rule("linalg_pinv.atol_rtol_tensor", out=Out("safe", "contiguous"))
+def pinv(self: TensorSpec, atol: TensorSpec | None, rtol: TensorSpec | None, hermitian: bool) -> TensorSpec:
+    batch, rows, columns = matrices(self)
+    require_full_precision(self)
+    tolerances = [tolerance for tolerance in (atol, rtol) if tolerance is not None]
+    require(not any(x.dtype.is_complex for x in tolerances), "atol and rtol cannot be complex")
+    if 0 not in self.shape:
+        batch = broadcast_shapes(batch, *[x.shape for x in tolerances])
+        if hermitian:
+            squares(self)
+    return contiguous(self, (*batch, columns, rows))
+
+
+def _solution(b: TensorSpec, shape: Shape, left: bool) -> TensorSpec:
+    """Eager solves XA = B as the adjoint system, and returns the adjoint of its solution as a view."""
+    x = in_order(b, shape, left)
+    return make(x.shape, x.stride, x.dtype, x.device, is_conj=not left and x.dtype.is_complex and 0 not in shape)
+
+
+def _residual_shape(full: Shape, driver: str) -> Shape:
+    """The drivers that find the rank return residuals only if every matrix has full rank, and else shape (0,)."""
+    if driver == "gels":
+        return full
+    if len(full) == 1:
+        return (unknown_size(full[0]),)
+    return full if presume(unknown_bool()) else (0,)
+
+
+copying_out("cholesky_inverse.out", cholesky_inverse)
+copying_out("linalg_lstsq.out", lstsq, 4)

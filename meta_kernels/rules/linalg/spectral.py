@@ -1,0 +1,83 @@
+"""Eigenvalues, singular values and the matrix exponential."""
+
+from __future__ import annotations
+
+from meta_kernels.core import (
+    TensorSpec,
+    column_major,
+    contiguous,
+    fail,
+    iterate,
+    minimum,
+    require,
+    rule,
+    to_complex,
+    to_real,
+    viewed,
+)
+from meta_kernels.rules.linalg.factorizations import Results
+from meta_kernels.rules.linalg.matrices import (
+    absent,
+    check_inexact_kernel,
+    check_kernel,
+    copying_out,
+    in_order,
+    matrices,
+    per_pivot,
+    require_inexact,
+    squares,
+)
+
+
+@rule("_linalg_svd")
+def svd(A: TensorSpec, full_matrices: bool, compute_uv: bool, driver: str | None) -> Results:
+    batch, rows, columns = matrices(A)
+    check_inexact_kernel(A)
+    if driver is not None and 0 not in A.shape:
+        require(A.is_cuda, "driver can be chosen only on CUDA")
+        require(driver in ("gesvd", "gesvdj", "gesvda"), 'driver must be "gesvd", "gesvdj" or "gesvda"')
+    values = per_pivot(A, to_real(A.dtype))
+    if not compute_uv:
+        return absent(A), values, absent(A)
+    u_columns, vh_rows = (rows, columns) if full_matrices else (minimum(rows, columns),) * 2
+    vh = in_order(A, (*batch, vh_rows, columns), not A.is_cuda)  # cuSOLVER computes V, not its adjoint
+    return column_major(A, (*batch, rows, u_columns)), values, vh
+
+
+@rule("_linalg_eigh")
+def eigh(A: TensorSpec, UPLO: str, compute_v: bool) -> Results:
+    squares(A)
+    if UPLO.upper() not in ("L", "U"):
+        fail('UPLO must be "L" or "U", but is "{}"', UPLO)
+    check_kernel(A)
+    return per_pivot(A, to_real(A.dtype)), column_major(A) if compute_v else absent(A)
+
+
+@rule("linalg_eig")
+def eig(self: TensorSpec) -> Results:
+    values = eigvals(self)
+    return values, in_order(contiguous(self, None, values.dtype), self.shape, not self.is_cuda)
+
+
+@rule("_linalg_eigvals", "linalg_eigvals")
+def eigvals(self: TensorSpec) -> TensorSpec:
+    squares(self)
+    dtype = to_complex(self.dtype)
+    check_kernel(self, ())
+    return per_pivot(self, dtype)
+
+
+@rule("linalg_matrix_exp")
+def matrix_exp(self: TensorSpec) -> TensorSpec:
+    _, order = squares(self)
+    require_inexact(self)
+    result = contiguous(self)
+    if self.stride != result.stride and (self.ndim > 3 or order == 1):
+        if order <= 1:
+            return iterate((self,), self.dtype)  # plain `exp`
+        viewed(self, (-1, order, order))  # eager fails on a batch that it cannot flatten
+    return result
+
+
+copying_out("linalg_eig.out", eig, 2)
+copying_out("linalg_eigvals.out", eigvals)

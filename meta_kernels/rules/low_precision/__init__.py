@@ -1,0 +1,1 @@
+"""Matrix products of integer, packed and scaled operands, and grouped products."""

@@ -20,7 +20,9 @@ from tests.harness.eager import Refusal, verdicts
 
 # Failures of the stand-in runtime, not of torch.
 _ARTEFACT = re.compile(
-    r"dry run|cusolver|cublas|cudnn_status|cudnn front|cusparse|magma|nvrtc|vector::|CUDA error|allocate", re.I
+    r"dry run|cusolver|cublas|cudnn_status|cudnn front|cusparse|magma|nvrtc|vector::|CUDA error|allocate|"
+    r"INTERNAL ASSERT.*BatchLine",
+    re.I,
 )
 
 

@@ -14,6 +14,8 @@ from meta_kernels.core import (
     contiguous,
     is_contiguous,
     ne,
+    preserving,
+    presume,
     require,
     require_dtype,
     require_equal,
@@ -47,9 +49,9 @@ def cdist(x1: TensorSpec, x2: TensorSpec, p: float, compute_mode: int | None) ->
 @rule("_cdist_backward")
 def cdist_backward(grad: TensorSpec, x1: TensorSpec, x2: TensorSpec, p: float, cdist: TensorSpec) -> TensorSpec:
     batch, rows, other_rows, columns = _pairing(x1, x2)
-    dtypes = {x.dtype for x in (grad, x1, x2, cdist)}
-    if (len(dtypes) > 1 or x1.dtype not in FLOAT32_64) and _has_elements(*batch, rows, other_rows, columns):
-        check_dtype(same_dtype(x1, x2, grad, cdist), x1.device, FLOAT32_64)
+    if not presume(all_of(ne(size, 0) for size in (*batch, rows, other_rows, columns))):
+        return preserving(x1)
+    check_dtype(same_dtype(x1, x2, grad, cdist), x1.device, FLOAT32_64)
     return contiguous(x1, (*batch, rows, columns))
 
 
@@ -76,7 +78,8 @@ def pdist(self: TensorSpec, p: float) -> TensorSpec:
 @rule("_pdist_backward")
 def pdist_backward(grad: TensorSpec, self: TensorSpec, p: float, pdist: TensorSpec) -> TensorSpec:
     require(is_contiguous(self) & is_contiguous(pdist), "the input and its distances must be contiguous")
-    require_shape(grad, _pair_distances(self).shape, "grad")
+    (pairs,) = _pair_distances(self).shape
+    require(sizes(grad, 1, "grad")[0] >= pairs, "grad needs an entry for each of the {} pairs", pairs)
     return contiguous(self, None, same_dtype(self, grad, pdist))
 
 

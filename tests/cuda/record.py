@@ -21,7 +21,7 @@ from tests.harness.eager import Refusal, verdicts
 # Failures of the stand-in runtime, not of torch.
 _ARTEFACT = re.compile(
     r"dry run|cusolver|cublas|cudnn_status|cudnn front|cusparse|magma|nvrtc|vector::|CUDA error|allocate|"
-    r"INTERNAL ASSERT.*BatchLine",
+    r"INTERNAL ASSERT.*BatchLine|infs or NaNs",
     re.I,
 )
 

@@ -8,6 +8,8 @@ CALLS = [
     call("cdist", T(0, 3, dtype=f16), T(4, 3)),
     call("_cdist_forward", T(5, 2, 3), T(4, 3), 2.0, 2),
     call("_cdist_backward", T(5, 2, 4), T(2, 3), T(5, 4, 3), 1.0, T(5, 2, 4)).trusting(),
+    call("_cdist_backward", T(0, 2, 4), T(1, 2, 3, order=(0, 2, 1)), T(0, 4, 3), 1.0, T(0, 2, 4)).trusting(),
+    call("_cdist_backward", T(5, 2, 0), T(2, 3), T(5, 0, 3), 1.0, T(5, 2, 0)).trusting(),
     call("_euclidean_dist", T(5, 2, 3), T(4, 3)).without("dtype"),  # its steps promote integers by accident
     *[call("pdist", x) for x in (T(5, 3), T(1, 3), T(0, 3), T(5, 0))],
     call("pdist", T(5, 3), -1.0),

@@ -109,7 +109,7 @@ def qr(A: TensorSpec, mode: str) -> Results:
     batch, rows, columns = matrices(A)
     if mode not in ("reduced", "complete", "r"):
         fail('mode must be "reduced", "complete" or "r", but is "{}"', mode)
-    check_inexact_kernel(A, A.shape if A.is_cuda else ())
+    check_inexact_kernel(A, ())
     inner = rows if mode == "complete" else minimum(rows, columns)
     q = absent(A) if mode == "r" else column_major(A, (*batch, rows, inner))
     return q, column_major(A, (*batch, inner, columns))

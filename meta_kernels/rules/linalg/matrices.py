@@ -19,12 +19,15 @@ from meta_kernels.core import (
     check_dtype,
     column_major,
     contiguous,
+    contiguous_strides,
     dtype_name,
     eq,
     fail,
     is_integral,
+    make,
     minimum,
     ne,
+    require_dtype,
     require_equal,
     rule,
     write_out,
@@ -99,13 +102,24 @@ def in_order(x: TensorSpec, shape: Shape, is_column_major: bool) -> TensorSpec:
     return column_major(x, shape) if is_column_major else contiguous(x, shape)
 
 
+def adjoint_view(x: TensorSpec, shape: Shape) -> TensorSpec:
+    """Column-major matrices seen through `mH`: row-major, and lazily conjugated if a kernel wrote them."""
+    return make(shape, contiguous_strides(shape), x.dtype, x.device, is_conj=x.dtype.is_complex and 0 not in shape)
+
+
+def is_blank(out: TensorSpec, result: TensorSpec) -> bool:
+    """Whether a kernel can resize `out` as it likes and work in it."""
+    return 0 in out.shape and out.dtype is result.dtype
+
+
 def copying_out(op: str, function: Callable[..., Any], count: int = 1, cast: Literal["same", "safe"] = "safe") -> None:
-    """Registers an `out=` form that works in empty tensors of the results' dtypes, and else copies into them."""
+    """Registers an `out=` form that works in a blank tensor, and copies into any other."""
 
     @rule(op)
     def out_form(*values: Any) -> Any:
         outs, results = values[-count:], function(*values[:-count])
-        pairs = list(zip(outs, results if count > 1 else (results,), strict=True))
-        is_direct = all(0 in out.shape and out.dtype is result.dtype for out, result in pairs)
-        written = [write_out(*pair, Out(cast, "result" if is_direct else "contiguous")) for pair in pairs]
+        written = [
+            write_out(out, result, Out(cast, "result" if is_blank(out, result) else "contiguous"))
+            for out, result in zip(outs, results if count > 1 else (results,), strict=True)
+        ]
         return tuple(written) if count > 1 else written[0]

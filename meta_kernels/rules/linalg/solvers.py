@@ -14,7 +14,6 @@ from meta_kernels.core import (
     contiguous,
     fail,
     is_contiguous,
-    make,
     maximum,
     permuted,
     presume,
@@ -29,14 +28,17 @@ from meta_kernels.core import (
     unknown_bool,
     unknown_size,
     view_of,
+    write_out,
 )
 from meta_kernels.rules.linalg.factorizations import Results, lu_factor_ex
 from meta_kernels.rules.linalg.matrices import (
     absent,
+    adjoint_view,
     check_inexact_kernel,
     check_kernel,
     copying_out,
     in_order,
+    is_blank,
     is_vector_rhs,
     matrices,
     per_pivot,
@@ -97,7 +99,7 @@ def ldl_solve(LD: TensorSpec, pivots: TensorSpec, B: TensorSpec, hermitian: bool
 def cholesky_solve(self: TensorSpec, input2: TensorSpec, upper: bool) -> TensorSpec:
     shape = solution_shape(input2, self)
     same_dtype(self, input2)
-    check_kernel(self, shape if self.is_cuda else ())
+    check_kernel(self, ())
     return column_major(self, shape)
 
 
@@ -118,14 +120,14 @@ def cholesky_inverse(self: TensorSpec, upper: bool) -> TensorSpec:
 def triangular_solve(self: TensorSpec, A: TensorSpec, upper: bool, transpose: bool, unitriangular: bool) -> Results:
     shape = solution_shape(A, self)
     same_dtype(self, A)
-    check_kernel(self, shape if self.is_cuda else ())
+    check_kernel(self, ())
     return column_major(self, shape), column_major(A, shape[:-2] + A.shape[-2:])
 
 
 @rule("linalg_solve_triangular")
 def solve_triangular(self: TensorSpec, B: TensorSpec, upper: bool, left: bool, unitriangular: bool) -> TensorSpec:
     shape = solution_shape(self, B, left)
-    check_kernel(self, shape if self.is_cuda else ())
+    check_kernel(self, ())
     is_adjoint = (
         self.is_conj
         and self.shape[:-2] == shape[:-2]
@@ -160,6 +162,17 @@ def lstsq(self: TensorSpec, b: TensorSpec, rcond: float | None, driver: str | No
     return solution, residuals, rank, per_pivot(self, real) if driver in ("gelsd", "gelss") else absent(self, real)
 
 
+@rule("linalg_lstsq.out")
+def lstsq_out(self: TensorSpec, b: TensorSpec, rcond: float | None, driver: str | None, *outs: TensorSpec) -> Results:
+    pairs = list(zip(outs, lstsq(self, b, rcond, driver), strict=True))
+    for name, (out, result) in zip(("rank", "singular_values"), pairs[2:], strict=True):
+        require_dtype(out, result.dtype, name)
+    if not all(is_blank(*pair) for pair in pairs):
+        return tuple([write_out(*pair, Out("safe", "contiguous")) for pair in pairs])
+    solution, *extras = pairs  # an extra result that the driver does not compute is left as it is
+    return write_out(*solution), *[out if result.shape == (0,) else write_out(out, result) for out, result in extras]
+
+
 @rule("linalg_pinv.atol_rtol_tensor", out=Out("safe", "contiguous"))
 def pinv(self: TensorSpec, atol: TensorSpec | None, rtol: TensorSpec | None, hermitian: bool) -> TensorSpec:
     batch, rows, columns = matrices(self)
@@ -175,8 +188,7 @@ def pinv(self: TensorSpec, atol: TensorSpec | None, rtol: TensorSpec | None, her
 
 def _solution(b: TensorSpec, shape: Shape, left: bool) -> TensorSpec:
     """Eager solves XA = B as the adjoint system, and returns the adjoint of its solution as a view."""
-    x = in_order(b, shape, left)
-    return make(x.shape, x.stride, x.dtype, x.device, is_conj=not left and x.dtype.is_complex and 0 not in shape)
+    return column_major(b, shape) if left else adjoint_view(b, shape)
 
 
 def _residual_shape(full: Shape, driver: str) -> Shape:
@@ -189,4 +201,3 @@ def _residual_shape(full: Shape, driver: str) -> Shape:
 
 
 copying_out("cholesky_inverse.out", cholesky_inverse)
-copying_out("linalg_lstsq.out", lstsq, 4)

@@ -18,6 +18,7 @@ from meta_kernels.core import (
 from meta_kernels.rules.linalg.factorizations import Results
 from meta_kernels.rules.linalg.matrices import (
     absent,
+    adjoint_view,
     check_inexact_kernel,
     check_kernel,
     copying_out,
@@ -40,7 +41,7 @@ def svd(A: TensorSpec, full_matrices: bool, compute_uv: bool, driver: str | None
     if not compute_uv:
         return absent(A), values, absent(A)
     u_columns, vh_rows = (rows, columns) if full_matrices else (minimum(rows, columns),) * 2
-    vh = in_order(A, (*batch, vh_rows, columns), not A.is_cuda)  # cuSOLVER computes V, not its adjoint
+    vh = (adjoint_view if A.is_cuda else column_major)(A, (*batch, vh_rows, columns))  # cuSOLVER computes V
     return column_major(A, (*batch, rows, u_columns)), values, vh
 
 

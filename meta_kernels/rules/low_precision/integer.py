@@ -20,6 +20,7 @@ from meta_kernels.core import (
     require_dtype,
     require_equal,
     require_shape,
+    reshaped,
     rule,
     same_dtype,
     sizes,
@@ -122,6 +123,10 @@ def mixed_dtypes_linear(
     require_multiple(inner, 64, "the weight's rows")
     require_multiple(features, 64, "the output features")
     require_contiguous(weight, "weight")
+    require(eq(reshaped(input, (-1, inner)).stride[1], 1), "the rows of the input must be contiguous")
+    for x in (weight, scale, bias):
+        if x is not None:
+            require_multiple(x.storage_offset * x.dtype.itemsize, 16, "the offset in bytes of weight, scale and bias")
     if bias is not None:
         require_shape(bias, (features,), "bias")
     require(activation in (None, "none", "relu", "silu"), 'activation must be "none", "relu" or "silu"')

@@ -76,6 +76,7 @@ def scaled_mm(
     fits = any_of(_fits(a, self, scale_a) & _fits(b, _transposed(mat2), _transposed(scale_b, b)) for a, b in pairs)
     kind = RuntimeError if self.is_cuda else ValueError
     require(fits, "the dtypes, shapes and strides of scale_a and scale_b match no scaling recipe", like=kind)
+    _check_row_scale(self, scale_a)
     if scale_result is not None:
         require_dtype(scale_result, torch.float32, "scale_result")
         require(eq(numel(scale_result), 1), "scale_result must have one element")
@@ -109,6 +110,7 @@ def scaled_mm_v2(
     for name, recipe, x, scale in (("a", a, self, scale_a[0]), ("b", b, _transposed(mat2), other_scale)):
         fits = _fits_padded_tiles(x, scale) if recipe is Recipe.TILE_128 else _fits(recipe, x, scale)
         require(fits, "scale_{} does not fit its matrix under the recipe {}", name, recipe.name, like=ValueError)
+    _check_row_scale(self, scale_a[0])
     return result
 
 
@@ -156,6 +158,11 @@ def _product(
     is_laid_out = (eq(a.stride[1], 1) & eq(b.stride[0], 1)) | is_empty
     require(is_laid_out, "cuBLASLt multiplies only a row-major matrix by a column-major one")
     return result
+
+
+def _check_row_scale(x: TensorSpec, scale: TensorSpec) -> None:
+    if not x.is_cuda and scale.ndim == 2:
+        require(eq(scale.stride[1], 1) | eq(scale.shape[0], 1), "the last stride of scale_a must be 1", like=ValueError)
 
 
 def _transposed(x: TensorSpec, recipe: Recipe | None = None) -> TensorSpec:

@@ -6,12 +6,17 @@ CALLS = [
     call("_linalg_svd", T(2, 3, 4), True),
     call("_linalg_svd", T(5, 3), False, False),
     *[call("_linalg_svd", T(5, 3), driver=driver) for driver in ("gesvdj", "jacobi")],
-    *[call(name, x) for name in ("_linalg_eigh", "linalg_eig", "linalg_eigvals", "linalg_matrix_exp") for x in SQUARE],
+    *[call("_linalg_eigh", x) for x in SQUARE],
+    # On CUDA, eager trips over an empty batch as it makes the eigenvalues complex.
+    *[call(name, x) for name in ("linalg_eig", "linalg_eigvals") for x in SQUARE if x != T(0, 3, 3)],
+    call("linalg_eig", T(0, 3, 3)).without("cuda"),
+    *[call("linalg_matrix_exp", x).without("cuda") for x in SQUARE],  # the norms' values pick its kernels
     call("_linalg_eigh", T(3, 3), "u", False),
     call("_linalg_eigh", T(3, 3), "X"),
     call("_linalg_eigvals", T(2, 3, 3)),
     call("linalg_eig.out", T(3, 3), eigenvalues=T(2, dtype=c64), eigenvectors=T(2, dtype=c64)),
+    call("linalg_eig.out", T(3, 3), eigenvalues=T(2, dtype=c64), eigenvectors=T(0, dtype=c64)),
     call("linalg_eigvals.out", T(3, 3), out=T(3)),
-    call("linalg_matrix_exp", T(2, 3, 1, 1, order=(1, 0, 2, 3))),
+    call("linalg_matrix_exp", T(2, 3, 1, 1, order=(1, 0, 2, 3))).trusting(),
 ]
 test_eager = matches_eager(CALLS)

@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 from meta_kernels.core import (
     NUMERIC,
     STANDARD,
+    Out,
     Size,
     TensorSpec,
+    any_device,
+    apply,
     broadcast_shapes,
     check_dtype,
     contiguous,
     eq,
+    is_contiguous,
+    minimum,
+    ne,
     numel,
+    permuted,
+    preserving,
+    product,
     require,
     require_equal,
     require_expandable,
     rule,
     same_dtype,
     sizes,
+    viewed,
     wrap_dim,
     wrap_dims,
 )
-from meta_kernels.rules.matmul import BLAS, write_unresized
+from meta_kernels.rules.matmul import BLAS, mm, write_unresized
 
 
 @rule("linalg_cross", dtypes=NUMERIC)
@@ -33,6 +44,61 @@ def cross(self: TensorSpec, other: TensorSpec, dim: int) -> TensorSpec:
     for x in (self, other):
         require(eq(x.shape[wrap_dim(dim, x.ndim)], 3), "dimension {} must have size 3", dim)
     return contiguous(self, broadcast_shapes(self.shape, other.shape), same_dtype(self, other))
+
+
+@rule("tensordot")
+def tensordot(self: TensorSpec, other: TensorSpec, dims_self: Sequence[int], dims_other: Sequence[int]) -> TensorSpec:
+    require(len(dims_self) == len(dims_other), "both lists of dimensions must have the same length")
+    require(not dims_self or min(self.ndim, other.ndim) > 0, "a 0-dim tensor has no dimension", like=IndexError)
+    mine, theirs = wrap_dims(dims_self, self.ndim), wrap_dims(dims_other, other.ndim)
+    inner: Size = 1
+    for dim, other_dim in zip(mine, theirs, strict=True):
+        a, b = self.shape[dim], other.shape[other_dim]
+        require(eq(a, b) | eq(a, 1) | eq(b, 1), "contracted sizes must be equal or 1, but are {} and {}", a, b)
+        inner = inner * minimum(a, b)
+    left = [dim for dim in range(self.ndim) if dim not in mine]
+    right = [dim for dim in range(other.ndim) if dim not in theirs]
+    shape = (*[self.shape[dim] for dim in left], *[other.shape[dim] for dim in right])
+    if same_dtype(self, other) not in BLAS.on(self.device):
+        if ne(product(shape), 1):
+            mm(contiguous(self, (product(shape), inner)), contiguous(other, (inner, 1)))
+        elif is_contiguous(permuted(self, (*left, *mine))) and is_contiguous(permuted(other, (*theirs, *right))):
+            check_dtype(self.dtype, self.device, BLAS)  # eager calls dot; for other layouts it multiplies and sums
+    return contiguous(self, shape)
+
+
+@rule("inner")
+def inner(self: TensorSpec, other: TensorSpec) -> TensorSpec:
+    if not self.shape or not other.shape:
+        return apply("mul.Tensor", self, other)  # type: ignore[no-any-return]
+    require_equal(self.shape[-1], other.shape[-1], "the last sizes")
+    return tensordot(self, other, (-1,), (-1,))
+
+
+@rule("kron", devices=any_device)
+def kron(self: TensorSpec, other: TensorSpec) -> TensorSpec:
+    """A product with interleaved dimensions, viewed with each pair merged. Some layouts of it have no such view."""
+    rank = max(self.ndim, other.ndim)
+    left, right = ((1,) * (rank - x.ndim) + x.shape for x in (self, other))
+    blocks = viewed(self, tuple([n for size in left for n in (size, 1)]))
+    block = viewed(other, tuple([n for size in right for n in (1, size)]))
+    return viewed(apply("mul.Tensor", blocks, block), tuple([a * b for a, b in zip(left, right, strict=True)]))
+
+
+@rule("linalg_multi_dot", out=Out())
+def multi_dot(tensors: Sequence[TensorSpec]) -> TensorSpec:
+    require(len(tensors) > 1, "there must be at least two tensors")
+    first, *middle, last = tensors
+    row = contiguous(first, (1, *first.shape)) if first.ndim == 1 else first
+    column = contiguous(last, (*last.shape, 1)) if last.ndim == 1 else last
+    return contiguous(reduce(mm, [*middle, column], row), first.shape[:-1] + last.shape[1:])
+
+
+@rule("chain_matmul", out=Out())
+def chain_matmul(matrices: Sequence[TensorSpec]) -> TensorSpec:
+    require(len(matrices) > 0, "there must be at least one matrix")
+    sizes(matrices[0], 2, "the first matrix")
+    return reduce(mm, matrices[1:], preserving(matrices[0]))
 
 
 @rule("_trilinear")

@@ -19,7 +19,6 @@ from meta_kernels.core import (
     require,
     require_dtype,
     require_equal,
-    require_shape,
     rule,
     same_dtype,
     sizes,

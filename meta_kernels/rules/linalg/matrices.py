@@ -27,7 +27,6 @@ from meta_kernels.core import (
     make,
     minimum,
     ne,
-    require_dtype,
     require_equal,
     rule,
     write_out,

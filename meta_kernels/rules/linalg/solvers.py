@@ -186,6 +186,11 @@ def pinv(self: TensorSpec, atol: TensorSpec | None, rtol: TensorSpec | None, her
     return contiguous(self, (*batch, columns, rows))
 
 
+@rule("linalg_pinv.atol_rtol_float", out=Out("safe", "contiguous"))
+def pinv_float(self: TensorSpec, atol: float | None, rtol: float | None, hermitian: bool) -> TensorSpec:
+    return pinv(self, None, None, hermitian)
+
+
 def _solution(b: TensorSpec, shape: Shape, left: bool) -> TensorSpec:
     """Eager solves XA = B as the adjoint system, and returns the adjoint of its solution as a view."""
     return column_major(b, shape) if left else adjoint_view(b, shape)

@@ -44,9 +44,18 @@ CALLS = [
     ],
     call("linalg_lstsq", T(5, 3), T(5), driver="qr"),
     call("linalg_lstsq.out", T(5, 3), T(5), solution=T(0), residuals=T(0), rank=T(0), singular_values=T(0)),
-    call("linalg_lstsq.out", T(5, 3), T(5), solution=T(0), residuals=T(0, 2), rank=T(0, dtype=i64), singular_values=T(0, 2)),
+    call(
+        "linalg_lstsq.out",
+        T(5, 3),
+        T(5),
+        solution=T(0),
+        residuals=T(0, 2),
+        rank=T(0, dtype=i64),
+        singular_values=T(0, 2),
+    ),
     *[call("linalg_pinv.atol_rtol_tensor", x) for x in ANY],
     call("linalg_pinv.atol_rtol_tensor", T(2, 3, 3), atol=T(), rtol=T(4, 1), hermitian=True),
+    call("linalg_pinv.atol_rtol_float", T(2, 3, 4), rtol=0.1),
     call("linalg_pinv.atol_rtol_tensor", T(3, 4), hermitian=True),
 ]
 test_eager = matches_eager(CALLS)

@@ -45,7 +45,7 @@ def set_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
 
 
 def copy_metadata(tensor: torch.Tensor, source: torch.Tensor) -> None:
-    with without_torch_function():
+    with without_torch_function(), without_dispatch_modes():
         _set_data(tensor, source)
 
 

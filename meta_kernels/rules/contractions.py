@@ -14,6 +14,7 @@ from meta_kernels.core import (
     any_device,
     apply,
     broadcast_shapes,
+    can_cast,
     check_dtype,
     contiguous,
     eq,
@@ -24,7 +25,9 @@ from meta_kernels.core import (
     permuted,
     preserving,
     product,
+    promote_types,
     require,
+    require_dtype,
     require_equal,
     require_expandable,
     rule,
@@ -94,7 +97,7 @@ def multi_dot(tensors: Sequence[TensorSpec]) -> TensorSpec:
     return contiguous(reduce(mm, [*middle, column], row), first.shape[:-1] + last.shape[1:])
 
 
-@rule("chain_matmul", out=Out())
+@rule("chain_matmul")
 def chain_matmul(matrices: Sequence[TensorSpec]) -> TensorSpec:
     require(len(matrices) > 0, "there must be at least one matrix")
     sizes(matrices[0], 2, "the first matrix")
@@ -126,7 +129,13 @@ def trilinear(
     kept = tuple([size for dim, size in enumerate(shape) if dim not in summed])
     if 0 not in full:
         require_expandable(tuple([size for dim, size in enumerate(full) if dim not in summed]), kept, "the product")
-        check_dtype(same_dtype(i1, i2, i3), i1.device, BLAS)
+        # Each of the two steps is a bmm if it sums anything, and else a multiplication, which promotes.
+        dtype, early = i1.dtype, wrap_dims(expand3, rank)
+        for x, is_early in ((i2, True), (i3, False)):
+            if any(dim != unroll_dim and (dim in early) == is_early for dim in summed):
+                require_dtype(x, check_dtype(dtype, x.device, BLAS), "the next factor")
+            dtype = promote_types(dtype, x.dtype)
+        require(can_cast(dtype, i1.dtype), "the product cannot be cast to the dtype of i1")
     return contiguous(i1, kept)
 
 

@@ -165,11 +165,13 @@ def lstsq(self: TensorSpec, b: TensorSpec, rcond: float | None, driver: str | No
 @rule("linalg_lstsq.out")
 def lstsq_out(self: TensorSpec, b: TensorSpec, rcond: float | None, driver: str | None, *outs: TensorSpec) -> Results:
     pairs = list(zip(outs, lstsq(self, b, rcond, driver), strict=True))
-    for name, (out, result) in zip(("rank", "singular_values"), pairs[2:], strict=True):
-        require_dtype(out, result.dtype, name)
-    if not all(is_blank(*pair) for pair in pairs):
+    solution, *extras = pairs
+    computed = [(out, result) for out, result in pairs[2:] if result.shape != (0,)]
+    if not all(is_blank(*pair) for pair in pairs[:2] + computed):
         return tuple([write_out(*pair, Out("safe", "contiguous")) for pair in pairs])
-    solution, *extras = pairs  # an extra result that the driver does not compute is left as it is
+    for out, result in extras:
+        same_dtype(out, result)
+    # A result that the driver does not compute is left as it is.
     return write_out(*solution), *[out if result.shape == (0,) else write_out(out, result) for out, result in extras]
 
 

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-
 import torch
 
 from meta_kernels.core import (
     Out,
-    Scalar,
     TensorSpec,
-    apply,
     column_major,
     contiguous,
-    dense,
     fail,
     iterate,
     minimum,
@@ -23,7 +17,6 @@ from meta_kernels.core import (
     to_complex,
     to_real,
     viewed,
-    wrap_dims,
 )
 from meta_kernels.rules.linalg.factorizations import Results
 from meta_kernels.rules.linalg.matrices import (
@@ -88,25 +81,6 @@ def matrix_rank(self: TensorSpec, atol: float | None, rtol: float | None, hermit
     if hermitian and 0 not in self.shape:
         squares(self)
     return contiguous(self, batch, torch.int64)
-
-
-@rule("linalg_matrix_norm", out=Out("same", "contiguous"))
-def matrix_norm(
-    self: TensorSpec, ord: Scalar, dim: Sequence[int], keepdim: bool, dtype: torch.dtype | None
-) -> TensorSpec:
-    matrices(self)
-    require(len(dim) == 2, "dim must name two dimensions, but is {}", dim)
-    if not isinstance(ord, (int, float)) or abs(ord) not in (1, 2, math.inf):
-        fail("ord must be 1, 2 or inf, or one of their negatives, but is {}", ord)
-    pair = wrap_dims(dim, self.ndim)
-    result: TensorSpec = apply("linalg_vector_norm", self, 1, pair, keepdim, dtype=dtype)
-    if ord < 0:  # the least of some sums or singular values, and there must be one
-        for axis in {1: pair[1:], 2: pair, math.inf: pair[:1]}[-ord]:
-            require(self.shape[axis] > 0, "a negative ord needs elements in dimension {}", axis, like=IndexError)
-    if abs(ord) != 2:
-        return result
-    require_full_precision(self)
-    return dense(result, result.shape, [*sorted(set(range(self.ndim)) - set(pair)), *pair]) if keepdim else result
 
 
 @rule("linalg_matrix_exp")

@@ -1,4 +1,4 @@
-from tests.harness import T, c64, call, f64, matches_eager
+from tests.harness import T, c64, call, matches_eager
 from tests.rules.linalg.operands import ANY, SQUARE
 
 CALLS = [
@@ -15,14 +15,6 @@ CALLS = [
     call("_linalg_eigh", T(3, 3), "X"),
     *[call("linalg_matrix_rank.atol_rtol_float", x) for x in ANY],
     call("linalg_matrix_rank.atol_rtol_float", T(3, 4), rtol=0.1, hermitian=True),
-    *[call("linalg_matrix_norm", T(2, 3, 4), order, [-1, 0], True) for order in (1, -2, 3)],
-    call("linalg_matrix_norm", T(2, 3, 4), float("inf"), dtype=f64),
-    *[
-        call("linalg_matrix_norm", x, sign * order).trusting().without("layout", "form", "symbolic")
-        for x in (T(2, 0, 3), T(2, 3, 0))
-        for order in (1, 2, float("inf"))
-        for sign in (1, -1)
-    ],
     call("_linalg_eigvals", T(2, 3, 3)),
     call("linalg_eig.out", T(3, 3), eigenvalues=T(2, dtype=c64), eigenvectors=T(2, dtype=c64)),
     call("linalg_eig.out", T(3, 3), eigenvalues=T(2, dtype=c64), eigenvectors=T(0, dtype=c64)),

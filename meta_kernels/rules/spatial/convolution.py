@@ -148,4 +148,4 @@ def _check_kernel(input: TensorSpec, weight: TensorSpec, shape: Shape, conv: Con
 
 def _casts_bias(input: TensorSpec, weight: TensorSpec, conv: Conv) -> bool:
     """torch's own CPU kernels copy the bias into the output, whatever its dtype."""
-    return not (input.is_cuda or conv.transposed or uses_onednn(input, weight, conv))
+    return not (input.is_cuda or uses_onednn(input, weight, conv))

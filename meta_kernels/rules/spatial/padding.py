@@ -126,9 +126,8 @@ def _edge_padded_shape(dims: int, reflects: bool, x: TensorSpec, padding: Shape)
         reason = "padding ({}, {}) must be less than the size {} that it reflects"
         require((before < size) & (after < size), reason, before, after, size)
     shape = _padded_shape(x, padding)
-    require_at_least(shape[-dims:], 0 if reflects else 1, "the padded sizes")
-    if reflects:
-        require(any_of([size > 0 for size in shape[-dims:]]), "the padding {} leaves nothing", list(padding))
+    require_at_least(shape[-dims:], 0, "the padded sizes")
+    require(any_of([size > 0 for size in shape[-dims:]]), "the padding {} leaves nothing", list(padding))
     return shape
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import torch
@@ -14,12 +15,14 @@ from meta_kernels.core import (
     NO_KERNEL,
     ByDevice,
     Shape,
+    Size,
     TensorSpec,
     all_of,
     check_dtype,
     contiguous,
     eq,
     fail,
+    ne,
     require,
     require_shape,
     rule,
@@ -62,9 +65,7 @@ class Mode:
         if output_size is None:
             spatial = sizes(x, self.dims + 2)[2:]
             require_length(scale_factors, self.dims, "scale_factors")
-            for scale in scale_factors:
-                require(not isinstance(scale, float) or math.isfinite(scale), "a scale factor cannot be {}", scale)
-            output_size = tuple([math.floor(size * scale) for size, scale in zip(spatial, scale_factors, strict=True)])
+            output_size = tuple(map(_scaled, spatial, scale_factors))
         return self.forward(x, output_size)
 
     def backward(self, grad_output: TensorSpec, output_size: Shape, input_size: Shape, *options: object) -> TensorSpec:
@@ -78,6 +79,21 @@ class Mode:
         require_at_least(input_size[2:], 1, "the input's spatial sizes")
         require_at_least(output_size, 1, "the output size")
         return input_size[:2] + output_size
+
+
+def _scaled(size: Size, scale: Any) -> Size:
+    """`floor(size * scale)` in floating point, as a formula if the scale stands for a short fraction such as 0.6.
+
+    Rounding shows only where the exact product is a whole number, and the float product falls short of it.
+    It cannot while the scale is within a relative 2**-54 below the fraction, which rounds back up.
+    """
+    if isinstance(scale, float):
+        require(math.isfinite(scale), "a scale factor cannot be {}", scale)
+        if type(size) is not int and float(fraction := Fraction(scale).limit_denominator(1000)) == scale:
+            top, bottom = size * fraction.numerator, fraction.denominator
+            if Fraction(scale) >= fraction - fraction / 2**54 or ne(top % bottom, 0):
+                return top // bottom
+    return math.floor(size * scale)  # type: ignore[no-any-return]
 
 
 def _check_kernel(x: TensorSpec, shape: Shape, dtypes: ByDevice, copies_on: str) -> None:

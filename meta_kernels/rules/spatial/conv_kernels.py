@@ -1,0 +1,288 @@
+"""The kernels behind `convolution`, called by name, and the time-major `conv_tbc`."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+
+from meta_kernels.core import (
+    COMPLEX,
+    FLOAT,
+    NO_KERNEL,
+    NUMERIC,
+    REAL,
+    ByDevice,
+    Scalar,
+    Shape,
+    Size,
+    TensorSpec,
+    contiguous,
+    in_format,
+    minimum,
+    require,
+    require_equal,
+    require_expandable,
+    require_shape,
+    require_sizes,
+    rule,
+    same_dtype,
+    sizes,
+    view_of,
+    viewed,
+    write_out,
+)
+from meta_kernels.rules.spatial.conv_geometry import Conv, check_runnable, conv_arguments, output_shape
+from meta_kernels.rules.spatial.conv_routes import DILATED_OR_TRANSPOSED, PLAIN, either_format
+from meta_kernels.rules.spatial.convolution import Gradients
+from meta_kernels.rules.spatial.images import require_length, split_image, with_unit_dim
+
+_CUDA_ONLY = ByDevice(cpu=NO_KERNEL, cuda=FLOAT)
+_TIME_MAJOR = ByDevice(cpu=NUMERIC, cuda=FLOAT | COMPLEX)
+
+
+def slow_conv(
+    dims: int,
+    self: TensorSpec,
+    weight: TensorSpec,
+    kernel_size: Shape,
+    bias: TensorSpec | None,
+    stride: Shape,
+    padding: Shape,
+) -> TensorSpec:
+    groups: Size = 1
+    if dims == 3:  # this kernel works the groups out from the channels
+        channels, per_group = sizes(self, 5)[1], sizes(weight, 5, "the weight")[1]
+        require(per_group > 0, "the weight cannot be empty")
+        groups = channels // per_group
+    conv = _exact_arguments(dims, weight, kernel_size, stride, padding, (1,) * dims, groups=groups)
+    return _native_output(self, weight, bias, conv)
+
+
+def slow_conv_dilated(
+    dims: int,
+    self: TensorSpec,
+    weight: TensorSpec,
+    kernel_size: Shape,
+    bias: TensorSpec | None,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+) -> TensorSpec:
+    conv = _exact_arguments(dims, weight, kernel_size, stride, padding, dilation)
+    return _maybe_unbatched(self, weight, bias, conv)
+
+
+def slow_conv_transpose(
+    dims: int,
+    self: TensorSpec,
+    weight: TensorSpec,
+    kernel_size: Shape,
+    bias: TensorSpec | None,
+    stride: Shape,
+    padding: Shape,
+    output_padding: Shape,
+    dilation: Shape,
+) -> TensorSpec:
+    conv = _exact_arguments(dims, weight, kernel_size, stride, padding, dilation, output_padding)
+    return _maybe_unbatched(self, weight, bias, conv)
+
+
+def conv_depthwise(
+    dims: int,
+    self: TensorSpec,
+    weight: TensorSpec,
+    kernel_size: Shape,
+    bias: TensorSpec | None,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+) -> TensorSpec:
+    channels = split_image(self, dims)[0][-1]
+    conv = _exact_arguments(dims, weight, kernel_size, stride, padding, dilation, groups=channels)
+    return (_native_output if dims == 2 else _maybe_unbatched)(self, weight, bias, conv)
+
+
+@rule("_slow_conv2d_backward.output_mask", dtypes=FLOAT)
+def slow_conv2d_backward(
+    grad_output: TensorSpec,
+    self: TensorSpec,
+    weight: TensorSpec,
+    kernel_size: Shape,
+    stride: Shape,
+    padding: Shape,
+    output_mask: tuple[bool, ...],
+) -> Gradients:
+    require_shape(grad_output, slow_conv(2, self, weight, kernel_size, None, stride, padding).shape, "grad_output")
+    same_dtype(self, grad_output)
+    memory_format = _native_format(self, weight, self.shape)
+    wants_input, wants_weight, wants_bias = output_mask
+    return (
+        in_format(self, memory_format) if wants_input else None,
+        in_format(weight, memory_format) if wants_weight else None,
+        contiguous(weight, weight.shape[:1]) if wants_bias else None,
+    )
+
+
+@rule("_slow_conv2d_backward.grad_input", dtypes=FLOAT)
+def slow_conv2d_backward_out(
+    grad_output: TensorSpec,
+    self: TensorSpec,
+    weight: TensorSpec,
+    kernel_size: Shape,
+    stride: Shape,
+    padding: Shape,
+    *outs: TensorSpec,
+) -> tuple[TensorSpec, ...]:
+    results = slow_conv2d_backward(grad_output, self, weight, kernel_size, stride, padding, (True, True, True))
+    return tuple([write_out(out, result) for out, result in zip(outs, results, strict=True) if result])
+
+
+@rule("_nnpack_spatial_convolution", dtypes=ByDevice(cpu=frozenset({torch.float32}), cuda=NO_KERNEL))
+def nnpack_spatial_convolution(
+    input: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, padding: Shape, stride: Shape
+) -> TensorSpec:
+    same_dtype(input, bias)
+    conv = _exact_arguments(2, weight, weight.shape[2:], stride, padding, (1, 1))
+    return contiguous(input, _checked_shape(input, weight, bias, conv))
+
+
+@rule("cudnn_convolution", dtypes=_CUDA_ONLY)
+def cudnn_convolution(
+    self: TensorSpec, weight: TensorSpec, padding: Shape, stride: Shape, dilation: Shape, groups: Size, *options: bool
+) -> TensorSpec:
+    return _cudnn_output(self, weight, None, stride, padding, dilation, None, groups)
+
+
+@rule("cudnn_convolution_transpose", dtypes=_CUDA_ONLY)
+def cudnn_convolution_transpose(
+    self: TensorSpec,
+    weight: TensorSpec,
+    padding: Shape,
+    output_padding: Shape,
+    stride: Shape,
+    dilation: Shape,
+    groups: Size,
+    *options: bool,
+) -> TensorSpec:
+    return _cudnn_output(self, weight, None, stride, padding, dilation, output_padding, groups)
+
+
+@rule("cudnn_convolution_relu", dtypes=_CUDA_ONLY)
+def cudnn_convolution_relu(
+    self: TensorSpec,
+    weight: TensorSpec,
+    bias: TensorSpec | None,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    groups: Size,
+) -> TensorSpec:
+    return _cudnn_output(self, weight, bias, stride, padding, dilation, None, groups)
+
+
+@rule("cudnn_convolution_add_relu", dtypes=_CUDA_ONLY)
+def cudnn_convolution_add_relu(
+    self: TensorSpec,
+    weight: TensorSpec,
+    z: TensorSpec,
+    alpha: Scalar | None,
+    bias: TensorSpec | None,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    groups: Size,
+) -> TensorSpec:
+    output = _cudnn_output(self, weight, bias, stride, padding, dilation, None, groups)
+    same_dtype(self, z)
+    require_expandable(z.shape, output.shape, "z")
+    return output
+
+
+@rule("conv_tbc", dtypes=_TIME_MAJOR)
+def conv_tbc(self: TensorSpec, weight: TensorSpec, bias: TensorSpec, pad: Size) -> TensorSpec:
+    length, batch, channels = sizes(self, 3)
+    kernel, taken, filters = sizes(weight, 3, "the weight")
+    require_equal(channels, taken, "the channels of the input and the weight")
+    require_shape(bias, (filters,), "the bias")
+    same_dtype(self, weight)
+    shape = (length - kernel + 1 + 2 * pad, batch, filters)
+    require_sizes(shape)
+    steps = minimum(length, shape[0])  # eager multiplies this many time steps at once, viewed as a matrix
+    viewed(view_of(self, (steps, batch, channels), self.stride), (steps * batch, channels))
+    return contiguous(self, shape)
+
+
+@rule("conv_tbc_backward", dtypes=_TIME_MAJOR)
+def conv_tbc_backward(
+    self: TensorSpec, input: TensorSpec, weight: TensorSpec, bias: TensorSpec, pad: Size
+) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
+    require_shape(self, conv_tbc(input, weight, bias, pad).shape, "the output's gradient")
+    same_dtype(self, input)
+    return contiguous(input), contiguous(weight), contiguous(bias)
+
+
+def _exact_arguments(
+    dims: int,
+    weight: TensorSpec,
+    kernel_size: Shape,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    output_padding: Shape | None = None,
+    groups: Size = 1,
+) -> Conv:
+    """Unlike `convolution`, a kernel wants a number for each dimension. An `output_padding` means transposed."""
+    extra = (0,) * dims if output_padding is None else output_padding
+    named = {"kernel_size": kernel_size, "stride": stride, "padding": padding, "dilation": dilation}
+    for name, values in (*named.items(), ("output_padding", extra)):
+        require_length(values, dims, name)
+    require_shape(weight, weight.shape[:2] + kernel_size, "the weight")
+    return conv_arguments(weight, stride, padding, dilation, output_padding is not None, extra, groups)
+
+
+def _checked_shape(input: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, conv: Conv) -> Shape:
+    shape = output_shape(input, weight, bias, conv)
+    check_runnable(input.shape[2:], weight.shape[2:], shape[2:], conv)
+    same_dtype(input, weight, bias if input.is_cuda else None)
+    return shape
+
+
+def _native_format(input: TensorSpec, weight: TensorSpec, result: Shape) -> torch.memory_format:
+    return torch.contiguous_format if input.is_cuda or input.ndim != 4 else either_format(input, weight, result)
+
+
+def _native_output(input: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, conv: Conv) -> TensorSpec:
+    shape = _checked_shape(input, weight, bias, conv)
+    return in_format(input, _native_format(input, weight, shape), shape)
+
+
+def _maybe_unbatched(input: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, conv: Conv) -> TensorSpec:
+    if input.ndim != weight.ndim - 1:
+        return _native_output(input, weight, bias, conv)
+    return contiguous(input, _checked_shape(with_unit_dim(input, 0), weight, bias, conv)[1:])
+
+
+def _cudnn_output(
+    input: TensorSpec,
+    weight: TensorSpec,
+    bias: TensorSpec | None,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    output_padding: Shape | None,
+    groups: Size,
+) -> TensorSpec:
+    kernel = weight.shape[2:]
+    conv = _exact_arguments(len(kernel), weight, kernel, stride, padding, dilation, output_padding, groups)
+    shape = _checked_shape(input, weight, bias, conv)
+    return in_format(input, None if input.dtype is torch.float64 else either_format(input, weight, shape), shape)
+
+
+rule("_slow_conv2d_forward", dtypes=PLAIN)(partial(slow_conv, 2))
+rule("slow_conv3d_forward", dtypes=ByDevice(cpu=REAL, cuda=NO_KERNEL))(partial(slow_conv, 3))
+rule("_conv_depthwise2d", dtypes=_CUDA_ONLY)(partial(conv_depthwise, 2))
+rule("conv_depthwise3d", dtypes=_CUDA_ONLY)(partial(conv_depthwise, 3))
+for _dims in (2, 3):
+    rule(f"slow_conv_dilated{_dims}d", dtypes=DILATED_OR_TRANSPOSED)(partial(slow_conv_dilated, _dims))
+    rule(f"slow_conv_transpose{_dims}d", dtypes=DILATED_OR_TRANSPOSED)(partial(slow_conv_transpose, _dims))

@@ -69,13 +69,12 @@ def output_sizes(spatial: Shape, kernel: Shape, conv: Conv) -> Shape:
     return tuple([size * s + (d * (k - 1) + 1 + extra - s - 2 * p) for size, k, s, p, d, extra in parts])
 
 
-def check_runnable(spatial: Shape, kernel: Shape, result: Shape, conv: Conv) -> None:
+def check_runnable(spatial: Shape, kernel: Shape, conv: Conv) -> None:
     """What every kernel asks of the spatial sizes, and eager waives for an empty batch."""
     require_at_least(spatial, 1, "the input's spatial sizes")
     require_at_least(kernel, 1, "the kernel size")
     require_at_least(conv.dilation, 1, "dilation")
     if conv.transposed:
-        require_at_least(result, 1, "the output's spatial sizes")
         for extra, s, d in zip(conv.output_padding, conv.stride, conv.dilation, strict=True):
             reason = "output_padding {} must be less than the stride {} or the dilation {}"
             require((extra < s) | (extra < d), reason, extra, s, d)

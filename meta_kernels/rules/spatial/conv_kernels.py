@@ -18,7 +18,9 @@ from meta_kernels.core import (
     Size,
     TensorSpec,
     contiguous,
+    fail,
     in_format,
+    is_contiguous,
     minimum,
     require,
     require_equal,
@@ -28,14 +30,15 @@ from meta_kernels.core import (
     rule,
     same_dtype,
     sizes,
+    suggested_format,
     view_of,
     viewed,
     write_out,
 )
 from meta_kernels.rules.spatial.conv_geometry import Conv, check_runnable, conv_arguments, output_shape
-from meta_kernels.rules.spatial.conv_routes import DILATED_OR_TRANSPOSED, PLAIN, either_format
+from meta_kernels.rules.spatial.conv_routes import DILATED_OR_TRANSPOSED, PLAIN, either_format, kernel_converts
 from meta_kernels.rules.spatial.convolution import Gradients
-from meta_kernels.rules.spatial.images import require_length, split_image, with_unit_dim
+from meta_kernels.rules.spatial.images import require_at_least, require_length, with_unit_dim
 
 _CUDA_ONLY = ByDevice(cpu=NO_KERNEL, cuda=FLOAT)
 _TIME_MAJOR = ByDevice(cpu=NUMERIC, cuda=FLOAT | COMPLEX)
@@ -70,7 +73,10 @@ def slow_conv_dilated(
     dilation: Shape,
 ) -> TensorSpec:
     conv = _exact_arguments(dims, weight, kernel_size, stride, padding, dilation)
-    return _maybe_unbatched(self, weight, bias, conv)
+    bias = bias and contiguous(bias, None, self.dtype)  # both devices convert it
+    if self.ndim == dims + 2:
+        return _native_output(self, weight, bias, conv)
+    return _unbatched_output(self, weight, bias, conv)
 
 
 def slow_conv_transpose(
@@ -85,7 +91,12 @@ def slow_conv_transpose(
     dilation: Shape,
 ) -> TensorSpec:
     conv = _exact_arguments(dims, weight, kernel_size, stride, padding, dilation, output_padding)
-    return _maybe_unbatched(self, weight, bias, conv)
+    require_at_least(self.shape, 1, "the input's sizes")
+    if self.ndim == dims + 2:
+        return _native_output(self, weight, bias, conv)
+    output = _unbatched_output(self, weight, bias, conv)
+    # The 2-D kernel adds a batch to a contiguous input in place, and then takes it for the caller's.
+    return with_unit_dim(output, 0) if dims == 2 and is_contiguous(self) else output
 
 
 def conv_depthwise(
@@ -98,9 +109,10 @@ def conv_depthwise(
     padding: Shape,
     dilation: Shape,
 ) -> TensorSpec:
-    channels = split_image(self, dims)[0][-1]
+    channels = sizes(self, dims + 2)[1]
+    require_at_least(self.shape, 1, "the input's sizes")
     conv = _exact_arguments(dims, weight, kernel_size, stride, padding, dilation, groups=channels)
-    return (_native_output if dims == 2 else _maybe_unbatched)(self, weight, bias, conv)
+    return _native_output(self, weight, bias, conv)
 
 
 @rule("_slow_conv2d_backward.output_mask", dtypes=FLOAT)
@@ -115,7 +127,7 @@ def slow_conv2d_backward(
 ) -> Gradients:
     require_shape(grad_output, slow_conv(2, self, weight, kernel_size, None, stride, padding).shape, "grad_output")
     same_dtype(self, grad_output)
-    memory_format = _native_format(self, weight, self.shape)
+    memory_format = _native_format(self, weight, None)
     wants_input, wants_weight, wants_bias = output_mask
     return (
         in_format(self, memory_format) if wants_input else None,
@@ -208,8 +220,7 @@ def conv_tbc(self: TensorSpec, weight: TensorSpec, bias: TensorSpec, pad: Size) 
     same_dtype(self, weight)
     shape = (length - kernel + 1 + 2 * pad, batch, filters)
     require_sizes(shape)
-    steps = minimum(length, shape[0])  # eager multiplies this many time steps at once, viewed as a matrix
-    viewed(view_of(self, (steps, batch, channels), self.stride), (steps * batch, channels))
+    _require_matrix_view(self, minimum(length, shape[0]))
     return contiguous(self, shape)
 
 
@@ -219,7 +230,14 @@ def conv_tbc_backward(
 ) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
     require_shape(self, conv_tbc(input, weight, bias, pad).shape, "the output's gradient")
     same_dtype(self, input)
+    _require_matrix_view(self, minimum(input.shape[0], self.shape[0]))
     return contiguous(input), contiguous(weight), contiguous(bias)
+
+
+def _require_matrix_view(x: TensorSpec, steps: Size) -> None:
+    """`conv_tbc` multiplies this many time steps at once, viewed as one matrix."""
+    _, batch, channels = x.shape
+    viewed(view_of(x, (steps, batch, channels), x.stride), (steps * batch, channels))
 
 
 def _exact_arguments(
@@ -243,12 +261,14 @@ def _exact_arguments(
 
 def _checked_shape(input: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, conv: Conv) -> Shape:
     shape = output_shape(input, weight, bias, conv)
-    check_runnable(input.shape[2:], weight.shape[2:], shape[2:], conv)
-    same_dtype(input, weight, bias if input.is_cuda else None)
+    check_runnable(input.shape[2:], weight.shape[2:], conv)
+    require_at_least(shape[2:], 1, "the output's spatial sizes")
+    is_converted = bias is not None and not input.is_cuda and kernel_converts(input, bias, conv)
+    same_dtype(input, weight, None if is_converted else bias)
     return shape
 
 
-def _native_format(input: TensorSpec, weight: TensorSpec, result: Shape) -> torch.memory_format:
+def _native_format(input: TensorSpec, weight: TensorSpec, result: Shape | None) -> torch.memory_format:
     return torch.contiguous_format if input.is_cuda or input.ndim != 4 else either_format(input, weight, result)
 
 
@@ -257,9 +277,10 @@ def _native_output(input: TensorSpec, weight: TensorSpec, bias: TensorSpec | Non
     return in_format(input, _native_format(input, weight, shape), shape)
 
 
-def _maybe_unbatched(input: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, conv: Conv) -> TensorSpec:
-    if input.ndim != weight.ndim - 1:
-        return _native_output(input, weight, bias, conv)
+def _unbatched_output(input: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, conv: Conv) -> TensorSpec:
+    sizes(input, weight.ndim - 1)
+    if not input.is_cuda and weight.ndim == 4 and suggested_format(weight) is torch.channels_last:
+        fail("a channels-last weight needs a batched input")
     return contiguous(input, _checked_shape(with_unit_dim(input, 0), weight, bias, conv)[1:])
 
 

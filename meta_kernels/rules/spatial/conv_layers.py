@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,11 +18,11 @@ from meta_kernels.core import (
     rule,
     same_dtype,
     sizes,
+    suggested,
     to_real,
 )
 from meta_kernels.rules.spatial.convolution import convolution
 from meta_kernels.rules.spatial.images import per_dim, split_image, with_unit_dim, without_unit_dim
-from meta_kernels.rules.spatial.padding import constant_pad_nd
 
 
 def conv(
@@ -73,7 +74,7 @@ def convolution_mode(
     each_side = tuple([total // 2 for total in totals])
     odd = [total - 2 * side for total, side in zip(totals, each_side, strict=True)]
     if odd.count(0) < len(odd):  # the odd element goes at the end, in a copy of the input
-        input = constant_pad_nd(input, tuple([pad for extra in odd[::-1] for pad in (0, extra)]), 0)
+        input = suggested(input, (*input.shape[:2], *map(operator.add, input.shape[2:], odd)))
     return convolution(input, weight, bias, stride, each_side, dilation, False, (0,), groups)
 
 

@@ -13,13 +13,14 @@ from meta_kernels.core import (
     FLOAT,
     REAL,
     ByDevice,
+    Dtypes,
     Shape,
     TensorSpec,
     Truth,
     all_of,
     any_of,
+    can_cast,
     contiguous,
-    contiguous_strides,
     eq,
     is_contiguous,
     ne,
@@ -42,10 +43,24 @@ def kernel_dtypes(conv: Conv) -> ByDevice:
     return DILATED_OR_TRANSPOSED if conv.transposed or _any_but_one(conv.dilation) else PLAIN
 
 
+def backward_dtypes(conv: Conv) -> Dtypes:
+    return DILATED_OR_TRANSPOSED if not conv.transposed and _any_but_one(conv.dilation) else FLOAT
+
+
+def takes_bias(input: TensorSpec, weight: TensorSpec, bias: TensorSpec, conv: Conv) -> bool:
+    """For a bias of another dtype than the input's, which only torch's own CPU kernels convert."""
+    return not input.is_cuda and kernel_converts(input, bias, conv) and not uses_onednn(input, weight, conv)
+
+
+def kernel_converts(input: TensorSpec, bias: TensorSpec, conv: Conv) -> bool:
+    """The direct kernels copy the bias into the output, and the transposed 2-D one adds it in place."""
+    return not conv.transposed or (len(conv.stride) == 2 and can_cast(bias.dtype, input.dtype))
+
+
 def result_format(
-    input: TensorSpec, weight: TensorSpec, conv: Conv, result: Shape, cudnn_enabled: bool = True
+    input: TensorSpec, weight: TensorSpec, conv: Conv, result: Shape | None, cudnn_enabled: bool = True
 ) -> torch.memory_format:
-    """The memory format that a 2-D or 3-D convolution works in."""
+    """The memory format of a 2-D or 3-D convolution's result, or for None, of its gradients."""
     if input.is_cuda and (input.dtype is torch.float64 or not cudnn_enabled):
         return torch.contiguous_format
     wanted = either_format(input, weight, result)
@@ -53,20 +68,23 @@ def result_format(
         return wanted
     if input.is_cuda:
         is_kept = _has_small_output_padding(conv)
-    else:  # torch's own CPU kernels keep channels-last in 2-D only
-        is_kept = wanted is torch.channels_last or uses_onednn(input, weight, conv)
+    else:  # torch's own CPU kernels keep channels-last in 2-D only, and lose it in joining one-element groups
+        has_unit_groups = conv.groups != 1 and result is not None and result[1:] == (conv.groups, 1, 1)
+        is_kept = (wanted is torch.channels_last and not has_unit_groups) or uses_onednn(input, weight, conv)
     return wanted if is_kept else torch.contiguous_format
 
 
-def either_format(input: TensorSpec, weight: TensorSpec, result: Shape) -> torch.memory_format:
+def either_format(input: TensorSpec, weight: TensorSpec, result: Shape | None) -> torch.memory_format:
     """Channels-last if either looks so. The weight goes first, as its sizes are usually known."""
-    found = suggested_format(weight, result)
-    return suggested_format(input, result) if found is torch.contiguous_format else found
+    found = suggested_format(weight, result or input.shape)
+    return suggested_format(input, result or weight.shape) if found is torch.contiguous_format else found
 
 
 def as_planar(input: TensorSpec, weight: TensorSpec, conv: Conv, result: Shape) -> tuple[TensorSpec, TensorSpec, Conv]:
     """A 1-D convolution runs as a 2-D one of height 1, on an input made contiguous."""
-    if input.stride != contiguous_strides(input.shape):
+    if input.stride[1] == input.stride[2] * input.shape[2]:
+        input = contiguous(input)
+    else:
         # With one channel or one element a transposed input counts as contiguous, and then looks channels-last.
         is_moot = eq(result[1], 1) | eq(result[2], 1)
         is_copied = negate(is_contiguous(input))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import NoReturn, TypeAlias
 
-import torch
-
 from meta_kernels.core import (
     FLOAT,
     Shape,
     Size,
     TensorSpec,
+    all_of,
     can_cast,
     check_dtype,
     contiguous,
@@ -18,6 +17,7 @@ from meta_kernels.core import (
     eq,
     fail,
     in_format,
+    known,
     preserving,
     promote_types,
     require,
@@ -28,7 +28,14 @@ from meta_kernels.core import (
     same_dtype,
 )
 from meta_kernels.rules.spatial.conv_geometry import Conv, check_runnable, conv_arguments, output_shape
-from meta_kernels.rules.spatial.conv_routes import as_planar, kernel_dtypes, result_format, uses_onednn
+from meta_kernels.rules.spatial.conv_routes import (
+    as_planar,
+    backward_dtypes,
+    kernel_dtypes,
+    result_format,
+    takes_bias,
+    uses_onednn,
+)
 from meta_kernels.rules.spatial.images import without_unit_dim
 
 Gradients: TypeAlias = "tuple[TensorSpec | None, TensorSpec | None, TensorSpec | None]"
@@ -55,11 +62,16 @@ def convolution(
     if _is_empty(input):
         return _empty_output(input, weight, bias, shape)
     _check_kernel(input, weight, shape, conv)
+    if input.dtype not in FLOAT:
+        check_dtype(input.dtype, input.device, kernel_dtypes(conv))
     is_linear = len(shape) == 3
     if is_linear:
         input, weight, conv = as_planar(input, weight, conv, shape)
         shape = (shape[0], shape[1], 1, shape[2])
-    if bias is not None and bias.dtype is not input.dtype and not _casts_bias(input, weight, conv):
+    if transposed and not known(is_filled := all_of([size > 0 for size in shape[2:]])):
+        require_sizes(shape)
+        require(is_filled | uses_onednn(input, weight, conv), "the output {} would be empty", list(shape))
+    if bias is not None and bias.dtype is not input.dtype and not takes_bias(input, weight, bias, conv):
         same_dtype(input, bias)
     output = in_format(input, result_format(input, weight, conv, shape, cudnn_enabled), shape)
     return without_unit_dim(output, 2) if is_linear else output
@@ -87,16 +99,18 @@ def convolution_backward(
     if not is_empty:
         _check_kernel(input, weight, shape, conv)
         require_shape(grad_output, shape, "grad_output")
-        same_dtype(input, grad_output)
+        if same_dtype(input, grad_output) not in FLOAT:
+            check_dtype(input.dtype, input.device, backward_dtypes(conv))
     is_linear = len(shape) == 3
     if is_linear:
-        input, weight, conv = as_planar(input, weight, conv, input.shape)
+        input, weight, conv = as_planar(input, weight, conv, weight.shape)
     wants_input, wants_weight, wants_bias = output_mask
     if is_empty:
         grad_input, grad_weight = preserving(input), preserving(weight)
         grad_bias = contiguous(weight, shape[1:2] if bias_sizes is None else bias_sizes)
     else:
-        grad_input, grad_weight = _gradients(input, weight, conv)
+        memory_format = result_format(input, weight, conv, None)
+        grad_input, grad_weight = in_format(input, memory_format), in_format(weight, memory_format)
         grad_bias = contiguous(weight, shape[1:2])
     # oneDNN computes the bias's gradient with the weight's, and hands both back.
     has_weight = wants_weight or (wants_bias and not is_empty and bool(uses_onednn(input, weight, conv)))
@@ -109,13 +123,6 @@ def convolution_backward(
 @rule("convolution_overrideable", "convolution_backward_overrideable")
 def convolution_overrideable(*arguments: object) -> NoReturn:
     fail("only a device other than the CPU and CUDA can implement this op", like=NotImplementedError)
-
-
-def _gradients(input: TensorSpec, weight: TensorSpec, conv: Conv) -> tuple[TensorSpec, TensorSpec]:
-    if input.dtype not in FLOAT and not conv.transposed and kernel_dtypes(conv).cpu > FLOAT | {torch.int64}:
-        check_dtype(input.dtype, input.device, FLOAT)
-    memory_format = result_format(input, weight, conv, weight.shape)
-    return in_format(input, memory_format), in_format(weight, memory_format)
 
 
 def _is_empty(input: TensorSpec) -> bool:
@@ -139,13 +146,7 @@ def _empty_output(input: TensorSpec, weight: TensorSpec, bias: TensorSpec | None
 def _check_kernel(input: TensorSpec, weight: TensorSpec, shape: Shape, conv: Conv) -> None:
     if len(shape) > 5:
         fail("a convolution has at most 3 spatial dimensions, but this one has {}", len(shape) - 2)
-    check_runnable(input.shape[2:], weight.shape[2:], shape[2:], conv)
+    check_runnable(input.shape[2:], weight.shape[2:], conv)
     if conv.transposed:
         require(shape[1] > 0, "the weight cannot be empty")
-    if same_dtype(input, weight) not in FLOAT:
-        check_dtype(input.dtype, input.device, kernel_dtypes(conv))
-
-
-def _casts_bias(input: TensorSpec, weight: TensorSpec, conv: Conv) -> bool:
-    """torch's own CPU kernels copy the bias into the output, whatever its dtype."""
-    return not (input.is_cuda or uses_onednn(input, weight, conv))
+    same_dtype(input, weight)

@@ -10,6 +10,7 @@ from meta_kernels.core import (
     COMPLEX,
     FLOAT,
     FLOAT32_64,
+    HALF,
     NO_KERNEL,
     NUMERIC,
     ByDevice,
@@ -87,6 +88,8 @@ def cudnn_grid_sampler_backward(
 def affine_grid_generator(theta: TensorSpec, size: Shape, align_corners: bool) -> TensorSpec:
     grid, maps = _affine_shapes(size)
     require_shape(theta, maps, "theta")
+    if theta.dtype in HALF:  # eager cannot make the one coordinate of a shorter axis in half precision
+        require_at_least(size[2:], 2, "the spatial sizes of a half-precision grid")
     return contiguous(theta, grid)
 
 
@@ -99,7 +102,9 @@ def affine_grid_generator_backward(grad: TensorSpec, size: Shape, align_corners:
 
 @rule("cudnn_affine_grid_generator", dtypes=_CUDNN_AFFINE)
 def cudnn_affine_grid_generator(theta: TensorSpec, *size: Size) -> TensorSpec:
-    return affine_grid_generator(theta, size, True)
+    grid, maps = _affine_shapes(size)
+    require_shape(theta, maps, "theta")
+    return contiguous(theta, grid)
 
 
 @rule("cudnn_affine_grid_generator_backward", dtypes=_CUDNN_AFFINE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from meta_kernels.core import Shape, Size, TensorSpec, fail, require, view_of
+from meta_kernels.core import Dtypes, Shape, Size, TensorSpec, check_dtype, fail, require, view_of
 
 
 def per_dim(values: Shape, dims: int, name: str) -> Shape:
@@ -38,6 +38,12 @@ def split_filled_image(x: TensorSpec, dims: int, name: str = "the input") -> tup
     parts = split_image(x, dims, name)
     require_at_least(x.shape[-dims - 1 :], 1, "the channels and spatial sizes")
     return parts
+
+
+def check_kernel(x: TensorSpec, dtypes: Dtypes, result: Shape, cpu_skips_empty: bool = False) -> None:
+    """For an empty result, CUDA returns before it looks at the dtype. Some CPU kernels do too."""
+    if 0 not in result or not (cpu_skips_empty or x.is_cuda):
+        check_dtype(x.dtype, x.device, dtypes)
 
 
 def window_counts(spatial: Shape, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> Shape:

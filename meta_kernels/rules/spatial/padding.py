@@ -31,8 +31,14 @@ from meta_kernels.core import (
     suggested,
     view_of,
 )
-from meta_kernels.core.ordering import is_static
-from meta_kernels.rules.spatial.images import require_at_least, require_length, split_filled_image, split_image
+from meta_kernels.core.ordering import dense_strides, is_static
+from meta_kernels.rules.spatial.images import (
+    check_kernel,
+    require_at_least,
+    require_length,
+    split_filled_image,
+    split_image,
+)
 
 _MODES = ("reflect", "replicate", "circular", "constant")  # in the order of eager's enum
 
@@ -43,10 +49,10 @@ def constant_pad_nd(self: TensorSpec, pad: Shape, value: Scalar) -> TensorSpec:
     _check_crops(self, pad)
     # A pure crop is a clone of a view, and so keeps any order of dimensions.
     only_crops = all_of([amount <= 0 for amount in pad])
-    if self.stride == contiguous_strides(self.shape) and not is_static(shape):
+    if not is_static(shape) and _is_in_a_format(self):  # a crop is then laid out like any other result
         if not known(only_crops):
             require_fits(value, self.dtype)
-        return contiguous(self, shape)
+        return suggested(self, shape)
     if only_crops:
         return preserving(view_of(self, shape, self.stride))
     require_fits(value, self.dtype)
@@ -54,7 +60,9 @@ def constant_pad_nd(self: TensorSpec, pad: Shape, value: Scalar) -> TensorSpec:
 
 
 def edge_pad(dims: int, reflects: bool, self: TensorSpec, padding: Shape) -> TensorSpec:
-    return _laid_out(self, _edge_padded_shape(dims, reflects, self, padding))
+    shape = _edge_padded_shape(dims, reflects, self, padding)
+    check_kernel(self, NUMERIC, shape if reflects else self.shape)
+    return _laid_out(self, shape)
 
 
 def edge_pad_backward(
@@ -62,6 +70,7 @@ def edge_pad_backward(
 ) -> TensorSpec:
     require_shape(grad_output, _edge_padded_shape(dims, reflects, self, padding), "grad_output")
     same_dtype(self, grad_output)
+    check_kernel(self, FLOAT | COMPLEX, self.shape, cpu_skips_empty=True)
     return _laid_out(self, self.shape)
 
 
@@ -96,6 +105,12 @@ def pad(self: TensorSpec, pad: Shape, mode: str, value: Any) -> TensorSpec:
 @rule("_pad_enum")
 def pad_enum(self: TensorSpec, amounts: Shape, mode: int, value: Any) -> TensorSpec:
     return pad(self, amounts, _MODES[mode] if 0 <= mode < len(_MODES) else str(mode), value)
+
+
+def _is_in_a_format(x: TensorSpec) -> bool:
+    if x.stride == contiguous_strides(x.shape):
+        return True
+    return x.ndim in (4, 5) and x.stride == dense_strides(x.shape, (0, *range(2, x.ndim), 1))
 
 
 def _check_pairs(x: TensorSpec, pad: Shape) -> None:
@@ -137,5 +152,5 @@ def _laid_out(x: TensorSpec, shape: Shape) -> TensorSpec:
 
 for _dims in (1, 2, 3):
     for _name, _reflects in ((f"reflection_pad{_dims}d", True), (f"replication_pad{_dims}d", False)):
-        rule(_name, dtypes=NUMERIC)(partial(edge_pad, _dims, _reflects))
-        rule(f"{_name}_backward", dtypes=FLOAT | COMPLEX)(partial(edge_pad_backward, _dims, _reflects))
+        rule(_name)(partial(edge_pad, _dims, _reflects))
+        rule(f"{_name}_backward")(partial(edge_pad_backward, _dims, _reflects))

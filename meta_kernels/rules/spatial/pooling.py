@@ -24,6 +24,7 @@ from meta_kernels.core import (
     minimum,
     ne,
     negate,
+    product,
     require,
     require_dtype,
     require_shape,
@@ -33,6 +34,7 @@ from meta_kernels.core import (
     suggested_format,
 )
 from meta_kernels.rules.spatial.images import (
+    check_kernel,
     per_dim,
     require_at_least,
     split_filled_image,
@@ -42,10 +44,9 @@ from meta_kernels.rules.spatial.images import (
 )
 
 MAX_DTYPES = ByDevice(cpu=REAL, cuda=FLOAT)
-AVERAGE_DTYPES = {
-    2: ByDevice(cpu=FLOAT | {torch.int64}, cuda=FLOAT),
-    3: ByDevice(cpu=FLOAT32_64 | {torch.int64}, cuda=FLOAT),
-}
+AVERAGE_DTYPES = ByDevice(cpu=FLOAT | {torch.int64}, cuda=FLOAT)
+AVERAGE_3D_DTYPES = ByDevice(cpu=FLOAT32_64 | {torch.int64}, cuda=FLOAT)
+_NARROW = frozenset({torch.uint8, torch.int8, torch.int16})
 
 
 def pooled_shape(
@@ -86,9 +87,19 @@ def max_pool(
     dims: int, self: TensorSpec, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
 ) -> TensorSpec:
     shape = pooled_shape(dims, self, kernel_size, stride, padding, dilation, ceil_mode)
-    if dims == 2 or len(shape) == 5:
-        return suggested(self, shape)
-    return dense(self, shape, (1, 2, 3, 0)) if _is_unbatched_channels_last(self) else contiguous(self, shape)
+    check_kernel(self, MAX_DTYPES, shape)
+    if dims == 1:
+        output = like_planar(self, shape)
+    elif dims == 2 or len(shape) == 5:
+        output = suggested(self, shape)
+    else:
+        output = dense(self, shape, (1, 2, 3, 0)) if _is_unbatched_channels_last(self) else contiguous(self, shape)
+    if self.dtype in _NARROW and output.stride != contiguous_strides(shape):
+        # The channels-last kernel keeps its indices in signed integers as wide as the elements.
+        count, limit = product(self.shape[-dims:]), 2 ** (8 * self.dtype.itemsize - 1) - 1
+        reason = "a channels-last {} input can have {} elements in a channel, but has {}"
+        require(count <= limit, reason, self.dtype, limit, count)
+    return output
 
 
 def max_pool_with_indices(
@@ -110,6 +121,7 @@ def max_pool_backward(
 ) -> TensorSpec:
     shape = pooled_shape(dims, self, kernel_size, stride, padding, dilation, ceil_mode)
     check_gradient(grad_output, self, shape, indices)
+    check_kernel(self, FLOAT, shape)
     if dims == 2 or len(shape) == 5:
         return suggested(self)
     is_channels_last = _is_unbatched_channels_last(self)
@@ -118,20 +130,12 @@ def max_pool_backward(
     return dense(self, self.shape, (1, 2, 3, 0)) if _is_unbatched_channels_last(grad_output) else contiguous(self)
 
 
-@rule("max_pool1d_with_indices", dtypes=MAX_DTYPES)
-def max_pool1d_with_indices(
-    self: TensorSpec, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
-) -> tuple[TensorSpec, TensorSpec]:
-    shape = pooled_shape(1, self, kernel_size, stride, padding, dilation, ceil_mode)
-    return with_indices(like_planar(self, shape))
-
-
 @rule("max_pool1d")
 def max_pool1d(
     self: TensorSpec, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
 ) -> TensorSpec:
     shape = pooled_shape(1, self, kernel_size, stride, padding, dilation, ceil_mode)
-    check_dtype(self.dtype, self.device, FLOAT)
+    check_kernel(self, FLOAT, shape)
     # The CPU has a kernel of its own for when no gradient will need the indices.
     needs_indices = self.is_cuda or (self.requires_grad and torch.is_grad_enabled())
     return like_planar(self, shape) if needs_indices else contiguous(self, shape)
@@ -179,7 +183,10 @@ def _averaged_shape(
 ) -> Shape:
     require(divisor is None or ne(divisor, 0), "divisor_override cannot be 0")
     shape = pooled_shape(dims, x, kernel, stride, padding, (1,), ceil_mode)
-    if dims == 3:
+    if dims < 3:
+        check_kernel(x, AVERAGE_DTYPES, shape)
+    else:
+        check_dtype(x.dtype, x.device, AVERAGE_3D_DTYPES)
         for size, k in zip(x.shape[-3:], per_dim(kernel, 3, "kernel_size"), strict=True):
             require(size >= k, "a kernel of {} does not fit in size {}, before padding", k, size)
     return shape
@@ -196,10 +203,10 @@ def _is_unbatched_channels_last(volume: TensorSpec) -> bool:
     return False
 
 
-rule("avg_pool1d", dtypes=AVERAGE_DTYPES[2])(partial(avg_pool, 1))
+for _dims in (1, 2, 3):
+    rule(f"max_pool{_dims}d_with_indices")(partial(max_pool_with_indices, _dims))
+    rule(f"avg_pool{_dims}d")(partial(avg_pool, _dims))
 for _dims in (2, 3):
-    rule(f"max_pool{_dims}d", dtypes=MAX_DTYPES)(partial(max_pool, _dims))
-    rule(f"max_pool{_dims}d_with_indices", dtypes=MAX_DTYPES)(partial(max_pool_with_indices, _dims))
-    rule(f"max_pool{_dims}d_with_indices_backward", dtypes=FLOAT)(partial(max_pool_backward, _dims))
-    rule(f"avg_pool{_dims}d", dtypes=AVERAGE_DTYPES[_dims])(partial(avg_pool, _dims))
-    rule(f"avg_pool{_dims}d_backward", dtypes=AVERAGE_DTYPES[_dims])(partial(avg_pool_backward, _dims))
+    rule(f"max_pool{_dims}d")(partial(max_pool, _dims))
+    rule(f"max_pool{_dims}d_with_indices_backward")(partial(max_pool_backward, _dims))
+    rule(f"avg_pool{_dims}d_backward")(partial(avg_pool_backward, _dims))

@@ -12,12 +12,13 @@ from meta_kernels.core import (
     Shape,
     Size,
     TensorSpec,
+    any_of,
     check_dtype,
     contiguous,
-    contiguous_strides,
     eq,
     fail,
     in_format,
+    preserving,
     product,
     require,
     require_equal,
@@ -42,6 +43,8 @@ def pixel_shuffle(self: TensorSpec, upscale_factor: Size) -> TensorSpec:
 def pixel_unshuffle(self: TensorSpec, downscale_factor: Size) -> TensorSpec:
     channels, height, width = _pixel_sizes(self, downscale_factor)
     height, width = _divided(height, downscale_factor, "the height"), _divided(width, downscale_factor, "the width")
+    if not self.is_cuda and any_of([eq(size, 0) for size in self.shape]):
+        return preserving(self)  # the CPU clones an empty input, shape and all
     return _shuffled_pixels(self, (channels * downscale_factor * downscale_factor, height, width))
 
 
@@ -59,8 +62,7 @@ def native_channel_shuffle(self: TensorSpec, groups: Size) -> TensorSpec:
     if not self.is_cuda:
         check_dtype(self.dtype, self.device, STANDARD)
         return suggested(self)
-    if self.stride != contiguous_strides(self.shape):  # CUDA starts from this view, and fails without it
-        viewed(self, (self.shape[0], groups, per_group, -1))
+    viewed(self, (self.shape[0], groups, per_group, -1))  # CUDA starts from this view, and fails without it
     return contiguous(self)
 
 

@@ -23,9 +23,14 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
     suggested,
-    write_out,
 )
-from meta_kernels.rules.spatial.images import require_at_least, require_length, split_filled_image, split_image
+from meta_kernels.rules.spatial.images import (
+    check_kernel,
+    require_at_least,
+    require_length,
+    split_filled_image,
+    split_image,
+)
 from meta_kernels.rules.spatial.pooling import check_gradient, like_planar, with_indices
 
 UNPOOL_DTYPES = ByDevice(cpu=FLOAT, cuda=REAL)
@@ -44,11 +49,11 @@ def adaptive_avg_pool(dims: int, self: TensorSpec, output_size: Shape) -> Tensor
 
 
 def adaptive_avg_kernel(dims: int, self: TensorSpec, output_size: Shape) -> TensorSpec:
-    return _adaptive_pool(dims, self, output_size, may_lack_channels=dims < 3)
+    return _adaptive_pool(dims, self, output_size, is_lenient=dims < 3)
 
 
 def adaptive_max_pool(dims: int, self: TensorSpec, output_size: Shape) -> tuple[TensorSpec, TensorSpec]:
-    return with_indices(_adaptive_pool(dims, self, output_size, may_lack_channels=False))
+    return with_indices(_adaptive_pool(dims, self, output_size, is_lenient=False))
 
 
 def adaptive_pool_backward(
@@ -57,25 +62,21 @@ def adaptive_pool_backward(
     leading, _ = split_image(self, dims)
     _, pooled = split_filled_image(grad_output, dims, "grad_output")
     check_gradient(grad_output, self, leading + pooled, indices)
+    check_kernel(self, FLOAT, self.shape)
     return _laid_out(dims, self, self.shape)
-
-
-@rule("adaptive_avg_pool3d_backward.grad_input", dtypes=FLOAT)
-def adaptive_avg_pool3d_backward_out(grad_output: TensorSpec, self: TensorSpec, grad_input: TensorSpec) -> TensorSpec:
-    return write_out(grad_input, adaptive_pool_backward(3, grad_output, self))
 
 
 def fractional_max_pool(
     dims: int, self: TensorSpec, kernel_size: Shape, output_size: Shape, random_samples: TensorSpec
 ) -> tuple[TensorSpec, TensorSpec]:
     shape = _fractional_shape(dims, self, kernel_size, output_size)
-    if 0 not in shape:
-        same_dtype(self, random_samples)
-        rows, channels, columns = sizes(random_samples, 3, "random_samples")
-        batch = shape[0] if len(shape) == dims + 2 else 1
-        require(rows >= batch, "random_samples has {} rows, too few for a batch of {}", rows, batch)
-        require_equal(channels, shape[-dims - 1], "the channels of random_samples and the input")
-        require_equal(columns, dims, "the last size of random_samples and the number of pooled dimensions")
+    same_dtype(self, random_samples)
+    check_kernel(self, FLOAT, shape, cpu_skips_empty=True)
+    rows, channels, columns = sizes(random_samples, 3, "random_samples")
+    batch = shape[0] if len(shape) == dims + 2 else 1
+    require(rows >= batch, "random_samples has {} rows, too few for a batch of {}", rows, batch)
+    require_equal(channels, shape[-dims - 1], "the channels of random_samples and the input")
+    require_equal(columns, dims, "the last size of random_samples and the number of pooled dimensions")
     return with_indices(contiguous(self, shape))
 
 
@@ -83,16 +84,17 @@ def fractional_max_pool_backward(
     dims: int, grad_output: TensorSpec, self: TensorSpec, kernel_size: Shape, output_size: Shape, indices: TensorSpec
 ) -> TensorSpec:
     check_gradient(grad_output, self, _fractional_shape(dims, self, kernel_size, output_size), indices)
+    check_kernel(self, FLOAT, self.shape)
     return contiguous(self)
 
 
-@rule("max_unpool2d", dtypes=UNPOOL_DTYPES)
+@rule("max_unpool2d")
 def max_unpool2d(self: TensorSpec, indices: TensorSpec, output_size: Shape) -> TensorSpec:
     shape = _unpooled_shape(2, self, indices, output_size)
     return contiguous(self, shape) if self.is_cuda else suggested(self, shape)
 
 
-@rule("max_unpool3d", dtypes=UNPOOL_DTYPES)
+@rule("max_unpool3d")
 def max_unpool3d(
     self: TensorSpec, indices: TensorSpec, output_size: Shape, stride: Shape, padding: Shape
 ) -> TensorSpec:
@@ -108,11 +110,11 @@ def _resized_shape(dims: int, x: TensorSpec, output_size: Shape) -> Shape:
     return split_image(x, dims)[0] + output_size
 
 
-def _adaptive_pool(dims: int, x: TensorSpec, output_size: Shape, may_lack_channels: bool) -> TensorSpec:
+def _adaptive_pool(dims: int, x: TensorSpec, output_size: Shape, is_lenient: bool) -> TensorSpec:
+    """A lenient kernel takes an input without channels, and any dtype for an empty result."""
     shape = _resized_shape(dims, x, output_size)
-    require_at_least(x.shape[-dims:] if may_lack_channels else x.shape[1:], 1, "the input's sizes after the batch")
-    if 0 not in shape:
-        check_dtype(x.dtype, x.device, FLOAT)
+    require_at_least(x.shape[-dims:] if is_lenient else x.shape[1:], 1, "the input's sizes after the batch")
+    check_kernel(x, FLOAT, shape, cpu_skips_empty=is_lenient)
     return _laid_out(dims, x, shape)
 
 
@@ -122,7 +124,6 @@ def _laid_out(dims: int, x: TensorSpec, shape: Shape) -> TensorSpec:
 
 def _fractional_shape(dims: int, x: TensorSpec, kernel_size: Shape, output_size: Shape) -> Shape:
     require_length(kernel_size, dims, "kernel_size")
-    require_at_least(kernel_size, 1, "kernel_size")
     shape = _resized_shape(dims, x, output_size)
     require_at_least(x.shape[1:], 1, "the input's sizes after the batch")
     spare = dims - 2  # the 3-D op wants one element more than its windows cover
@@ -135,6 +136,7 @@ def _unpooled_shape(dims: int, x: TensorSpec, indices: TensorSpec, output_size: 
     require_dtype(indices, torch.int64, "indices")
     shape = _resized_shape(dims, x, output_size)
     require_shape(indices, x.shape, "indices")
+    check_kernel(x, UNPOOL_DTYPES, x.shape, cpu_skips_empty=True)
     require_at_least(x.shape[1:], 1, "the input's sizes after the batch")
     return shape
 
@@ -144,8 +146,8 @@ for _dims in (1, 2, 3):
     rule(f"adaptive_max_pool{_dims}d")(partial(adaptive_max_pool, _dims))
 for _dims in (2, 3):
     rule(f"_adaptive_avg_pool{_dims}d")(partial(adaptive_avg_kernel, _dims))
-    rule(f"_adaptive_avg_pool{_dims}d_backward", f"adaptive_max_pool{_dims}d_backward", dtypes=FLOAT)(
+    rule(f"_adaptive_avg_pool{_dims}d_backward", f"adaptive_max_pool{_dims}d_backward")(
         partial(adaptive_pool_backward, _dims)
     )
-    rule(f"fractional_max_pool{_dims}d", dtypes=FLOAT)(partial(fractional_max_pool, _dims))
-    rule(f"fractional_max_pool{_dims}d_backward", dtypes=FLOAT)(partial(fractional_max_pool_backward, _dims))
+    rule(f"fractional_max_pool{_dims}d")(partial(fractional_max_pool, _dims))
+    rule(f"fractional_max_pool{_dims}d_backward")(partial(fractional_max_pool_backward, _dims))

@@ -97,7 +97,9 @@ def _scaled(size: Size, scale: Any) -> Size:
 
 
 def _check_kernel(x: TensorSpec, shape: Shape, dtypes: ByDevice, copies_on: str) -> None:
-    if x.dtype not in dtypes.on(x.device) and not (x.device.type == copies_on and all_of(map(eq, x.shape, shape))):
+    if x.dtype in dtypes.on(x.device) or (x.device.type == copies_on and all_of(map(eq, x.shape, shape))):
+        return
+    if not (x.is_cuda and 0 in shape and dtypes in (_NEAREST, _NEAREST_BACKWARD)):  # those launch nothing
         check_dtype(x.dtype, x.device, dtypes)
 
 

@@ -1,5 +1,9 @@
+import torch
+
 from meta_kernels import ShapeError
 from tests.harness import T, call, f64, matches_eager
+
+torch.backends.nnpack.is_available()  # starts NNPACK, which its op does not do for itself
 
 LAST = (0, 2, 3, 1)
 ONES, ZEROS = [1, 1], [0, 0]

@@ -1,3 +1,5 @@
+import pytest
+
 from meta_kernels import TensorSpec
 from symbolic import dims
 from tests.harness import T, bf16, c64, call, f64, matches_eager
@@ -27,11 +29,12 @@ CALLS = [
 test_eager = matches_eager(CALLS)
 
 
-def test_same_padding_keeps_symbolic_sizes_without_a_guard():
+@pytest.mark.parametrize("dtype", [f64, c64])
+def test_same_padding_keeps_symbolic_sizes_without_a_guard(dtype):
     B, H, W, K = dims("B H W K")
-    specs = T(B, 3, H, W), T(8, 3, K, 4)
+    specs = T(B, 3, H, W, dtype=dtype), T(8, 3, K, 3, dtype=dtype)
     report = run(call("conv2d.padding", *specs, None, [1, 1], "same"), specs)
-    assert report.outputs == TensorSpec((B, 8, H, W))
+    assert report.outputs == TensorSpec((B, 8, H, W), dtype)
     assert not report.guards
 
 

@@ -16,7 +16,8 @@ def forward(x, weight, bias=None, stride=1, padding=0, dilation=1, transposed=Fa
 
 def backward(grad, x, weight, mask=ALL, stride=1, dilation=1, transposed=False, groups=1):
     arguments = [grad.shape[1]], [stride], [0], [dilation], transposed, [0], groups, mask
-    return call("convolution_backward", grad, x, weight, *arguments).trusting()
+    made = call("convolution_backward", grad, x, weight, *arguments).trusting()
+    return made if mask[0] or mask[1] else made.without("dtype")  # eager would just sum an integer "gradient"
 
 
 def gpu(*shape, **options):
@@ -35,6 +36,8 @@ ON_CPU = [
     forward(T(2, 4, 9), T(4, 3, 5), T(6), stride=2, padding=1, transposed=True, extra=1, groups=2),
     forward(T(2, 4, 7, 8), T(4, 6, 3, 3), T(6), stride=2, dilation=3, transposed=True, extra=2),
     forward(T(2, 4, 7, 5, 8), T(4, 6, 3, 3, 3), T(6), transposed=True),
+    forward(T(2, 4, 3, 3, dtype=f64, order=LAST), T(4, 1, 3, 3, dtype=f64), groups=4),
+    forward(T(1, 4, 1, 8), T(4, 6, 2, 3), padding=1, transposed=True),
     forward(T(0, 4, 9, 8), T(6, 4, 3, 3), T(6)),
     forward(T(0, 4, 9, 8, dtype=i32), T(6, 4, 3, 3, dtype=f64), T(6, dtype=i64)),
     forward(T(2, 0, 9, 8), T(6, 0, 3, 3), T(6)),

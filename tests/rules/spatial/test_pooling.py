@@ -3,7 +3,7 @@ import itertools
 import torch
 
 from symbolic import dims
-from tests.harness import T, call, i64, matches_eager
+from tests.harness import T, call, i64, matches_eager, u8
 from tests.harness.checks import run
 
 
@@ -25,6 +25,7 @@ CALLS = [
     call("max_pool2d", T(2, 3, 9, 8), [3], [1], [2], [3]),
     call("max_pool2d_with_indices", T(2, 3, 9, 8), [3, 3], [2, 2], [1, 1], [1, 1], False),
     call("max_pool2d_with_indices", T(3, 9, 8), [2]),
+    call("max_pool2d_with_indices", T(2, 3, 16, 8, dtype=u8, order=(0, 2, 3, 1)), [2]),
     call("max_pool3d", T(2, 3, 7, 5, 8), [2, 3, 2], [], [1, 1, 0], [1, 1, 2], True),
     call("max_pool3d", T(3, 7, 5, 8, order=(0, 2, 3, 1)), [2]),
     call("max_pool3d_with_indices", T(0, 3, 7, 5, 8, dtype=i64), [2]),

@@ -26,6 +26,10 @@ CALLS = [
     call("fractional_max_pool2d", T(3, 9, 8), [2, 3], [8, 6], T(1, 3, 2)),
     call("fractional_max_pool3d", T(2, 4, 9, 7, 8), [2, 3, 2], [4, 4, 5], T(2, 4, 3)),
     call("fractional_max_pool3d", T(2, 4, 9, 7, 8), [2, 3, 2], [4, 5, 5], T(2, 4, 3)),
+    call("fractional_max_pool2d", IMAGE, [0, 3], [4, 5], T(2, 3, 2)),
+    call("fractional_max_pool3d", T(2, 4, 9, 7, 8), [2, -1, 2], [4, 4, 5], T(2, 4, 3)),
+    call("fractional_max_pool2d", T(0, 3, 9, 8), [2, 3], [4, 5], T(0, 4, 2)),
+    call("fractional_max_pool3d", T(0, 9, 7, 8), [2, 3, 2], [4, 4, 5], T(0, 1, 3)),
     call("max_unpool2d", POOLED, INDICES, [8, 10]),
     call("max_unpool2d", T(3, 4, 5), T(3, 4, 5, dtype=i64), [8, 10]),
     call("max_unpool3d", POOLED_3D, INDICES_3D, [8, 10, 10], [2, 2, 2], [0, 0, 0]),
@@ -34,7 +38,6 @@ CALLS = [
         for each in (
             call("_adaptive_avg_pool2d_backward", POOLED, IMAGE),
             call("_adaptive_avg_pool3d_backward", POOLED_3D, VOLUME),
-            call("adaptive_avg_pool3d_backward.grad_input", POOLED_3D, VOLUME, grad_input=T(0)),
             call("adaptive_max_pool2d_backward", POOLED, IMAGE, INDICES),
             call("adaptive_max_pool3d_backward", POOLED_3D, VOLUME, INDICES_3D),
             call("fractional_max_pool2d_backward", POOLED, IMAGE, [2, 2], [4, 5], INDICES),

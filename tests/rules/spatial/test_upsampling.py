@@ -3,7 +3,7 @@ import math
 import pytest
 
 from symbolic import dims
-from tests.harness import T, call, matches_eager
+from tests.harness import T, call, i64, matches_eager
 from tests.harness.checks import run
 
 NEAREST = [f"{stem}{n}d" for stem in ("upsample_nearest", "_upsample_nearest_exact") for n in (1, 2, 3)]
@@ -31,6 +31,7 @@ CALLS = [
     call("upsample_nearest2d.vec", T(2, 3, 4, 5), None, [2.0]),
     call("upsample_nearest2d.vec", T(2, 3, 4, 5), None, [2.0, math.inf]),
     call("upsample_nearest2d", T(0, 3, 4, 5), [7, 9]),
+    call("upsample_nearest1d", T(0, 3, 4, dtype=i64), [7]),
     call("upsample_nearest2d", T(2, 0, 4, 5), [7, 9]),
 ]
 test_eager = matches_eager(CALLS)

@@ -145,7 +145,7 @@ def convert_element_type(a: TensorSpec, dtype: torch.dtype) -> TensorSpec:
     return preserving(a, dtype)
 
 
-@rule("_pin_memory")
+@rule("_pin_memory", "pin_memory")
 def pin_memory(self: TensorSpec, device: torch.device | None) -> TensorSpec:
     require(self.device is CPU, "only a CPU tensor can be pinned, but self is on {}", self.device)
     return make(self.shape, self.stride, self.dtype, CPU)

@@ -11,32 +11,39 @@ from meta_kernels.core import (
     Out,
     Size,
     TensorSpec,
+    apply,
     ceil_div,
     contiguous,
     contiguous_strides,
     eq,
     fail,
     in_format,
+    maximum,
     numel,
+    preserving,
     product,
     promote_types,
+    replaced,
     require,
     require_shape,
     rule,
     same_dtype,
     simplified,
+    sizes,
     suggested_format,
     viewed,
     wrap_dim,
+    write_out,
 )
 from meta_kernels.rules.views.axes import unsqueeze
+from meta_kernels.rules.views.slices import existing_dim, part
 
 
 def _common_dtype(tensors: Sequence[TensorSpec]) -> torch.dtype:
     return reduce(promote_types, [x.dtype for x in tensors])
 
 
-@rule("cat", out=Out("safe"))
+@rule("cat", "concat", "concatenate", out=Out("safe"))
 def cat(tensors: Sequence[TensorSpec], dim: int) -> TensorSpec:
     require(len(tensors) > 0, "tensors cannot be empty", like=ValueError)
     ranks = [len(x.shape) for x in tensors]
@@ -73,7 +80,7 @@ def _common_format(tensors: Sequence[TensorSpec], shape: Sequence[Size]) -> torc
     return memory_format
 
 
-@rule("stack", out=Out("safe"))
+@rule("stack")
 def stack(tensors: Sequence[TensorSpec], dim: int) -> TensorSpec:
     dim = _stacking_dim(tensors, dim)
     shape = tensors[0].shape
@@ -81,6 +88,12 @@ def stack(tensors: Sequence[TensorSpec], dim: int) -> TensorSpec:
     if dim < len(shape):
         return viewed(cat(tensors, dim), stacked)
     return cat([unsqueeze(x, dim) for x in tensors], dim)
+
+
+@rule("stack.out")
+def stack_out(tensors: Sequence[TensorSpec], dim: int, out: TensorSpec) -> TensorSpec:
+    is_last = _stacking_dim(tensors, dim) == tensors[0].ndim
+    return write_out(out, stack(tensors, dim), Out("safe", "result" if is_last else "contiguous"))
 
 
 @rule("_stack", out=Out("safe"))
@@ -114,6 +127,31 @@ def chunk_cat(tensors: Sequence[TensorSpec], dim: int, num_chunks: Size) -> Tens
     return contiguous(first, (*first.shape[:dim], num_chunks, width))
 
 
+@rule("cartesian_prod")
+def cartesian_prod(tensors: Sequence[TensorSpec]) -> TensorSpec:
+    require(len(tensors) > 0, "tensors cannot be empty")
+    count = product([sizes(x, 1, "each tensor")[0] for x in tensors])
+    return tensors[0] if len(tensors) == 1 else contiguous(tensors[0], (count, len(tensors)), same_dtype(*tensors))
+
+
+@rule("diff")
+def diff(self: TensorSpec, n: int, dim: int, prepend: TensorSpec | None, append: TensorSpec | None) -> TensorSpec:
+    dim = existing_dim(self, dim)
+    require(n >= 0, "n cannot be negative, but is {}", n)
+    pieces = [x for x in (prepend, self, append) if x is not None]
+    for x in pieces:
+        require(x.ndim == self.ndim, "prepend and append must have rank {}, but one has {}", self.ndim, x.ndim)
+        require_shape(x, replaced(self.shape, dim, x.shape[dim]), "a tensor to prepend or append")
+    if n == 0:
+        return preserving(self)
+    result = cat(pieces, dim) if len(pieces) > 1 else self
+    size = result.shape[dim]
+    for order in range(1, (min(n, size) if isinstance(size, int) else n) + 1):
+        shorter = part(result, dim, 0, maximum(size - order, 0))
+        result = apply("logical_xor" if result.dtype is torch.bool else "sub.Tensor", shorter, shorter)
+    return result
+
+
 @rule("block_diag")
 def block_diag(tensors: Sequence[TensorSpec]) -> TensorSpec:
     if not tensors:
@@ -121,4 +159,4 @@ def block_diag(tensors: Sequence[TensorSpec]) -> TensorSpec:
     for at, x in enumerate(tensors):
         require(x.ndim <= 2, "tensors[{}] must have at most 2 dimensions, but has {}", at, x.ndim)
     blocks = [(1, 1, *x.shape)[-2:] for x in tensors]
-    return contiguous(tensors[0], [sum(sizes) for sizes in zip(*blocks, strict=True)], _common_dtype(tensors))
+    return contiguous(tensors[0], [sum(lengths) for lengths in zip(*blocks, strict=True)], _common_dtype(tensors))

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 
 from meta_kernels.core import (
     COMPLEX32,
+    FLOAT8,
+    NO_KERNEL,
     STANDARD,
+    WIDE_UNSIGNED,
+    ByDevice,
     Shape,
     Size,
     TensorSpec,
@@ -19,6 +23,7 @@ from meta_kernels.core import (
     require,
     rule,
     wrap_dims,
+    write_out,
 )
 from meta_kernels.rules.joins import cat
 from meta_kernels.rules.views.axes import transpose
@@ -29,9 +34,10 @@ from meta_kernels.rules.views.slices import existing_dim, narrow, part
 def repeat(self: TensorSpec, repeats: Shape) -> TensorSpec:
     extra = len(repeats) - self.ndim
     require(extra >= 0, "repeats {} must have an entry for each of the {} dimensions", repeats, self.ndim)
-    for count in repeats:
-        require(count >= 0, "repeats cannot be negative, but got {}", count)
-    return contiguous(self, [size * count for size, count in zip((1,) * extra + self.shape, repeats, strict=True)])
+    shape = [size * count for size, count in zip((1,) * extra + self.shape, repeats, strict=True)]
+    for size in shape:
+        require(size >= 0, "repeats cannot be negative, but are {}", repeats)
+    return contiguous(self, shape)
 
 
 @rule("tile")
@@ -96,3 +102,8 @@ def diag_embed(self: TensorSpec, offset: Size, dim1: int, dim2: int) -> TensorSp
 @rule("narrow_copy")
 def narrow_copy(self: TensorSpec, dim: int, start: Size, length: Size) -> TensorSpec:
     return contiguous(narrow(self, dim, start, length))
+
+
+@rule("narrow_copy.out", dtypes=ByDevice(cpu=STANDARD | COMPLEX32 | WIDE_UNSIGNED | FLOAT8, cuda=NO_KERNEL))
+def narrow_copy_out(self: TensorSpec, dim: int, start: Size, length: Size, out: TensorSpec) -> TensorSpec:
+    return write_out(out, narrow_copy(self, dim, start, length))

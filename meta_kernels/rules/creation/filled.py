@@ -9,7 +9,6 @@ import torch
 
 from meta_kernels.core import (
     CPU,
-    Out,
     Scalar,
     Shape,
     Size,
@@ -27,10 +26,10 @@ from meta_kernels.core import (
     unknown_size,
 )
 from meta_kernels.rules.copies import fill_, on_device
-from meta_kernels.rules.views.storage import require_strides
+from meta_kernels.rules.views.storage import require_strides, resize_
 
 
-@rule("empty.memory_format", "zeros", "ones", "_efficientzerotensor", out=Out())
+@rule("empty.memory_format", "zeros", "ones", "_efficientzerotensor")
 def empty(
     size: Shape,
     dtype: torch.dtype | None = None,
@@ -45,6 +44,12 @@ def empty(
         require(device is None or device is CPU, "only a CPU tensor can be pinned, but the device is {}", device)
     result = make(size, contiguous_strides(size), dtype or torch.get_default_dtype(), device or CPU)
     return result if memory_format is None else in_format(result, memory_format)
+
+
+@rule("empty.out")
+def empty_out(size: Shape, memory_format: torch.memory_format | None, out: TensorSpec) -> TensorSpec:
+    require(memory_format is None, "memory_format cannot be given with out")
+    return resize_(out, size, None)
 
 
 @rule("empty_strided")

@@ -200,11 +200,17 @@ def randint_like_below(self: TensorSpec, high: Size, *options: Any) -> TensorSpe
     return randint_like(self, 0, high, *options)
 
 
-@rule("randint_like.Tensor", "randint_like.Tensor_generator", devices=any_device)
+@rule("randint_like.Tensor", devices=any_device)
 def randint_like_below_tensor(self: TensorSpec, high: TensorSpec, *options: Any) -> TensorSpec:
     require(high.device is CPU, "high must be on the CPU, but is on {}", high.device)
     require(eq(numel(high), 1), "high must have one element, but has {}", numel(high))
     return randint_like(self, 0, 1, *options)
+
+
+@rule("randint_like.Tensor_generator", devices=any_device)
+def randint_like_below_0_dim(self: TensorSpec, high: TensorSpec, *options: Any) -> TensorSpec:
+    require(not high.shape, "high must be 0-dim, but has rank {}", high.ndim)
+    return randint_like_below_tensor(self, high, *options)
 
 
 @rule("randint_like.low_dtype", "randint_like.low_generator_dtype")

@@ -100,13 +100,18 @@ def closed_range(start: Scalar, end: Scalar, step: Scalar, dtype: torch.dtype | 
 
 @rule("linspace", "linspace.Tensor_Tensor", "linspace.Tensor_Scalar", "linspace.Scalar_Tensor", devices=any_device)
 def linspace(start: Any, end: Any, steps: Size, dtype: torch.dtype | None, *options: Any) -> TensorSpec:
-    require(steps >= 0, "steps cannot be negative, but is {}", steps)
     for value in (start, end):
-        require(not isinstance(value, TensorSpec) or not value.shape, "start and end must be 0-dim, but got {}", value)
         if (value.dtype if isinstance(value, TensorSpec) else scalar_dtype(value)).is_complex:
             dtype = dtype or to_complex(torch.get_default_dtype())
             require(dtype.is_complex, "a complex start or end needs a complex dtype, not {}", dtype_name(dtype))
-    result = empty((steps,), dtype, *options)
+    return _spaced(start, end, steps, dtype, *options)
+
+
+def _spaced(start: Any, end: Any, steps: Size, *options: Any) -> TensorSpec:
+    require(steps >= 0, "steps cannot be negative, but is {}", steps)
+    for value in (start, end):
+        require(not isinstance(value, TensorSpec) or not value.shape, "start and end must be 0-dim, but got {}", value)
+    result = empty((steps,), *options)
     if result.dtype not in NUMERIC and steps > 1:
         check_dtype(result.dtype, result.device, NUMERIC)
     if known(steps > 1):
@@ -138,8 +143,10 @@ rule("arange.start_out")(_filling(arange))
 rule("range.out_")(_filling(closed_range_between))
 rule("range.out")(_filling(closed_range))
 for _form in ("out", "Tensor_Tensor_out", "Tensor_Scalar_out", "Scalar_Tensor_out"):
-    rule(f"linspace.{_form}", devices=any_device)(_filling(linspace))
-    rule(f"logspace.{_form}", devices=any_device)(_filling(logspace))
+    rule(f"linspace.{_form}", devices=any_device)(_filling(_spaced))
+    rule(f"logspace.{_form}", devices=any_device)(
+        _filling(lambda start, end, steps, base, *options: _spaced(start, end, steps, *options))
+    )
 
 
 def _require_fractional(dtype: torch.dtype) -> None:

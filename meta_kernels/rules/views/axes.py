@@ -9,15 +9,19 @@ from meta_kernels.core import (
     Size,
     TensorSpec,
     any_device,
+    broadcast_shapes,
     eq,
     fail,
     known,
     minimum,
+    numel,
     permuted,
     require,
     require_sizes,
     rule,
+    same_dtype,
     view_of,
+    viewed,
     wrap_dim,
     wrap_dims,
 )
@@ -31,7 +35,7 @@ def permute(self: TensorSpec, dims: Sequence[int]) -> TensorSpec:
     return permuted(self, wrap_dims(dims, rank))
 
 
-@rule("transpose.int", "swapaxes", "swapdims")
+@rule("transpose.int", "swapaxes", "swapdims", "swapaxes_", "swapdims_")
 def transpose(self: TensorSpec, dim0: int, dim1: int) -> TensorSpec:
     shape, stride = list(self.shape), list(self.stride)
     a, b = wrap_dim(dim0, len(shape)), wrap_dim(dim1, len(shape))
@@ -131,6 +135,27 @@ def _stride_if_kept(old: Size, new: Size, stride: Size, dim: int) -> Size:
 @rule("expand_as", devices=any_device)
 def expand_as(self: TensorSpec, other: TensorSpec) -> TensorSpec:
     return expand(self, other.shape)
+
+
+@rule("broadcast_tensors", devices=any_device)
+def broadcast_tensors(tensors: Sequence[TensorSpec]) -> list[TensorSpec]:
+    shape = broadcast_shapes((), *[x.shape for x in tensors])
+    return [x if x.shape == shape else expand(x, shape) for x in tensors]
+
+
+@rule("meshgrid", "meshgrid.indexing")
+def meshgrid(tensors: Sequence[TensorSpec], indexing: str = "ij") -> list[TensorSpec]:
+    require(len(tensors) > 0, "tensors cannot be empty")
+    require(indexing in ("ij", "xy"), 'indexing must be "ij" or "xy", but is {!r}', indexing)
+    same_dtype(*tensors)
+    for at, x in enumerate(tensors):
+        require(x.ndim <= 1, "tensors[{}] must have at most 1 dimension, but has {}", at, x.ndim)
+    dims = list(range(len(tensors)))
+    if indexing == "xy":
+        dims[:2] = dims[1::-1]
+    shape = tuple([numel(tensors[at]) for at in dims])
+    lines = [tuple([size if at == dim else 1 for at, size in enumerate(shape)]) for dim in dims]
+    return [expand(viewed(x, line), shape) for x, line in zip(tensors, lines, strict=True)]
 
 
 @rule("prims::broadcast_in_dim")

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import torch
+
 from meta_kernels.core import (
     STANDARD,
     Shape,
     Size,
     TensorSpec,
+    all_of,
     any_device,
+    check_dtype,
     contiguous,
+    eq,
+    is_integral,
+    known,
+    replaced,
+    require_expandable,
     require_shape,
     require_sizes,
     rule,
     view_of,
+    wrap_dim,
 )
 from meta_kernels.rules.copies import copy_, storage_clone
 from meta_kernels.rules.views.slices import diagonal, select, sliced, unfold
@@ -47,11 +57,28 @@ def diagonal_backward(grad_output: TensorSpec, input_sizes: Shape, offset: Size,
     return result
 
 
-@rule("unfold_backward", dtypes=STANDARD)
+@rule("unfold_backward")
 def unfold_backward(grad_in: TensorSpec, input_sizes: Shape, dim: int, size: Size, step: Size) -> TensorSpec:
     result = _gradient(grad_in, input_sizes)
-    copy_(unfold(result, dim, size, step), grad_in)
+    windows = unfold(result, dim, size, step).shape
+    if input_sizes and grad_in.ndim == len(windows) and step < size:  # this kernel sums any number of windows
+        dim = wrap_dim(dim, len(input_sizes))
+        windows = replaced(windows, dim, grad_in.shape[dim])
+        check_dtype(grad_in.dtype, grad_in.device, STANDARD)
+    require_expandable(grad_in.shape, windows, "grad_in")
     return result
+
+
+@rule("sum_to_size")
+def sum_to_size(self: TensorSpec, size: Shape) -> TensorSpec:
+    """The inverse of `expand`. With nothing to sum, eager returns self."""
+    require_expandable(size, self.shape, "size")
+    summed = contiguous(self, size, torch.int64 if is_integral(self.dtype) else None)
+    if not size or len(size) < self.ndim:
+        return summed
+    is_same = all_of(map(eq, size, self.shape))
+    is_moot = self == contiguous(self, None, summed.dtype)
+    return self if known(is_same) or (not is_moot and is_same) else summed
 
 
 def _write(view: TensorSpec, src: TensorSpec) -> None:

@@ -47,7 +47,7 @@ def reshape_as(self: TensorSpec, other: TensorSpec) -> TensorSpec:
     return reshaped(self, other.shape)
 
 
-@rule("_reshape_copy")
+@rule("_reshape_copy", "view_copy")
 def reshape_copy(self: TensorSpec, size: Shape) -> TensorSpec:
     return contiguous(self, infer_shape(size, numel(self)))
 
@@ -104,7 +104,9 @@ def view_as_complex(self: TensorSpec) -> TensorSpec:
         fail("self must have at least one dimension")
     require(eq(self.shape[-1], 2), "the last size must be 2, but is {}", self.shape[-1])
     require(eq(self.stride[-1], 1), "the last stride must be 1, but is {}", self.stride[-1])
-    stride = tuple([_divided(step, 2, "each outer stride") for step in self.stride[:-1]])
+    for size, step in zip(self.shape[:-1], self.stride, strict=False):
+        require(eq(step % 2, 0) | eq(size, 1), "each outer stride must be even, but got {}", step)
+    stride = tuple([step // 2 for step in self.stride[:-1]])
     offset = _divided(self.storage_offset, 2, "the storage offset")
     return make(self.shape[:-1], stride, to_complex(self.dtype), self.device, offset, False, self.is_neg)
 

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import torch
+
 from meta_kernels.core import (
+    CPU,
     Shape,
     Size,
     TensorSpec,
+    any_device,
     ceil_div,
     eq,
     fail,
@@ -14,12 +20,15 @@ from meta_kernels.core import (
     minimum,
     replaced,
     require,
+    require_dtype,
     require_equal,
     require_sizes,
     rule,
+    unknown_size,
     view_of,
     wrap_dim,
 )
+from meta_kernels.rules.copies import copy_
 
 # No size comes near this, so a larger position, such as the 2**63 - 1 of `x[1:]`, is past every end.
 _FAR = 1 << 62
@@ -127,6 +136,15 @@ def split(self: TensorSpec, split_size: Size, dim: int) -> list[TensorSpec]:
     return _parts(self, dim, (*[split_size] * full, size - full * split_size))
 
 
+@rule("split_copy.Tensor_out", devices=any_device)
+def split_into(self: TensorSpec, split_size: Size, dim: int, out: Sequence[TensorSpec]) -> None:
+    """Unlike the other `out=` forms, this one casts and broadcasts, and does not resize."""
+    parts = split(self, split_size, dim)
+    require(len(out) == len(parts), "there are {} parts, but out has {} tensors", len(parts), len(out))
+    for target, source in zip(out, parts, strict=True):
+        copy_(target, source)
+
+
 @rule("chunk")
 @rule("unsafe_chunk", aliases_input=True)
 def chunk(self: TensorSpec, chunks: int, dim: int) -> list[TensorSpec]:
@@ -151,6 +169,19 @@ def split_in_sections(self: TensorSpec, sections: Size, dim: int) -> list[Tensor
 def split_at_indices(self: TensorSpec, indices: Shape, dim: int) -> list[TensorSpec]:
     dim = existing_dim(self, dim)
     return [sliced(self, dim, start, end, 1) for start, end in zip((0, *indices), (*indices, None), strict=True)]
+
+
+@rule("tensor_split.tensor_indices_or_sections", devices=any_device)
+def split_at_tensor(self: TensorSpec, places: TensorSpec, dim: int) -> list[TensorSpec]:
+    dim = existing_dim(self, dim)
+    require(places.device is CPU, "the indices or sections must be on the CPU, but are on {}", places.device)
+    require_dtype(places, torch.int64, "the indices or sections")
+    require(places.ndim <= 1, "the indices or sections must have at most 1 dimension, but have {}", places.ndim)
+    if not places.shape:
+        return split_in_sections(self, unknown_size(None, 1), dim)
+    size = self.shape[dim]
+    starts = [0, *[unknown_size(size) for _ in range(places.shape[0])]]
+    return [part(self, dim, start, unknown_size(size) if len(starts) > 1 else size) for start in starts]
 
 
 @rule("unfold")

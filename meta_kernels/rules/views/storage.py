@@ -25,7 +25,6 @@ from meta_kernels.core import (
     require_shape,
     require_sizes,
     rule,
-    same_dtype,
     suggested_format,
     view_of,
 )
@@ -40,6 +39,7 @@ def alias(self: TensorSpec) -> TensorSpec:
 
 @rule("_conj")
 def conj(self: TensorSpec) -> TensorSpec:
+    require(self.dtype.is_complex, "self must be complex, but is {}", self.dtype)
     return make(self.shape, self.stride, self.dtype, self.device, self.storage_offset, not self.is_conj, self.is_neg)
 
 
@@ -109,7 +109,6 @@ def set_empty(self: TensorSpec) -> TensorSpec:
 
 @rule("set_.source_Tensor", "set.source_Tensor")
 def set_to_tensor(self: TensorSpec, source: TensorSpec) -> TensorSpec:
-    same_dtype(self, source)
     return view_of(self, source.shape, source.stride, source.storage_offset)
 
 

@@ -36,7 +36,7 @@ def observe_and_fake_quantize(
 ) -> tuple[TensorSpec, TensorSpec]:
     """What eager checks only while a flag's value is 1 is left unchecked."""
     require(ch_axis < len(self.shape), "ch_axis {} is out of range for rank {}", ch_axis, len(self.shape))
-    if per_row_fake_quant:
+    if per_row_fake_quant and not self.is_cuda:
         require(ch_axis == 0, "per-row quantisation needs a ch_axis of 0, but it is {}", ch_axis)
     for name, flag in (("observer_on", observer_on), ("fake_quant_on", fake_quant_on)):
         require_equal(numel(flag), 1, f"the size of {name} and 1")

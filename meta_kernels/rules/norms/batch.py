@@ -103,7 +103,7 @@ def batch_norm(
     if uses_cudnn(input, *parameters, training, eps):
         _check_cudnn(input, *parameters)
         return suggested(input)
-    _check_native(input, parameters)
+    _check_native(input, parameters, training)
     return _native_output(input, parameters)
 
 
@@ -178,7 +178,7 @@ def native_batch_norm(
 ) -> Three:
     parameters = (weight, bias, running_mean, running_var)
     channels = _check_sizes(input, parameters, training)
-    dtype = _check_native(input, parameters)
+    dtype = _check_native(input, parameters, training)
     if training and not input.is_cuda:
         require(_is_nonempty(input), "the input cannot be empty in training, but has shape {}", input.shape)
     statistic = contiguous(input, (channels if training or input.is_cuda else 0,), dtype)
@@ -316,7 +316,7 @@ def _check_sizes(input: TensorSpec, parameters: tuple[Maybe, ...], training: boo
     return channels
 
 
-def _check_native(input: TensorSpec, parameters: tuple[Maybe, ...]) -> torch.dtype:
+def _check_native(input: TensorSpec, parameters: tuple[Maybe, ...], training: bool) -> torch.dtype:
     """Returns the dtype of the saved statistics."""
     check_dtype(input.dtype, input.device, FLOAT)
     for at, x in enumerate(parameters):
@@ -326,8 +326,8 @@ def _check_native(input: TensorSpec, parameters: tuple[Maybe, ...]) -> torch.dty
         return parameter_dtype(input, *parameters)
     if is_packed(input):  # the kernel for other layouts casts as it reads
         parameter_dtype(input, *parameters[:2])
-    if parameters[2] is not None:
-        check_dtype(parameters[2].dtype, input.device, FLOAT)
+    if running := parameters[2 if training else 3]:  # it picks a kernel, and the other is cast
+        check_dtype(running.dtype, input.device, FLOAT)
     return to_accumulator(input.dtype)
 
 
@@ -336,7 +336,7 @@ def _native_output(input: TensorSpec, parameters: tuple[Maybe, ...]) -> TensorSp
         return preserving(input)
     if input.stride == contiguous_strides(input.shape):
         return contiguous(input)
-    return in_format(input, packed_format(input)) if _are_contiguous(parameters) else suggested(input)
+    return in_format(input, packed_format(input)) if are_contiguous(parameters) else suggested(input)
 
 
 def packed_format(x: TensorSpec) -> torch.memory_format:
@@ -357,10 +357,10 @@ def is_packed(x: TensorSpec) -> bool:
 
 def _reads_flat_parameters(input: TensorSpec, parameters: tuple[Maybe, ...]) -> bool:
     """Whether the kernel reads the weight and the bias through a bare pointer, so that their rank is free."""
-    return is_packed(input) and _are_contiguous(parameters) and (not input.is_cuda or input.stride[1] == 1)
+    return is_packed(input) and are_contiguous(parameters) and (not input.is_cuda or input.stride[1] == 1)
 
 
-def _are_contiguous(parameters: tuple[Maybe, ...]) -> bool:
+def are_contiguous(parameters: tuple[Maybe, ...]) -> bool:
     return all(x is None or known(is_contiguous(x)) for x in parameters)
 
 

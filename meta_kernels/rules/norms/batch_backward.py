@@ -36,6 +36,7 @@ from meta_kernels.core import (
 )
 from meta_kernels.rules.norms.batch import (
     Maybe,
+    are_contiguous,
     channels_of,
     check_channels,
     check_cudnn_operands,
@@ -70,7 +71,11 @@ def native_batch_norm_backward(
     require_shape(grad_out, input.shape, "grad_out")
     same_dtype(grad_out, input)
     if input.is_cuda:
-        return _cuda_gradients(grad_out, input, weight, train, output_mask)
+        saved = [x for x in (save_mean, save_invstd) if x is not None and 0 not in x.shape]
+        _check_statistics(input, *saved)
+        is_fused = output_mask[0] and (train or any(output_mask[1:])) and not known(_has_channels_innermost(input))
+        parameter_dtype(input, weight, *((running_mean, running_var) if is_fused else ()))
+        return _cuda_gradients(grad_out, input, weight, saved, train, output_mask)
     dtype = parameter_dtype(input, weight, running_mean, running_var, save_mean, save_invstd)
     vector = contiguous(input, (channels,), dtype)
     for_input, for_weight, for_bias = output_mask
@@ -89,13 +94,17 @@ def _cpu_grad_input(grad_out: TensorSpec, input: TensorSpec) -> TensorSpec:
 
 
 def _cuda_gradients(
-    grad_out: TensorSpec, input: TensorSpec, weight: Maybe, train: bool, output_mask: tuple[bool, ...]
+    grad_out: TensorSpec,
+    input: TensorSpec,
+    weight: Maybe,
+    saved: list[TensorSpec],
+    train: bool,
+    output_mask: tuple[bool, ...],
 ) -> Gradients:
     for_input, for_weight, for_bias = output_mask
-    parameter_dtype(input, weight)
     if not (train or for_weight or for_bias):
         return contiguous(input) if for_input else None, None, None
-    _, _, grad_weight, grad_bias = _reduce(grad_out, input, weight, for_input, for_weight, for_bias)
+    _, _, grad_weight, grad_bias = _reduce(grad_out, input, weight, saved, for_input, for_weight, for_bias)
     if not for_input:
         return None, grad_weight, grad_bias
     if train and not known(is_contiguous(input)) and not presume(negate(_has_channels_innermost(input))):
@@ -105,14 +114,20 @@ def _cuda_gradients(
 
 
 def _reduce(
-    grad_out: TensorSpec, input: TensorSpec, weight: Maybe, for_input: bool, for_weight: bool, for_bias: bool
+    grad_out: TensorSpec,
+    input: TensorSpec,
+    weight: Maybe,
+    saved: list[TensorSpec],
+    for_input: bool,
+    for_weight: bool,
+    for_bias: bool,
 ) -> tuple[Maybe, Maybe, Maybe, Maybe]:
     total = contiguous(input, (input.shape[1],), to_accumulator(input.dtype))
     gradient = contiguous(total, (0,)) if weight is None else contiguous(weight, total.shape)
     if weight is None or not (for_input and for_weight and for_bias):
         # The channels-last kernel returns everything, whatever was asked for.
         is_general = negate(_has_channels_innermost(grad_out) & _has_channels_innermost(input))
-        if presume(is_general) or not (weight is None or known(is_contiguous(weight))):
+        if not are_contiguous((weight, *saved)) or presume(is_general):
             if weight is None and (for_weight or for_bias):
                 fail("the gradients of the weight and the bias need a weight")
             sums = total if for_input else None
@@ -129,7 +144,7 @@ def _has_channels_innermost(x: TensorSpec) -> Truth:
 def batch_norm_backward(
     grad_out: TensorSpec,
     input: TensorSpec,
-    weight: TensorSpec,
+    weight: Maybe,
     running_mean: Maybe,
     running_var: Maybe,
     save_mean: Maybe,
@@ -140,7 +155,8 @@ def batch_norm_backward(
     reserve: TensorSpec,
 ) -> Gradients:
     statistics = (running_mean, running_var, save_mean, save_var)
-    if runs_on_cudnn(input, weight, weight, running_mean, running_var, True, eps):
+    require(weight is not None or not input.is_cuda, "the CUDA kernel needs a weight")
+    if weight is not None and runs_on_cudnn(input, weight, weight, running_mean, running_var, True, eps):
         return cudnn_batch_norm_backward(input, grad_out, weight, *statistics, eps, reserve)
     return native_batch_norm_backward(grad_out, input, weight, *statistics, update, eps, output_mask)
 
@@ -221,7 +237,6 @@ def batch_norm_gather_stats(
     if isinstance(counts, TensorSpec):
         require(sizes(counts, 1, "counts")[0] >= replicas, "counts needs an entry for each of {} replicas", replicas)
         same_dtype(like, counts)
-    require_dtype(mean, to_accumulator(input.dtype), "mean")
     statistic = contiguous(mean, (channels,))
     return statistic, statistic
 
@@ -238,7 +253,7 @@ def batch_norm_backward_reduce(
     bias_g: bool,
 ) -> tuple[Maybe, Maybe, Maybe, Maybe]:
     _check_backward_step(grad_out, input, mean, invstd, weight)
-    return _reduce(grad_out, input, weight, input_g, weight_g, bias_g)
+    return _reduce(grad_out, input, weight, [mean, invstd], input_g, weight_g, bias_g)
 
 
 @rule("batch_norm_backward_elemt", dtypes=CUDA_ONLY)

@@ -4,8 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from meta_kernels.core import Out, TensorSpec, contiguous, rule, write_out
-from meta_kernels.rules.norms.batch import Maybe, Three, native_batch_norm
+from meta_kernels.core import (
+    Out,
+    TensorSpec,
+    contiguous,
+    is_contiguous,
+    product,
+    require_shape,
+    rule,
+    same_dtype,
+    viewed,
+    write_out,
+)
+from meta_kernels.rules.norms.batch import Maybe, Three, cudnn_batch_norm, native_batch_norm
+from meta_kernels.rules.norms.batch_backward import CUDA_ONLY, batch_norm_elemt
 
 
 @rule("native_batch_norm.out", "_native_batch_norm_legit.out")
@@ -23,9 +35,9 @@ def native_batch_norm_out(
     save_invstd: TensorSpec,
 ) -> Three:
     output, mean, invstd = native_batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps)
-    if input.is_cuda:  # its elementwise kernels cast as they write
-        policy = Out("any" if not training else "same")
-        return write_out(out, output), write_out(save_mean, mean, policy), write_out(save_invstd, invstd, policy)
+    if input.is_cuda:
+        policy = Out("same" if training else "any")
+        return _written_on_cuda(out, output), write_out(save_mean, mean, policy), write_out(save_invstd, invstd, policy)
     out = write_out(out, contiguous(output))
     if not training:
         return out, save_mean, save_invstd
@@ -53,3 +65,28 @@ def batch_norm_with_update_out(
 ) -> tuple[TensorSpec, ...]:
     parameters = (weight, bias, running_mean, running_var)
     return *native_batch_norm_out(input, *parameters, True, momentum, eps, out, save_mean, save_invstd), reserve
+
+
+@rule("batch_norm_elemt.out", dtypes=CUDA_ONLY)
+def batch_norm_elemt_out(*arguments: Any) -> TensorSpec:
+    return _written_on_cuda(arguments[-1], batch_norm_elemt(*arguments[:-1]))
+
+
+@rule("cudnn_batch_norm.out")
+def cudnn_batch_norm_out(*arguments: Any) -> tuple[TensorSpec, ...]:
+    """cuDNN writes through bare pointers, and nothing is resized for it."""
+    outs = arguments[-4:]
+    for at, (out, result) in enumerate(zip(outs, cudnn_batch_norm(*arguments[:-4])[:3], strict=False)):
+        if 0 not in result.shape:
+            same_dtype(result, out)
+            require_shape(out, result.shape, f"out{at}")
+    return outs
+
+
+def _written_on_cuda(out: TensorSpec, result: TensorSpec) -> TensorSpec:
+    """The kernel for a contiguous input writes through a 3-D view. The others cast as they write."""
+    if result.stride[1] == 1 or not is_contiguous(result):
+        return write_out(out, result, Out("any"))
+    out = write_out(out, result)
+    viewed(out, (*out.shape[:2], product(out.shape[2:])))
+    return out

@@ -19,6 +19,7 @@ from meta_kernels.core import (
     same_dtype,
     suggested,
     suggested_format,
+    viewed,
 )
 from meta_kernels.rules.norms.batch import Maybe, channels_of
 from meta_kernels.rules.norms.parameters import parameter_dtype
@@ -65,6 +66,11 @@ def native_group_norm_backward(
         require_equal(numel(x), batch * channels * area, "the number of elements and N * C * HxW")
     for x in (mean, rstd):
         require_equal(numel(x), batch * groups, "the numbers of saved statistics and of groups")
+    if input.is_cuda and for_input:  # the kernel takes views of them, a row for each group
+        width = channels // groups
+        rows = (batch * groups, width * area) if weight is None else (batch * groups, width, area)
+        for x in (input, grad_out):
+            viewed(x, (batch, groups, width) if area == 1 else rows)
     vector = contiguous(weight or input, (channels,))
     return _output(input) if for_input else None, vector if for_weight else None, vector if for_bias else None
 

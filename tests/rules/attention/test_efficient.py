@@ -1,4 +1,4 @@
-from tests.harness import T, call, f16, f32, i32, i64, matches_eager
+from tests.harness import T, bf16, call, f16, f32, f64, i32, i64, matches_eager
 
 
 def G(*shape, dtype=f16):
@@ -27,5 +27,10 @@ CALLS = [
         shared_storage_dqdkdv=True,
     ).trusting(),
     call("_fill_mem_eff_dropout_mask_", G(2, 3, 4, 5, dtype=f32), 0.1, 1, 2).trusting(),
+]
+# The kernels read every operand as the query's dtype, without a check.
+CALLS = [case.without("dtype") for case in CALLS] + [
+    call("_scaled_dot_product_efficient_attention", *[G(2, 4, 5, 8, dtype=dtype)] * 3, None, True).without("dtype")
+    for dtype in (bf16, f64)
 ]
 test_eager = matches_eager(CALLS)

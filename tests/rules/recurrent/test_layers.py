@@ -22,7 +22,8 @@ def layers(cell, *inputs, batch=2, batch_first=False, dtype=f32, **options):
     arguments = (*inputs, states, weights, module.bias, module.num_layers, 0.0, True, module.bidirectional)
     made = call(f"{cell}.input", *arguments, batch_first) if len(inputs) == 1 else call(f"{cell}.data", *arguments)
     # Only the modules check sizes: the ops broadcast them or read out of bounds. A dry run has no cuDNN RNN.
-    return made.trusting().without("cuda", "symbolic")
+    made = made.trusting().without("cuda", "symbolic")
+    return made.without("dtype") if cell == "lstm" and not module.proj_size else made  # oneDNN casts some operands
 
 
 STEPS = torch.tensor([2, 2, 1])

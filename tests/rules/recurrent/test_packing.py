@@ -7,7 +7,8 @@ from tests.harness import T, call, i64, matches_eager
 LENGTHS, STEPS = torch.tensor([3, 2]), torch.tensor([2, 2, 1])
 
 CALLS = [
-    case.trusting().without("symbolic", "cuda")  # the sizes go with the values of the counts, which stay on the CPU
+    # The sizes go with the values of the counts, which stay on the CPU.
+    case.trusting().without("symbolic", "form", "cuda")
     for case in (
         call("_pack_padded_sequence", T(4, 2, 6), LENGTHS, False),
         call("_pack_padded_sequence", T(2, 4), LENGTHS, True),

@@ -173,7 +173,7 @@ def _check_operands(
     require_shape(value, (batch, key_length, heads, sizes(value, 4, "value")[3]), "value")
     require_unit_strides(query=query, key=key, value=value)
     require(0 <= mask_type <= 2, "custom_mask_type must be 0, 1 or 2, but is {}", mask_type)
-    for name, x in (("query", query), ("key", key), ("value", value)):
+    for name, x in (("query", query), ("key", key)):
         require_aligned(x, name, x.stride[1:3])
     if sequences is not None:
         require(eq(batch, 1), "packed sequences need a batch size of 1, but it is {}", batch)

@@ -71,7 +71,7 @@ def scaled_dot_product_attention(
     if backend == "flash":
         require(dropout_p < 1, "dropout_p must be below 1, but is {}", dropout_p)
         return _padded_flash_output(query, key, dropout_p)
-    for name, x in (("query", query), ("key", key), ("value", value)):
+    for name, x in (("query", query), ("key", key)):
         require_aligned(x, name, x.stride[1:3])
     if attn_mask is not None:
         require_expandable(attn_mask.shape, (*query.shape[:3], key.shape[2]), "attn_mask")

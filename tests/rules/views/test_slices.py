@@ -5,7 +5,7 @@ import torch
 
 from meta_kernels import Undecided, infer, propagate
 from symbolic import dims, minimum
-from tests.harness import T, call, i64, matches_eager
+from tests.harness import T, call, i32, i64, matches_eager
 from tests.harness.checks import run
 
 aten = torch.ops.aten

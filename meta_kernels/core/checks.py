@@ -31,7 +31,7 @@ def require(condition: Truth, reason: str, *values: Any, like: type[Exception] =
 
 
 def fail(reason: str, *values: Any, like: type[Exception] = RuntimeError) -> NoReturn:
-    raise refusal(reason.format(*values) if values else reason, like)
+    raise refusal(reason.format(*values) if values else reason, like, values)
 
 
 def require_equal(a: Size, b: Size, what: str, like: type[Exception] = RuntimeError) -> Size:

@@ -34,6 +34,7 @@ class ShapeError(RuntimeError):
         self.operands: list[tuple[str, Any]] = []
         self.origin: Origin | None = None
         self.notes: list[str] = []
+        self.values: tuple[Any, ...] = ()  # those that the reason names
         self.report: Any = None  # from `propagate` and `trace`: what was learnt before the failure
 
     def __str__(self) -> str:
@@ -56,6 +57,10 @@ class ShapeTypeError(ShapeError, TypeError):
     """Where eager raises TypeError."""
 
 
+class ShapeAssertionError(ShapeError, AssertionError):
+    """Where torch's Python raises AssertionError."""
+
+
 class NoKernelError(ShapeError, NotImplementedError):
     """Where eager raises NotImplementedError: it has no kernel for the dtype or device."""
 
@@ -68,13 +73,16 @@ _BY_EAGER_TYPE: dict[type[Exception], type[ShapeError]] = {
     IndexError: ShapeIndexError,
     ValueError: ShapeValueError,
     TypeError: ShapeTypeError,
+    AssertionError: ShapeAssertionError,
     NotImplementedError: NoKernelError,
 }
 
 
-def refusal(reason: str, like: type[Exception] = RuntimeError) -> ShapeError:
+def refusal(reason: str, like: type[Exception] = RuntimeError, values: tuple[Any, ...] = ()) -> ShapeError:
     """A `ShapeError` that `except like` catches too, as it would catch eager's."""
-    return _BY_EAGER_TYPE.get(like, ShapeError)(reason)
+    error = _BY_EAGER_TYPE.get(like, ShapeError)(reason)
+    error.values = values
+    return error
 
 
 def out_of_scope(what: str) -> UnsupportedOp:

@@ -20,6 +20,8 @@ from meta_kernels.core.variants import Answer, derive, functional_form
 
 # For ops without a rule: each gives a description and an answer, or None. Layers above the core add them.
 FALLBACKS: list[Callable[..., tuple[str, Answer] | None]] = []
+# How C++ asks a tensor with symbolic sizes for plain ints.
+_QUERIES = {"aten::size", "aten::stride", "aten::numel", "aten::storage_offset"}
 _OUT_OF_SCOPE = ("sparse", "nested", "quantiz", "mkldnn", "jagged")
 
 
@@ -36,6 +38,13 @@ class Operator:
         self.is_memoisable = "List[number]" not in self.signature.types
         self.is_out_of_scope = op.namespace == "aten" and any(word in self.name for word in _OUT_OF_SCOPE)
         self.is_view = op.is_view or bool(self.rule and self.rule.aliases_input)  # of its first tensor
+        self.may_alias = any(argument.alias_info for argument in self.signature.arguments)
+        self.is_query = op.name() in _QUERIES
+        tags = set(op.tags)
+        self.reads_values = not tags.isdisjoint((torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape))
+        self.is_deterministic = (
+            op.namespace == "aten" and torch.Tag.nondeterministic_seeded not in tags and "empty" not in self.name
+        )
         self.source = ""
         self.answer = self._choose()
 

@@ -30,6 +30,10 @@ class Condition:
         return str(self.condition)
 
 
+class GuardRefused(Exception):
+    """A guard was needed while `Scope.refuses_guards` was set."""
+
+
 class Scope:
     """Rules reach the current scope through `meta_kernels.core.checks`. Enter it with `with`."""
 
@@ -43,6 +47,8 @@ class Scope:
         self.memo: dict[Any, Any] = {}
         self.value_reads = 0  # a call that raises this made a symbol of its own, and is not memoised
         self.locate: Callable[[], Origin] = Origin
+        self.deferred: list[Condition] | None = None  # where guards on layouts go, if not into `guards`
+        self.refuses_guards = False
         self._given: dict[Dim, int] = {}
         self._hints: dict[Dim, int] = {}
         self._hinted = 0  # how many of the requirements the hints have been checked against
@@ -94,12 +100,12 @@ class Scope:
             return
         text = reason.format(*values) if values else reason
         if needed is FALSE:
-            error = refusal(text, like)
+            error = refusal(text, like, values)
             if condition is not FALSE:
                 earlier = [c for c in self.requirements + self.guards if c.condition.symbols & condition.symbols]
                 error.notes += [f"`{condition}` cannot hold, as `{c}` was needed at {c.origin}" for c in earlier[:5]]
             raise error
-        self._check_at_hints(needed, text, like)
+        self._check_at_hints(needed, text, like, values)
         try:
             self._record(self.requirements, needed, text)
         except Contradiction:
@@ -107,10 +113,10 @@ class Scope:
         for implied in _implied_by_limits(needed):
             self.require(implied, "{}", (text,), like)
 
-    def _check_at_hints(self, needed: Cond, text: str, like: type[Exception]) -> None:
+    def _check_at_hints(self, needed: Cond, text: str, like: type[Exception], values: tuple[Any, ...] = ()) -> None:
         if self._given and substitute(needed, self._given) is FALSE:
             at = ", ".join(sorted(f"{dim}={self._given[dim]}" for dim in needed.symbols if dim in self._given))
-            raise refusal(f"{text}; `{needed}` is false at the hint {at}", like)
+            raise refusal(f"{text}; `{needed}` is false at the hint {at}", like, values)
 
     def branch(self, condition: Cond) -> bool:
         open_question = self.facts.reduce(condition)
@@ -125,10 +131,21 @@ class Scope:
     def presume(self, condition: Cond) -> bool:
         """A branch between layouts. One that values would decide goes the usual way, which is a guard too."""
         open_question = self.facts.reduce(condition)
-        if not any(isinstance(symbol, Unknown) for symbol in open_question.symbols):
+        if open_question is TRUE or (not depends_on_values(open_question) and not self._is_hinted(open_question)):
             return self.branch(open_question)
-        self._guard(open_question, "the layout")
+        if self.deferred is None:
+            self._guard(open_question, "a layout")
+        else:
+            self.deferred.append(Condition(open_question, "a layout", self.locate()))
         return True
+
+    def confirm(self, deferred: Condition) -> None:
+        """Records a guard that `presume` put off."""
+        if (needed := self.facts.reduce(deferred.condition)) is not TRUE:
+            self._guard(needed, deferred.reason, deferred.origin)
+
+    def _is_hinted(self, condition: Cond) -> bool:
+        return truth_at(condition, self.hints(condition))
 
     def pin(self, size: Expr) -> int:
         simple = self.facts.simplify(size)
@@ -182,16 +199,18 @@ class Scope:
             return type(value)(map(self.simplify, value))
         return Number(self.simplify(value.value)) if type(value) is Number else value
 
-    def _guard(self, condition: Cond, reason: str) -> None:
+    def _guard(self, condition: Cond, reason: str, origin: Origin | None = None) -> None:
+        if self.refuses_guards:
+            raise GuardRefused
         try:
-            self._record(self.guards, condition, reason)
+            self._record(self.guards, condition, reason, origin)
         except Contradiction:
             raise Undecided(
                 f"found no sizes that meet the conditions so far, to decide `{condition}`; give hints"
             ) from None
 
-    def _record(self, records: list[Condition], condition: Cond, reason: str) -> None:
-        origin = self.locate()
+    def _record(self, records: list[Condition], condition: Cond, reason: str, origin: Origin | None = None) -> None:
+        origin = origin or self.locate()
         parts = condition.parts if type(condition) is And else (condition,)
         before = self.facts.copy()
         try:

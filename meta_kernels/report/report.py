@@ -10,7 +10,7 @@ from typing import Any
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.scope import Condition, Scope, depends_on_values, describe, is_within
 from meta_kernels.core.spec import TensorSpec, map_sizes
-from meta_kernels.report.steps import Record, Step
+from meta_kernels.report.steps import FAILED, Record, Step
 from meta_kernels.report.trees import map_tree
 from symbolic import Cond, Dim, Expr, Size, Undecided
 from symbolic.conditions import FALSE, TRUE
@@ -33,6 +33,11 @@ class Report:
     def steps(self) -> tuple[Step, ...]:
         """Every node or op, in order."""
         return tuple(replace(step, result=self._simplified(step.result)) for step in self._record.steps())
+
+    @property
+    def failed_step(self) -> Step | None:
+        """The op that a partial report ended at, if it was an op that failed."""
+        return self.steps[-1] if self.error and self.steps and self.steps[-1].result is FAILED else None
 
     @cached_property
     def _by_name(self) -> dict[str, Step]:

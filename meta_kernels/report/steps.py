@@ -8,6 +8,14 @@ from typing import Any, Protocol
 from meta_kernels.core.errors import Origin
 
 
+class _Failed:
+    def __repr__(self) -> str:
+        return "fails"
+
+
+FAILED = _Failed()  # the result of a step that raised
+
+
 @dataclass(frozen=True)
 class Step:
     """A node of a graph, or an input or op of a trace."""

@@ -19,13 +19,20 @@ _TORCH_FUNCTION_CHECKS = ("has_torch_function", "has_torch_function_unary", "has
 class DeviceMode(TorchFunctionMode):
     """Disguises device arguments before torch's argument parser tries to start CUDA."""
 
+    _entered: Any = None
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self.call(func, args, kwargs or {})
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if (body := python_body(func)) is not None:
-            with self:  # torch turns a mode off while it handles a call, but the body may name devices too
-                return body(*args, **kwargs)
+        # A method that calls the C++ method of its own name comes back here as itself.
+        if type(func) is types.FunctionType and func is not self._entered and (body := _unchecked(func)):
+            outer, self._entered = self._entered, func
+            try:
+                with self:  # torch turns a mode off while it handles a call, but the body may name devices too
+                    return body(*args, **kwargs)
+            finally:
+                self._entered = outer
         if kwargs.get("device") is not None:
             kwargs = {**kwargs, "device": disguised(as_device(kwargs["device"]))}
         if func is _TO and len(args) > 1 and isinstance(args[1], (str, int, torch._C.device)):
@@ -36,13 +43,9 @@ class DeviceMode(TorchFunctionMode):
 _TO = torch.Tensor.to
 
 
-def python_body(func: Any) -> Callable[..., Any] | None:
-    """For one of torch's Python functions, a twin that does not hand itself to `__torch_function__` again."""
-    return _unchecked(func) if type(func) is types.FunctionType else None
-
-
 @lru_cache(1024)
 def _unchecked(func: types.FunctionType) -> Callable[..., Any] | None:
+    """For one of torch's Python functions, a twin that does not hand itself to `__torch_function__` again."""
     checks = [name for name in _TORCH_FUNCTION_CHECKS if name in func.__code__.co_names and name in func.__globals__]
     if not checks:
         return None

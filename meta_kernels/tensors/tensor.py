@@ -29,7 +29,8 @@ class Storage:
 class SpecTensor(torch.Tensor):
     spec: TensorSpec
     memory: Storage
-    # Set by `trace`: the step that made it, its values if it is a small constant, and guards that its strides need.
+    # Set by `trace`: the log and the step that made it, its values if it is a small constant, and guards that its strides need.
+    owner: object = None
     step: int = -1
     constant: torch.Tensor | None = None
     doubts: frozenset[Any] = frozenset()
@@ -39,6 +40,22 @@ class SpecTensor(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         raise RuntimeError(f"{op} got a tensor from a trace that has ended, or from another thread; {NO_VALUES}")
+
+    # These spare the user's code a trip through the function mode and C++.
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        return _arguments(self.spec)[0]  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
+        return self.spec.dtype
+
+    @property
+    def ndim(self) -> int:  # type: ignore[override]
+        return len(self.spec.shape)
+
+    def dim(self) -> int:
+        return len(self.spec.shape)
 
     @property
     def device(self) -> torch.device:  # type: ignore[override]
@@ -75,7 +92,7 @@ def respecify(tensor: SpecTensor, spec: TensorSpec) -> None:
 
 @lru_cache(1 << 12)
 def _arguments(spec: TensorSpec) -> tuple[Any, ...]:
-    shape, stride = tuple(map(to_torch, spec.shape)), tuple(map(to_torch, spec.stride))
+    shape, stride = torch.Size(map(to_torch, spec.shape)), tuple(map(to_torch, spec.stride))
     return shape, stride, to_torch(spec.storage_offset), spec.dtype, disguised(spec.device)
 
 

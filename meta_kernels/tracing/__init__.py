@@ -1,0 +1,1 @@
+"""`trace`: runs Python code on spec-backed tensors."""

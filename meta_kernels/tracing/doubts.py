@@ -1,0 +1,44 @@
+"""Guards on layouts, put off until a layout matters.
+
+`x.transpose(1, 2).reshape(...)` copies, unless the batch is 1. That needs no guard if the result only
+feeds a matmul. So such a guard travels with the tensor as a doubt, and is recorded only if the tensor's
+strides reach an output, the user's code, or an op that may fail on them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from meta_kernels.core.checks import product
+from meta_kernels.core.operators import Operator
+from meta_kernels.core.spec import TensorSpec
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(f"aten.{name}" for name in text.split())
+
+
+# Their results are laid out one way, whatever their inputs' strides.
+_BLIND = _names(
+    "mm bmm addmm baddbmm matmul linear embedding embedding_dense_backward gather _softmax _log_softmax softmax.int "
+    "log_softmax.int _softmax_backward_data _log_softmax_backward_data native_layer_norm native_layer_norm_backward "
+    "layer_norm sum.dim_IntList mean.dim new_empty new_empty_strided new_zeros new_ones new_full slice_backward "
+    "select_backward index_select repeat"
+)
+_READS_STRIDES = _names("as_strided as_strided_ as_strided_scatter view.dtype view_as_complex")
+
+
+def is_blind(operator: Operator, kwargs: dict[str, Any], result: Any) -> bool:
+    if operator.name in _BLIND or kwargs.get("memory_format") is torch.contiguous_format:
+        return not operator.is_view
+    return type(result) is TensorSpec and len(result.shape) < 2 and not operator.is_view
+
+
+def depends_on_strides(operator: Operator, x: TensorSpec, result: Any) -> bool:
+    """Whether the op might fail, or mean something else, if `x` had other strides."""
+    if operator.name != "aten.view":
+        return operator.name in _READS_STRIDES
+    edges = {product(result.shape[dim:]) for dim in range(len(result.shape) + 1)}
+    return any(product(x.shape[dim:]) not in edges for dim in range(len(x.shape)))  # it merges dimensions

@@ -1,0 +1,57 @@
+"""`trace`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from meta_kernels.core.scope import Scope
+from meta_kernels.core.spec import TensorSpec, as_device
+from meta_kernels.report.blame import explain
+from meta_kernels.report.report import Report
+from meta_kernels.report.trees import map_tree
+from meta_kernels.tracing.tracer import Tracer
+
+
+def trace(
+    fn: Callable[..., Any], /, *inputs: Any, hints: Mapping[str, int] | None = None, device: Any = None, **kwargs: Any
+) -> Report:
+    """Runs `fn(*inputs, **kwargs)` on shapes alone. Inputs may nest, and hold specs, dimensions and other values.
+
+    hints: sizes by name, which choose the path where the code branches on a size.
+    device: traces modules as if they had been moved there.
+
+    Any exception carries what was learnt before it, as its `report` attribute.
+    """
+    if not callable(fn):
+        raise TypeError(f"trace takes a function or module, but got {type(fn).__name__}")
+    with Scope() as scope:
+        given = map_tree(lambda x: _declared(scope, x), (inputs, kwargs))
+        scope.set_hints(hints)
+        tracer = Tracer(scope, None if device is None else as_device(device))
+        try:
+            with tracer:
+                if isinstance(fn, torch.nn.Module):
+                    tracer.modules.name_tree(fn, "")
+                args, named = map_tree(tracer.admit, given)
+                outputs = map_tree(tracer.release, fn(*args, **named))
+        except Exception as raised:
+            error = tracer.diagnose(raised)
+            with contextlib.suppress(AttributeError):  # a user's exception class may take no attributes
+                error.report = explain(Report(scope, None, tracer.log, error))  # type: ignore[attr-defined]
+            if error is raised:
+                raise
+            raise error.with_traceback(raised.__traceback__) from None
+        return Report(scope, outputs, tracer.log)
+
+
+def _declared(scope: Scope, value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        value = TensorSpec.from_tensor(value)
+    elif isinstance(value, (torch.SymInt, torch.SymBool)):  # from a trace around this one
+        value = value.node.value
+    scope.declare(value)
+    return value

@@ -1,0 +1,51 @@
+"""The function mode of a trace: it swaps real tensors for their stand-ins before autograd sees them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from meta_kernels.tensors.devices import DeviceMode
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
+from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tracing import hooks
+from meta_kernels.tracing.active import ACTIVE
+from meta_kernels.tracing.methods import HANDLERS
+
+if TYPE_CHECKING:
+    from meta_kernels.tracing.tracer import Tracer
+
+_PLAIN = frozenset({int, float, bool, type(None), str, slice, torch.dtype, torch.Size, *SYMBOLIC_TYPES})
+
+
+class FunctionMode(DeviceMode):
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()
+        self.tracer, self._log = tracer, tracer.log
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if ACTIVE.get() is not self.tracer:  # a trace inside this one has dealt with the call
+            return func(*args, **(kwargs or {}))
+        args = self.stand_ins(args)
+        kwargs = dict(zip(kwargs, self.stand_ins(kwargs.values()), strict=True)) if kwargs else {}
+        if func in hooks.FACTORIES and kwargs.get("device") is None and (default := hooks.default_device()):
+            kwargs["device"] = default
+        handler = HANDLERS.get(func)
+        return handler(self, func, *args, **kwargs) if handler else self.call(func, args, kwargs)
+
+    def stand_ins(self, values: Any) -> list[Any]:
+        swapped = []
+        for value in values:
+            kind = type(value)
+            if kind is SpecTensor:
+                if value.owner is not self._log:
+                    value = self.tracer.twin(value)
+            elif kind in _PLAIN:
+                pass
+            elif kind is tuple or kind is list:
+                value = kind(self.stand_ins(value))
+            elif isinstance(value, torch.Tensor):
+                value = self.tracer.twin(value)
+            swapped.append(value)
+        return swapped

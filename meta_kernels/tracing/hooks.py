@@ -1,0 +1,76 @@
+"""The private torch APIs that `trace` uses, but for those that `patches` replaces."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._device
+
+_C: Any = torch._C
+# A dispatch key above autograd and autocast that torch leaves unused. Only a tracing thread turns it on,
+# so the kernels registered for it are inert everywhere else.
+_KEY_NAME = "DeferredInit"
+_KEY = _C._dispatch_key_parse(_KEY_NAME)
+_BELOW_KEY = _C._dispatch_keyset_full_after(_KEY)
+_CUDA_AUTOCAST = _C.DispatchKeySet(_C.DispatchKey.AutocastCUDA)
+
+FACTORIES = torch.utils._device._device_constructors()
+is_transformed: Callable[[torch.Tensor], bool] = _C._functorch.is_functorch_wrapped_tensor
+next_autograd_node: Callable[[], int] = _C._autograd._get_sequence_nr
+swap_contents: Callable[[torch.Tensor, torch.Tensor], None] = _C._swap_tensor_impl
+
+
+@functools.cache
+def _libraries() -> tuple[torch.library.Library, torch.library.Library]:
+    others = torch.library.Library("_", "IMPL")
+    others.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
+    return others, torch.library.Library("aten", "IMPL")
+
+
+def intercept(op: Any, kernel: Callable[..., Any]) -> None:
+    """`kernel` gets the dispatch keys, for `pass_on`, and then the op's arguments."""
+    _libraries()[1].impl(op, kernel, _KEY_NAME, with_keyset=True)
+
+
+def intercepting() -> contextlib.AbstractContextManager[None]:
+    return _C._IncludeDispatchKeyGuard(_KEY)  # type: ignore[no-any-return]
+
+
+def pass_on(op: Any, keys: Any, args: Any, kwargs: Any) -> Any:
+    return op.redispatch(keys & _BELOW_KEY, *args, **kwargs)
+
+
+def with_defaults(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    return [*args, *[kwargs.get(a.name, a.default_value) for a in op._schema.arguments[len(args) :]]]
+
+
+def casts_on_cpu(op: Any, args: Any) -> bool:
+    return torch.is_autocast_enabled("cpu") and _C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCPU")
+
+
+def without_cuda_autocast() -> contextlib.AbstractContextManager[None]:
+    return _C._ExcludeDispatchKeyGuard(_CUDA_AUTOCAST)  # type: ignore[no-any-return]
+
+
+def is_transforming() -> bool:
+    """Under vmap, grad or jvp, or with forward-mode tangents about."""
+    return bool(_C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0)
+
+
+def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    while is_transformed(tensor):
+        tensor = _C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def running_backward_node() -> int | None:
+    node = _C._current_autograd_node()
+    return None if node is None else node._sequence_nr()
+
+
+def default_device() -> torch.device | None:
+    return torch.utils._device.CURRENT_DEVICE

@@ -1,0 +1,202 @@
+"""Tensor methods and constructors that do not work through ops alone: devices, values, strides and copies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from meta_kernels.core.layout import is_contiguous
+from meta_kernels.core.spec import CPU, as_device
+from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.tensors import private
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
+from meta_kernels.tensors.tensor import SpecTensor, disguised, revealed, wrap
+from meta_kernels.tracing import constants, hooks
+from symbolic import Undecided
+from symbolic.conditions import all_of
+
+if TYPE_CHECKING:
+    from meta_kernels.tracing.functions import FunctionMode
+
+Tensor: Any = torch.Tensor
+Handler = Callable[..., Any]
+HANDLERS: dict[Any, Handler] = {}
+
+_TYPE_NAMES = {
+    torch.float16: "Half", torch.bfloat16: "BFloat16", torch.float32: "Float", torch.float64: "Double", torch.uint8: "Byte",
+    torch.int8: "Char", torch.int16: "Short", torch.int32: "Int", torch.int64: "Long", torch.bool: "Bool",
+    torch.complex64: "ComplexFloat", torch.complex128: "ComplexDouble",
+}  # fmt: skip
+
+
+def handles(*functions: Any) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(functions, handler))
+        return handler
+
+    return register
+
+
+def device_of(x: torch.Tensor) -> torch.device:
+    return x.spec.device if type(x) is SpecTensor else revealed(x.device)
+
+
+for _name, _read in {
+    "device": lambda device: device,
+    "is_cuda": lambda device: device.type == "cuda",
+    "is_meta": lambda device: device.type == "meta",
+}.items():
+    HANDLERS[getattr(Tensor, _name).__get__] = lambda mode, func, x, read=_read: read(device_of(x))
+HANDLERS[Tensor.get_device] = lambda mode, func, x: -1 if device_of(x).index is None else device_of(x).index
+HANDLERS[torch._has_compatible_shallow_copy_type] = lambda mode, func, x, y: True
+HANDLERS[Tensor.record_stream] = lambda mode, func, x, stream: None
+HANDLERS[Tensor.pin_memory] = lambda mode, func, x, device=None: torch.ops.aten._pin_memory(x)
+
+
+@handles(Tensor.cuda)
+def _cuda(mode: FunctionMode, func: Any, x: Any, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
+    return x.to(disguised(as_device("cuda" if device is None else device)), **options)
+
+
+@handles(Tensor.type)
+def _type(mode: FunctionMode, func: Any, x: Any, dtype: Any = None, non_blocking: bool = False, **options: Any) -> Any:
+    if dtype is None:
+        return f"torch.{'cuda.' if device_of(x).type == 'cuda' else ''}{_TYPE_NAMES[x.dtype]}Tensor"
+    if isinstance(dtype, torch.dtype):
+        return x.to(dtype, **options)
+    name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+    device = CPU if "cuda" not in name else device_of(x) if device_of(x).type == "cuda" else as_device("cuda")
+    wanted = next(
+        (key for key, short in _TYPE_NAMES.items() if name.endswith(f".{short}Tensor")), torch.get_default_dtype()
+    )
+    return x.to(disguised(device), wanted, **options)
+
+
+@handles(torch.tensor, torch.as_tensor, torch.asarray)
+def _from_data(mode: FunctionMode, func: Any, data: Any, *args: Any, device: Any = None, **options: Any) -> Any:
+    """Builds on the CPU, where the values are kept, and then moves."""
+    device = None if device is None else disguised(as_device(device))
+    if isinstance(data, torch.Tensor):
+        return func(data, *args, device=device, **options)
+    requires_grad = options.pop("requires_grad", False)
+    options.pop("pin_memory", None)
+    is_open = any(isinstance(leaf, (*SYMBOLIC_TYPES, SpecTensor)) for leaf in leaves(data))
+    tensor = func(map_tree(_placeholder, data) if is_open else data, *args, device=CPU, **options)
+    if is_open:
+        tensor.constant = None
+    return (tensor if device is None else tensor.to(device)).requires_grad_(requires_grad)
+
+
+def _placeholder(leaf: Any) -> Any:
+    """A value of the same kind, since torch would pin a symbol to read it."""
+    if isinstance(leaf, SpecTensor):
+        with private.without_dispatch_modes():
+            return torch.zeros((), dtype=leaf.dtype)
+    return leaf.node.pytype() if isinstance(leaf, SYMBOLIC_TYPES) else leaf
+
+
+@handles(Tensor.new_tensor)
+def _new_tensor(
+    mode: FunctionMode, func: Any, x: Any, data: Any, dtype: Any = None, device: Any = None, **options: Any
+) -> Any:
+    return _from_data(
+        mode, torch.tensor, data, dtype=dtype or x.dtype, device=device_of(x) if device is None else device, **options
+    )
+
+
+@handles(Tensor.__getitem__, Tensor.__setitem__)
+def _index(mode: FunctionMode, func: Any, x: Any, index: Any, *value: Any) -> Any:
+    """torch would build a list index on the disguised device, and lose which GPU that is."""
+
+    def built(part: Any) -> Any:
+        if not isinstance(part, (list, range, tuple)):
+            return part
+        return _from_data(mode, torch.tensor, part, **({} if len(part) else {"dtype": torch.int64}))
+
+    if type(index) is tuple:
+        if any(isinstance(part, (list, range, tuple)) for part in index):
+            index = tuple(map(built, index))
+    elif isinstance(index, (list, range)) and all(isinstance(item, (int, *SYMBOLIC_TYPES)) for item in index):
+        index = built(index)
+    if (
+        value
+        and not isinstance(value[0], torch.Tensor)
+        and (device_of(x) is not CPU or isinstance(value[0], SYMBOLIC_TYPES))
+    ):
+        value = (_from_data(mode, torch.tensor, value[0], dtype=x.dtype),)
+    return func(x, index, *value)
+
+
+@handles(Tensor.tolist)
+def _tolist(mode: FunctionMode, func: Any, x: Any) -> Any:
+    if (values := constants.value_of(x)) is not None:
+        with private.without_dispatch_modes():
+            return values.tolist()
+    return [_tolist(mode, func, x[at]) for at in range(x.shape[0])] if x.dim() else x.item()
+
+
+@handles(Tensor.numpy, Tensor.__array__)
+def _numpy(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -> Any:
+    if (values := constants.value_of(x)) is None:
+        raise Undecided(f"a NumPy array needs the values of {x.spec}\n  at {mode.tracer.scope.describe_place()}")
+    with private.without_dispatch_modes():
+        return func(values.clone(), *args, **options)
+
+
+@handles(Tensor.stride, Tensor.storage_offset)
+def _stride(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -> Any:
+    mode.tracer.mode.settle(x)
+    return func(x, *args, **options)
+
+
+@handles(Tensor.is_contiguous)
+def _is_contiguous(mode: FunctionMode, func: Any, x: Any, memory_format: Any = torch.contiguous_format) -> Any:
+    if type(x) is not SpecTensor:
+        return func(x, memory_format=memory_format)
+    mode.tracer.mode.settle(x)
+    return bool(is_contiguous(x.spec, memory_format))
+
+
+@handles(Tensor.contiguous)
+def _contiguous(mode: FunctionMode, func: Any, x: Any, memory_format: Any = torch.contiguous_format) -> Any:
+    if type(x) is not SpecTensor or memory_format is torch.preserve_format:
+        return func(x, memory_format=memory_format)
+    # Where only some sizes make it contiguous, a copy is laid out as it would be.
+    is_so = mode.tracer.scope.facts.decide(all_of([is_contiguous(x.spec, memory_format)]))
+    return x if is_so and not x.doubts else x.clone(memory_format=memory_format)
+
+
+@handles(Tensor.grad.__get__)
+def _grad(mode: FunctionMode, func: Any, x: Any) -> Any:
+    grad = func(x)
+    if type(grad) is SpecTensor and grad.doubts and x.is_leaf:  # autograd lays it out like the leaf
+        grad.doubts = frozenset()
+    return grad
+
+
+@handles(Tensor.data.__set__)
+def _set_data(mode: FunctionMode, func: Any, x: Any, source: Any) -> None:
+    if (x.spec.device is CPU) == (source.spec.device is CPU):
+        func(x, source)
+    else:  # to C++ these are tensors of different types
+        grad, moved = x.grad, wrap(source.spec).requires_grad_(x.requires_grad)
+        hooks.swap_contents(x, moved)
+        moved.spec = x.spec
+        if grad is not None:
+            x.grad = mode.tracer.mode.made(wrap(source.spec), grad.step)
+    x.spec, x.memory, x.constant, x.doubts = source.spec, source.memory, source.constant, source.doubts
+
+
+@handles(Tensor.__deepcopy__)
+def _deepcopy(mode: FunctionMode, func: Any, x: Any, memo: dict[int, Any]) -> Any:
+    twin = memo[id(x)] = x.detach().clone().requires_grad_(x.requires_grad)
+    twin.__dict__.update({**x.__dict__, **twin.__dict__})
+    return twin
+
+
+@handles(Tensor.data_ptr)
+def _data_ptr(mode: FunctionMode, func: Any, x: Any) -> Any:
+    """Code compares these to find tied weights, so tensors differ as real ones would."""
+    return (id(x.memory) << 16) + to_torch(x.spec.storage_offset) * x.dtype.itemsize

@@ -1,0 +1,160 @@
+"""The dispatch mode of a trace: it answers each op, logs it, and follows constants and doubts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+
+from meta_kernels.core.errors import ShapeError, UnsupportedOp
+from meta_kernels.core.operators import Operator, operator_for
+from meta_kernels.core.scope import MEMO_SIZE, Condition
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.report.steps import FAILED
+from meta_kernels.tensors import private
+from meta_kernels.tensors.mode import SpecMode, answer_query
+from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tracing import constants, doubts
+
+if TYPE_CHECKING:
+    from meta_kernels.tracing.tracer import Tracer
+
+_T = TypeVar("_T")
+_NO_DOUBTS: frozenset[Condition] = frozenset()
+_LIFT = torch.ops.aten.lift_fresh.default
+
+
+class RecordingMode(SpecMode):
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__(tracer.scope)
+        self.tracer, self.log = tracer, tracer.log
+        self._memo: dict[Any, tuple[Any, frozenset[Condition]]] = {}
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op is _LIFT:  # what `torch.tensor` built
+            return self.tracer.twin(args[0])
+        operator, kwargs = operator_for(op), kwargs or {}
+        if operator.is_query:
+            self.settle(args[0])
+            return answer_query(operator, self.scope, self.to_specs(args, []))
+        if op.namespace == "profiler":
+            return op(*args, **kwargs)
+        if operator.is_composite and (operator.may_alias or not operator.rule):  # only under inference_mode
+            with self:
+                return private.run_composite(op, args, kwargs)
+        return self.run(operator, args, kwargs)
+
+    def adopt(self, tensor: torch.Tensor) -> SpecTensor:
+        return self.tracer.twin(tensor)  # type: ignore[no-any-return]
+
+    def run(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        tensors: list[SpecTensor] = []
+        result, new_doubts = self.answer(operator, args, kwargs, tensors)
+        values = self._values(operator, args, kwargs, tensors, result)
+        if values is not None and operator.reads_values:
+            with private.without_torch_function():
+                result = _with_known_sizes(result, values)
+        returned = self.to_tensors(operator, result, args, kwargs, tensors)
+        outputs = [returned] if type(returned) is SpecTensor else _tensors_in(returned)
+        step = self.log.add(operator.name, result, tensors, [x.memory for x in outputs])
+        for x in tensors:
+            if x.doubts:
+                new_doubts = self._inherited(operator, kwargs, tensors, result, new_doubts)
+                break
+        for x in outputs:
+            x.step, x.owner = step, self.log
+            if new_doubts and not operator.signature.written:
+                x.doubts = new_doubts
+        if values is not None:
+            for x, value in zip(outputs, _tensors_in(values), strict=False):
+                x.constant = value
+        return returned
+
+    def answer(
+        self, operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[SpecTensor]
+    ) -> tuple[Any, frozenset[Condition]]:
+        """The rule's result, and the guards that only its strides need."""
+        scope, specs = self.scope, self.to_specs(args, tensors)
+        key: Any = (operator, torch.get_default_dtype(), *specs, *map(type, specs))
+        named = kwargs
+        if kwargs:
+            named = dict(zip(kwargs, self.to_specs(kwargs.values(), tensors), strict=True))
+            key += (*named.items(), *map(type, named.values()))
+        found = self._memo.get(key)
+        if found is None:
+            reads, self.log.op = scope.value_reads, operator.name
+            try:
+                found = self.doubting(operator, scope, specs, named)
+            except (ShapeError, UnsupportedOp):
+                self.log.add(operator.name, FAILED, tensors, [])
+                raise
+            finally:
+                self.log.op = None
+            if operator.is_memoisable and scope.value_reads == reads:
+                if len(self._memo) >= MEMO_SIZE:
+                    self._memo.clear()
+                self._memo[key] = found
+        return found
+
+    def doubting(self, work: Callable[..., _T], *args: Any) -> tuple[_T, frozenset[Condition]]:
+        """Calls `work`, and returns its guards on layouts in place of recording them."""
+        scope, outer = self.scope, self.scope.deferred
+        scope.deferred = found = []
+        try:
+            return work(*args), frozenset(found) if found else _NO_DOUBTS
+        finally:
+            scope.deferred = outer
+
+    def settle(self, tensor: Any) -> None:
+        """The tensor's strides matter now, so records the guards that they need."""
+        for doubt in sorted(getattr(tensor, "doubts", ()), key=str):
+            self.scope.confirm(doubt)
+
+    def made(self, tensor: SpecTensor, step: int) -> SpecTensor:
+        tensor.step, tensor.owner = step, self.log
+        return tensor
+
+    def _inherited(
+        self,
+        operator: Operator,
+        kwargs: dict[str, Any],
+        tensors: list[SpecTensor],
+        result: Any,
+        own: frozenset[Condition],
+    ) -> frozenset[Condition]:
+        if doubts.depends_on_strides(operator, tensors[0].spec, result):
+            self.settle(tensors[0])
+        return own if doubts.is_blind(operator, kwargs, result) else own.union(*[x.doubts for x in tensors])
+
+    def _values(
+        self, operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[SpecTensor], result: Any
+    ) -> Any:
+        """The op's real result, if its inputs are small constants."""
+        for x in tensors:
+            if x.constant is None:
+                break
+        else:
+            try:
+                return constants.compute(operator, args, kwargs, result)
+            except constants.NotConstant:
+                pass
+        for at in operator.signature.written:
+            for x in _tensors_in(args[at] if at < len(args) else kwargs.get(operator.signature.names[at])):
+                self.adopt(x).memory.is_known = False
+        return None
+
+
+def _with_known_sizes(result: Any, values: Any) -> Any:
+    if isinstance(result, (list, tuple)):
+        return type(result)(map(_with_known_sizes, result, values))
+    if type(result) is not TensorSpec:
+        return values
+    is_open = any(type(size) is not int for size in result.shape)
+    return TensorSpec(values.shape, result.dtype, result.device, values.stride()) if is_open else result
+
+
+def _tensors_in(value: Any) -> list[Any]:
+    if isinstance(value, (list, tuple)):
+        return [x for item in value for x in ((item,) if isinstance(item, torch.Tensor) else _tensors_in(item))]
+    return [value] if isinstance(value, torch.Tensor) else []

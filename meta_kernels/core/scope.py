@@ -139,6 +139,9 @@ class Scope:
             self.deferred.append(Condition(open_question, "a layout", self.locate()))
         return True
 
+    def is_up_to_values(self, condition: Cond) -> bool:
+        return depends_on_values(self.facts.reduce(condition))
+
     def confirm(self, deferred: Condition) -> None:
         """Records a guard that `presume` put off."""
         if (needed := self.facts.reduce(deferred.condition)) is not TRUE:

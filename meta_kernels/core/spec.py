@@ -191,6 +191,12 @@ def make(
     return spec  # type: ignore[no-any-return]
 
 
+def with_grad(x: TensorSpec, requires_grad: bool) -> TensorSpec:
+    if x.requires_grad is requires_grad:
+        return x
+    return make(x.shape, x.stride, x.dtype, x.device, x.storage_offset, x.is_conj, x.is_neg, requires_grad)
+
+
 def map_sizes(spec: TensorSpec, convert: Callable[[Size], Size]) -> TensorSpec:
     shape, stride = tuple(map(convert, spec.shape)), tuple(map(convert, spec.stride))
     offset = convert(spec.storage_offset)

@@ -6,36 +6,60 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule
 
-from meta_kernels.core.errors import ShapeError
+from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.scope import Scope
-from meta_kernels.core.spec import TensorSpec
+from meta_kernels.graphs import exported
+from meta_kernels.graphs.inputs import declared
 from meta_kernels.graphs.record import GraphRecord
 from meta_kernels.graphs.walk import Walk
+from meta_kernels.report.blame import explain
 from meta_kernels.report.report import Report
+from symbolic import Undecided
 
 
 def propagate(graph: Any, /, *inputs: Any, hints: Mapping[str, int] | None = None) -> Report:
-    """Infers every node of an `fx.Graph` or `GraphModule`, given one input for each placeholder."""
-    if isinstance(graph, GraphModule):
-        graph, root = graph.graph, graph
-    elif isinstance(graph, Graph):
-        root = graph.owning_module
+    """Infers every node of a graph.
+
+    An `fx.Graph` or `GraphModule` takes one input for each placeholder. An `ExportedProgram` takes its user
+    inputs, or none to use the dimensions that it was exported with. `hints` are sizes by name, which choose
+    the path where a result depends on a size.
+
+    A `ShapeError`, `UnsupportedOp` or `Undecided` carries what was learnt before it, as its `report`.
+    """
+    program = graph if isinstance(graph, ExportedProgram) else None
+    module = program.graph_module if program else graph
+    if isinstance(module, GraphModule):
+        graph, root = module.graph, module
+    elif isinstance(module, Graph):
+        root = module.owning_module
     else:
-        raise TypeError(f"propagate takes an fx.Graph, GraphModule or ExportedProgram, but got {type(graph).__name__}")
-    placeholders = graph.find_nodes(op="placeholder", sort=False)
-    if len(inputs) != len(placeholders):
-        raise TypeError(f"the graph takes {len(placeholders)} inputs, but got {len(inputs)}")
-    specs = [TensorSpec.from_tensor(x) if isinstance(x, torch.Tensor) else x for x in inputs]
+        kind = type(graph).__name__
+        advice = "; use trace for a module" if isinstance(graph, torch.nn.Module) else ""
+        raise TypeError(f"propagate takes an fx.Graph, GraphModule or ExportedProgram, but got {kind}{advice}")
     with Scope() as scope:
         walk = Walk(scope, graph, root)
         try:
-            for spec in specs:
-                scope.declare(spec)
-            scope.set_hints(hints)
-            outputs = walk.run(specs)
-        except ShapeError as error:
-            error.report = Report(scope, None, GraphRecord(walk), error)
+            if program:
+                outputs = exported.user_outputs(program, walk.run(exported.graph_inputs(program, inputs, scope, hints)))
+            else:
+                specs = declared(scope, _checked_count(graph, inputs))
+                scope.set_hints(hints)
+                outputs = walk.run(specs)
+        except (ShapeError, UnsupportedOp, Undecided) as error:
+            error.report = explain(Report(scope, None, GraphRecord(walk, walk.node), error))  # type: ignore[union-attr]
             raise
-    return Report(scope, outputs, GraphRecord(walk))
+        return Report(scope, outputs, GraphRecord(walk))
+
+
+def _checked_count(graph: Graph, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    placeholders = graph.find_nodes(op="placeholder", sort=False)
+    if len(inputs) == len(placeholders):
+        return inputs
+    rest = sorted(placeholders)[len(inputs) :]
+    if not rest or not all(node.args for node in rest):
+        names = ", ".join(node.name for node in sorted(placeholders)[:8]) + (", ..." if len(placeholders) > 8 else "")
+        raise TypeError(f"the graph takes {len(placeholders)} inputs ({names}), but got {len(inputs)}")
+    return (*inputs, *[node.args[0] for node in rest])  # their defaults

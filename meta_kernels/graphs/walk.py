@@ -24,11 +24,14 @@ _OpOverload = torch._ops.OpOverload
 class Walk:
     """Runs a graph on specs. `root` holds what its get_attr and call_module nodes name."""
 
-    def __init__(self, scope: Scope, graph: Graph, root: Any) -> None:
+    def __init__(self, scope: Scope, graph: Graph, root: Any, autocast: dict[str, Any] | None = None) -> None:
         self.scope, self.graph, self.root = scope, graph, root
         self.values: dict[Node, Any] = {}  # as later nodes see them
         self.first_values: dict[Node, Any] = {}  # as they were made, for tensors that were reshaped in place since
         self.node: Node | None = None
+        self.autocast = autocast or {}  # the dtype for each device type that casts
+        self.shared: dict[Node, list[Node]] = {}  # for calls of Python, the inputs that the result is a view of
+        self.python = python_calls.PythonCalls(self)
 
     def locate(self) -> Origin:
         return origin_of(self.node) if self.node else Origin()
@@ -43,20 +46,21 @@ class Walk:
             error.origin = error.origin or self.locate()
             raise
         except UnsupportedOp as error:
-            error.add_note(f"  at {self.locate()}")
+            if not getattr(error, "__notes__", None):
+                error.add_note(f"  at {self.locate()}")
             raise
         finally:
             scope.locate = outer
 
     def subgraph(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
-        return Walk(self.scope, module.graph, module).run(inputs)
+        return Walk(self.scope, module.graph, module, self.autocast).run(inputs)
 
     def _run(self, inputs: Any) -> Any:
         values, scope, getitem = self.values, self.scope, operator.getitem
-        memo = scope.memo
+        memo, overload = scope.memo, None if self.autocast else _OpOverload
         for node in self.graph.nodes:
             target = node.target
-            if type(target) is _OpOverload:
+            if type(target) is overload:
                 args = []
                 for arg in node._args:
                     if type(arg) is Node:
@@ -88,6 +92,7 @@ class Walk:
             else:
                 self.node = node
                 values[node] = self._other(node)
+                overload = None if self.autocast else _OpOverload
         return None
 
     def _argument(self, value: Any) -> Any:
@@ -113,10 +118,21 @@ class Walk:
         for written, spec in op.written_tensors(node.args, node.kwargs, result):
             if isinstance(written, Node) and self.values[written] != spec:
                 changed = True
-                for twin in same_tensor(written, self.values):
-                    self.first_values.setdefault(twin, self.values[twin])
-                    self.values[twin] = spec
+                self.change(written, spec)
         return changed
+
+    def change(self, node: Node, spec: TensorSpec) -> None:
+        for twin in same_tensor(node, self.values):
+            self.first_values.setdefault(twin, self.values[twin])
+            self.values[twin] = spec
+
+    def switch_autocast(self, device_type: str, dtype: torch.dtype | None, enabled: bool) -> dict[str, Any]:
+        """Returns the setting to put back."""
+        outer = self.autocast
+        self.autocast = {device: cast for device, cast in outer.items() if device != device_type}
+        if enabled:
+            self.autocast[device_type] = dtype or torch.get_autocast_dtype(device_type)
+        return outer
 
     def _other(self, node: Node) -> Any:
         if node.op == "get_attr":
@@ -125,11 +141,10 @@ class Walk:
         args, kwargs = map_arg((node.args, node.kwargs), self.values.__getitem__)
         if isinstance(node.target, torch._ops.HigherOrderOperator):
             return higher_order.call(self, node.target, args, kwargs)
-        if isinstance(node.target, _OpOverload):  # a subclass
+        if isinstance(node.target, _OpOverload) and not self.autocast:  # a subclass
             return self._call(node, list(args), kwargs, None)
-        return python_calls.call(
-            self, node, self._attribute(node) if node.op == "call_module" else node.target, args, kwargs
-        )
+        target = self._attribute(node) if node.op == "call_module" else node.target
+        return self.python.call(node, target, args, kwargs)
 
     def _attribute(self, node: Node) -> Any:
         if self.root is None:

@@ -64,10 +64,8 @@ def place_of_error(error: BaseException, module: str | None) -> Origin:
 def is_raised_by_torch(error: BaseException) -> bool:
     """By a check in torch's Python, or in its C++ under the function mode."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return (
-        frame.f_code.co_filename.startswith(_TORCH)
-        or (frame.f_code.co_name in _CALLERS_OF_TORCH
-        and _kind(frame.f_code.co_filename) == _LIBRARY)
+    return frame.f_code.co_filename.startswith(_TORCH) or (
+        frame.f_code.co_name in _CALLERS_OF_TORCH and _kind(frame.f_code.co_filename) == _LIBRARY
     )
 
 

@@ -10,7 +10,7 @@ import torch
 import meta_kernels.dispatch  # noqa: F401
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.scope import Scope
-from meta_kernels.core.spec import CPU, TensorSpec, make
+from meta_kernels.core.spec import CPU, TensorSpec, make, with_grad
 from meta_kernels.tensors import private
 from meta_kernels.tensors.fallbacks import as_refusal
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
@@ -71,9 +71,7 @@ class Tracer:
             return value
         tensor = self.twin(hooks.unwrapped(value))
         self.mode.settle(tensor)
-        spec = tensor.spec
-        fields = (spec.shape, spec.stride, spec.dtype, spec.device, spec.storage_offset, spec.is_conj, spec.is_neg)
-        return make(*fields, tensor.requires_grad)
+        return with_grad(tensor.spec, tensor.requires_grad)
 
     def twin(self, tensor: torch.Tensor) -> Any:
         """What stands in for a tensor from outside this trace, which is itself never used or changed."""
@@ -112,8 +110,7 @@ class Tracer:
         return twin
 
     def _leaf(self, spec: TensorSpec, kind: str, identity: int | None) -> SpecTensor:
-        fields = (spec.shape, spec.stride, spec.dtype, spec.device, spec.storage_offset, spec.is_conj, spec.is_neg)
-        tensor = wrap(make(*fields) if spec.requires_grad else spec)
+        tensor = wrap(with_grad(spec, False))
         self.mode.made(tensor, self.log.add_leaf(kind, identity, tensor))
         if spec.requires_grad:
             with private.without_torch_function():

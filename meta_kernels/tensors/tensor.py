@@ -29,7 +29,7 @@ class Storage:
 class SpecTensor(torch.Tensor):
     spec: TensorSpec
     memory: Storage
-    # Set by `trace`: the log and the step that made it, its values if it is a small constant, and guards that its strides need.
+    # Set by `trace`: the log and step that made it, its values if it is a small constant, and guards on its strides.
     owner: object = None
     step: int = -1
     constant: torch.Tensor | None = None

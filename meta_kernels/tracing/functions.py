@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from meta_kernels.report.trees import map_tree
 from meta_kernels.tensors.devices import DeviceMode
+from meta_kernels.tensors.fallbacks import needs_known_sizes, pin_sizes
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tracing import hooks
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
     from meta_kernels.tracing.tracer import Tracer
 
 _PLAIN = frozenset({int, float, bool, type(None), str, slice, torch.dtype, torch.Size, *SYMBOLIC_TYPES})
+
+
+_RUN_OTHER_CODE = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 
 class FunctionMode(DeviceMode):
@@ -32,7 +37,15 @@ class FunctionMode(DeviceMode):
         if func in hooks.FACTORIES and kwargs.get("device") is None and (default := hooks.default_device()):
             kwargs["device"] = default
         handler = HANDLERS.get(func)
-        return handler(self, func, *args, **kwargs) if handler else self.call(func, args, kwargs)
+        if handler:
+            return handler(self, func, *args, **kwargs)
+        try:
+            return self.call(func, args, kwargs)
+        except RuntimeError as error:
+            specs = self.tracer.mode.to_specs([*args, *kwargs.values()], [])
+            if func in _RUN_OTHER_CODE or not needs_known_sizes(error) or not pin_sizes(self.tracer.scope, specs):
+                raise
+        return self.call(func, *map_tree(_pinned, (args, kwargs)))
 
     def stand_ins(self, values: Any) -> list[Any]:
         swapped = []
@@ -49,3 +62,10 @@ class FunctionMode(DeviceMode):
                 value = self.tracer.twin(value)
             swapped.append(value)
         return swapped
+
+
+def _pinned(value: Any) -> Any:
+    """A view made after its sizes were pinned has plain ints for them."""
+    if isinstance(value, torch.Tensor):
+        return value.expand([int(size) for size in value.shape])
+    return int(value) if isinstance(value, torch.SymInt) else value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from meta_kernels.core import (
     COMPLEX,
+    COMPLEX32,
     FLOAT,
     INDEX,
     STANDARD,
@@ -21,7 +22,7 @@ from meta_kernels.core import (
     rule,
     sizes,
 )
-from meta_kernels.rules.indexing.bounds import require_indexable
+from meta_kernels.rules.indexing.shared import require_indexable
 
 
 @rule("embedding")
@@ -34,7 +35,7 @@ def embedding(
     return contiguous(weight, (*indices.shape, width))
 
 
-@rule("embedding_dense_backward", dtypes=ByDevice(cpu=STANDARD, cuda=FLOAT))
+@rule("embedding_dense_backward", dtypes=ByDevice(cpu=STANDARD | COMPLEX32, cuda=FLOAT))
 def embedding_dense_backward(
     grad_output: TensorSpec, indices: TensorSpec, num_weights: Size, padding_idx: Size, scale_grad_by_freq: bool
 ) -> TensorSpec:
@@ -53,5 +54,5 @@ def embedding_renorm(self: TensorSpec, indices: TensorSpec, max_norm: float, nor
     require_dtype(indices, INDEX, "indices")
     require_indexable(rows, indices.shape)
     if 0 not in indices.shape:
-        check_dtype(self.dtype, self.device, ByDevice(cpu=FLOAT | COMPLEX, cuda=FLOAT))
+        check_dtype(self.dtype, self.device, ByDevice(cpu=FLOAT | COMPLEX | COMPLEX32, cuda=FLOAT))
     return preserving(self)

@@ -9,8 +9,10 @@ import torch
 from meta_kernels.core import (
     FLOAT,
     INDEX,
+    ByDevice,
     Size,
     TensorSpec,
+    check_dtype,
     contiguous,
     eq,
     is_contiguous,
@@ -26,7 +28,7 @@ from meta_kernels.core import (
     sizes,
 )
 from meta_kernels.core.errors import out_of_scope
-from meta_kernels.rules.indexing.bounds import require_indexable
+from meta_kernels.rules.indexing.shared import require_indexable
 
 SUM, MEAN, MAX = range(3)
 
@@ -54,7 +56,7 @@ def embedding_bag(
     require(bags >= 0, "with include_last_offset, offsets cannot be empty")
     require_indexable(rows, (*indices.shape, bags), RuntimeError)
     if per_sample_weights is not None:
-        require(mode == SUM, "per_sample_weights needs the mode 'sum'")
+        require(mode == SUM or weight.is_cuda, "per_sample_weights needs the mode 'sum'")
         same_dtype(weight, per_sample_weights)
         require_shape(per_sample_weights, (numel(indices),), "per_sample_weights")
 
@@ -94,8 +96,14 @@ def embedding_bag_backward(
     dtype = _index_dtype(indices, offsets)
     for name, x in (("indices", indices), ("offsets", offsets)):
         require(x.dtype is not dtype or is_contiguous(x), "{} must be contiguous", name)
+    if 0 in offset2bag.shape:  # the fused sum left it out, and eager works it out now
+        offset2bag = contiguous(indices, None, dtype)
+    require_dtype(offset2bag, INDEX, "offset2bag")
     require(is_contiguous(offset2bag), "offset2bag must be contiguous")
-    return _weight_gradient(grad, num_weights, mode, per_sample_weights)
+    saved = contiguous(indices, None, dtype), offset2bag, bag_size, maximum_indices
+    return embedding_bag_dense_backward(
+        grad, *saved, num_weights, scale_grad_by_freq, mode, per_sample_weights, padding_idx
+    )
 
 
 @rule("_embedding_bag_dense_backward", dtypes=FLOAT)
@@ -111,8 +119,16 @@ def embedding_bag_dense_backward(
     per_sample_weights: TensorSpec | None,
     padding_idx: Size,
 ) -> TensorSpec:
-    require_dtype(maximum_indices if mode == MAX else indices, INDEX, "the indices")
-    return _weight_gradient(grad, num_weights, mode, per_sample_weights)
+    _, width = sizes(grad, 2, "grad")
+    require_sizes((num_weights,))
+    if mode == MAX:
+        require_dtype(maximum_indices, INDEX, "maximum_indices")
+        check_dtype(grad.dtype, grad.device, ByDevice(cpu=FLOAT, cuda=FLOAT - {torch.bfloat16}))
+    else:
+        require_dtype(indices, INDEX, "indices")
+        same_dtype(indices, offset2bag, bag_size if mode == MEAN or not grad.is_cuda else None)
+        same_dtype(grad, per_sample_weights)
+    return contiguous(grad, (num_weights, width))
 
 
 @rule("_embedding_bag_per_sample_weights_backward", dtypes=FLOAT)
@@ -128,7 +144,9 @@ def per_sample_weights_backward(
     require(mode == SUM, "per_sample_weights needs the mode 'sum'")
     require_equal(sizes(grad, 2, "grad")[1], sizes(weight, 2, "weight")[1], "the widths of grad and weight")
     same_dtype(grad, weight)
-    _index_dtype(indices, offsets)
+    dtype = _index_dtype(indices, offsets)
+    if not grad.is_cuda:
+        require(indices.dtype is not dtype or is_contiguous(indices), "indices must be contiguous")
     return contiguous(grad, sizes(indices, 1, "indices"))
 
 
@@ -143,13 +161,3 @@ def _has_fused_sum(weight: TensorSpec, per_sample_weights: TensorSpec | None, pa
     if weight.dtype is torch.float64 or padding_idx >= 0 or not eq(weight.stride[1], 1):
         return False
     return per_sample_weights is None or bool(eq(per_sample_weights.stride[0], 1))
-
-
-def _weight_gradient(
-    grad: TensorSpec, num_weights: Size, mode: int, per_sample_weights: TensorSpec | None
-) -> TensorSpec:
-    _, width = sizes(grad, 2, "grad")
-    require_sizes((num_weights,))
-    if mode != MAX:
-        same_dtype(grad, per_sample_weights)
-    return contiguous(grad, (num_weights, width))

@@ -23,7 +23,7 @@ CALLS = [
     forward("_embedding_bag", 0, False, T(6)),
     forward("_embedding_bag", 0, False, None, False, 1, indices=T(6, dtype=i32)),
     forward("_embedding_bag", 1, False, T(6)),
-    forward("_embedding_bag", 0, False, T(7)),
+    forward("_embedding_bag", 0, False, T(7)).without("cuda"),  # CUDA does not check the length
     forward("_embedding_bag", 0, False, T(6, dtype=f64)),
     call("_embedding_bag", WEIGHT, INDICES, T(4, dtype=i64), False, 1),
     call("_embedding_bag", WEIGHT, INDICES, T(0, dtype=i64), False, 0, False, None, True),

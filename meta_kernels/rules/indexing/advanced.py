@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import NamedTuple, TypeAlias
 
 import torch
 
 from meta_kernels.core import (
     CPU,
+    FLOAT8,
     INDEX,
     Scalar,
     Shape,
@@ -27,6 +27,7 @@ from meta_kernels.core import (
     is_contiguous,
     iterate,
     make,
+    maximum,
     numel,
     preserving,
     refuse_devices,
@@ -41,11 +42,12 @@ from meta_kernels.core import (
 )
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.ordering import Layout, Order, choose_layout, is_static, iteration_order
-from meta_kernels.rules.indexing.bounds import require_indexable
+from meta_kernels.rules.indexing.shared import EXTENDED, READABLE, check_kernel, is_empty, require_indexable
 
 Indices: TypeAlias = Sequence[TensorSpec | None]
 
 _MASKS = frozenset({torch.bool, torch.uint8})
+_WRITABLE = EXTENDED | FLOAT8
 
 
 class _Placement(NamedTuple):
@@ -64,6 +66,7 @@ def index(self: TensorSpec, indices: Indices) -> TensorSpec:
         if given is not None and given.device is not self.device and given.device is not CPU:
             refuse_devices(("self", self), (f"indices[{at}]", given))
     placement, shape, positions = _select(self, indices)
+    check_kernel(self, READABLE, shape)
     operands = [self, *positions]
     if all(x.stride == contiguous_strides(x.shape) for x in operands):
         return contiguous(self, shape)
@@ -99,21 +102,22 @@ def index_put_in_place(
         refuse_devices(("self", self), ("values", values))
     require_expandable(values.shape, shape, "values")
     same_dtype(self, values)
+    check_kernel(self, _WRITABLE, shape)
     return self
 
 
 @rule("_unsafe_masked_index", devices=any_device)
 def unsafe_masked_index(self: TensorSpec, mask: TensorSpec, indices: Indices, fill: Scalar) -> TensorSpec:
-    if 0 in self.shape:  # every element is masked out, so eager reads from a filled tensor and ignores the mask
-        widened = [1 if size == 0 and given is not None else size for size, given in zip_longest(self.shape, indices)]
-        return unsafe_index(contiguous(self, widened[: len(self.shape)]), indices)
+    if is_empty(self.shape):  # eager ignores the mask, and reads a filled tensor that is empty past the indices
+        filled = [n if given is None else maximum(n, 1) for n, given in zip(self.shape, indices, strict=False)]
+        return unsafe_index(contiguous(self, filled + [0] * (len(self.shape) - len(filled))), indices)
     require_fits(fill, self.dtype, "fill")
     return _masked(unsafe_index(self, indices), mask)
 
 
 @rule("_unsafe_masked_index_put_accumulate", devices=any_device)
 def unsafe_masked_index_put(self: TensorSpec, mask: TensorSpec, indices: Indices, values: TensorSpec) -> TensorSpec:
-    if 0 in self.shape:
+    if is_empty(self.shape):
         return preserving(self)
     _refuse_masks(indices)
     return index_put(self, indices, _masked(values, mask), accumulate=True)
@@ -122,6 +126,7 @@ def unsafe_masked_index_put(self: TensorSpec, mask: TensorSpec, indices: Indices
 def _masked(values: TensorSpec, mask: TensorSpec) -> TensorSpec:
     if mask.device is not values.device:
         refuse_devices(("the values", values), ("mask", mask))
+    check_kernel(values, EXTENDED, values.shape)
     return contiguous(values, broadcast_shapes(values.shape, mask.shape))
 
 
@@ -130,9 +135,12 @@ def _is_masked_fill(self: TensorSpec, indices: Indices, values: TensorSpec) -> b
     mask, *others = [given for given in indices if given is not None]
     if others or mask.dtype not in _MASKS or mask.device is not self.device or values.device is not CPU:
         return False
-    is_moot = values.dtype is self.dtype and self.device is CPU and len(values.shape) <= 1 and mask.dtype is torch.bool
-    if is_moot or not all_of(eq(size, 1) for size in values.shape):
+    is_usual = values.dtype is self.dtype and self.dtype in EXTENDED and mask.dtype is torch.bool
+    if is_usual and self.device is CPU and len(values.shape) <= 1:
+        return False  # both paths agree, which spares a guard
+    if not all_of(eq(size, 1) for size in values.shape):
         return False
+    check_kernel(self, EXTENDED, self.shape)
     require(mask.dtype is torch.bool, "a mask that is filled with one value must be bool, but is uint8")
     return True
 
@@ -164,7 +172,7 @@ def _select(self: TensorSpec, indices: Indices) -> tuple[_Placement, Shape, list
             dims += covered
             dim += len(covered)
     require(dim <= rank, "the indices cover {} dimensions, too many for rank {}", dim, rank, like=IndexError)
-    require(bool(dims), "at least one index must be a tensor that covers a dimension")
+    require(bool(dims), "at least one index must be a tensor that covers a dimension", like=IndexError)
     try:
         picked = broadcast_shapes(*[x.shape for x in positions])
     except ShapeError as error:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import torch
 
 from meta_kernels.core import (
-    INDEX,
     INTEGER,
+    STANDARD,
     Shape,
     Size,
     TensorSpec,
+    all_of,
     broadcast_shapes,
     column_major,
     contiguous,
+    eq,
     numel,
     preserving,
     product,
@@ -24,14 +26,16 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
     unknown_size,
+    write_out,
 )
-from meta_kernels.rules.indexing.bounds import require_indexable
+from meta_kernels.rules.indexing.shared import EXTENDED, READABLE, check_kernel, require_indexable, write_contiguous
 
 
 @rule("take")
 def take(self: TensorSpec, index: TensorSpec) -> TensorSpec:
     require_dtype(index, torch.int64, "index")
     require_indexable(numel(self), index.shape)
+    check_kernel(self, STANDARD, index.shape)
     return contiguous(self, index.shape)
 
 
@@ -41,16 +45,17 @@ def put(self: TensorSpec, index: TensorSpec, source: TensorSpec, accumulate: boo
     same_dtype(self, source)
     require_equal(numel(index), numel(source), "the numbers of elements in index and source", like=IndexError)
     require_indexable(numel(self), index.shape)
+    check_kernel(self, STANDARD, index.shape)
     return preserving(self)
 
 
-@rule("masked_select")
+@rule("masked_select", dtypes=READABLE)
 def masked_select(self: TensorSpec, mask: TensorSpec) -> TensorSpec:
     require_dtype(mask, torch.bool, "mask")
     return contiguous(self, (unknown_size(product(broadcast_shapes(self.shape, mask.shape))),))
 
 
-@rule("masked_scatter")
+@rule("masked_scatter", dtypes=STANDARD)
 def masked_scatter(self: TensorSpec, mask: TensorSpec, source: TensorSpec) -> TensorSpec:
     shape = broadcast_shapes(self.shape, mask.shape)
     same_dtype(self, source)
@@ -58,7 +63,7 @@ def masked_scatter(self: TensorSpec, mask: TensorSpec, source: TensorSpec) -> Te
     return contiguous(self, shape)
 
 
-@rule("masked_scatter_backward")
+@rule("masked_scatter_backward", dtypes=READABLE)
 def masked_scatter_backward(grad_output: TensorSpec, mask: TensorSpec, sizes: Shape) -> TensorSpec:
     require_dtype(mask, torch.bool, "mask")
     broadcast_shapes(grad_output.shape, mask.shape)
@@ -66,26 +71,23 @@ def masked_scatter_backward(grad_output: TensorSpec, mask: TensorSpec, sizes: Sh
     return contiguous(grad_output, sizes)
 
 
-@rule("nonzero")
+@rule("nonzero", dtypes=EXTENDED)
 def nonzero(self: TensorSpec) -> TensorSpec:
     return column_major(self, (unknown_size(numel(self)), len(self.shape)), torch.int64)
 
 
-@rule("nonzero_static")
+@rule("nonzero_static", dtypes=EXTENDED)
 def nonzero_static(self: TensorSpec, size: Size, fill_value: int) -> TensorSpec:
     require_sizes((size,))
     return (column_major if self.is_cuda else contiguous)(self, (size, len(self.shape)), torch.int64)
 
 
-@rule("repeat_interleave.Tensor", dtypes=INDEX)
-def repeat_interleave(repeats: TensorSpec, output_size: Size | None) -> TensorSpec:
-    (count,) = sizes(repeats, 1, "repeats")
-    if count == 0:
-        return contiguous(repeats)
-    if output_size is None:
-        return contiguous(repeats, (unknown_size(),))
-    require_sizes((output_size,))
-    return contiguous(repeats, (output_size,))
+@rule("nonzero_static.out", dtypes=EXTENDED)
+def nonzero_static_out(self: TensorSpec, size: Size, fill_value: int, out: TensorSpec) -> TensorSpec:
+    result = nonzero_static(self, size, fill_value)
+    if self.is_cuda and not (len(out.shape) == 2 and all_of(map(eq, out.shape, result.shape))):
+        result = contiguous(result, result.shape[::-1])  # the kernel resizes `out` to the transpose, and leaves it so
+    return write_out(out, result)
 
 
 @rule("_convert_indices_from_coo_to_csr", dtypes=INTEGER)
@@ -100,3 +102,10 @@ def csr_to_coo(crow_indices: TensorSpec, col_indices: TensorSpec, out_int32: boo
     sizes(col_indices, len(crow_indices.shape), "col_indices")
     shape = (len(col_indices.shape) + 1, numel(col_indices))
     return contiguous(crow_indices, shape, torch.int32 if out_int32 else torch.int64)
+
+
+@rule("_convert_indices_from_csr_to_coo.out", dtypes=INTEGER)
+def csr_to_coo_out(
+    crow_indices: TensorSpec, col_indices: TensorSpec, out_int32: bool, transpose: bool, out: TensorSpec
+) -> TensorSpec:
+    return write_contiguous(out, csr_to_coo(crow_indices, col_indices, out_int32, transpose), "out")

@@ -2,73 +2,114 @@
 
 from __future__ import annotations
 
+import torch
+
 from meta_kernels.core import (
+    BOOL,
     INDEX,
+    NUMERIC,
+    REAL,
+    STANDARD,
+    ByDevice,
+    Dtypes,
     Scalar,
     Shape,
     TensorSpec,
     Truth,
+    broadcast_shapes,
     contiguous,
     dtype_name,
     fail,
+    numel,
+    replaced,
     require,
+    require_dtype,
     require_fits,
     rule,
     same_dtype,
+    sizes,
+    viewed,
     wrap_dim,
 )
-from meta_kernels.rules.indexing.bounds import is_empty, require_indexable
+from meta_kernels.rules.indexing.shared import ANY_DTYPE, check_kernel, is_empty, require_indexable
 
-_REDUCTIONS = ("sum", "prod", "mean", "amax", "amin", "max", "min")
+_COPIED = ByDevice(cpu=STANDARD, cuda=ANY_DTYPE)
+_MULTIPLIED = ByDevice(cpu=STANDARD, cuda=REAL)
+_COMPARED = ByDevice(cpu=REAL | BOOL, cuda=REAL)
+_COMBINATIONS: dict[str, Dtypes] = {"add": STANDARD, "multiply": _MULTIPLIED}
+_REDUCTIONS: dict[str, Dtypes] = {
+    "sum": STANDARD,
+    "prod": _MULTIPLIED,
+    "mean": ByDevice(cpu=NUMERIC, cuda=REAL),
+    **dict.fromkeys(("amax", "amin", "max", "min"), _COMPARED),
+}
 
 
 @rule("gather")
 def gather(self: TensorSpec, dim: int, index: TensorSpec, sparse_grad: bool) -> TensorSpec:
     _check_index(self, dim, index)
+    check_kernel(self, _COPIED, index.shape)
     return contiguous(self, index.shape)
 
 
-@rule("scatter.src", "scatter_add")
-def scatter(self: TensorSpec, dim: int, index: TensorSpec, src: TensorSpec) -> TensorSpec:
-    same_dtype(self, src)
-    _check_index(self, dim, index, src)
-    return contiguous(self)
+@rule("scatter.src", "scatter.reduce")
+def scatter(self: TensorSpec, dim: int, index: TensorSpec, src: TensorSpec, reduce: str | None = None) -> TensorSpec:
+    return _scattered(self, dim, index, src, _COPIED if reduce is None else kernel_for(reduce, _COMBINATIONS))
 
 
-@rule("scatter.value")
-def scatter_value(self: TensorSpec, dim: int, index: TensorSpec, value: Scalar) -> TensorSpec:
-    if _check_index(self, dim, index) is not True:
+@rule("scatter.value", "scatter.value_reduce")
+def scatter_value(
+    self: TensorSpec, dim: int, index: TensorSpec, value: Scalar, reduce: str | None = None
+) -> TensorSpec:
+    result = _scattered(self, dim, index, None, STANDARD if reduce is None else kernel_for(reduce, _COMBINATIONS))
+    if 0 not in index.shape:
         require_fits(value, self.dtype)
-    return contiguous(self)
+    return result
 
 
-@rule("scatter.reduce")
-def scatter_combining(self: TensorSpec, dim: int, index: TensorSpec, src: TensorSpec, reduce: str) -> TensorSpec:
-    require_reduction(reduce, ("add", "multiply"))
-    return scatter(self, dim, index, src)
-
-
-@rule("scatter.value_reduce")
-def scatter_value_combining(self: TensorSpec, dim: int, index: TensorSpec, value: Scalar, reduce: str) -> TensorSpec:
-    require_reduction(reduce, ("add", "multiply"))
-    return scatter_value(self, dim, index, value)
+@rule("scatter_add")
+def scatter_add(self: TensorSpec, dim: int, index: TensorSpec, src: TensorSpec) -> TensorSpec:
+    return _scattered(self, dim, index, src, STANDARD)
 
 
 @rule("scatter_reduce.two")
 def scatter_reduce(
     self: TensorSpec, dim: int, index: TensorSpec, src: TensorSpec, reduce: str, include_self: bool
 ) -> TensorSpec:
-    require_reduction(reduce, _REDUCTIONS)
-    return scatter(self, dim, index, src)
+    return _scattered(self, dim, index, src, kernel_for(reduce, _REDUCTIONS))
 
 
-def require_reduction(reduce: str, choices: tuple[str, ...]) -> None:
-    if reduce not in choices:
-        fail("reduce must be one of {}, but is {!r}", ", ".join(choices), reduce)
+# The composite pins the sizes that it broadcasts.
+@rule("take_along_dim")
+def take_along_dim(self: TensorSpec, indices: TensorSpec, dim: int | None) -> TensorSpec:
+    if dim is None:
+        flat, positions = viewed(self, (numel(self),)), viewed(indices, (numel(indices),))
+        return gather(flat, 0, positions, sparse_grad=False)
+    require_dtype(indices, torch.int64, "indices")
+    sizes(indices, len(self.shape), "indices")
+    dim = wrap_dim(dim, len(self.shape))
+    require(bool(self.shape), "a 0-dim tensor has no dimension {}", dim, like=IndexError)
+    shape = broadcast_shapes(replaced(self.shape, dim, indices.shape[dim]), indices.shape)
+    require_indexable(self.shape[dim], shape, RuntimeError)
+    check_kernel(self, _COPIED, shape)
+    return contiguous(self, shape)
 
 
-def _check_index(self: TensorSpec, dim: int, index: TensorSpec, src: TensorSpec | None = None) -> Truth:
-    """Returns whether the index is empty, in which case eager checks nothing about it."""
+def kernel_for(reduce: str, kernels: dict[str, Dtypes]) -> Dtypes:
+    if reduce not in kernels:
+        fail("reduce must be one of {}, but is {!r}", ", ".join(kernels), reduce)
+    return kernels[reduce]
+
+
+def _scattered(self: TensorSpec, dim: int, index: TensorSpec, src: TensorSpec | None, dtypes: Dtypes) -> TensorSpec:
+    same_dtype(self, src)
+    _check_index(self, dim, index, src)
+    check_kernel(self, dtypes, index.shape)
+    return contiguous(self)
+
+
+def _check_index(self: TensorSpec, dim: int, index: TensorSpec, src: TensorSpec | None = None) -> None:
+    """Eager checks nothing about an empty index."""
     dim = wrap_dim(dim, len(self.shape))
     is_idle = is_empty(index.shape)
     if index.dtype not in INDEX:
@@ -78,7 +119,6 @@ def _check_index(self: TensorSpec, dim: int, index: TensorSpec, src: TensorSpec 
         _require_within(index.shape or (1,), src.shape or (1,), "src", is_idle)
     if self.shape:
         require_indexable(self.shape[dim], index.shape, RuntimeError)
-    return is_idle
 
 
 def _require_within(index: Shape, shape: Shape, name: str, is_idle: Truth, apart_from: int | None = None) -> None:

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 
 from meta_kernels.core import (
+    BOOL,
+    FLOAT8,
     INDEX,
+    NUMERIC,
+    REAL,
+    ByDevice,
+    Dtypes,
     Scalar,
     Size,
     TensorSpec,
@@ -23,10 +31,20 @@ from meta_kernels.core import (
     same_device,
     same_dtype,
     sizes,
+    to_accumulator,
     wrap_dim,
 )
-from meta_kernels.rules.indexing.bounds import require_indexable
-from meta_kernels.rules.indexing.scatter import require_reduction
+from meta_kernels.core.devices import Named
+from meta_kernels.rules.indexing.scatter import kernel_for
+from meta_kernels.rules.indexing.shared import ANY_DTYPE, EXTENDED, check_kernel, require_indexable
+
+# On the CPU, slices of rank 1 or more go through the elementwise kernels, which take more dtypes.
+_SLICE_REDUCTIONS: dict[str, Dtypes] = {
+    "prod": ByDevice(cpu=ANY_DTYPE, cuda=REAL),
+    "mean": ByDevice(cpu=NUMERIC, cuda=REAL),
+    **dict.fromkeys(("amax", "amin"), ByDevice(cpu=REAL | BOOL, cuda=REAL)),
+}
+_SELECTED_ELEMENTS = ByDevice(cpu=EXTENDED | FLOAT8, cuda=ANY_DTYPE)
 
 
 @rule("index_select")
@@ -34,6 +52,8 @@ def index_select(self: TensorSpec, dim: int, index: TensorSpec) -> TensorSpec:
     dim = wrap_dim(dim, len(self.shape))
     count = _length(index)
     require_dtype(index, INDEX, "index")
+    if len(self.shape) <= 1:
+        check_kernel(self, _SELECTED_ELEMENTS, index.shape)
     if not self.shape:
         require(eq(count, 1), "a 0-dim tensor takes one index, but got {}", count)
         return contiguous(self)
@@ -44,6 +64,9 @@ def index_select(self: TensorSpec, dim: int, index: TensorSpec) -> TensorSpec:
 @rule("index_add")
 def index_add(self: TensorSpec, dim: int, index: TensorSpec, source: TensorSpec, alpha: Scalar) -> TensorSpec:
     _check_source(self, dim, index, source)
+    check_kernel(self, EXTENDED, source.shape)
+    if 0 not in source.shape:
+        require_fits(alpha, to_accumulator(self.dtype), "alpha")
     return contiguous(self)
 
 
@@ -51,8 +74,9 @@ def index_add(self: TensorSpec, dim: int, index: TensorSpec, source: TensorSpec,
 def index_reduce(
     self: TensorSpec, dim: int, index: TensorSpec, source: TensorSpec, reduce: str, include_self: bool
 ) -> TensorSpec:
-    require_reduction(reduce, ("prod", "mean", "amax", "amin"))
+    dtypes = kernel_for(reduce, _SLICE_REDUCTIONS)
     _check_source(self, dim, index, source)
+    check_kernel(self, dtypes if include_self and len(self.shape) > 1 else REAL, source.shape)
     return contiguous(self)
 
 
@@ -70,6 +94,7 @@ def index_copy(self: TensorSpec, dim: int, index: TensorSpec, source: TensorSpec
     if source.shape:
         require_shape(source, replaced(shape, dim, given[dim]), "source")
     require_indexable(shape[dim], source.shape)
+    check_kernel(self, EXTENDED, source.shape)
     return contiguous(self)
 
 
@@ -78,7 +103,11 @@ def index_fill(self: TensorSpec, dim: int, index: TensorSpec, value: Scalar) -> 
     return preserving(index_fill_in_place(self, dim, index, value))
 
 
-@rule("index_fill.int_Tensor", devices=lambda tensors: same_device(tensors[:2]))
+def _value_anywhere(tensors: Sequence[Named]) -> None:
+    same_device([named for named in tensors if named[0] != "value"])
+
+
+@rule("index_fill.int_Tensor", devices=_value_anywhere)
 def index_fill_tensor(self: TensorSpec, dim: int, index: TensorSpec, value: TensorSpec) -> TensorSpec:
     return preserving(index_fill_tensor_in_place(self, dim, index, value))
 
@@ -92,12 +121,13 @@ def index_fill_in_place(self: TensorSpec, dim: int, index: TensorSpec, value: Sc
     filled = replaced(self.shape, dim, _length(index, RuntimeError))
     if self.shape:
         require_indexable(self.shape[dim], filled)
+    check_kernel(self, EXTENDED, filled)
     if 0 not in filled:
         require_fits(value, self.dtype)
     return self
 
 
-@rule("index_fill_.int_Tensor", devices=lambda tensors: same_device(tensors[:2]))
+@rule("index_fill_.int_Tensor", devices=_value_anywhere)
 def index_fill_tensor_in_place(self: TensorSpec, dim: int, index: TensorSpec, value: TensorSpec) -> TensorSpec:
     sizes(value, 0, "value")
     return index_fill_in_place(self, dim, index, 0j if value.dtype.is_complex else 0)

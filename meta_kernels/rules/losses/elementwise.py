@@ -7,6 +7,9 @@ import torch
 from meta_kernels.core import (
     COMPLEX,
     FLOAT,
+    REAL,
+    ByDevice,
+    Dtypes,
     Number,
     Out,
     TensorSpec,
@@ -50,15 +53,13 @@ def smooth_l1_loss(self: TensorSpec, target: TensorSpec, reduction: int, beta: f
 @rule("huber_loss", out=Out("safe"))
 def huber_loss(self: TensorSpec, target: TensorSpec, reduction: int, delta: float) -> TensorSpec:
     require(not isinstance(delta, float) or delta > 0, "delta must be positive, but is {}", delta)
-    _check_promotion(self, target)
+    _check_promotion(FLOAT, self, target)
     return reduced(_iterated_into(preserving(self), self, target), reduction)
 
 
-@rule("mse_loss_backward", "huber_loss_backward", dtypes=FLOAT)
-def distance_backward(
-    grad_output: TensorSpec, self: TensorSpec, target: TensorSpec, reduction: int, delta: float = 1.0
-) -> TensorSpec:
-    same_dtype(self, target, grad_output)
+@rule("mse_loss_backward", out=Out("safe"))
+def mse_loss_backward(grad_output: TensorSpec, self: TensorSpec, target: TensorSpec, reduction: int) -> TensorSpec:
+    _check_promotion(ByDevice(cpu=REAL, cuda=FLOAT), self, target, grad_output)
     return _iterated_into(contiguous(self), self, target, grad_output)
 
 
@@ -66,7 +67,15 @@ def distance_backward(
 def smooth_l1_loss_backward(
     grad_output: TensorSpec, self: TensorSpec, target: TensorSpec, reduction: int, beta: float
 ) -> TensorSpec:
-    _check_promotion(self, target, grad_output)
+    _check_promotion(REAL, self, target, grad_output)
+    return _iterated_into(contiguous(self), self, target, grad_output)
+
+
+@rule("huber_loss_backward", dtypes=FLOAT)
+def huber_loss_backward(
+    grad_output: TensorSpec, self: TensorSpec, target: TensorSpec, reduction: int, delta: float
+) -> TensorSpec:
+    same_dtype(self, target, grad_output)
     return _iterated_into(contiguous(self), self, target, grad_output)
 
 
@@ -75,7 +84,7 @@ def soft_margin_loss(self: TensorSpec, target: TensorSpec, reduction: int) -> Te
     return reduced(_scaled(iterate((self,), self.dtype), target, "target"), reduction)
 
 
-@rule("soft_margin_loss_backward", devices=cpu_scalar("grad_output", "target"))
+@rule("soft_margin_loss_backward", devices=cpu_scalar("grad_output", "target"), out=Out("safe"))
 def soft_margin_loss_backward(
     grad_output: TensorSpec, self: TensorSpec, target: TensorSpec, reduction: int
 ) -> TensorSpec:
@@ -88,17 +97,40 @@ def soft_margin_loss_backward(
 
 @rule("binary_cross_entropy", dtypes=FLOAT, devices=cpu_scalar("weight"))
 def binary_cross_entropy(self: TensorSpec, target: TensorSpec, weight: TensorSpec | None, reduction: int) -> TensorSpec:
-    _check_squeezed(self, target, "target")
-    return reduced(_scaled(preserving(self), weight, "weight"), reduction)
+    return binary_cross_entropy_out(self, target, weight, reduction, preserving(self))
 
 
-@rule("binary_cross_entropy_backward", dtypes=FLOAT, devices=cpu_scalar("weight"))
+@rule("binary_cross_entropy.out", dtypes=FLOAT, devices=cpu_scalar("weight"))
+def binary_cross_entropy_out(
+    self: TensorSpec, target: TensorSpec, weight: TensorSpec | None, reduction: int, out: TensorSpec
+) -> TensorSpec:
+    _check_squeezed(out, self, target)
+    return reduced(_scaled(out, weight, "weight"), reduction)
+
+
+@rule("binary_cross_entropy_backward", dtypes=FLOAT)
 def binary_cross_entropy_backward(
     grad_output: TensorSpec, self: TensorSpec, target: TensorSpec, weight: TensorSpec | None, reduction: int
 ) -> TensorSpec:
-    _check_squeezed(self, target, "target")
-    _check_squeezed(self, grad_output, "grad_output")
-    return _scaled(preserving(self), weight, "weight")
+    return binary_cross_entropy_backward_out(grad_output, self, target, weight, reduction, preserving(self))
+
+
+@rule("binary_cross_entropy_backward.grad_input", dtypes=FLOAT)
+def binary_cross_entropy_backward_out(
+    grad_output: TensorSpec,
+    self: TensorSpec,
+    target: TensorSpec,
+    weight: TensorSpec | None,
+    reduction: int,
+    grad_input: TensorSpec,
+) -> TensorSpec:
+    if self.is_cuda:
+        same_dtype(grad_input, grad_output, self, target)
+        require_expandable(grad_output.shape, self.shape, "grad_output")
+        grad_input = _iterated_into(grad_input, grad_output, self, target)
+    else:
+        _check_squeezed(grad_input, grad_output, self, target)
+    return _scaled(grad_input, weight, "weight")
 
 
 @rule("binary_cross_entropy_with_logits", dtypes=FLOAT, devices=cpu_scalar("self", "weight", "pos_weight"))
@@ -121,9 +153,9 @@ def _scaled(loss: TensorSpec, factor: TensorSpec | None, name: str) -> TensorSpe
     return loss
 
 
-def _check_promotion(self: TensorSpec, *others: TensorSpec) -> None:
+def _check_promotion(dtypes: Dtypes, self: TensorSpec, *others: TensorSpec) -> None:
     """The kernel runs in the operands' common dtype, and its result is cast to that of self."""
-    _require_cast(check_dtype(result_type(self, *others), self.device, FLOAT), self)
+    _require_cast(check_dtype(result_type(self, *others), self.device, dtypes), self)
 
 
 def _require_cast(dtype: torch.dtype, result: TensorSpec) -> None:
@@ -131,12 +163,12 @@ def _require_cast(dtype: torch.dtype, result: TensorSpec) -> None:
         fail("{} cannot be cast to the result's dtype, {}", dtype_name(dtype), dtype_name(result.dtype))
 
 
-def _check_squeezed(self: TensorSpec, other: TensorSpec, name: str) -> None:
-    """Eager drops the dimensions of size 1 from both, and then broadcasts `other` to self."""
-    same_dtype(self, other)
-    if other.shape and other.shape != self.shape:
-        own, given = [tuple([n for n in x.shape if ne(n, 1)]) for x in (self, other)]
-        require_expandable(given, own, f"without its dimensions of size 1, {name}")
+def _check_squeezed(output: TensorSpec, *operands: TensorSpec) -> None:
+    """Eager runs on views without the dimensions of size 1, so it never resizes the output itself."""
+    same_dtype(output, *operands)
+    shapes = list(dict.fromkeys(tuple([n for n in x.shape if n != 1]) for x in operands if x.shape))
+    if len(shapes) > 1:
+        broadcast_shapes(*[shape if len(shape) < 2 else tuple([n for n in shape if ne(n, 1)]) for shape in shapes])
 
 
 def _iterated_into(output: TensorSpec, *operands: TensorSpec) -> TensorSpec:

@@ -12,7 +12,6 @@ from meta_kernels.core import (
     contiguous,
     eq,
     fail,
-    is_contiguous,
     numel,
     preserving,
     require,
@@ -23,6 +22,7 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
+from meta_kernels.rules.indexing.shared import write_contiguous
 from meta_kernels.rules.losses.reduction import NONE
 
 _CLASS_INDEX = frozenset({torch.int64, torch.uint8})
@@ -81,11 +81,28 @@ def nll_loss2d_backward(
     ignore_index: Size,
     total_weight: TensorSpec,
 ) -> TensorSpec:
+    arguments = grad_output, self, target, weight, reduction, ignore_index, total_weight
+    return nll_loss2d_backward_out(*arguments, preserving(self))
+
+
+@rule("nll_loss2d_backward.grad_input", dtypes=FLOAT)
+def nll_loss2d_backward_out(
+    grad_output: TensorSpec,
+    self: TensorSpec,
+    target: TensorSpec,
+    weight: TensorSpec | None,
+    reduction: int,
+    ignore_index: Size,
+    total_weight: TensorSpec,
+    grad_input: TensorSpec,
+) -> TensorSpec:
     pixels = _check_pixels(self, target, weight)
-    _check_gradient(grad_output, pixels if reduction == NONE else (), total_weight)
+    is_unchecked = self.is_cuda and reduction != NONE  # the kernel reads the first element
+    _check_gradient(
+        contiguous(self, ()) if is_unchecked else grad_output, pixels if reduction == NONE else (), total_weight
+    )
     same_dtype(self, grad_output, None if reduction == NONE else total_weight)
-    require(is_contiguous(preserving(self)), "self must have its dimensions in row-major order")
-    return contiguous(self)
+    return write_contiguous(grad_input, contiguous(self), "the gradient, which by default is laid out like self,")
 
 
 def _check_samples(self: TensorSpec, target: TensorSpec) -> Shape:

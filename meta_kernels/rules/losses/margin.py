@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
     FLOAT,
     FLOAT32_64,
     ByDevice,
+    Out,
     Scalar,
     Size,
     TensorSpec,
@@ -20,7 +23,9 @@ from meta_kernels.core import (
     require_shape,
     rule,
     same_dtype,
+    write_out,
 )
+from meta_kernels.rules.indexing.shared import write_contiguous
 from meta_kernels.rules.losses.reduction import NONE
 
 _KERNELS = ByDevice(cpu=FLOAT32_64, cuda=FLOAT)
@@ -61,12 +66,47 @@ def multilabel_margin_loss(self: TensorSpec, target: TensorSpec, reduction: int)
 def multilabel_margin_loss_backward(
     grad_output: TensorSpec, self: TensorSpec, target: TensorSpec, reduction: int, is_target: TensorSpec
 ) -> TensorSpec:
-    batch = _check_many_labels(self, target)
-    if self.is_cuda and eq(batch, 0):
-        return contiguous(self, (0,))
+    _check_many_labels(self, target)
     require_shape(is_target, target.shape, "is_target")
     _check_kernel(self, target, grad_output, is_target)
     return contiguous(self)
+
+
+@rule("multi_margin_loss.out")
+def multi_margin_loss_out(
+    self: TensorSpec,
+    target: TensorSpec,
+    p: Scalar,
+    margin: Scalar,
+    weight: TensorSpec | None,
+    reduction: int,
+    out: TensorSpec,
+) -> TensorSpec:
+    ends_in_sum = self.is_cuda and len(self.shape) == 2 and reduction != NONE
+    loss = multi_margin_loss(self, target, p, margin, weight, reduction)
+    return write_out(out, loss, Out("any" if ends_in_sum else "same"))
+
+
+@rule("multi_margin_loss_backward.grad_input")
+def multi_margin_loss_backward_out(*arguments: Any) -> TensorSpec:
+    return _written(arguments[-1], multi_margin_loss_backward(*arguments[:-1]), "grad_input")
+
+
+@rule("multilabel_margin_loss_forward.output")
+def multilabel_margin_loss_out(
+    self: TensorSpec, target: TensorSpec, reduction: int, output: TensorSpec, is_target: TensorSpec
+) -> tuple[TensorSpec, TensorSpec]:
+    loss, flags = multilabel_margin_loss(self, target, reduction)
+    return write_out(output, loss), _written(is_target, flags, "is_target")
+
+
+@rule("multilabel_margin_loss_backward.grad_input")
+def multilabel_margin_loss_backward_out(*arguments: Any) -> TensorSpec:
+    return _written(arguments[-1], multilabel_margin_loss_backward(*arguments[:-1]), "grad_input")
+
+
+def _written(out: TensorSpec, result: TensorSpec, name: str) -> TensorSpec:
+    return write_out(out, result) if out.is_cuda else write_contiguous(out, result, name)
 
 
 def _check_one_label(self: TensorSpec, target: TensorSpec, p: Scalar, weight: TensorSpec | None) -> None:

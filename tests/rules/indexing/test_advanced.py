@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from meta_kernels import ShapeError, infer
+from meta_kernels import ShapeError, TensorSpec, infer
 from symbolic import Dim, dims
 from tests.harness import T, boolean, call, f64, i16, i32, i64, matches_eager, u8
 from tests.harness.checks import run
@@ -17,6 +17,11 @@ def M(*shape, **options):
     return T(*shape, dtype=boolean, **options)
 
 
+def by_values(masked):
+    # A dry run cannot count a mask, and the count decides whether an `out` is resized.
+    return masked.without("cuda", "form")
+
+
 CALLS = [
     call("index.Tensor", T(5, 3), [I(4)]),
     call("index.Tensor", T(5, 3), [I()]),
@@ -26,12 +31,13 @@ CALLS = [
     call("index.Tensor", T(5, 1, 2, 7, order=(3, 2, 1, 0)), [None, I(1, 4), T(6, 1, dtype=i32)]),
     call("index.Tensor", T(5, 3, 2), [I(4, 6, order=(1, 0)), I(4, 6)]),
     call("index.Tensor", T(5, 3, 2), [I(4, 1, 1), T(6, 7, dtype=i32, order=(1, 0))]),
-    call("index.Tensor", T(5, 3, 2), [torch.eye(5, 3, dtype=boolean)]),
-    call("index.Tensor", T(5, 3, 2, order=(2, 1, 0)), [None, torch.tensor([1, 0, 1], dtype=u8)]),
-    call("index.Tensor", T(5, 3, 2), [torch.tensor([True, False, True, True, False]), None, I(3)]).without("symbolic"),
+    by_values(call("index.Tensor", T(5, 3, 2), [torch.eye(5, 3, dtype=boolean)])),
+    by_values(call("index.Tensor", T(5, 3, 2, order=(2, 1, 0)), [None, torch.tensor([1, 0, 1], dtype=u8)])),
+    by_values(call("index.Tensor", T(5, 3, 2), [torch.tensor([True, False, True, True, False]), None, I(1)])),
+    by_values(call("index.Tensor_out", T(5, 3), [M(5)], out=T(0))),
     call("index.Tensor", T(0, 3), [I(0)]),
     call("index.Tensor", T(5, 3), [M(4)]),
-    call("index.Tensor", T(5, 3), [M(5, 3), I(1)]),
+    call("index.Tensor", T(5, 3), [M(5, 3), I(1)]).without("cuda"),
     call("index.Tensor", T(5, 3), [I(2), I(3)]),
     call("index.Tensor", T(5), [I(2), I(2)]),
     call("index.Tensor", T(5), [T(2, dtype=i16)]),
@@ -44,12 +50,13 @@ CALLS = [
     call("_unsafe_masked_index_put_accumulate", T(0, 3), M(4, 1), [I(4)], T(4, 3)),
     call("index_put", T(5, 3), [I(4)], T(4, 3)),
     call("index_put", T(5, 3, 2), [I(4), None, I(6, 1)], T(3), True),
-    call("index_put", T(5, 3), [M(5)], T()),
-    call("index_put", T(5, 3), [M(5)], T(1, 1, 1, dtype=f64)),
-    call("index_put", T(5, 3), [T(5, dtype=u8)], T()),
-    call("index_put", T(5, 3), [M(5)], T(3), True),
+    call("index_put", T(5, 3), [M(5)], T()).without("cuda"),
+    call("index_put", T(5, 3), [M(5)], T(1, 1, 1, dtype=f64)).without("cuda"),
+    call("index_put", T(5, 3, device="cuda"), [M(5, device="cuda")], T(1, dtype=f64)).without("shape", "argument"),
+    call("index_put", T(5, 3), [T(5, dtype=u8)], T()).without("cuda"),
+    call("index_put", T(5, 3), [M(5)], T(3), True).without("cuda"),
     call("index_put", T(5, 3), [I(4)], T(2, 3)),
-    call("index_put_", torch.zeros(3).expand(5, 3), [I(4)], T(3)),
+    call("index_put_", TensorSpec((5, 3), stride=(0, 1)), [I(4)], T(3)),
     call("_unsafe_index_put", T(5, 3), [None, I(4)], T(5, 4)),
     call("_index_put_impl", T(5, 3), [I(4)], T(1, 3), True, True),
     call("_index_put_impl_", T(5, 3), [I(4)], T(4, 3)),

@@ -31,5 +31,7 @@ CALLS = [
     call("binary_cross_entropy_with_logits", X, X, ROW, ROW, 0),
     call("binary_cross_entropy_with_logits", ROW, T(4, 3, dtype=f64)),
     call("binary_cross_entropy_with_logits", X, T(4, 3, dtype=i64)),
+    call("binary_cross_entropy.out", X, X, ROW, 0, out=X).trusting(),
+    call("binary_cross_entropy_backward.grad_input", X, X, X, None, 0, grad_input=X).trusting(),
 ]
 test_eager = matches_eager(CALLS)

@@ -25,6 +25,7 @@ CALLS = [
     call("nll_loss2d_forward", T(4, 3, 2, 5), T(4, 2, 5, dtype=u8), None, 1, -100),
     call("nll_loss2d_backward", T(), T(4, 3, 2, 5), PIXELS, T(3), 1, -100, T()),
     call("nll_loss2d_backward", T(4, 2, 5), T(4, 3, 2, 5), PIXELS, None, 0, -100, T()),
+    call("nll_loss2d_backward.grad_input", T(), T(4, 3, 2, 5), PIXELS, None, 1, -100, T(), grad_input=T(0)),
 ]
 test_eager = matches_eager(CALLS)
 

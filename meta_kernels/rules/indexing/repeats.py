@@ -1,0 +1,86 @@
+"""Repeating elements in place, and encoding them as one-hot rows."""
+
+from __future__ import annotations
+
+import torch
+
+from meta_kernels.core import (
+    INDEX,
+    Shape,
+    Size,
+    TensorSpec,
+    contiguous,
+    contiguous_strides,
+    eq,
+    make,
+    minimum,
+    negate,
+    numel,
+    replaced,
+    require,
+    require_dtype,
+    require_equal,
+    require_sizes,
+    rule,
+    sizes,
+    unknown_size,
+    wrap_dim,
+)
+from meta_kernels.rules.indexing.shared import is_empty
+
+
+@rule("repeat_interleave.Tensor", dtypes=INDEX)
+def repeated_positions(repeats: TensorSpec, output_size: Size | None) -> TensorSpec:
+    (count,) = sizes(repeats, 1, "repeats")
+    return contiguous(repeats, (_total(count, output_size),))
+
+
+@rule("repeat_interleave.self_Tensor")
+def repeat_each(self: TensorSpec, repeats: TensorSpec, dim: int | None, output_size: Size | None) -> TensorSpec:
+    shape, dim = _along(self, dim)
+    require(len(repeats.shape) <= 1, "repeats must be a vector or 0-dim, but has rank {}", len(repeats.shape))
+    require_dtype(repeats, INDEX, "repeats", like=NotImplementedError)
+    given = numel(repeats)
+    require(eq(given, shape[dim]) | eq(given, 1), "repeats must have 1 or {} entries, but has {}", shape[dim], given)
+    is_uniform = given == 1 and output_size is None
+    shape = replaced(shape, dim, shape[dim] * unknown_size() if is_uniform else _total(shape[dim], output_size))
+    return make(shape, contiguous_strides(shape), self.dtype, self.device, 0, self.is_conj, self.is_neg)
+
+
+@rule("repeat_interleave.self_int")
+def repeat_evenly(self: TensorSpec, repeats: Size, dim: int | None, output_size: Size | None) -> TensorSpec:
+    shape, dim = _along(self, dim)
+    require(repeats >= 0, "repeats cannot be negative, but is {}", repeats)
+    size = shape[dim] * repeats
+    if output_size is not None:
+        require_equal(output_size, size, "output_size and the repeated size")
+    return contiguous(self, replaced(shape, dim, size))
+
+
+# For a tensor subclass the composite skips its checks, and pins the number of classes.
+@rule("one_hot")
+def one_hot(self: TensorSpec, num_classes: Size) -> TensorSpec:
+    require_dtype(self, torch.int64, "self")
+    if num_classes == -1:
+        require(negate(is_empty(self.shape)), "the number of classes cannot be inferred from an empty tensor")
+        return contiguous(self, (*self.shape, unknown_size(low=1)))
+    require(num_classes > 0, "num_classes must be positive or -1, but is {}", num_classes)
+    return contiguous(self, (*self.shape, num_classes))
+
+
+def _along(self: TensorSpec, dim: int | None) -> tuple[Shape, int]:
+    """The shape and dimension to repeat along. Without a dimension, self is flattened."""
+    if dim is None:
+        return (numel(self),), 0
+    require(bool(self.shape), "a 0-dim tensor has no dimension {}", dim, like=IndexError)
+    return self.shape, wrap_dim(dim, len(self.shape))
+
+
+def _total(count: Size, output_size: Size | None) -> Size:
+    """The sum of `count` repeats. For none at all, eager ignores `output_size`."""
+    if count == 0:
+        return 0
+    if output_size is None:
+        return unknown_size()
+    require_sizes((output_size,))
+    return output_size * minimum(count, 1)

@@ -1,0 +1,1 @@
+"""Ops on lists of tensors: `_foreach_*`, the fused optimizers and gradient scaling."""

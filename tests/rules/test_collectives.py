@@ -1,0 +1,116 @@
+"""Eager is torch's fake process group of two ranks, and a real gloo group of one."""
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from meta_kernels import ShapeError, TensorSpec, infer
+from meta_kernels.report.trees import map_tree
+from symbolic import dims
+from tests.harness import T, c64, call, f64, matches_eager
+from tests.harness.checks import concrete_faults, run
+from tests.harness.eager import Refusal, materialise
+
+if not dist.is_available():
+    pytest.skip("this build of torch has no torch.distributed", allow_module_level=True)
+
+c10d = torch.ops._c10d_functional
+WORLD = "0"  # the name of the default group
+
+
+def collective(name, *args, **kwargs):
+    """A rule cannot see the group, so the group's size and ranks are not varied."""
+    name = name if "::" in name else f"_c10d_functional::{name}"
+    return call(name, *args, WORLD, **kwargs).without("argument", "cuda")
+
+
+def calls_for(ranks):
+    x, xs = T(4, 3, order=(1, 0)), [T(4, 3), T(6)]
+    parts = [4 // ranks] * ranks
+    both = ("_c10d_functional", "_c10d_functional_autograd")
+    return [
+        *(collective(name, x, "sum") for name in ("all_reduce", "all_reduce_")),
+        *(collective(name, x, 0) for name in ("broadcast", "broadcast_")),
+        # The fake group lets dtypes mix and buffers broadcast, which no real backend does.
+        *(collective(f"all_reduce_coalesced{form}", xs, "max").without("dtype") for form in ("", "_")),
+        *(collective(f"{space}::all_gather_into_tensor", x, ranks) for space in both),
+        collective("all_gather_into_tensor_coalesced", xs, ranks),
+        collective("all_gather_into_tensor_out", x, ranks, out=T(4 * ranks, 3)).without("dtype", "shape"),
+        # These read the first size of a 0-dim tensor without a check.
+        *(collective(f"{space}::reduce_scatter_tensor", x, "sum", ranks).trusting() for space in both),
+        collective("reduce_scatter_tensor_coalesced", xs, "sum", ranks).trusting(),
+        collective("reduce_scatter_tensor_out", x, "sum", ranks, out=T(4 // ranks, 3)).without(
+            "dtype", "shape", "symbolic"
+        ),
+        *(collective(f"{space}::all_to_all_single", x, parts, parts).trusting() for space in both),
+        collective("all_to_all_single", x, parts, []).trusting(),
+        *(call(f"_c10d_functional::{name}", x).without("cuda") for name in ("wait_tensor", "_wrap_tensor_autograd")),
+        collective("all_reduce", x, "median"),
+        collective("all_reduce", T(3, dtype=c64), "max"),
+        collective("all_reduce_coalesced", [], "sum"),
+        collective("all_gather_into_tensor_out", x, ranks, out=T(5, 3)),
+        collective("all_to_all_single", x, parts, [3] * ranks),
+        collective("all_to_all_single", x, [], []),
+    ]
+
+
+CALLS = [
+    *calls_for(2),
+    collective("all_gather_into_tensor", T(), 2).without("dtype"),  # the fake group cannot view it if complex
+    collective("reduce_scatter_tensor", T(5, 3), "sum", 2),
+]
+
+
+@pytest.fixture
+def fake_group():
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    yield
+    dist.destroy_process_group()
+
+
+@pytest.fixture
+def gloo_group(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.FileStore(str(tmp_path / "store"), 1), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()
+
+
+test_eager = pytest.mark.usefixtures("fake_group")(matches_eager(CALLS))
+
+
+def test_gloo(gloo_group):
+    def verdict(one):  # in this process, as gloo's threads do not survive a fork
+        args, kwargs = one.bind(materialise)
+        try:
+            return [map_tree(lambda x: TensorSpec.from_tensor(c10d.wait_tensor(x)), one.op(*args, **kwargs))]
+        except RuntimeError as error:
+            return Refusal("RuntimeError", str(error))
+
+    calls = [
+        *calls_for(1),
+        collective("broadcast", T(3), -1),
+        collective("all_reduce_coalesced", [T(3), T(3, dtype=f64)], "sum"),
+        collective("all_gather_into_tensor_out", T(3), 1, out=T(3, dtype=f64)),
+    ]
+    calls = [one for one in calls if one.op is not None]
+    assert concrete_faults(calls, list(map(verdict, calls))) == []
+
+
+def test_scattering_requires_a_multiple_of_the_group_size():
+    (N,) = dims("N")
+    report = run(collective("reduce_scatter_tensor", T(), "sum", 4), [T(N, 3, device="cuda")])
+    assert report.outputs == T(N // 4, 3, device="cuda")
+    assert [report.holds({"N": size}) for size in (4, 6)] == [True, False]
+
+
+def test_split_sizes_may_be_symbols():
+    A, B, C = dims("A B C")
+    assert infer(c10d.all_to_all_single.default, T(A + B, 8), [C, 2], [A, B], WORLD) == T(C + 2, 8)
+
+
+def test_a_scalar_has_no_rows_to_scatter():
+    with pytest.raises(ShapeError, match="at least one dimension"):
+        infer(c10d.reduce_scatter_tensor.default, T(), "sum", 2, WORLD)

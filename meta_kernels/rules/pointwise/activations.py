@@ -9,12 +9,16 @@ import torch
 from meta_kernels.core import (
     FLOAT,
     REAL,
+    ByDevice,
     Scalar,
     TensorSpec,
+    any_device,
+    apply,
     check_dtype,
     contiguous,
     fail,
     is_integral,
+    numel,
     preserving,
     require,
     require_fits,
@@ -22,38 +26,51 @@ from meta_kernels.core import (
     rule,
     same_dtype,
     to_accumulator,
+    view_of,
     write_out,
 )
 from meta_kernels.rules.pointwise.kernels import (
-    EVERY_DTYPE,
     INEXACT,
     INEXACT_WITH_CUDA_COMPLEX32,
-    ONE_CPU_SCALAR,
     SAFE,
     SAME,
     allocated_like,
     binary,
+    mapped,
     register,
     require_parameter_fits,
     unary,
     unpromoted,
 )
 
-register(
-    unary,
-    [(INEXACT, "silu"), (FLOAT, "mish elu hardshrink hardsigmoid hardswish leaky_relu softplus")],
-    out=SAME,
-)
+_RRELU_TRAINING = ByDevice(cpu=FLOAT - {torch.float16}, cuda=FLOAT)
+
+register(unary, [(INEXACT, "silu"), (FLOAT, "mish hardsigmoid hardswish")], out=SAME)
 register(
     binary,
     [
         (INEXACT_WITH_CUDA_COMPLEX32, "sigmoid_backward tanh_backward"),
-        (INEXACT, "silu_backward"),
-        (FLOAT, "logit_backward softplus_backward hardshrink_backward softshrink_backward"),
-        (FLOAT, "hardsigmoid_backward hardswish_backward hardtanh_backward"),
+        (ByDevice(cpu=INEXACT, cuda=FLOAT), "silu_backward"),
+        (FLOAT, "logit_backward hardsigmoid_backward hardswish_backward"),
     ],
     out=SAFE,
 )
+
+
+@rule("elu", "leaky_relu", "softplus", out=SAME)
+def parametrised(self: TensorSpec, *parameters: Scalar) -> TensorSpec:
+    return _with_parameters(unary(FLOAT, self), *parameters)
+
+
+@rule("softplus_backward", "hardtanh_backward", out=SAFE)
+def parametrised_backward(grad_output: TensorSpec, self: TensorSpec, *parameters: Scalar) -> TensorSpec:
+    return _with_parameters(binary(FLOAT, grad_output, self), *parameters)
+
+
+def _with_parameters(result: TensorSpec, *parameters: Scalar) -> TensorSpec:
+    for value in parameters:
+        require_fits(value, to_accumulator(result.dtype), "the parameter")
+    return result
 
 
 @rule("relu", out=SAME)
@@ -116,9 +133,34 @@ def hardtanh(self: TensorSpec, min_val: Scalar, max_val: Scalar) -> TensorSpec:
     return preserving(self)
 
 
+@rule("hardtanh.out")
+def hardtanh_out(self: TensorSpec, min_val: Scalar, max_val: Scalar, out: TensorSpec) -> TensorSpec:
+    hardtanh(self, min_val, max_val)
+    return write_out(out, mapped(self))
+
+
+@rule("relu6", out=SAME)
+def relu6(self: TensorSpec) -> TensorSpec:
+    return hardtanh(self, 0, 6)
+
+
+@rule("hardshrink", out=SAME)
+def hardshrink(self: TensorSpec, lambd: Scalar) -> TensorSpec:
+    result = unary(FLOAT, self)
+    require_fits(lambd, self.dtype, "lambd")
+    return result
+
+
+@rule("hardshrink_backward", "softshrink_backward", out=SAFE)
+def shrink_backward(grad_output: TensorSpec, self: TensorSpec, lambd: Scalar) -> TensorSpec:
+    result = binary(FLOAT, grad_output, self)
+    require_fits(lambd, result.dtype, "lambd")
+    return result
+
+
 @rule("softshrink", out=SAME)
 def softshrink(self: TensorSpec, lambd: Scalar) -> TensorSpec:
-    result = unary(FLOAT, self)
+    result = parametrised(self, lambd)
     if isinstance(lambd, (int, float)):
         largest = torch.finfo(self.dtype).max
         require(0 <= lambd <= largest, "lambd must be between 0 and {}, but is {}", largest, lambd)
@@ -128,7 +170,7 @@ def softshrink(self: TensorSpec, lambd: Scalar) -> TensorSpec:
 @rule("celu", out=SAME)
 def celu(self: TensorSpec, alpha: Scalar) -> TensorSpec:
     require(alpha != 0, "alpha cannot be 0")
-    return unary(FLOAT, self)
+    return parametrised(self, alpha)
 
 
 @rule("elu_backward", out=SAFE)
@@ -141,7 +183,7 @@ def elu_backward(
     self_or_result: TensorSpec,
 ) -> TensorSpec:
     _require_invertible(is_result, alpha)
-    return binary(FLOAT, grad_output, self_or_result)
+    return parametrised_backward(grad_output, self_or_result, alpha, scale, input_scale)
 
 
 @rule("leaky_relu_backward", out=SAFE)
@@ -149,7 +191,7 @@ def leaky_relu_backward(
     grad_output: TensorSpec, self: TensorSpec, negative_slope: Scalar, self_is_result: bool
 ) -> TensorSpec:
     _require_invertible(self_is_result, negative_slope)
-    return binary(FLOAT, self, grad_output)
+    return _with_parameters(binary(FLOAT, self, grad_output), negative_slope)
 
 
 def _require_invertible(is_result: bool, slope: Scalar) -> None:
@@ -162,13 +204,22 @@ def _require_invertible(is_result: bool, slope: Scalar) -> None:
 def rrelu_with_noise(
     self: TensorSpec, noise: TensorSpec, lower: Scalar, upper: Scalar, training: bool, generator: Any
 ) -> TensorSpec:
-    require_shape(noise, self.shape, "noise")
+    if not self.is_cuda:
+        require_shape(noise, self.shape, "noise")
+    elif training:  # the kernel does not check, and would write out of bounds
+        require(numel(noise) >= numel(self), "noise cannot have fewer elements than self")
     if training:
-        same_dtype(self, noise)
-    return contiguous(self)
+        check_dtype(same_dtype(self, noise), self.device, _RRELU_TRAINING)
+    return _with_parameters(contiguous(self), lower, upper)
 
 
-@rule("rrelu_with_noise_backward", devices=ONE_CPU_SCALAR)
+@rule("rrelu_with_noise_functional")
+def rrelu_with_noise_functional(self: TensorSpec, noise: TensorSpec, *arguments: Any) -> tuple[TensorSpec, TensorSpec]:
+    check_dtype(self.dtype, self.device, FLOAT)
+    return rrelu_with_noise(self, noise, *arguments), preserving(noise)
+
+
+@rule("rrelu_with_noise_backward", devices=any_device)
 def rrelu_with_noise_backward(
     grad_output: TensorSpec,
     self: TensorSpec,
@@ -178,9 +229,13 @@ def rrelu_with_noise_backward(
     training: bool,
     self_is_result: bool,
 ) -> TensorSpec:
+    gradient: TensorSpec
     if training:
-        return binary(EVERY_DTYPE, noise, grad_output)
-    return leaky_relu_backward(grad_output, self, lower + upper, self_is_result)
+        gradient = apply("mul.Tensor", noise, grad_output)
+    else:
+        slope = (lower + upper) / 2 if isinstance(lower, (int, float)) and isinstance(upper, (int, float)) else 0.0
+        gradient = apply("leaky_relu_backward", grad_output, self, slope, self_is_result)
+    return gradient
 
 
 @rule("_prelu_kernel")
@@ -195,14 +250,30 @@ def prelu_backward(grad_output: TensorSpec, self: TensorSpec, weight: TensorSpec
     return gradient, gradient
 
 
-@rule("log_sigmoid_forward", dtypes=FLOAT, out=SAME)
+@rule("log_sigmoid_forward", dtypes=FLOAT)
 def log_sigmoid_forward(self: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
     if self.is_cuda:
         return preserving(self), contiguous(self, (0,))
     return contiguous(self), contiguous(self)
 
 
-@rule("log_sigmoid_backward", out=SAME)
+@rule("log_sigmoid_forward.output", dtypes=FLOAT, devices=any_device)
+def log_sigmoid_forward_out(self: TensorSpec, output: TensorSpec, buffer: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
+    if self.is_cuda:  # which has no use for the buffer
+        return write_out(output, mapped(self)), buffer
+    result = contiguous(self)
+    write_out(buffer, result)
+    return write_out(output, result), view_of(buffer, result.shape, result.stride)
+
+
+@rule("log_sigmoid_backward")
 def log_sigmoid_backward(grad_output: TensorSpec, self: TensorSpec, buffer: TensorSpec) -> TensorSpec:
+    return log_sigmoid_backward_out(grad_output, self, buffer, preserving(grad_output))
+
+
+@rule("log_sigmoid_backward.grad_input")
+def log_sigmoid_backward_out(
+    grad_output: TensorSpec, self: TensorSpec, buffer: TensorSpec, grad_input: TensorSpec
+) -> TensorSpec:
     operands = (self, grad_output) if self.is_cuda else (self, buffer, grad_output)
-    return allocated_like(grad_output, unpromoted(FLOAT, *operands))
+    return write_out(grad_input, unpromoted(FLOAT, *operands))

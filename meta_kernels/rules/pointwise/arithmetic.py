@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from meta_kernels.core import (
+    COMPLEX,
     COMPLEX32,
     CPU,
     FLOAT,
@@ -14,7 +15,6 @@ from meta_kernels.core import (
     NUMERIC,
     REAL,
     ByDevice,
-    Out,
     Scalar,
     TensorSpec,
     check_dtype,
@@ -39,6 +39,7 @@ from meta_kernels.core import (
     write_out,
 )
 from meta_kernels.rules.pointwise.kernels import (
+    ANY,
     ARITHMETIC,
     EVERY_DTYPE,
     INEXACT,
@@ -136,6 +137,8 @@ def divide_rounding(self: Operand, other: Operand) -> TensorSpec:
     result = binary(REAL, self, other)
     divisor = value_of(other)
     if isinstance(divisor, (int, Expr)) and result.device is CPU and is_integral(result.dtype):
+        if isinstance(divisor, int):
+            divisor %= 256**result.dtype.itemsize  # it wraps round in the result's dtype
         require(ne(divisor, 0) | eq(numel(result), 0), "integer division by zero")
     return result
 
@@ -156,10 +159,17 @@ def pow_of_tensor(self: TensorSpec, exponent: Scalar) -> TensorSpec:
     result = mapped(cast(self, result_type(self, exponent)))
     if exponent not in (0, 1):  # these only fill and copy
         check_dtype(result.dtype, result.device, _POW)
+        if result.is_cuda or result.dtype not in FLOAT32_64 | COMPLEX:
+            require_fits(exponent, result.dtype, "the exponent")
     return result
 
 
-@rule("pow.Scalar", out=Out("safe", "contiguous"))
+@rule("square", out=SAFE)
+def square(self: TensorSpec) -> TensorSpec:
+    return pow_of_tensor(self, 2)
+
+
+@rule("pow.Scalar")
 def pow_of_number(self: Scalar, exponent: TensorSpec) -> TensorSpec:
     dtype = result_type(self, exponent)
     if self != 1:  # which only fills
@@ -167,10 +177,17 @@ def pow_of_number(self: Scalar, exponent: TensorSpec) -> TensorSpec:
     return contiguous(exponent, dtype=dtype)
 
 
+@rule("pow.Scalar_out")
+def pow_of_number_out(self: Scalar, exponent: TensorSpec, out: TensorSpec) -> TensorSpec:
+    return write_out(out, pow_of_number(self, exponent), ANY if self == 1 else SAFE)
+
+
 @rule("ldexp.Tensor", devices=ONE_CPU_SCALAR, out=SAFE)
 def ldexp(self: TensorSpec, other: TensorSpec) -> TensorSpec:
     if self.dtype.is_floating_point and is_integral(other.dtype):
         check_dtype(self.dtype, self.device, FLOAT)
+        if not self.is_cuda:
+            check_dtype(other.dtype, self.device, INTEGER)
         return allocated_like(self, iterate((self, other), self.dtype))
     if is_integral(self.dtype) or self.dtype is torch.float32:
         power = pow_of_number(2.0, other)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from meta_kernels.core import BOOL, INTEGER, STANDARD, WIDE_UNSIGNED, ByDevice, cpu_scalar
+from meta_kernels.core import BOOL, INTEGER, STANDARD, WIDE_UNSIGNED, ByDevice, TensorSpec, cpu_scalar, rule, write_out
 from meta_kernels.rules.pointwise.kernels import (
     ANY,
     EVERY_DTYPE,
@@ -40,3 +40,8 @@ register(
     devices=ONE_CPU_SCALAR,
     out=SAFE,
 )
+
+
+@rule("logical_and.out", "logical_or.out", "logical_xor.out", devices=ONE_CPU_SCALAR)
+def logical_out(self: TensorSpec, other: TensorSpec, out: TensorSpec) -> TensorSpec:
+    return write_out(out, predicate(STANDARD, self, other), ANY)

@@ -8,6 +8,7 @@ import torch
 
 from meta_kernels.core import (
     CPU,
+    HALF,
     REAL,
     Scalar,
     TensorSpec,
@@ -28,6 +29,7 @@ from meta_kernels.core import (
     same_device,
     same_dtype,
     sizes,
+    write_out,
 )
 from meta_kernels.rules.pointwise.kernels import (
     ARITHMETIC,
@@ -36,6 +38,7 @@ from meta_kernels.rules.pointwise.kernels import (
     ORDERED,
     SAFE,
     SAME,
+    Operand,
     binary,
     cast,
     computed_in,
@@ -59,7 +62,7 @@ def heaviside(self: TensorSpec, values: TensorSpec) -> TensorSpec:
     return extremum(self, values)
 
 
-@rule("clamp", "clamp_min", "clamp_max", out=SAME)
+@rule("clamp", out=SAME)
 def clamp(self: TensorSpec, *bounds: Scalar | None) -> TensorSpec:
     given = [bound for bound in bounds if bound is not None]
     if not given:
@@ -73,12 +76,24 @@ def clamp(self: TensorSpec, *bounds: Scalar | None) -> TensorSpec:
     return result
 
 
+@rule("clamp_min", "clamp_max", out=SAME)
+def clamp_one_side(self: TensorSpec, bound: Scalar) -> TensorSpec:
+    refuse_complex(bound)
+    return clamp(self, bound)
+
+
 @rule("clamp.Tensor", "clamp_min.Tensor", "clamp_max.Tensor", out=SAFE)
 def clamp_by_tensors(self: TensorSpec, *bounds: TensorSpec | None) -> TensorSpec:
     operands = [x for x in (self, *bounds) if x is not None]
     if len(operands) == 1:
         fail("at least one of min and max must be given")
     return computed_in(result_type(*operands), ORDERED if len(operands) == 2 else REAL, operands)
+
+
+@rule("clamp_min.Tensor_out", "clamp_max.Tensor_out", devices=ONE_CPU_SCALAR)
+def clamp_by_tensor_out(self: TensorSpec, bound: TensorSpec, out: TensorSpec) -> TensorSpec:
+    """Unlike the functional form, it takes a CPU scalar."""
+    return write_out(out, clamp_by_tensors(self, bound), SAFE)
 
 
 @rule("where.self", devices=any_device, out=SAME)
@@ -92,6 +107,22 @@ def where(condition: TensorSpec, self: TensorSpec, other: TensorSpec) -> TensorS
     require_dtype(condition, _CONDITIONS, "condition")
     dtype = check_dtype(result_type(self, other), self.device, EVERY_DTYPE)
     return iterate((cast(condition, torch.bool), cast(self, dtype), cast(other, dtype)), dtype)
+
+
+@rule("where.ScalarSelf", "where.ScalarOther", "where.Scalar", devices=any_device)
+def where_with_numbers(condition: TensorSpec, self: Operand, other: Operand) -> TensorSpec:
+    """A number becomes a 0-dim tensor of the result's dtype."""
+    dtype = result_type(self, other)
+    device = next(x.device for x in (self, other, condition) if isinstance(x, TensorSpec))
+
+    def as_tensor(x: Operand) -> TensorSpec:
+        if isinstance(x, TensorSpec):
+            return x
+        if not (device is CPU and dtype in HALF and not isinstance(x, complex)):  # where it overflows to infinity
+            require_fits(x, dtype)
+        return make((), (), dtype, device)
+
+    return where(condition, as_tensor(self), as_tensor(other))
 
 
 @rule("masked_fill.Scalar", "masked_fill.Tensor", devices=any_device)

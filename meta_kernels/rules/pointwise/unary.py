@@ -45,6 +45,7 @@ from meta_kernels.rules.pointwise.kernels import (
     ORDERED,
     SAFE,
     SAME,
+    binary_floating,
     mapped,
     predicate,
     refuse_complex,
@@ -145,10 +146,16 @@ def nan_to_num_out(
     return write_out(out, contiguous(self) if is_integral(self.dtype) else mapped(self))
 
 
-@rule("rad2deg", "deg2rad", out=SAFE)
+@rule("rad2deg", "deg2rad")
 def convert_angle(self: TensorSpec) -> TensorSpec:
     refuse_complex(self)
     return preserving(self, check_dtype(to_floating(self.dtype), self.device, FLOAT))
+
+
+@rule("rad2deg.out", "deg2rad.out")
+def convert_angle_out(self: TensorSpec, out: TensorSpec) -> TensorSpec:
+    refuse_complex(self)
+    return write_out(out, binary_floating(FLOAT, self, 1.0), SAFE)
 
 
 @rule("polygamma", out=SAFE)
@@ -170,10 +177,16 @@ def mvlgamma(self: TensorSpec, p: Size) -> TensorSpec:
     return contiguous(self, dtype=check_dtype(to_floating(self.dtype), self.device, FLOAT))
 
 
-@rule("frexp.Tensor", out=SAME)
+@rule("frexp.Tensor")
 def frexp(self: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
     require_dtype(self, FLOAT, "self")
     return preserving(self), preserving(self, torch.int32)
+
+
+@rule("frexp.Tensor_out")
+def frexp_out(self: TensorSpec, mantissa: TensorSpec, exponent: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
+    require_dtype(self, FLOAT, "self")
+    return write_out(mantissa, mapped(self)), write_out(exponent, iterate((self,), torch.int32))
 
 
 @rule("logical_not", dtypes=STANDARD, out=ANY)

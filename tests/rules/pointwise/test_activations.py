@@ -1,0 +1,42 @@
+from meta_kernels import TensorSpec
+from tests.harness import T, bf16, boolean, call, f16, i32, matches_eager, u8
+
+FORWARD = "relu relu6 silu mish gelu elu celu hardshrink softshrink hardsigmoid hardswish hardtanh leaky_relu softplus"
+BACKWARD = "sigmoid tanh silu mish logit hardsigmoid hardswish"
+X, GRAD = T(2, 3, order=(1, 0)), T(2, 3)
+COLUMN = TensorSpec((3, 1), stride=(1, 5))
+
+CALLS = [
+    *[call(name, X) for name in FORWARD.split()],
+    *[call(f"{name}_backward", GRAD, X) for name in BACKWARD.split()],
+    *[call(f"{name}_backward", GRAD, X, 0.5) for name in ("hardshrink", "softshrink", "threshold")],
+    *[call(f"{name}_backward", GRAD, X, 1, 2) for name in ("softplus", "hardtanh")],
+    call("relu", T(3, dtype=boolean)),
+    call("gelu", X, approximate="fast"),
+    call("gelu_backward", GRAD, X, approximate="tanh"),
+    call("threshold", X, 0.5, 2),
+    call("threshold", T(3, dtype=u8), 1, 300),
+    call("hardtanh", T(3, dtype=i32), -0.5, 2.5),
+    call("hardtanh", T(3, dtype=u8), -1, 1),
+    call("hardtanh.out", COLUMN, 0, 1, out=T(0)),
+    call("softshrink", X, -0.5),
+    call("hardshrink", T(3, dtype=bf16), 1e39),
+    call("leaky_relu", X, 1j),
+    call("celu", X, 0),
+    *[call("elu_backward", GRAD, alpha, 1, 1, True, X) for alpha in (1, -1)],
+    *[call("leaky_relu_backward", GRAD, X, slope, True) for slope in (0.1, -0.1)],
+    # In training, the `out=` form writes without resizing.
+    call("rrelu_with_noise", X, GRAD, 0.1, 0.3, True).without("form", "cuda"),
+    call("rrelu_with_noise", X, GRAD).without("shape"),
+    call("rrelu_with_noise", T(3, dtype=f16), T(3, dtype=f16), 0.1, 0.3, True).without("cuda"),
+    call("rrelu_with_noise_functional", X, X).without("form"),
+    *[call("rrelu_with_noise_backward", GRAD, X, X, 0.1, 0.3, training, False) for training in (True, False)],
+    call("_prelu_kernel", X, T(1, 3)),
+    call("_prelu_kernel", T(3), X),
+    call("_prelu_kernel_backward", GRAD, X, T(1, 3)),
+    call("log_sigmoid_forward", X),
+    call("log_sigmoid_forward.output", X, output=T(0), buffer=X),
+    call("log_sigmoid_backward", X, GRAD, GRAD),
+    call("log_sigmoid_backward.grad_input", COLUMN, COLUMN, COLUMN, grad_input=T(0)),
+]
+test_eager = matches_eager(CALLS)

@@ -213,10 +213,19 @@ def rrelu_with_noise(
     return _with_parameters(contiguous(self), lower, upper)
 
 
-@rule("rrelu_with_noise_functional")
+@rule("rrelu_with_noise.out", dtypes=FLOAT)
+def rrelu_with_noise_out(
+    self: TensorSpec, noise: TensorSpec, lower: Scalar, upper: Scalar, training: bool, generator: Any, out: TensorSpec
+) -> TensorSpec:
+    result = rrelu_with_noise(self, noise, lower, upper, training, generator)
+    return write_out(out, result if training or self.is_cuda else mapped(self))
+
+
+@rule("rrelu_with_noise_functional", dtypes=FLOAT)
 def rrelu_with_noise_functional(self: TensorSpec, noise: TensorSpec, *arguments: Any) -> tuple[TensorSpec, TensorSpec]:
-    check_dtype(self.dtype, self.device, FLOAT)
-    return rrelu_with_noise(self, noise, *arguments), preserving(noise)
+    """It runs the in-place form on copies."""
+    rrelu_with_noise(self, noise, *arguments)
+    return preserving(self), preserving(noise)
 
 
 @rule("rrelu_with_noise_backward", devices=any_device)

@@ -182,18 +182,21 @@ def pow_of_number_out(self: Scalar, exponent: TensorSpec, out: TensorSpec) -> Te
     return write_out(out, pow_of_number(self, exponent), ANY if self == 1 else SAFE)
 
 
-@rule("ldexp.Tensor", devices=ONE_CPU_SCALAR, out=SAFE)
-def ldexp(self: TensorSpec, other: TensorSpec) -> TensorSpec:
+@rule("ldexp.Tensor", "ldexp.out", devices=ONE_CPU_SCALAR, out=SAFE)
+def ldexp(self: TensorSpec, other: TensorSpec, out: TensorSpec | None = None) -> TensorSpec:
+    """An integer exponent has a kernel of its own; any other gives `self * 2**other`."""
     if self.dtype.is_floating_point and is_integral(other.dtype):
         check_dtype(self.dtype, self.device, FLOAT)
         if not self.is_cuda:
             check_dtype(other.dtype, self.device, INTEGER)
-        return allocated_like(self, iterate((self, other), self.dtype))
+        result = iterate((self, other), self.dtype)
+        return allocated_like(self, result) if out is None else write_out(out, result, SAFE if out.is_cuda else SAME)
     if is_integral(self.dtype) or self.dtype is torch.float32:
         power = pow_of_number(2.0, other)
     else:
         power = binary(_POW, contiguous(self, ()), other)
-    return binary(_MUL, self, power)
+    result = binary(_MUL, self, power)
+    return result if out is None else write_out(out, result, SAFE)
 
 
 @rule("addcmul", devices=cpu_scalar("tensor2"), out=SAFE)

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from meta_kernels.core import (
     FLOAT,
+    FLOAT32_64,
+    ByDevice,
     Out,
     Size,
     TensorSpec,
+    all_of,
     apply,
     contiguous,
+    contiguous_strides,
     eq,
     fail,
+    ne,
+    presume,
     replaced,
     require,
     require_expandable,
@@ -30,6 +36,8 @@ from meta_kernels.rules.pointwise.kernels import (
     unary_floating,
     unpromoted,
 )
+
+_JVP = ByDevice(cpu=FLOAT32_64, cuda=FLOAT)
 
 
 @rule("glu", out=SAFE)
@@ -52,7 +60,7 @@ def glu_backward(grad_output: TensorSpec, self: TensorSpec, dim: int) -> TensorS
 @rule("glu_jvp")
 def glu_jvp(glu: TensorSpec, x: TensorSpec, dx: TensorSpec, dim: int) -> TensorSpec:
     dim, size = _halved_dim(glu, x, dim)
-    return allocated_like(glu, unpromoted(FLOAT, glu, _part(x, dim, size, "x"), _part(dx, dim, size, "dx")))
+    return allocated_like(glu, unpromoted(_JVP, glu, _part(x, dim, size, "x"), _part(dx, dim, size, "dx")))
 
 
 @rule("glu_backward_jvp")
@@ -66,6 +74,9 @@ def glu_backward_jvp(
     dgate = sub(dx, _mul(dx, gate))
     value_half = add(_mul(dgrad_glu, gate), _mul(grad_x, dgate))
     gate_half = add(_mul(value_half, sub(x, gate)), _mul(grad_x, dgate))
+    if value_half.ndim in (4, 5) and value_half.stride != contiguous_strides(value_half.shape):
+        # `cat` picks its format by strides of size-1 dimensions too, which formulas do not follow.
+        presume(all_of(ne(size, 1) for size in value_half.shape if not isinstance(size, int)))
     joined: TensorSpec = apply("cat", (value_half, gate_half), dim)
     return joined
 

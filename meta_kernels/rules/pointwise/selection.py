@@ -78,7 +78,8 @@ def clamp(self: TensorSpec, *bounds: Scalar | None) -> TensorSpec:
 
 @rule("clamp_min", "clamp_max", out=SAME)
 def clamp_one_side(self: TensorSpec, bound: Scalar) -> TensorSpec:
-    refuse_complex(bound)
+    if isinstance(bound, complex):
+        fail("the bound cannot be complex", like=NotImplementedError)
     return clamp(self, bound)
 
 

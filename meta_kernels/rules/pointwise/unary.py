@@ -26,6 +26,7 @@ from meta_kernels.core import (
     fail,
     is_integral,
     iterate,
+    make,
     preserving,
     require,
     require_dtype,
@@ -98,7 +99,7 @@ def abs_(self: TensorSpec) -> TensorSpec:
 @rule("angle")
 def angle(self: TensorSpec) -> TensorSpec:
     result = unary_floating(_ANGLE, self)
-    return preserving(self, to_real(self.dtype)) if self.dtype.is_complex else result
+    return contiguous(self, dtype=to_real(self.dtype)) if self.dtype.is_complex else result
 
 
 @rule("abs.out")
@@ -203,6 +204,8 @@ def isnan(self: TensorSpec) -> TensorSpec:
 def isinf(self: TensorSpec) -> TensorSpec:
     if is_integral(self.dtype):
         return preserving(self, torch.bool)
+    if self.dtype.is_complex:  # the real part is tested first, and is a view with gaps
+        self = make(self.shape, tuple([2 * step for step in self.stride]), to_real(self.dtype), self.device)
     return predicate(EVERY_DTYPE, mapped(self), 0.0)  # abs(self) == inf
 
 

@@ -1,4 +1,7 @@
-from meta_kernels import TensorSpec
+import pytest
+import torch
+
+from meta_kernels import ShapeError, TensorSpec, infer
 from tests.harness import T, bf16, boolean, call, f16, i32, matches_eager, u8
 
 FORWARD = "relu relu6 silu mish gelu elu celu hardshrink softshrink hardsigmoid hardswish hardtanh leaky_relu softplus"
@@ -22,13 +25,13 @@ CALLS = [
     call("softshrink", X, -0.5),
     call("hardshrink", T(3, dtype=bf16), 1e39),
     call("leaky_relu", X, 1j),
-    call("celu", X, 0),
     *[call("elu_backward", GRAD, alpha, 1, 1, True, X) for alpha in (1, -1)],
     *[call("leaky_relu_backward", GRAD, X, slope, True) for slope in (0.1, -0.1)],
     # In training, the `out=` form writes without resizing.
     call("rrelu_with_noise", X, GRAD, 0.1, 0.3, True).without("form", "cuda"),
     call("rrelu_with_noise", X, GRAD).without("shape"),
     call("rrelu_with_noise", T(3, dtype=f16), T(3, dtype=f16), 0.1, 0.3, True).without("cuda"),
+    call("rrelu_with_noise.out", X, GRAD, out=T(0)).without("shape", "cuda"),
     call("rrelu_with_noise_functional", X, X).without("form"),
     *[call("rrelu_with_noise_backward", GRAD, X, X, 0.1, 0.3, training, False) for training in (True, False)],
     call("_prelu_kernel", X, T(1, 3)),
@@ -40,3 +43,10 @@ CALLS = [
     call("log_sigmoid_backward.grad_input", COLUMN, COLUMN, COLUMN, grad_input=T(0)),
 ]
 test_eager = matches_eager(CALLS)
+
+
+def test_celu_refuses_an_alpha_of_zero():
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        torch.celu(torch.ones(3), 0)
+    with pytest.raises(ShapeError, match="alpha cannot be 0"):
+        infer(torch.ops.aten.celu.default, T(3), 0)

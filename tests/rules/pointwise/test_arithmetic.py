@@ -30,7 +30,6 @@ CALLS = [
     call("_add_relu.Tensor", X, ROW).without("form"),
     *[call("div.Tensor_mode", X, ROW, rounding_mode=mode) for mode in (None, "floor", "nearest")],
     call("div.Scalar_mode", INTEGERS, 2, rounding_mode="trunc"),
-    call("floor_divide.Scalar", T(3, dtype=i8), 256),
     call("remainder.Scalar", T(0, dtype=i32), 0),
     *[call("pow.Tensor_Scalar", T(3, dtype=boolean), exponent) for exponent in (True, -1, 0.5)],
     call("pow.Tensor_Scalar", T(3, dtype=bf16), 1e39),
@@ -39,6 +38,7 @@ CALLS = [
     call("ldexp.Tensor", ROW, T(2, 3, dtype=i64, order=(1, 0))),
     call("ldexp.Tensor", T(2, 3, dtype=f16), ROW),
     call("ldexp.Tensor", X, T(3, dtype=boolean)),
+    call("ldexp.out", X, T(3, dtype=i64), out=T(0, dtype=f64)),
     *[call(name, X, T(2, 1), ROW, value=0.5) for name in ("addcmul", "addcdiv")],
     call("addcdiv", X, INTEGERS, INTEGERS),
     call("lerp.Scalar", X, ROW, 0.5),
@@ -64,6 +64,14 @@ def test_two_symbols_broadcast_either_way():
     report = propagate(torch.fx.symbolic_trace(lambda x, y: aten.mul.Tensor(x, y)), T(M), T(N))
     assert [report.at({"M": m, "N": n}).shape for m, n in ((1, 4), (4, 1), (4, 4))] == [(4,)] * 3
     assert not report.holds({"M": 3, "N": 4})
+
+
+@pytest.mark.parametrize("divisor", [0, 256])
+def test_an_integer_divisor_that_is_zero_in_the_dtype_is_refused(divisor):
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        torch.ones(3, dtype=i8) // divisor
+    with pytest.raises(ShapeError, match="division by zero"):
+        infer(aten.floor_divide.Scalar, T(3, dtype=i8), divisor)
 
 
 def test_a_size_promotes_as_an_integer():

@@ -32,6 +32,7 @@ from meta_kernels.core import (
     require_fits,
     result_type,
     rule,
+    same_device,
     same_dtype,
     scalar_dtype,
     to_accumulator,
@@ -186,6 +187,7 @@ def pow_of_number_out(self: Scalar, exponent: TensorSpec, out: TensorSpec) -> Te
 def ldexp(self: TensorSpec, other: TensorSpec, out: TensorSpec | None = None) -> TensorSpec:
     """An integer exponent has a kernel of its own; any other gives `self * 2**other`."""
     if self.dtype.is_floating_point and is_integral(other.dtype):
+        same_device([("self", self), ("other", other)])
         check_dtype(self.dtype, self.device, FLOAT)
         if not self.is_cuda:
             check_dtype(other.dtype, self.device, INTEGER)

@@ -21,6 +21,7 @@ from meta_kernels.core import (
     Out,
     Size,
     TensorSpec,
+    any_device,
     check_dtype,
     contiguous,
     fail,
@@ -102,20 +103,20 @@ def angle(self: TensorSpec) -> TensorSpec:
     return contiguous(self, dtype=to_real(self.dtype)) if self.dtype.is_complex else result
 
 
-@rule("abs.out")
+@rule("abs.out", devices=any_device)
 def abs_out(self: TensorSpec, out: TensorSpec) -> TensorSpec:
     return _write_real(unary(_ABS, self), out, SAME)
 
 
-@rule("angle.out")
+@rule("angle.out", devices=any_device)
 def angle_out(self: TensorSpec, out: TensorSpec) -> TensorSpec:
     return _write_real(unary_floating(_ANGLE, self), out, SAFE)
 
 
 def _write_real(result: TensorSpec, out: TensorSpec, policy: Out) -> TensorSpec:
-    """The kernels leave a real value in a complex tensor, which an `out` that is not complex gets a copy of."""
+    """The kernels leave a real value in a complex tensor; a real `out` gets a copy of it, on any device."""
     if result.dtype.is_complex and not out.dtype.is_complex:
-        return write_out(out, contiguous(result, dtype=to_real(result.dtype)), _COPIED)
+        return write_out(out, contiguous(out, result.shape, to_real(result.dtype)), _COPIED)
     return write_out(out, result, policy)
 
 

@@ -41,7 +41,7 @@ def dropout(input: TensorSpec, p: float, train: bool) -> TensorSpec:
         return iterate((input, contiguous(input, ())), input.dtype)
     check_dtype(input.dtype, input.device, FLOAT)
     noise = preserving(input)
-    return noise if input.is_cuda else iterate((input, noise), input.dtype)
+    return noise if uses_fused_dropout(input, p, train) else iterate((input, noise), input.dtype)
 
 
 @rule("native_dropout")
@@ -64,7 +64,8 @@ def native_dropout(input: TensorSpec, p: float, train: bool | None) -> tuple[Ten
 def native_dropout_backward(grad_output: TensorSpec, mask: TensorSpec, scale: float) -> TensorSpec:
     if grad_output.is_cuda:
         return _scaled_by_mask(grad_output, mask, torch.bool)
-    return apply("mul.Tensor", apply("mul.Tensor", grad_output, mask), scale)
+    scaled: TensorSpec = apply("mul.Tensor", apply("mul.Tensor", grad_output, mask), scale)
+    return scaled
 
 
 @rule("_fused_dropout", dtypes=FUSED)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import torch
 
 from meta_kernels.core import (
+    COMPLEX,
     FLOAT,
     FLOAT32_64,
     NO_KERNEL,
@@ -153,7 +154,7 @@ def instance_norm(
             require(len(x.shape) <= 1, "{} must be a vector, but has rank {}", name, len(x.shape))
             if name.startswith("running"):
                 x = contiguous(x, None, dtype if casts_statistics else None)
-                require_dtype(x, FLOAT, name)
+                require_dtype(x, FLOAT | COMPLEX, name)
                 require_shape(x, (channels,), name)
             elif 0 not in input.shape:
                 require_equal(numel(x), channels, f"the size of {name} and the number of channels")

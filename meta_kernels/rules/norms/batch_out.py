@@ -87,6 +87,6 @@ def _written_on_cuda(out: TensorSpec, result: TensorSpec) -> TensorSpec:
     """The kernel for a contiguous input writes through a 3-D view. The others cast as they write."""
     if result.stride[1] == 1 or not is_contiguous(result):
         return write_out(out, result, Out("any"))
-    out = write_out(out, result)
+    out = write_out(out, contiguous(result))
     viewed(out, (*out.shape[:2], product(out.shape[2:])))
     return out

@@ -6,6 +6,7 @@ import torch
 
 from meta_kernels.core import (
     FLOAT,
+    HALF,
     Size,
     TensorSpec,
     contiguous,
@@ -71,6 +72,8 @@ def native_group_norm_backward(
         rows = (batch * groups, width * area) if weight is None else (batch * groups, width, area)
         for x in (input, grad_out):
             viewed(x, (batch, groups, width) if area == 1 else rows)
+        if weight is None and area != 1:
+            viewed(rstd, (batch * groups, 1))
     vector = contiguous(weight or input, (channels,))
     return _output(input) if for_input else None, vector if for_weight else None, vector if for_bias else None
 
@@ -83,7 +86,10 @@ def _check_parameters(input: TensorSpec, channels: Size, groups: int, weight: Ma
         require_shape(weight, (channels,), "weight")
     if bias is not None:
         require_shape(bias, (channels,), "bias")
-    return same_dtype(input, weight, bias) if input.is_cuda else parameter_dtype(input, weight, bias)
+    if not input.is_cuda:
+        return parameter_dtype(input, weight, bias)
+    casts_bias = weight is not None and input.dtype in HALF and all(size == 1 for size in input.shape[2:])
+    return same_dtype(input, weight, None if casts_bias else bias)
 
 
 def _output(input: TensorSpec) -> TensorSpec:

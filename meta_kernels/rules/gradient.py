@@ -9,7 +9,9 @@ import torch
 
 from meta_kernels.core import (
     COMPLEX,
+    COMPLEX32,
     FLOAT,
+    ByDevice,
     Number,
     Scalar,
     TensorSpec,
@@ -29,6 +31,8 @@ from meta_kernels.core import (
     view_of,
     wrap_dims,
 )
+
+_DIVISIBLE = ByDevice(cpu=FLOAT | COMPLEX, cuda=FLOAT | COMPLEX | COMPLEX32)
 
 Step: TypeAlias = "Scalar | TensorSpec"  # the distance between neighbours, or their coordinates
 
@@ -89,7 +93,7 @@ def _along(x: TensorSpec, dim: int, step: Step, edge_order: int) -> TensorSpec:
         require(x.dtype is not torch.bool, "bool tensors cannot be subtracted")
         dtype = result_type(contiguous(x, dtype=to_floating(x.dtype)), step)
         operands = (interior, interior)
-    check_dtype(dtype, x.device, FLOAT | COMPLEX)
+    check_dtype(dtype, x.device, _DIVISIBLE)
     if not may_be_channels_last:
         shape = broadcast_shapes(*[operand.shape for operand in operands])
         return contiguous(x, replaced(shape, dim, shape[dim] + 2), dtype)

@@ -33,7 +33,7 @@ from meta_kernels.core import (
     unknown_size,
     write_out,
 )
-from meta_kernels.rules.reductions.common import Pair, check_kernel
+from meta_kernels.rules.reductions.common import Pair, check_kernel, size_along
 
 HISTOGRAM = ByDevice(cpu=FLOAT, cuda=NO_KERNEL)
 
@@ -60,8 +60,7 @@ def bincount(self: TensorSpec, weights: TensorSpec | None, minlength: Size) -> T
 @rule("histc", dtypes=ByDevice(cpu=FLOAT, cuda=INTEGER | FLOAT32_64))
 def histc(self: TensorSpec, bins: Size, low: Scalar, high: Scalar) -> TensorSpec:
     _require_bins((bins,))
-    if low != high:  # equal ends stand for the range of the data
-        _require_range(low, high)
+    _require_range(low, high)
     return contiguous(self, (bins,))
 
 
@@ -115,6 +114,15 @@ def from_bin_edges(
     counts = [sizes(edges, 1, "each tensor of edges")[0] - 1 for edges in bins]
     _require_bins(counts)
     return contiguous(self, counts)
+
+
+@rule("histogramdd.int_bins", dtypes=HISTOGRAM)
+def histogram_of_points(
+    self: TensorSpec, bins: Size, ends: Range, weight: TensorSpec | None, density: bool
+) -> tuple[TensorSpec, list[TensorSpec]]:
+    """Its composite pins the number of points, where only the number of coordinates matters."""
+    counts = [bins] * int(size_along(self, -1))
+    return from_bin_counts(self, counts, ends, weight, density), bin_edges(self, counts, ends, weight, density)
 
 
 def _as_points(x: TensorSpec, weight: TensorSpec | None) -> tuple[TensorSpec, TensorSpec | None]:

@@ -10,6 +10,7 @@ from meta_kernels.core import (
     TensorSpec,
     all_of,
     contiguous,
+    eq,
     is_contiguous,
     preserving,
     require,
@@ -18,6 +19,7 @@ from meta_kernels.core import (
     require_shape,
     rule,
     same_dtype,
+    view_of,
     wrap_dim,
     write_out,
 )
@@ -74,9 +76,13 @@ def masked_softmax(self: TensorSpec, mask: TensorSpec, dim: int | None, mask_typ
     if is_attention or self.is_cuda:
         require(mask_type in (_KEY_MASK, _PADDING_MASK, _FULL_MASK), "mask_type must be 0, 1 or 2, not {}", mask_type)
     if is_attention and mask_type != _FULL_MASK:
-        batch, _, length, keys = self.shape
+        batch, heads, length, keys = self.shape
         require_shape(mask, (batch if mask_type == _PADDING_MASK else length, length), "mask")
         require_equal(length, keys, "the input's last two sizes")
+        if mask_type == _KEY_MASK:
+            mask = view_of(mask, self.shape, (0, 0, *mask.stride))
+        elif self.is_cuda:
+            require(eq(heads % 2, 0), "with a padding mask, CUDA needs an even number of heads, not {}", heads)
     else:
         require_shape(mask, self.shape, "mask")
     size_along(self, -1 if dim is None else dim)
@@ -90,9 +96,9 @@ def masked_softmax_backward(
     require_dtype(mask, torch.bool, "mask")
     require_shape(mask, grad_output.shape, "mask")
     result = softmax_backward(grad_output, output, -1 if dim is None else dim, grad_output.dtype)
-    if not result.shape:
-        return contiguous(result, (1,))
-    return _cuda_result(grad_output, contiguous(mask), dim) if result.is_cuda else result
+    if result.is_cuda:
+        return _cuda_result(grad_output, contiguous(mask), dim)
+    return contiguous(result, result.shape or (1,))
 
 
 def _cuda_result(x: TensorSpec, mask: TensorSpec, dim: int | None) -> TensorSpec:

@@ -23,6 +23,7 @@ CALLS = [
     call("_masked_softmax", T(2, 3, 4, 4), T(4, 4, dtype=boolean), 3, 0).trusting(),
     call("_masked_softmax", T(2, 3, 4, 4), T(2, 4, dtype=boolean), 3, 1).trusting(),
     call("_masked_softmax", T(2, 3, 4, 4), T(2, 4, dtype=boolean), 3, 0),
+    call("_masked_softmax", T(3, 2, 4, 4), T(3, 4, dtype=boolean), 3, 1).trusting(),
     call("_masked_softmax", T(2, 3), T(2, 3), 1, 2),
     call("_masked_softmax_backward", T(2, 3, 4), T(2, 3, 4), T(2, 3, 4, dtype=boolean), 2).trusting(),
     call("_masked_softmax_backward", T(), T(), T(dtype=boolean), 0).trusting(),

@@ -123,7 +123,7 @@ def _checked_dims(x: TensorSpec, dims: Sequence[int], accepted: ByDevice) -> Ord
 def _check_signal(x: TensorSpec, shape: Shape, dims: Order, normalization: int) -> None:
     require(normalization in (0, 1, 2), "normalization must be 0, 1 or 2, but is {}", normalization)
     for dim, size in enumerate(shape):
-        if dim in dims or x.is_cuda or _HAS_MKL:
+        if dim in dims or x.is_cuda or _HAS_MKL:  # neither library can plan an empty batch
             require(size > 0, "dimension {} cannot be empty", dim)
     if to_real(x.dtype) is torch.float16:
         for dim in dims:

@@ -40,7 +40,8 @@ def overall_extreme_out(self: TensorSpec, out: TensorSpec) -> TensorSpec:
 
 @rule("aminmax", "_aminmax.dim")
 def aminmax(self: TensorSpec, dim: int | None, keepdim: bool) -> Pair:
-    result = extreme(self, one_or_all(dim), keepdim)
+    ignores_keepdim = dim is None and self.is_cuda
+    result = extreme(self, one_or_all(dim), keepdim and not ignores_keepdim)
     return result, result
 
 
@@ -92,8 +93,9 @@ def kthvalue(self: TensorSpec, k: Size, dim: int, keepdim: bool) -> Pair:
 
 @rule("mode")
 def mode(self: TensorSpec, dim: int, keepdim: bool) -> Pair:
+    """A 0-dim tensor is only copied, and on CUDA so is a dimension of size 1."""
     result = selected(self, dim, keepdim)
-    if self.shape:
+    if self.shape and self.dtype not in ORDERED and (not self.is_cuda or ne(size_along(self, dim), 1)):
         check_kernel(self, ORDERED)
     return result
 

@@ -97,7 +97,7 @@ def mean(self: TensorSpec, dtype: torch.dtype | None) -> TensorSpec:
 def mean_dims_out(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | None, out: TensorSpec) -> TensorSpec:
     """It computes in the dtype of `out`, which does not excuse an integer input."""
     result = mean_dims(self, dim, keepdim, dtype)
-    if self.device is CPU:  # which divides the sum in place
+    if is_integral(out.dtype) and (self.device is CPU or not has_elements(self)):  # it divides in place, or fills NaN
         require_inexact(out.dtype, "out")
     return write_out(out, result, Out("same" if dtype else "any"))
 

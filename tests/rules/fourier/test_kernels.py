@@ -19,7 +19,7 @@ CALLS = [
         call("_fft_c2c.out", T(2, 4, dtype=c64), [0], 0, True, out=T(0, dtype=c128)),
         call("_fft_r2c.out", T(2, 4), [0], 0, False, out=T(0, dtype=c64)),
         call("_fft_c2r.out", T(2, 4, dtype=c64), [0], 0, 2, out=T(0)).without("symbolic"),
-        call("_fft_r2c", T(0, 4), [1], 0, True),
+        call("_fft_r2c", T(0, 4), [1], 0, True).without("cuda"),  # cuFFT refuses it, which a dry run cannot show
     )
 ]
 test_eager = matches_eager(CALLS)

@@ -60,7 +60,8 @@ def bincount(self: TensorSpec, weights: TensorSpec | None, minlength: Size) -> T
 @rule("histc", dtypes=ByDevice(cpu=FLOAT, cuda=INTEGER | FLOAT32_64))
 def histc(self: TensorSpec, bins: Size, low: Scalar, high: Scalar) -> TensorSpec:
     _require_bins((bins,))
-    _require_range(low, high)
+    if isinstance(low, (int, float)) and isinstance(high, (int, float)) and low != high:  # else the data's range
+        _require_range(low, high)
     return contiguous(self, (bins,))
 
 
@@ -140,6 +141,5 @@ def _require_bins(counts: Sequence[Size]) -> None:
         require(count > 0, "there must be at least one bin, but there are {}", count)
 
 
-def _require_range(low: Scalar, high: Scalar) -> None:
-    if isinstance(low, (int, float)) and isinstance(high, (int, float)):
-        require(-math.inf < low <= high < math.inf, "the range must be finite and rising, but is [{}, {}]", low, high)
+def _require_range(low: float, high: float) -> None:
+    require(-math.inf < low <= high < math.inf, "the range must be finite and rising, but is [{}, {}]", low, high)

@@ -96,10 +96,16 @@ def stack_out(tensors: Sequence[TensorSpec], dim: int, out: TensorSpec) -> Tenso
     return write_out(out, stack(tensors, dim), Out("safe", "result" if is_last else "contiguous"))
 
 
-@rule("_stack", out=Out("safe"))
+@rule("_stack")
 def stack_unsqueezed(tensors: Sequence[TensorSpec], dim: int) -> TensorSpec:
     dim = _stacking_dim(tensors, dim)
     return cat([unsqueeze(x, dim) for x in tensors], dim)
+
+
+@rule("_stack.out")
+def stack_unsqueezed_out(tensors: Sequence[TensorSpec], dim: int, out: TensorSpec) -> TensorSpec:
+    """Off the CPU, eager adds no dimension."""
+    return write_out(out, cat(tensors, dim) if out.is_cuda else stack_unsqueezed(tensors, dim), Out("safe"))
 
 
 def _stacking_dim(tensors: Sequence[TensorSpec], dim: int) -> int:

@@ -15,7 +15,7 @@ CALLS = [
     *[call(name, [T(2, 3, 4, 5, order=LAST)] * 2, dim) for name in ("stack", "_stack") for dim in (1, 4)],
     call("stack", [T(), T(dtype=f64)]),
     call("stack", []),
-    call("stack.out", [T(2, 3), T(2, 3)], 1, out=T(0, dtype=f64)),
+    *[call(name, [T(2, 3), T(2, 3)], 1, out=T(0, dtype=f64)) for name in ("stack.out", "_stack.out")],
     call("_chunk_cat", [T(2, 5, 3), T(2, 7)], 1, 3),
     call("_chunk_cat", [T(2, 5), T(2, 7)], -1, 3),
     call("cartesian_prod", [T(2), T(3), T(1)]),

@@ -8,7 +8,9 @@ LAST = torch.channels_last
 
 CALLS = [
     *[call(name, T(2, 3, dtype=c64)) for name in ("alias", "lift", "lift_fresh", "_conj", "_neg_view")],
-    call("detach", torch.ones(2, 3)),  # a spec is tried as a view, which cannot be detached in place
+    # A spec is tried as a view, which cannot be detached in place.
+    call("detach", T(2, 3)).without("form"),
+    call("detach", torch.ones(2, 3)).without("cuda"),
     call("_fw_primal", T(2, 3), 0).without("form"),  # the copy runs only in inference mode
     call("_make_dual", T(2, 3), T(2, 3), 0).gives(T(2, 3)),  # it needs a dual level
     call("_make_dual", T(2, 3), T(3), 0).gives(ShapeError),

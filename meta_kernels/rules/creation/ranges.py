@@ -41,20 +41,26 @@ from meta_kernels.core import (
 from meta_kernels.rules.creation.filled import empty
 
 REAL_BUT_CUDA_BFLOAT16 = ByDevice(cpu=REAL, cuda=REAL - {torch.bfloat16})
+_WHOLE = {torch.bool, torch.int64}
 _EYE = ByDevice(cpu=BOOL | NUMERIC | FLOAT8, cuda=BOOL | NUMERIC | FLOAT8 | COMPLEX32 | WIDE_UNSIGNED)
 
 
 def _is_whole(*values: Scalar) -> bool:
-    return all(is_integral(scalar_dtype(value)) for value in values)
+    return set(map(scalar_dtype, values)) <= _WHOLE
+
+
+def _real(value: Any) -> Any:
+    if not isinstance(value, complex):
+        return value
+    require(value.imag == 0, "a range must be real, but got {}", value)
+    return value.real
 
 
 def _forwards(start: Any, end: Any, step: Any, truncates: bool) -> tuple[Any, Any]:
     """The distance to cover and the step, both made positive. A kernel that `truncates` counts in integers."""
-    for value in (start, end, step):
-        require_fits(value, torch.float64)
-    start, end, step = (value.real if isinstance(value, complex) else value for value in (start, end, step))
-    is_finite = all(math.isfinite(value) for value in (start, end) if isinstance(value, float))
-    require(is_finite, "start and end must be finite, but are {} and {}", start, end)
+    start, end, step = _real(start), _real(end), _real(step)
+    for value in (start, end):
+        require(not isinstance(value, float) or math.isfinite(value), "a range cannot start or end at {}", value)
     require((step > 0) | (step < 0), "step cannot be 0")
     sign = 1 if step > 0 else -1
     require(sign * (end - start) >= 0, "step {} leads away from the end {}, from the start {}", step, end, start)

@@ -18,7 +18,7 @@ def in_each_dtype(name, *args):
 
 
 CALLS = [
-    *[call("arange", end, **ON) for end in (5, 2.5, True)],
+    *[call("arange", end, **ON) for end in (5, 2.5, True, 2 + 0j, 2j)],
     call("arange.start", 2, 5, **ON),
     *[call("arange.start_step", *steps, dtype=dtype, **ON) for steps in STEPS for dtype in (None, i32, i64)],
     call("arange.start_step", 0, 3, 0.5, dtype=i64),

@@ -95,9 +95,7 @@ class Signature:
 
 def _may_be_undefined(op: str, argument: str) -> bool:
     """Some schemas say `Tensor` where autograd passes an undefined one."""
-    if op.endswith("attention_backward"):
-        return argument in ("attn_bias", "cum_seq_q", "cum_seq_k")
-    return (op, argument) == ("aten::batch_norm_backward", "weight")
+    return op.endswith("attention_backward") and argument in ("attn_bias", "cum_seq_q", "cum_seq_k")
 
 
 def _optional_tensor(value: Any) -> TensorSpec | None:

@@ -144,7 +144,7 @@ def _has_channels_innermost(x: TensorSpec) -> Truth:
 def batch_norm_backward(
     grad_out: TensorSpec,
     input: TensorSpec,
-    weight: Maybe,
+    weight: TensorSpec,
     running_mean: Maybe,
     running_var: Maybe,
     save_mean: Maybe,
@@ -155,8 +155,7 @@ def batch_norm_backward(
     reserve: TensorSpec,
 ) -> Gradients:
     statistics = (running_mean, running_var, save_mean, save_var)
-    require(weight is not None or not input.is_cuda, "the CUDA kernel needs a weight")
-    if weight is not None and runs_on_cudnn(input, weight, weight, running_mean, running_var, True, eps):
+    if runs_on_cudnn(input, weight, weight, running_mean, running_var, True, eps):
         return cudnn_batch_norm_backward(input, grad_out, weight, *statistics, eps, reserve)
     return native_batch_norm_backward(grad_out, input, weight, *statistics, update, eps, output_mask)
 

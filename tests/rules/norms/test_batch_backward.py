@@ -21,7 +21,6 @@ CALLS = [
         call("native_batch_norm_backward", X, X, C, C, C, T(0), T(0), False, 1e-5, [True, False, False]),
         call("native_batch_norm_backward", T(2, 3), T(2, 3), None, None, None, C, C, True, 1e-5, [True, False, False]),
         call("batch_norm_backward", X, X, C, C, C, C, C, True, 1e-5, ALL, T(0, dtype=u8)),
-        call("batch_norm_backward", X, X, None, C, C, C, C, True, 1e-5, [True, False, False], T(0, dtype=u8)),
         call("cudnn_batch_norm_backward", GNHWC, GX, GC, GC, GC, GC, GC, 1e-5, RESERVE),
         call("cudnn_batch_norm_backward", GX, GX, G(3, dtype=f16), GC, GC, GC, GC, 1e-5, RESERVE),
         call("batch_norm_update_stats", X, C, C, 0.1),

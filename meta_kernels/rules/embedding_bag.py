@@ -76,6 +76,30 @@ def embedding_bag_forward_only(*arguments: Any) -> Bags:
     return embedding_bag(*arguments, for_backward=False)  # type: ignore[misc]
 
 
+# The composite pins the number of rows to check `padding_idx`.
+@rule("embedding_bag.padding_idx", dtypes=FLOAT)
+def padded_embedding_bag(
+    weight: TensorSpec,
+    indices: TensorSpec,
+    offsets: TensorSpec,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: TensorSpec | None,
+    include_last_offset: bool,
+    padding_idx: Size | None,
+) -> Bags:
+    rows, _ = sizes(weight, 2, "weight")
+    padding_row: Size = -1
+    if padding_idx is not None:
+        reason = "padding_idx must name one of the {} rows, but is {}"
+        require((padding_idx >= -rows) & (padding_idx < rows), reason, rows, padding_idx)
+        padding_row = padding_idx if padding_idx >= 0 else padding_idx + rows
+    for_backward = weight.requires_grad or (per_sample_weights is not None and per_sample_weights.requires_grad)
+    options = scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset
+    return embedding_bag(weight, indices, offsets, *options, padding_row, for_backward)
+
+
 @rule("_embedding_bag_backward", dtypes=FLOAT)
 def embedding_bag_backward(
     grad: TensorSpec,

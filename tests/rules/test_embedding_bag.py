@@ -20,6 +20,7 @@ CALLS = [
         for name in ("_embedding_bag", "_embedding_bag_forward_only")
         for mode, has_end in ((0, False), (0, True), (1, True), (2, True))
     ],
+    *[forward("embedding_bag.padding_idx", 0, False, None, True, row).without("dtype") for row in (None, -2, 5)],
     forward("_embedding_bag", 0, False, T(6)),
     forward("_embedding_bag", 0, False, None, False, 1, indices=T(6, dtype=i32)),
     forward("_embedding_bag", 1, False, T(6)),
@@ -43,6 +44,15 @@ CALLS = [
     ],
 ]
 test_eager = matches_eager(CALLS)
+
+
+@pytest.mark.parametrize("trained", [0, 1])
+def test_gradients_change_the_length_of_bag_size(trained):
+    weight, scales = tensors = torch.ones(5, 3), torch.ones(6)
+    tensors[trained].requires_grad_()
+    arguments = weight, torch.zeros(6, dtype=i64), OFFSETS, False, 0, False, scales, True, None
+    op = torch.ops.aten.embedding_bag.padding_idx
+    assert infer(op, *arguments)[2].shape == op(*arguments)[2].shape == (3,)
 
 
 def test_a_sparse_gradient_is_unsupported():

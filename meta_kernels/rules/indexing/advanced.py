@@ -96,7 +96,7 @@ def index_put_in_place(
     self: TensorSpec, indices: Indices, values: TensorSpec, accumulate: bool, unsafe: bool = False
 ) -> TensorSpec:
     _, shape, _ = _select(self, indices)
-    if not accumulate and _is_masked_fill(self, indices, values):
+    if not accumulate and _is_masked_fill(self, indices, values, len(shape)):
         return self
     if values.device is not self.device and values.shape:
         refuse_devices(("self", self), ("values", values))
@@ -130,13 +130,13 @@ def _masked(values: TensorSpec, mask: TensorSpec) -> TensorSpec:
     return contiguous(values, broadcast_shapes(values.shape, mask.shape))
 
 
-def _is_masked_fill(self: TensorSpec, indices: Indices, values: TensorSpec) -> bool:
+def _is_masked_fill(self: TensorSpec, indices: Indices, values: TensorSpec, rank: int) -> bool:
     """One mask and one CPU value go to `masked_fill_`, which takes a value of any dtype and rank."""
     mask, *others = [given for given in indices if given is not None]
     if others or mask.dtype not in _MASKS or mask.device is not self.device or values.device is not CPU:
         return False
     is_usual = values.dtype is self.dtype and self.dtype in EXTENDED and mask.dtype is torch.bool
-    if is_usual and self.device is CPU and len(values.shape) <= 1:
+    if is_usual and self.device is CPU and len(values.shape) <= rank:
         return False  # both paths agree, which spares a guard
     if not all_of(eq(size, 1) for size in values.shape):
         return False

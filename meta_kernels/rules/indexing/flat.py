@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 
 from meta_kernels.core import (
@@ -12,6 +14,7 @@ from meta_kernels.core import (
     TensorSpec,
     all_of,
     broadcast_shapes,
+    check_dtype,
     column_major,
     contiguous,
     eq,
@@ -88,6 +91,18 @@ def nonzero_static_out(self: TensorSpec, size: Size, fill_value: int, out: Tenso
     if self.is_cuda and not (len(out.shape) == 2 and all_of(map(eq, out.shape, result.shape))):
         result = contiguous(result, result.shape[::-1])  # the kernel resizes `out` to the transpose, and leaves it so
     return write_out(out, result)
+
+
+# The composite pins the length, and counts with a mask what a formula gives.
+@rule("combinations")
+def combinations(self: TensorSpec, r: int, with_replacement: bool) -> TensorSpec:
+    (length,) = sizes(self, 1, "self")
+    require(r >= 0, "r cannot be negative, but is {}", r)
+    if eq(r, 0):
+        return contiguous(self, (0,))
+    check_dtype(self.dtype, self.device, READABLE)
+    arrangements = product([length + step if with_replacement else length - step for step in range(r)])
+    return contiguous(self, (arrangements // math.factorial(r), r))
 
 
 @rule("_convert_indices_from_coo_to_csr", dtypes=INTEGER)

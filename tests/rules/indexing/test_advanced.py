@@ -78,6 +78,12 @@ def test_indexing_a_transposed_tensor_needs_no_guard():
     assert not report.guards and not report.requirements
 
 
+def test_writing_through_a_mask_needs_no_guard():
+    B, S = dims("B S")
+    writing = call("index_put", T(B, S, 4), [M(B)], T(S, 1))
+    assert not run(writing, writing.tensors).guards
+
+
 def test_an_empty_dimension_takes_only_an_empty_index():
     with pytest.raises(ShapeError, match="out of bounds for a dimension of size 0"):
         infer(aten.index.Tensor, T(0, 3), [I(2)])

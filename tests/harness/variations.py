@@ -92,7 +92,7 @@ def forms(call, result):
         names = [a.name for a in op._schema.arguments]
         kwargs = {key: value for key, value in call.kwargs.items() if key in names}
         outs = [a.name for a in op._schema.arguments if a.is_out]
-        results = result if len(outs) > 1 else [result]
+        results = result if len(call.op._schema.returns) > 1 else [result]
         if not outs:
             found.append(Call(name, call.args, kwargs))
         elif all(isinstance(leaf, TensorSpec) for leaf in leaves(list(results[: len(outs)]))):

@@ -34,7 +34,8 @@ from meta_kernels.core import (
     sizes,
     to_accumulator,
 )
-from meta_kernels.rules.foreach.base import INTEGRAL, Foreach, Kernel
+from meta_kernels.core.registry import op_name
+from meta_kernels.rules.foreach.base import INTEGRAL, LIST_OPS, Foreach, Kernel
 from meta_kernels.rules.foreach.members import Member
 from meta_kernels.rules.foreach.routes import Need, alike
 
@@ -57,14 +58,11 @@ class Pointwise(Foreach):
 
     def fast(self, member: Member) -> TensorSpec:
         result = super().fast(member)
-        for number in self.kernel_numbers(member):
-            require_fits(number, to_accumulator(result.dtype), "the scalar")
+        # The kernel passes over an empty member, and with it that member's entry in a list of numbers.
+        if 0 not in result.shape or "List[number]" not in self.signature.types:
+            for number in _numbers(member):
+                require_fits(number, to_accumulator(result.dtype), "the scalar")
         return result
-
-    def kernel_numbers(self, member: Member) -> list[Scalar]:
-        """Those that the kernel converts to its dtype. It passes over an empty member's own."""
-        is_passed_over = 0 in member.first.shape and "List[number]" in self.signature.types
-        return [] if is_passed_over else _numbers(member)
 
     def needs(self, members: Sequence[Member]) -> Iterator[Need]:
         yield from super().needs(members)
@@ -93,11 +91,17 @@ class NumberSubtracted(Pointwise):
         return super().fast(member)
 
 
-class NumberDivided(Pointwise):
-    """The kernel multiplies by the reciprocal."""
+class Division(Pointwise):
+    """Beside any CUDA member, both routes multiply by a number's reciprocal."""
 
-    def kernel_numbers(self, member: Member) -> list[Scalar]:
-        return [1 / number for number in _numbers(member) if isinstance(number, (float, complex)) and number]
+    def results(self, members: Sequence[Member]) -> list[TensorSpec]:
+        _, (name, divisor) = members[0].arguments.items()
+        if isinstance(divisor, TensorSpec) or not any(member.first.is_cuda for member in members):
+            return super().results(members)
+        reciprocal = 1 / divisor if isinstance(divisor, (float, complex)) and divisor else 1.0
+        factor = {name: complex(reciprocal) if isinstance(divisor, complex) else reciprocal}
+        multiplication = LIST_OPS[op_name(self.name.replace("div", "mul"))]
+        return multiplication.results([member.updated(**factor) for member in members])
 
 
 class ByTensor(Pointwise):
@@ -132,6 +136,10 @@ class ScaledByTensor(ByTensor):
         require(eq(numel(other), 1), "other must have one element, but has shape {}", list(other.shape))
         number = other.value if isinstance(other, Number) else _some_number(other.dtype)
         return [member.updated(other=number) for member in members]
+
+
+class DividedByTensor(Division, ScaledByTensor):
+    """A CPU `other` becomes a number first, and is then inverted."""
 
 
 class ScaledProduct(Pointwise):
@@ -209,7 +217,7 @@ for _overload in ("Scalar", "ScalarList"):
     _register(f"sub.{_overload}", "sub.Scalar", ANY, NumberSubtracted)
     _register(f"mul.{_overload}", "mul.Scalar", ANY)
     _register(f"pow.{_overload}", "pow.Tensor_Scalar", INEXACT, in_place="pow_.Scalar")
-_register("div.Scalar", "div.Scalar", INEXACT, NumberDivided)
+_register("div.Scalar", "div.Scalar", INEXACT, Division)
 _register("div.ScalarList", "div.Scalar", INEXACT)
 
 _register("add.List", "add.Tensor", ANY, keyword="alpha")
@@ -220,7 +228,7 @@ _register("pow.List", "pow.Tensor_Tensor", INEXACT, in_place="pow_.Tensor")
 
 _register("add.Tensor", "add.Tensor", ANY, ByTensor, keyword="alpha")
 _register("mul.Tensor", "mul.Tensor", ANY, ScaledByTensor)
-_register("div.Tensor", "div.Tensor", INEXACT, ScaledByTensor)
+_register("div.Tensor", "div.Tensor", INEXACT, DividedByTensor)
 Unpromoted("_foreach_pow.ScalarAndTensor", "pow.Scalar", Kernel(NUMERIC)).register()
 
 _register("lerp.List", "lerp.Tensor", INEXACT)

@@ -26,6 +26,7 @@ from meta_kernels.core import (
     preserving,
     product,
     promote_types,
+    replaced,
     require,
     require_dtype,
     require_equal,
@@ -65,7 +66,7 @@ def tensordot(self: TensorSpec, other: TensorSpec, dims_self: Sequence[int], dim
     if same_dtype(self, other) not in BLAS.on(self.device):
         if ne(product(shape), 1):
             mm(contiguous(self, (product(shape), inner)), contiguous(other, (inner, 1)))
-        elif is_contiguous(permuted(self, (*left, *mine))) and is_contiguous(permuted(other, (*theirs, *right))):
+        elif _is_flat(self, mine, other, theirs) and _is_flat(other, theirs, self, mine):
             check_dtype(self.dtype, self.device, BLAS)  # eager calls dot; for other layouts it multiplies and sums
     return contiguous(self, shape)
 
@@ -150,3 +151,11 @@ def compute_linear_combination(input: TensorSpec, coefficients: TensorSpec) -> T
 @rule("_compute_linear_combination.out", dtypes=STANDARD)
 def compute_linear_combination_out(input: TensorSpec, coefficients: TensorSpec, out: TensorSpec) -> TensorSpec:
     return write_unresized(out, compute_linear_combination(input, coefficients))
+
+
+def _is_flat(x: TensorSpec, dims: Sequence[int], other: TensorSpec, other_dims: Sequence[int]) -> bool:
+    """Whether x is contiguous in the order of contraction, once it is summed wherever `other` has size 1."""
+    for dim, other_dim in zip(dims, other_dims, strict=True):
+        if eq(other.shape[other_dim], 1):
+            x = contiguous(x, replaced(x.shape, dim, 1))
+    return bool(is_contiguous(permuted(x, dims)))

@@ -49,7 +49,9 @@ def einsum(equation: str, tensors: Sequence[TensorSpec], path: Path) -> TensorSp
     shape = broadcast_shapes(*[x.shape for x in operands])[:kept]
     is_uniform = all(x.dtype is first.dtype and x.device is first.device for x in operands)
     is_open = not all(is_static(x.shape, x.stride) or 0 in x.shape for x in operands)
-    if is_open and is_uniform and first.dtype in FLOAT | COMPLEX:  # every route then has a kernel
+    # Sizes of 1 choose among sum, mul and bmm. For these dtypes, all three have a kernel and keep the dtype.
+    is_neutral = first.dtype in FLOAT | COMPLEX or (first.dtype is torch.int64 and not first.is_cuda)
+    if is_open and is_uniform and is_neutral:
         order = choose_layout(operands, _order_finder(kept, path), orders_agree)
         return dense(first, shape, order[:kept])
     return viewed(_contracted(operands, kept, path), shape)

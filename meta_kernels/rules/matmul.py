@@ -36,6 +36,7 @@ from meta_kernels.core import (
     known,
     make,
     ne,
+    presume,
     product,
     promote_types,
     require,
@@ -111,6 +112,14 @@ def addbmm_(self: TensorSpec, batch1: TensorSpec, batch2: TensorSpec, beta: Scal
     return write_out(self, addbmm(self, batch1, batch2, beta, alpha))
 
 
+@rule("addbmm.out")
+def addbmm_out(
+    self: TensorSpec, batch1: TensorSpec, batch2: TensorSpec, beta: Scalar, alpha: Scalar, out: TensorSpec
+) -> TensorSpec:
+    """It copies `self` into `out`, from any dtype, and accumulates there."""
+    return write_out(out, addbmm(contiguous(self, None, out.dtype), batch1, batch2, beta, alpha))
+
+
 @rule("mv")
 def mv(self: TensorSpec, vec: TensorSpec) -> TensorSpec:
     rows, inner = sizes(self, 2, "the matrix", RuntimeError if self.shape else IndexError)
@@ -123,7 +132,10 @@ def mv(self: TensorSpec, vec: TensorSpec) -> TensorSpec:
 @rule("addmv")
 def addmv(self: TensorSpec, mat: TensorSpec, vec: TensorSpec, beta: Scalar, alpha: Scalar) -> TensorSpec:
     same_dtype(self, mat)
-    return _added(self, mv(mat, vec), beta, alpha)
+    result = _added(self, mv(mat, vec), beta, alpha)
+    if self.shape != result.shape and beta != 0 and not presume(all_of(ne(size, 0) for size in mat.shape)):
+        return contiguous(self)  # with nothing to add, eager scales self and forgets to broadcast it
+    return result
 
 
 @rule("addr", out=Out(cast="safe"))
@@ -237,7 +249,8 @@ def linear(input: TensorSpec, weight: TensorSpec, bias: TensorSpec | None) -> Te
     require(input.ndim > 0, "the input must have rank 1 or more")
     if input.dtype is weight.dtype and input.dtype in _EVERYWHERE and weight.ndim == 2:
         features, inner = weight.shape
-        if bias is None or (bias.dtype is input.dtype and bias.shape == (features,)):
+        is_row = bias is not None and (bias.shape == (features,) or (bias.shape == (1, features) and input.ndim > 1))
+        if bias is None or (is_row and bias.dtype is input.dtype):
             require_equal(input.shape[-1], inner, "the input's last size and the weight's input features")
             return contiguous(input, (*input.shape[:-1], features))
     if bias is not None and _fuses_bias(input, bias):

@@ -12,6 +12,7 @@ CALLS = [
     call("tensordot", T(2, 3), T(3, 2), [0, 1], [1, 0]),
     call("tensordot", T(2), T(), [], []),
     call("tensordot", T(2), T(), [0], [0]),
+    call("tensordot", T(1, 1, 1), T(2, 1, 2), [0, 1], [2, 0]),
     call("inner", T(5), T(5)),
     call("inner", T(2, 5), T(3, 4, 5)),
     call("inner", T(dtype=f64), T(3, 4)),

@@ -36,10 +36,13 @@ CALLS = [
     call("addbmm", T(4), T(5, 2, 3), T(5, 3, 4)),
     call("addbmm", T(4), T(0, 2, 3), T(0, 3, 4, dtype=f64)).without("form"),  # no product is taken, or checked
     call("addbmm_", T(1), T(5, 2, 3), T(5, 3, 4)),
+    call("addbmm.out", T(1, dtype=f64), T(5, 2, 3), T(5, 3, 4), out=T(0)),
     call("mv", T(2, 3), T(3)),
     call("mv", T(), T(3)),
     call("addmv", T(2), T(2, 3), T(3)),
     call("addmv", T(), T(2, 3), T(3), beta=0.5),
+    *[call("addmv", T(1), T(2, 0), T(0), beta=beta).without("form") for beta in (0, 2)],  # it may shrink an `out`
+    call("addmv", T(), T(0, 3), T(3)).without("form"),
     call("addr", T(2, 3), T(2), T(3)),
     call("addr", T(2, 3, order=(1, 0)), T(2), T(3, dtype=f64), beta=0.5),
     call("addr", T(dtype=f64), T(2), T(3), alpha=2),

@@ -23,18 +23,18 @@ from meta_kernels.core import (
     to_real,
 )
 from meta_kernels.rules.linalg.matrices import (
+    Results,
     absent,
     check_inexact_kernel,
     check_kernel,
-    copying_out,
     matrices,
     per_pivot,
     require_full_precision,
     squares,
     status,
+    write_all,
+    write_one,
 )
-
-Results = tuple[TensorSpec, ...]
 
 
 @rule("linalg_cholesky_ex")
@@ -146,6 +146,19 @@ def ormqr(self: TensorSpec, input2: TensorSpec, input3: TensorSpec, left: bool, 
     return column_major(input3)
 
 
-copying_out("geqrf.a", geqrf, 2)
-copying_out("linalg_householder_product.out", householder_product)
-copying_out("ormqr.out", ormqr, cast="same")
+@rule("geqrf.a")
+def geqrf_out(self: TensorSpec, a: TensorSpec, tau: TensorSpec) -> Results:
+    return write_all((a, tau), geqrf(self))
+
+
+@rule("linalg_householder_product.out")
+def householder_product_out(input: TensorSpec, tau: TensorSpec, out: TensorSpec) -> TensorSpec:
+    return write_one(out, householder_product(input, tau))
+
+
+@rule("ormqr.out")
+def ormqr_out(
+    self: TensorSpec, input2: TensorSpec, input3: TensorSpec, left: bool, transpose: bool, out: TensorSpec
+) -> TensorSpec:
+    same_dtype(self, out)
+    return write_one(out, ormqr(self, input2, input3, left, transpose))

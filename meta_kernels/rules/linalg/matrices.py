@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Sequence
 
 import torch
 
@@ -28,11 +27,11 @@ from meta_kernels.core import (
     minimum,
     ne,
     require_equal,
-    rule,
     write_out,
 )
 
 LAPACK = FLOAT32_64 | COMPLEX
+Results = tuple[TensorSpec, ...]
 
 
 def matrices(x: TensorSpec, name: str = "the input") -> tuple[Shape, Size, Size]:
@@ -106,19 +105,18 @@ def adjoint_view(x: TensorSpec, shape: Shape) -> TensorSpec:
     return make(shape, contiguous_strides(shape), x.dtype, x.device, is_conj=x.dtype.is_complex and 0 not in shape)
 
 
-def is_blank(out: TensorSpec, result: TensorSpec) -> bool:
-    """Whether a kernel can resize `out` as it likes and work in it."""
-    return 0 in out.shape and out.dtype is result.dtype
+def is_workable(out: TensorSpec, result: TensorSpec) -> bool:
+    """Whether a kernel can work in `out` itself: it is empty, or laid out as the result is."""
+    if out.dtype is not result.dtype or 0 in out.shape:
+        return out.dtype is result.dtype
+    return out.ndim == result.ndim and bool(all_of(map(eq, out.shape + out.stride, result.shape + result.stride)))
 
 
-def copying_out(op: str, function: Callable[..., Any], count: int = 1, cast: Literal["same", "safe"] = "safe") -> None:
-    """Registers an `out=` form that works in a blank tensor, and copies into any other."""
+def write_all(outs: Sequence[TensorSpec], results: Results) -> Results:
+    """Unless the kernel can work in every `out`, it works in temporaries, which are copied and may be cast."""
+    policy = Out("safe", "result" if all(map(is_workable, outs, results)) else "contiguous")
+    return tuple([write_out(out, result, policy) for out, result in zip(outs, results, strict=True)])
 
-    @rule(op)
-    def out_form(*values: Any) -> Any:
-        outs, results = values[-count:], function(*values[:-count])
-        written = [
-            write_out(out, result, Out(cast, "result" if is_blank(out, result) else "contiguous"))
-            for out, result in zip(outs, results if count > 1 else (results,), strict=True)
-        ]
-        return tuple(written) if count > 1 else written[0]
+
+def write_one(out: TensorSpec, result: TensorSpec) -> TensorSpec:
+    return write_all((out,), (result,))[0]

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 
 from meta_kernels.core import (
     INTEGER,
     Out,
     Shape,
+    Size,
     TensorSpec,
     broadcast_shapes,
     column_major,
     contiguous,
     fail,
     is_contiguous,
+    known,
     maximum,
+    minimum,
     permuted,
     presume,
+    product,
     require,
     require_dtype,
     require_equal,
@@ -28,18 +34,19 @@ from meta_kernels.core import (
     unknown_bool,
     unknown_size,
     view_of,
+    wrap_dims,
     write_out,
 )
-from meta_kernels.rules.linalg.factorizations import Results, lu_factor_ex
+from meta_kernels.rules.linalg.factorizations import lu_factor_ex
 from meta_kernels.rules.linalg.matrices import (
+    Results,
     absent,
     adjoint_view,
     check_inexact_kernel,
     check_kernel,
-    copying_out,
     in_order,
-    is_blank,
     is_vector_rhs,
+    is_workable,
     matrices,
     per_pivot,
     require_full_precision,
@@ -47,6 +54,8 @@ from meta_kernels.rules.linalg.matrices import (
     solution_shape,
     squares,
     status,
+    write_all,
+    write_one,
 )
 
 
@@ -73,6 +82,19 @@ def solve_ex(A: TensorSpec, B: TensorSpec, left: bool, check_errors: bool) -> Re
     else:
         result = _solution(B, solution_shape(A, B, left), left)
     return result, *lu_factor_ex(A, True, False)
+
+
+@rule("linalg_tensorsolve")
+def tensorsolve(self: TensorSpec, other: TensorSpec, dims: Sequence[int] | None) -> TensorSpec:
+    last = wrap_dims(dims or (), self.ndim)
+    moved = [self.shape[dim] for dim in (*sorted(set(range(self.ndim)) - set(last)), *last) if self.shape]
+    require(other.ndim <= self.ndim, "other cannot have a higher rank than the input")
+    unknowns = product(moved[other.ndim :])
+    require_equal(unknowns, product(other.shape), "the numbers of unknowns and of equations")
+    require_equal(product(moved), unknowns * unknowns, "the elements of the input and of a square system")
+    same_dtype(self, other)
+    check_inexact_kernel(self)
+    return contiguous(self, moved[other.ndim :])
 
 
 @rule("linalg_lu_solve")
@@ -116,6 +138,11 @@ def cholesky_inverse(self: TensorSpec, upper: bool) -> TensorSpec:
     return column_major(self)
 
 
+@rule("cholesky_inverse.out")
+def cholesky_inverse_out(self: TensorSpec, upper: bool, out: TensorSpec) -> TensorSpec:
+    return write_one(out, cholesky_inverse(self, upper))
+
+
 @rule("triangular_solve")
 def triangular_solve(self: TensorSpec, A: TensorSpec, upper: bool, transpose: bool, unitriangular: bool) -> Results:
     shape = solution_shape(A, self)
@@ -156,23 +183,22 @@ def lstsq(self: TensorSpec, b: TensorSpec, rcond: float | None, driver: str | No
     work = column_major(self, (*full_batch, maximum(rows, columns), count))
     shape = (*full_batch, columns) if is_vector else (*full_batch, columns, count)
     solution = view_of(work, shape, work.stride[: len(shape)])
-    has_residuals = driver != "gelsy" and bool(rows > columns)
-    residuals = contiguous(self, _residual_shape((*full_batch, count), driver) if has_residuals else (0,), real)
+    residuals = contiguous(self, _residual_shape(full_batch, count, rows - columns, driver), real)
     rank = contiguous(self, (0,) if driver == "gels" else batch, torch.int64)
     return solution, residuals, rank, per_pivot(self, real) if driver in ("gelsd", "gelss") else absent(self, real)
 
 
 @rule("linalg_lstsq.out")
 def lstsq_out(self: TensorSpec, b: TensorSpec, rcond: float | None, driver: str | None, *outs: TensorSpec) -> Results:
-    pairs = list(zip(outs, lstsq(self, b, rcond, driver), strict=True))
-    solution, *extras = pairs
-    computed = [(out, result) for out, result in pairs[2:] if result.shape != (0,)]
-    if not all(is_blank(*pair) for pair in pairs[:2] + computed):
-        return tuple([write_out(*pair, Out("safe", "contiguous")) for pair in pairs])
-    for out, result in extras:
+    results = lstsq(self, b, rcond, driver)
+    pairs = list(zip(outs, results, strict=True))
+    if not all(is_workable(*pair) for pair in (pairs[0], *[pair for pair in pairs[2:] if pair[1].shape != (0,)])):
+        return write_all(outs, results)
+    for out, result in pairs[2:]:
         same_dtype(out, result)
+    solution, *extras = [write_out(*pair, Out("safe")) for pair in pairs]
     # A result that the driver does not compute is left as it is.
-    return write_out(*solution), *[out if result.shape == (0,) else write_out(out, result) for out, result in extras]
+    return solution, *[out if new.shape == (0,) else new for out, new in zip(outs[1:], extras, strict=True)]
 
 
 @rule("linalg_pinv.atol_rtol_tensor", out=Out("safe", "contiguous"))
@@ -198,13 +224,11 @@ def _solution(b: TensorSpec, shape: Shape, left: bool) -> TensorSpec:
     return column_major(b, shape) if left else adjoint_view(b, shape)
 
 
-def _residual_shape(full: Shape, driver: str) -> Shape:
-    """The drivers that find the rank return residuals only if every matrix has full rank, and else shape (0,)."""
-    if driver == "gels":
-        return full
-    if len(full) == 1:
-        return (unknown_size(full[0]),)
-    return full if presume(unknown_bool()) else (0,)
-
-
-copying_out("cholesky_inverse.out", cholesky_inverse)
+def _residual_shape(batch: Shape, count: Size, excess_rows: Size, driver: str) -> Shape:
+    """Only tall systems have residuals; with a driver that finds the rank, only if every matrix has full rank."""
+    if driver == "gelsy" or known(excess_rows <= 0):
+        return (0,)
+    if not batch:
+        most = count * minimum(maximum(excess_rows, 0), 1)
+        return (most if driver == "gels" else unknown_size(most),)
+    return (*batch, count) if excess_rows > 0 and (driver == "gels" or presume(unknown_bool())) else (0,)

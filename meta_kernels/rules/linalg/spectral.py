@@ -18,19 +18,19 @@ from meta_kernels.core import (
     to_real,
     viewed,
 )
-from meta_kernels.rules.linalg.factorizations import Results
 from meta_kernels.rules.linalg.matrices import (
+    Results,
     absent,
     adjoint_view,
     check_inexact_kernel,
     check_kernel,
-    copying_out,
     in_order,
     matrices,
     per_pivot,
     require_full_precision,
     require_inexact,
     squares,
+    write_one,
 )
 
 
@@ -72,6 +72,16 @@ def eigvals(self: TensorSpec) -> TensorSpec:
     return per_pivot(self, dtype)
 
 
+@rule("linalg_eig.out")
+def eig_out(self: TensorSpec, eigenvalues: TensorSpec, eigenvectors: TensorSpec) -> Results:
+    return tuple(map(write_one, (eigenvalues, eigenvectors), eig(self)))
+
+
+@rule("linalg_eigvals.out")
+def eigvals_out(self: TensorSpec, out: TensorSpec) -> TensorSpec:
+    return write_one(out, eigvals(self))
+
+
 @rule("linalg_matrix_rank.atol_rtol_float", out=Out("safe", "contiguous"))
 def matrix_rank(self: TensorSpec, atol: float | None, rtol: float | None, hermitian: bool) -> TensorSpec:
     batch, _, _ = matrices(self)
@@ -93,7 +103,3 @@ def matrix_exp(self: TensorSpec) -> TensorSpec:
             return iterate((self,), self.dtype)  # plain `exp`
         viewed(self, (-1, order, order))  # eager fails on a batch that it cannot flatten
     return result
-
-
-copying_out("linalg_eig.out", eig, 2)
-copying_out("linalg_eigvals.out", eigvals)

@@ -143,6 +143,7 @@ def _product(
         require_equal(numel(bias), result.shape[1], "the elements of bias and the columns of mat2")
         if not a.is_cuda:
             require_expandable(bias.shape, result.shape, "bias")
+            require(not bias.dtype.is_complex, "bias cannot be complex")
     if not a.is_cuda:
         return result
     for size in b.shape:

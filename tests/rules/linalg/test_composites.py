@@ -20,7 +20,6 @@ CALLS = [
     call("linalg_vecdot", T(2, 3), T(4, 1, 3)),
     call("linalg_vecdot", T(3), T(3)),
     call("linalg_tensorinv", T(2, 3, 6)),
-    call("linalg_tensorsolve", T(2, 3, 6), T(2, 3)),
     call("orgqr", T(5, 3), T(3)),
     call("cross", T(5, 3), T(5, 3), 1),
     call("cross", T(5, 3), T(5, 3)),

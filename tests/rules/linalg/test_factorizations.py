@@ -16,7 +16,7 @@ CALLS = [
     call("lu_unpack", T(4, 3), pivots(2)).gives(ShapeError),  # eager reads past the pivots
     call("lu_unpack", T(4, 0), T(0, dtype=i32)).trusting(),
     *[call("linalg_qr", x, mode) for mode in ("complete", "r", "raw") for x in (T(2, 5, 3), T(3, 4))],
-    call("geqrf.a", T(3, 4), a=T(2), tau=T(3)),
+    *[call("geqrf.a", T(3, 4), a=a, tau=tau) for a, tau in [(T(2), T(3)), (T(0), T(3)), (T(0), T(1))]],
     call("linalg_householder_product", T(2, 5, 4), T(2, 3)),
     call("linalg_householder_product", T(3, 3), T(3)),
     call("linalg_householder_product", T(3, 3), T()),

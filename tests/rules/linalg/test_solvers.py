@@ -24,6 +24,8 @@ CALLS = [
     call("_linalg_solve_ex", T(2, 3, 3), T(3, 3)),
     call("_linalg_solve_ex", T(2, 3, 3), T(2, 4, 3), left=False),
     call("_linalg_solve_ex", T(3, 3), T(3), left=False),
+    call("linalg_tensorsolve", T(2, 3, 6), T(2, 3)),
+    call("linalg_tensorsolve", T(3, 4, 4, 3), T(3, 4), [0, 2]),
     *[call("linalg_lu_solve", a, pivots(*a.shape[:-1]), b) for a, b in SYSTEMS],
     call("linalg_lu_solve", T(3, 3), pivots(3), T(2, 4, 3), left=False, adjoint=True),
     # Eager reads past the end of an LD whose batch has to be broadcast.
@@ -49,7 +51,7 @@ CALLS = [
         T(5, 3),
         T(5),
         solution=T(0),
-        residuals=T(0, 2),
+        residuals=T(dtype=f64),
         rank=T(0, dtype=i64),
         singular_values=T(0, 2),
     ),

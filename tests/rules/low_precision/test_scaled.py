@@ -28,6 +28,7 @@ ON_CPU = [
     call("_scaled_mm", a, b, T(), T(1)),
     call("_scaled_mm", a, b, T(3, 1), T(1, 7), T(7, dtype=f16), T(), bf16),
     call("_scaled_mm", a, b, T(3), T(7)),
+    call("_scaled_mm", a, b, T(), T(), T(7, dtype=torch.complex64)),
     call("_scaled_mm_v2", a, b, [T()], [0], [0], [T()], [0], [0], None, None).trusting(),
     call("_scaled_mm_v2", a, b, [T(3, 1)], [1], [], [T(1, 7)], [1], [], T(7), bf16, [1, 0]).trusting(),
     call("_scaled_mm_v2", a, b, [T(3, 1)], [0], [], [T(1, 7)], [0], [], None, bf16),

@@ -160,6 +160,12 @@ def _join(kind: type[Junction], conditions: Iterable[Truth], neutral: Cond, deci
                 return decisive
             if any(_entails(b, a) if kind is And else _entails(a, b) for b in others if _are_related(a, b)):
                 parts = others
+        for at, part in enumerate(parts):  # a or (not a and b) is a or b
+            if isinstance(part, Junction):
+                needed = [p for p in part.parts if type(p) is not Comparison or ~p not in parts]
+                if len(needed) < len(part.parts):
+                    shorter = _join(type(part), needed, decisive, neutral)
+                    return _join(kind, [*parts[:at], shorter, *parts[at + 1 :]], neutral, decisive)
     if len(parts) < 2:
         return parts[0] if parts else neutral
     return intern((kind, frozenset(parts)), kind, tuple(parts))

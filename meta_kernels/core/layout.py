@@ -126,7 +126,7 @@ def suggested_format(x: TensorSpec, result_shape: Sequence[Size] | None = None) 
         looks_so = _looks_channels_last(((shape, stride),))
     else:
         keeps_shape = result_shape is not None and tuple(result_shape) == shape
-        looks_so = choose_layout((x,), _looks_channels_last, _formats_agree)
+        looks_so = choose_layout((x,), _looks_channels_last, _results_agree if keeps_shape else _formats_agree)
         # Where both formats fit x, eager reads strides of size-1 dimensions, which formulas do not follow.
         if looks_so and not keeps_shape:
             is_moot = result_shape is not None and ~_formats_differ(result_shape)
@@ -139,8 +139,16 @@ def _formats_differ(shape: Sequence[Size]) -> Cond:
     return ne(shape[1], 1) & ne(product(shape[2:]), 1)
 
 
-def _formats_agree(a: bool, b: bool, layouts: tuple[Layout, ...]) -> bool:
-    return a == b or (a and not _formats_differ(layouts[0][0]))
+def _formats_agree(generic: bool, here: bool, layouts: tuple[Layout, ...]) -> bool:
+    """Where channels-last fits, eager's answer hangs on strides of size-1 dimensions, so "no" is not safe."""
+    ((shape, stride),) = layouts
+    if generic:
+        return here or not _formats_differ(shape)
+    return not here and not _is_packed(shape, stride, _ORDERS[_CHANNELS_LAST[len(shape)]])
+
+
+def _results_agree(generic: bool, here: bool, layouts: tuple[Layout, ...]) -> bool:
+    return not _formats_differ(layouts[0][0]) or _formats_agree(generic, here, layouts)
 
 
 def _looks_channels_last(layouts: tuple[Layout, ...]) -> bool:

@@ -49,6 +49,12 @@ def copy_metadata(tensor: torch.Tensor, source: torch.Tensor) -> None:
         _set_data(tensor, source)
 
 
+def is_copying_gradients() -> bool:
+    """Autograd is in a node that skips dimensions of size 1 only to save work."""
+    node = _C._current_autograd_node()
+    return node is not None and node.name().endswith(("AccumulateGrad", "CopySlices", "AsStridedBackward0"))
+
+
 def run_composite(op: Any, args: Any, kwargs: Any) -> Any:
     """torch's C++ definition of a composite, never a Python decomposition of it."""
     return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)

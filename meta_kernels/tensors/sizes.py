@@ -17,6 +17,7 @@ from meta_kernels.core.checks import known, presume, require
 from meta_kernels.core.layout import is_contiguous, is_plainly_dense, suggested_format
 from meta_kernels.core.scope import current_scope, depends_on_values
 from meta_kernels.core.spec import CPU, Number, TensorSpec, make
+from meta_kernels.tensors import private
 from symbolic import Cond, Expr, eq, floats, maximum, minimum, ne, to_sympy
 from symbolic.conditions import FALSE, TRUE, Comparison, Junction, negate
 from symbolic.evaluation import substitute
@@ -142,6 +143,10 @@ class SizeNode:
         return int(self.value)
 
     def guard_bool(self, *place: object) -> bool:
+        if place and isinstance(self.value, Cond) and private.is_copying_gradients():
+            is_general = _only_excludes_ones(self.value)
+            if is_general or _only_excludes_ones(~self.value):
+                return self.guard_or_true() if is_general else self.guard_or_false()
         return bool(self.value)
 
     def guard_float(self, *place: object) -> float:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from meta_kernels.report.trees import map_tree
+from meta_kernels.report.trees import leaves, map_tree
 from meta_kernels.tensors.devices import DeviceMode
 from meta_kernels.tensors.fallbacks import needs_known_sizes, pin_sizes
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor
-from meta_kernels.tracing import hooks
+from meta_kernels.tracing import hooks, indexing
 from meta_kernels.tracing.active import ACTIVE
 from meta_kernels.tracing.methods import HANDLERS
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _PLAIN = frozenset({int, float, bool, type(None), str, slice, torch.dtype, torch.Size, *SYMBOLIC_TYPES})
 
 
+_HANDLERS = HANDLERS | dict.fromkeys((torch.Tensor.__getitem__, torch.Tensor.__setitem__), indexing.index)
 _RUN_OTHER_CODE = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 
@@ -36,14 +37,16 @@ class FunctionMode(DeviceMode):
         kwargs = dict(zip(kwargs, self.stand_ins(kwargs.values()), strict=True)) if kwargs else {}
         if func in hooks.FACTORIES and kwargs.get("device") is None and (default := hooks.default_device()):
             kwargs["device"] = default
-        handler = HANDLERS.get(func)
+        handler = _HANDLERS.get(func)
         if handler:
             return handler(self, func, *args, **kwargs)
         try:
             return self.call(func, args, kwargs)
         except RuntimeError as error:
-            specs = self.tracer.mode.to_specs([*args, *kwargs.values()], [])
-            if func in _RUN_OTHER_CODE or not needs_known_sizes(error) or not pin_sizes(self.tracer.scope, specs):
+            if func in _RUN_OTHER_CODE or not needs_known_sizes(error):
+                raise
+            operands = [hooks.unwrapped(x) if isinstance(x, torch.Tensor) else x for x in leaves((args, kwargs))]
+            if not pin_sizes(self.tracer.scope, self.tracer.mode.to_specs(operands, [])):
                 raise
         return self.call(func, *map_tree(_pinned, (args, kwargs)))
 

@@ -84,7 +84,7 @@ def _type(mode: FunctionMode, func: Any, x: Any, dtype: Any = None, non_blocking
 
 
 @handles(torch.tensor, torch.as_tensor, torch.asarray)
-def _from_data(mode: FunctionMode, func: Any, data: Any, *args: Any, device: Any = None, **options: Any) -> Any:
+def from_data(mode: FunctionMode, func: Any, data: Any, *args: Any, device: Any = None, **options: Any) -> Any:
     """Builds on the CPU, where the values are kept, and then moves."""
     device = None if device is None else disguised(as_device(device))
     if isinstance(data, torch.Tensor):
@@ -110,32 +110,14 @@ def _placeholder(leaf: Any) -> Any:
 def _new_tensor(
     mode: FunctionMode, func: Any, x: Any, data: Any, dtype: Any = None, device: Any = None, **options: Any
 ) -> Any:
-    return _from_data(
+    return from_data(
         mode, torch.tensor, data, dtype=dtype or x.dtype, device=device_of(x) if device is None else device, **options
     )
 
 
-@handles(Tensor.__getitem__, Tensor.__setitem__)
-def _index(mode: FunctionMode, func: Any, x: Any, index: Any, *value: Any) -> Any:
-    """torch would build a list index on the disguised device, and lose which GPU that is."""
-
-    def built(part: Any) -> Any:
-        if not isinstance(part, (list, range, tuple)):
-            return part
-        return _from_data(mode, torch.tensor, part, **({} if len(part) else {"dtype": torch.int64}))
-
-    if type(index) is tuple:
-        if any(isinstance(part, (list, range, tuple)) for part in index):
-            index = tuple(map(built, index))
-    elif isinstance(index, (list, range)) and all(isinstance(item, (int, *SYMBOLIC_TYPES)) for item in index):
-        index = built(index)
-    if (
-        value
-        and not isinstance(value[0], torch.Tensor)
-        and (device_of(x) is not CPU or isinstance(value[0], SYMBOLIC_TYPES))
-    ):
-        value = (_from_data(mode, torch.tensor, value[0], dtype=x.dtype),)
-    return func(x, index, *value)
+@handles(torch.tensor_split, Tensor.tensor_split)
+def _tensor_split(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -> Any:
+    return func(x, *[_tolist(mode, func, arg) if type(arg) is SpecTensor else arg for arg in args], **options)
 
 
 @handles(Tensor.tolist)

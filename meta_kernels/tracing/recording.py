@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _NO_DOUBTS: frozenset[Condition] = frozenset()
+_SAME_STORAGE_SIZE = torch.ops.aten._has_same_storage_numel.default
 _LIFT = torch.ops.aten.lift_fresh.default
 
 
@@ -34,6 +35,8 @@ class RecordingMode(SpecMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op is _LIFT:  # what `torch.tensor` built
             return self.tracer.twin(args[0])
+        if op is _SAME_STORAGE_SIZE:  # forward-mode autograd asks, to decide whether to copy a tangent
+            return True
         operator, kwargs = operator_for(op), kwargs or {}
         if operator.is_query:
             self.settle(args[0])

@@ -1,0 +1,45 @@
+import pytest
+
+from symbolic import Undecided, dims, eq, evaluate, minimum, ne
+from tests.symbolic import programs
+
+B, S = dims("B S")
+
+
+def test_conditions_and_their_text_agree_with_python_ints():
+    rng = programs.generator("conditions")
+    for _ in range(600 * programs.SCALE):
+        source = programs.condition(rng, rng.randint(1, 3))
+        formula = programs.run(source, programs.DIMS)
+        for _ in range(8):
+            sizes = programs.point(rng)
+            if (truth := programs.run(source, sizes)) is not None:
+                case = f"{source} became {formula}, at {sizes}"
+                assert evaluate(formula, sizes) == bool(truth), case
+                assert programs.run(str(formula), sizes) == bool(truth), case
+
+
+@pytest.mark.parametrize(
+    "condition", [S - S % 8 >= 0, B * S >= S, S // 2 < S, minimum(S, 9) <= S, ne(2 * S, 7), eq(S, 1) | (S > 1)]
+)
+def test_bounds_alone_settle(condition):
+    assert condition
+
+
+@pytest.mark.parametrize(
+    ("condition", "text"),
+    [
+        (eq(S, minimum(S, 512)), "S <= 512"),
+        (eq(8 * (S // 8), S), "S % 8 == 0"),
+        ((S - 7) // 2 >= 1, "S >= 9"),
+        (eq(64 * B * S, 64 * B), "S == 1"),
+        (~(S <= 512) & ne(B, 1), "B != 1 and S >= 513"),
+    ],
+)
+def test_conditions_read_as_a_person_would_write_them(condition, text):
+    assert str(condition) == text
+
+
+def test_undecided_is_not_false():
+    with pytest.raises(Undecided, match="S <= 512"):
+        bool(S <= 512)

@@ -1,0 +1,32 @@
+"""Holds a trace against the same code in eager."""
+
+import torch
+
+from meta_kernels import TensorSpec, trace
+from meta_kernels.report.report import result_at
+from meta_kernels.report.trees import map_tree
+from tests.harness.calls import spec_of
+from tests.harness.checks import difference
+from tests.harness.eager import materialise
+
+
+def tensors_at(inputs, report, sizes):
+    def real(leaf):
+        leaf = result_at(leaf, {dim: sizes[dim.name] for dim in report.dims})
+        return materialise(leaf).clone().requires_grad_(leaf.requires_grad) if isinstance(leaf, TensorSpec) else leaf
+
+    return map_tree(real, inputs)
+
+
+def assert_like_eager(report, fn, inputs, *all_sizes):
+    for sizes in all_sizes:
+        want = map_tree(spec_of, fn(*tensors_at(inputs, report, sizes)))
+        got = report.at(sizes)
+        assert not difference(want, got, sizes), f"at {sizes}: eager {want}, but {got}"
+
+
+def traced_like_eager(fn, *inputs, sizes=({"B": 1, "S": 4}, {"B": 3, "S": 1}, {"B": 2, "S": 7})):
+    with torch.random.fork_rng():
+        report = trace(fn, *inputs)
+        assert_like_eager(report, fn, inputs, *sizes)
+    return report

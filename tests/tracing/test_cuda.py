@@ -1,0 +1,76 @@
+import json
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from meta_kernels import ShapeError, trace
+from meta_kernels.tracing.autocast import POLICIES
+from symbolic import dims
+from tests.harness import T, f16
+from tests.tracing.cuda_programs import PROGRAMS, RECORDED, described, eager_results
+
+B, S = dims("B S")
+RESULTS = json.loads(RECORDED.read_text())["results"]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_cuda_code_gives_the_recorded_results(name):
+    assert described(trace(PROGRAMS[name], T(2, 6, 16, device="cuda")).outputs) == RESULTS[name]
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_the_recorded_results_are_the_devices():
+    assert eager_results() == RESULTS
+
+
+def test_autocast_lists_hold_every_op_that_torch_casts():
+    casts = [
+        n
+        for n in torch._C._dispatch_get_all_op_names()
+        if torch._C._dispatch_has_kernel_for_dispatch_key(n, "AutocastCUDA")
+    ]
+    assert {name for name in casts if name.startswith("aten::")} <= POLICIES.keys()
+
+
+def test_a_mask_left_on_the_cpu_is_reported_where_it_is_used():
+    class Masked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.mask = nn.Linear(8, 8), torch.ones(8)
+            self.register_buffer("scale", torch.ones(8))
+
+        def forward(self, x):
+            x = self.linear(x) * self.scale
+            return x * self.mask
+
+    with pytest.raises(ShapeError, match=r"(?s)is on cuda:0 and other is on cpu.*return x \* self.mask"):
+        trace(Masked(), T(B, 8, device="cuda"), device="cuda")
+
+
+def test_cudas_kernels_are_chosen_forward_and_backward():
+    def fn(x):
+        model = nn.Sequential(nn.BatchNorm2d(4), nn.Dropout(0.1)).cuda()
+        y = model(x)
+        F.scaled_dot_product_attention(y, y, y).sum().backward()
+
+    report = trace(fn, T(B, 4, S, 8, dtype=f16, device="cuda"))
+    wanted = ("cudnn_batch_norm", "native_dropout", "_scaled_dot_product_flash_attention")
+    assert {f"aten.{op}{form}" for op in wanted for form in ("", "_backward")} <= {
+        step.origin.op for step in report.steps
+    }
+
+
+def test_gradient_scaling():
+    def step(x):
+        model, scaler = nn.Linear(8, 2).cuda(), torch.amp.GradScaler()
+        optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+        with torch.autocast("cuda"):
+            loss = model(x).sum()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        return model.weight.grad
+
+    assert trace(step, T(B, 8, device="cuda")).outputs == T(2, 8, device="cuda")

@@ -1,0 +1,134 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from meta_kernels import ShapeError, TensorSpec, trace
+from symbolic import dims
+from tests.harness import T, bf16, i64
+from tests.tracing.eager import traced_like_eager
+
+B, S = dims("B S")
+X = TensorSpec((B, S, 8), requires_grad=True)
+
+
+def network():
+    return nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.LayerNorm(16), nn.Dropout(0.1), nn.Linear(16, 4))
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, weight):
+        ctx.save_for_backward(x, weight)
+        return torch.cat([x, x], 1) * weight
+
+    @staticmethod
+    def backward(ctx, grad):
+        x, weight = ctx.saved_tensors
+        return grad[:, : x.shape[1]], torch.zeros(weight.shape, device=grad.device)
+
+
+MODEL, WEIGHT = network(), torch.ones(8, requires_grad=True)
+RNN, ATTENTION = nn.LSTM(8, 5, batch_first=True), nn.MultiheadAttention(8, 2, batch_first=True)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        MODEL,
+        lambda x: Doubled.apply(x, WEIGHT),
+        lambda x: checkpoint(MODEL, x, use_reentrant=False),
+        lambda x: checkpoint(MODEL, x, use_reentrant=True),
+        lambda x: RNN(x)[0],
+        lambda x: ATTENTION(x, x, x, need_weights=False)[0].contiguous(),
+        lambda x: x.clone().transpose(0, 1)[0].mul_(2).contiguous(),
+        lambda x: F.cross_entropy(x.flatten(0, 1), x.new_zeros(x.shape[0] * x.shape[1], dtype=i64)),
+    ],
+)
+def test_backward(forward):
+    def step(x):
+        result = forward(x)
+        result.sum().backward()
+        return result, x.grad
+
+    traced_like_eager(step, X)
+    MODEL.zero_grad()
+
+
+def test_autograd_grad_and_a_second_derivative():
+    def fn(x):
+        (first,) = torch.autograd.grad(MODEL(x).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(first.square().mean(), list(MODEL[0].parameters()))
+
+    traced_like_eager(fn, X)
+
+
+def test_backward_ops_are_filed_under_their_forward_module():
+    report = trace(lambda x: MODEL(x).sum().backward(), X)
+    assert [step.origin.module for step in report.steps if step.origin.op == "aten.gelu_backward"] == ["Sequential.1"]
+
+
+def test_autograds_own_refusals():
+    with pytest.raises(ShapeError, match="scalar outputs"):
+        trace(lambda x: x.exp().backward(), X)
+    with pytest.raises(ShapeError, match="modified by an inplace"):
+        trace(lambda x: x.exp().add_(1).sum().backward(), X)
+
+
+def test_cpu_autocast():
+    def fn(x):
+        with torch.autocast("cpu", dtype=bf16):
+            logits = MODEL(x)
+            return logits, F.cross_entropy(logits[:, 0], x.new_zeros(x.shape[0], dtype=i64)), x @ x.mT
+
+    traced_like_eager(fn, X)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW, torch.optim.Adagrad])
+@pytest.mark.parametrize("options", [{}, {"foreach": False}, {"foreach": True}, {"fused": True}])
+def test_optimizer_steps(device, kind, options):
+    def step(x):
+        model = network().to(device)
+        is_barred = options.get("foreach") and kind is not torch.optim.SGD  # torch wants `capturable` there
+        optimizer = kind(model.parameters(), lr=1e-3 if is_barred else torch.tensor(1e-3), **options)
+        for _ in range(2):
+            optimizer.zero_grad()
+            model(x).mean().backward()
+            norm = nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+        return norm, model[0].weight.grad
+
+    report = trace(step, T(B, S, 8, device=device))
+    assert report.outputs == (T(device=device), T(16, 8, device=device))
+    assert not report.guards
+
+
+def test_an_optimizer_from_outside_keeps_its_state():
+    model = network()
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def step(x):
+        model(x).sum().backward()
+        optimizer.step()
+        return optimizer.state[model[0].weight]["exp_avg"]
+
+    report = trace(step, T(B, 8, device="cuda"), device="cuda")
+    assert report.outputs == T(16, 8, device="cuda")
+    assert any(step.origin.op.startswith("aten._foreach") for step in report.steps)
+    assert not optimizer.state
+    assert model[0].weight.grad is None
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        torch.func.grad(lambda x: MODEL[:3](x).sum()),
+        lambda x: torch.func.jvp(lambda y: y.sin() @ y.mT, (x,), (x,)),
+        torch.func.vmap(lambda row: row.sin() @ row.t()),
+        torch.func.vmap(torch.func.grad(lambda row: (row * WEIGHT).tanh().sum())),
+    ],
+)
+def test_function_transforms(fn):
+    traced_like_eager(fn, T(3, S, 8), sizes=[{"S": 2}, {"S": 5}])

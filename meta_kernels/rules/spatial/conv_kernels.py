@@ -30,6 +30,7 @@ from meta_kernels.core import (
     rule,
     same_dtype,
     sizes,
+    suggested,
     suggested_format,
     view_of,
     viewed,
@@ -129,9 +130,12 @@ def slow_conv2d_backward(
     same_dtype(self, grad_output)
     memory_format = _native_format(self, weight, None)
     wants_input, wants_weight, wants_bias = output_mask
+    grad_weight = contiguous(weight) if self.is_cuda else suggested(weight)
+    if wants_weight:
+        require(is_contiguous(grad_weight, memory_format), "a channels-last input needs a channels-last weight")
     return (
         in_format(self, memory_format) if wants_input else None,
-        in_format(weight, memory_format) if wants_weight else None,
+        grad_weight if wants_weight else None,
         contiguous(weight, weight.shape[:1]) if wants_bias else None,
     )
 

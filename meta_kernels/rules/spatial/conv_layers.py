@@ -14,6 +14,7 @@ from meta_kernels.core import (
     eq,
     iterate,
     make,
+    ne,
     require,
     rule,
     same_dtype,
@@ -73,7 +74,9 @@ def convolution_mode(
     totals = [d * (k - 1) for k, d in zip(kernel, per_dim(dilation, len(kernel), "dilation"), strict=True)]
     each_side = tuple([total // 2 for total in totals])
     odd = [total - 2 * side for total, side in zip(totals, each_side, strict=True)]
-    if odd.count(0) < len(odd):  # the odd element goes at the end, in a copy of the input
+    # An odd element goes at the end, in a copy of the input. Only a transposed sequence can show a needless copy.
+    is_transposed = len(kernel) == 1 and input.stride[1] != input.stride[2] * input.shape[2]
+    if ne(odd[0], 0) if is_transposed else odd.count(0) < len(odd):
         input = suggested(input, (*input.shape[:2], *map(operator.add, input.shape[2:], odd)))
     return convolution(input, weight, bias, stride, each_side, dilation, False, (0,), groups)
 

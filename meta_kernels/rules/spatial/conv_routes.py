@@ -23,6 +23,7 @@ from meta_kernels.core import (
     contiguous,
     eq,
     is_contiguous,
+    known,
     ne,
     negate,
     presume,
@@ -63,7 +64,11 @@ def result_format(
     """The memory format of a 2-D or 3-D convolution's result, or for None, of its gradients."""
     if input.is_cuda and (input.dtype is torch.float64 or not cudnn_enabled):
         return torch.contiguous_format
-    wanted = either_format(input, weight, result)
+    if result and input.stride[1] == 1 and _keeps_points(input, weight, conv):
+        wanted = suggested_format(weight, result)
+        wanted = suggested_format(input, input.shape) if wanted is torch.contiguous_format else wanted
+    else:
+        wanted = either_format(input, weight, result)
     if wanted is torch.contiguous_format:
         return wanted
     if input.is_cuda:
@@ -119,6 +124,14 @@ def _onednn_takes(dtype: torch.dtype) -> bool:
     if dtype is torch.float16:
         return bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
     return dtype is torch.float32
+
+
+def _keeps_points(input: TensorSpec, weight: TensorSpec, conv: Conv) -> bool:
+    """Whether an input that fits both formats gives an output that does too, so that no guard need exclude it."""
+    parts = zip(weight.shape[2:], conv.stride, conv.padding, conv.dilation, strict=True)
+    return not conv.transposed and known(
+        all_of([input.shape[1] > 1, *[2 * p - d * (k - 1) < s for k, s, p, d in parts]])
+    )
 
 
 def _has_small_output_padding(conv: Conv) -> Truth:

@@ -130,6 +130,8 @@ def _padded_shape(x: TensorSpec, pad: Shape) -> Shape:
 
 def _check_crops(x: TensorSpec, pad: Shape) -> None:
     for size, before, after in _sides(x, pad):
+        if type(before) is int and type(after) is int and before >= 0 and after >= 0:
+            continue
         if (cropped := minimum(before, 0) + minimum(after, 0)) != 0:
             require(size + cropped >= 0, "padding ({}, {}) crops more than the size {}", before, after, size)
 

@@ -14,12 +14,15 @@ from meta_kernels.core import (
     Shape,
     Size,
     TensorSpec,
+    all_of,
     check_dtype,
     contiguous,
     contiguous_strides,
     dense,
     fail,
+    in_format,
     is_contiguous,
+    known,
     make,
     minimum,
     ne,
@@ -91,7 +94,7 @@ def max_pool(
     if dims == 1:
         output = like_planar(self, shape)
     elif dims == 2 or len(shape) == 5:
-        output = suggested(self, shape)
+        output = _in_suggested_format(self, shape, kernel_size, stride, padding)
     else:
         output = dense(self, shape, (1, 2, 3, 0)) if _is_unbatched_channels_last(self) else contiguous(self, shape)
     if self.dtype in _NARROW and output.stride != contiguous_strides(shape):
@@ -152,7 +155,9 @@ def avg_pool(
     divisor_override: Size | None = None,
 ) -> TensorSpec:
     shape = _averaged_shape(dims, self, kernel_size, stride, padding, ceil_mode, divisor_override)
-    return like_planar(self, shape) if dims == 1 else suggested(self, shape) if dims == 2 else contiguous(self, shape)
+    if dims == 2:
+        return _in_suggested_format(self, shape, kernel_size, stride, padding)
+    return like_planar(self, shape) if dims == 1 else contiguous(self, shape)
 
 
 def avg_pool_backward(
@@ -176,6 +181,15 @@ def like_planar(x: TensorSpec, shape: Shape) -> TensorSpec:
     if x.stride == contiguous_strides(x.shape):
         return contiguous(x, shape)
     return without_unit_dim(suggested(with_unit_dim(x, -1), (*shape[:-1], 1, shape[-1])), -2)
+
+
+def _in_suggested_format(x: TensorSpec, shape: Shape, kernel: Shape, stride: Shape, padding: Shape) -> TensorSpec:
+    """A single pixel fits both formats. If it pools to a single pixel, no guard need exclude it."""
+    if x.stride == contiguous_strides(x.shape):
+        return contiguous(x, shape)
+    # A second window would have to start inside the padding or on the pixel.
+    keeps_points = known(all_of([p < s for p in padding for s in stride or kernel]))
+    return in_format(x, suggested_format(x, x.shape if keeps_points else shape), shape)
 
 
 def _averaged_shape(

@@ -28,6 +28,7 @@ CALLS = [
         call("_slow_conv2d_forward", IMAGE, T(6, 5, 3, 3), [3, 3], T(6), [2, 1], [1, 0]),
         call("_slow_conv2d_backward.output_mask", *GRADIENT, [True, True, True]),
         call("_slow_conv2d_backward.output_mask", *GRADIENT, [True, False, False]),
+        call("_slow_conv2d_backward.output_mask", GRADIENT[0], T(2, 4, 9, 12, order=LAST), *GRADIENT[2:], [True] * 3),
         call("_slow_conv2d_backward.grad_input", *GRADIENT, **OUTS).without("layout"),
         call("slow_conv3d_forward", VOLUME, T(6, 2, 3, 3, 3), [3, 3, 3], T(6), [1, 1, 2], [0, 1, 0]),
         call("slow_conv_dilated2d", IMAGE, T(6, 4, 3, 3), [3, 3], T(6), ONES, ZEROS, [2, 1]),

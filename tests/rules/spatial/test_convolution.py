@@ -17,7 +17,9 @@ def forward(x, weight, bias=None, stride=1, padding=0, dilation=1, transposed=Fa
 def backward(grad, x, weight, mask=ALL, stride=1, dilation=1, transposed=False, groups=1):
     arguments = [grad.shape[1]], [stride], [0], [dilation], transposed, [0], groups, mask
     made = call("convolution_backward", grad, x, weight, *arguments).trusting()
-    return made if mask[0] or mask[1] else made.without("dtype")  # eager would just sum an integer "gradient"
+    # Eager checks no dtype where oneDNN runs, or where it only sums the gradient for the bias.
+    is_checked = (x.is_cuda or x.shape[0] == 1) and (mask[0] or mask[1])
+    return made if is_checked else made.without("dtype")
 
 
 def gpu(*shape, **options):
@@ -57,6 +59,11 @@ ON_CPU = [
     backward(T(2, 6, 5, 8), T(2, 4, 9, 12, order=LAST), T(6, 2, 3, 3), dilation=2, groups=2),
     backward(T(2, 6, 9, 12), T(2, 4, 7, 10), T(4, 6, 3, 3), transposed=True),
     backward(T(2, 6, 5, 5, 5), T(2, 4, 7, 7, 7, order=LAST_3D), T(6, 4, 3, 3, 3)),
+    backward(T(1, 6, 7, 10), T(1, 4, 9, 12), T(6, 4, 3, 3)),
+    backward(T(1, 6, 5, 8), T(1, 4, 9, 12), T(6, 4, 3, 3), dilation=2),
+    backward(T(1, 6, 9, 12), T(1, 4, 7, 10), T(4, 6, 3, 3), transposed=True),
+    backward(T(2, 6, 9, 12), T(2, 4, 9, 12, order=LAST), T(6, 4, 1, 1)),
+    backward(T(16, 6, 3, 2), T(16, 4, 3, 2, order=LAST), T(6, 4, 1, 1)),
     backward(T(0, 6, 7, 10), T(0, 4, 9, 12), T(6, 4, 3, 3)),
     call("convolution_overrideable", T(2, 4, 9), T(6, 4, 3), None, [1], [0], [1], False, [0], 1),
     call("convolution_backward_overrideable", T(2, 6, 7), T(2, 4, 9), T(6, 4, 3), [1], [0], [1], False, [0], 1, ALL),

@@ -238,12 +238,11 @@ def rrelu_with_noise_backward(
     training: bool,
     self_is_result: bool,
 ) -> TensorSpec:
-    gradient: TensorSpec
     if training:
-        gradient = apply("mul.Tensor", noise, grad_output)
-    else:
-        slope = (lower + upper) / 2 if isinstance(lower, (int, float)) and isinstance(upper, (int, float)) else 0.0
-        gradient = apply("leaky_relu_backward", grad_output, self, slope, self_is_result)
+        product: TensorSpec = apply("mul.Tensor", noise, grad_output)
+        return product
+    slope = (lower + upper) / 2 if isinstance(lower, (int, float)) and isinstance(upper, (int, float)) else 0.0
+    gradient: TensorSpec = apply("leaky_relu_backward", grad_output, self, slope, self_is_result)
     return gradient
 
 

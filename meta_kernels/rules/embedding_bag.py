@@ -10,6 +10,7 @@ from meta_kernels.core import (
     FLOAT,
     INDEX,
     ByDevice,
+    Shape,
     Size,
     TensorSpec,
     check_dtype,
@@ -61,6 +62,7 @@ def embedding_bag(
         require_shape(per_sample_weights, (numel(indices),), "per_sample_weights")
 
     count = indices.shape[0]
+    shapes: tuple[Shape, Shape, Shape]
     if weight.is_cuda:
         shapes = (count,), (edges,), (bags, width) if mode == MAX else (0,)
     else:

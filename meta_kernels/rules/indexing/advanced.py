@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import torch
@@ -220,7 +221,8 @@ def _expanded(x: TensorSpec, shape: Shape) -> TensorSpec:
     return view_of(x, shape, stride[::-1])
 
 
-class _ResultOrder(NamedTuple):
+@dataclass(frozen=True)
+class _ResultOrder:
     """From layouts of self and the indices to the result's order and shape. Hashable, so that choices are cached."""
 
     placement: _Placement

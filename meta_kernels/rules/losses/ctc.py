@@ -72,8 +72,7 @@ def ctc_loss_forward(
     steps, batch, _ = sizes(log_probs, 3, "log_probs")
     require_dtype(targets, INDEX, "targets")
     _check_sizes(log_probs.shape, targets, input_lengths, target_lengths, blank)
-    is_listed = isinstance(target_lengths, tuple)
-    longest = maximum(0, *target_lengths) if is_listed else unknown_size(targets.shape[-1])
+    longest = maximum(0, *target_lengths) if isinstance(target_lengths, tuple) else unknown_size(targets.shape[-1])
     return contiguous(log_probs, (batch,)), contiguous(log_probs, (batch, steps, 2 * longest + 1))
 
 

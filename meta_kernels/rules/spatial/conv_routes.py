@@ -92,8 +92,8 @@ def as_planar(input: TensorSpec, weight: TensorSpec, conv: Conv, result: Shape) 
     else:
         # With one channel or one element a transposed input counts as contiguous, and then looks channels-last.
         is_moot = eq(result[1], 1) | eq(result[2], 1)
-        is_copied = negate(is_contiguous(input))
-        if is_copied is True or (is_copied is not False and presume(is_copied | is_moot)):
+        is_kept = is_contiguous(input)
+        if not known(is_kept) and presume(negate(is_kept) | is_moot):
             input = contiguous(input)
     stride, padding, dilation, transposed, output_padding, groups = conv
     planar = Conv((1, *stride), (0, *padding), (1, *dilation), transposed, (0, *output_padding), groups)
@@ -117,7 +117,7 @@ def uses_onednn(input: TensorSpec, weight: TensorSpec, conv: Conv) -> Truth:
 @cache
 def _onednn_takes(dtype: torch.dtype) -> bool:
     """Half precision depends on this machine's processor."""
-    if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+    if not torch.backends.mkldnn.is_available():
         return False
     if dtype is torch.bfloat16:
         return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

@@ -1,5 +1,7 @@
 """Eager is torch's fake process group of two ranks, and a real gloo group of one."""
 
+import importlib
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -13,6 +15,8 @@ from tests.harness.eager import Refusal, materialise
 
 if not dist.is_available():
     pytest.skip("this build of torch has no torch.distributed", allow_module_level=True)
+
+importlib.import_module("torch.distributed._functional_collectives")  # defines _wrap_tensor_autograd
 
 c10d = torch.ops._c10d_functional
 WORLD = "0"  # the name of the default group

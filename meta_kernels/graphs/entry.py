@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -29,6 +30,7 @@ def propagate(graph: Any, /, *inputs: Any, hints: Mapping[str, int] | None = Non
 
     A `ShapeError`, `UnsupportedOp` or `Undecided` carries what was learnt before it, as its `report`.
     """
+    again = partial(propagate, graph, *inputs)
     program = graph if isinstance(graph, ExportedProgram) else None
     module = program.graph_module if program else graph
     if isinstance(module, GraphModule):
@@ -51,7 +53,7 @@ def propagate(graph: Any, /, *inputs: Any, hints: Mapping[str, int] | None = Non
         except (ShapeError, UnsupportedOp, Undecided) as error:
             error.report = explain(Report(scope, None, GraphRecord(walk, walk.node), error))  # type: ignore[union-attr]
             raise
-        return Report(scope, outputs, GraphRecord(walk))
+        return Report(scope, outputs, GraphRecord(walk), again=lambda hints: again(hints=hints))
 
 
 def _checked_count(graph: Graph, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

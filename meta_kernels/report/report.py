@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,8 @@ from symbolic.evaluation import substitute, truth_at
 class Report:
     """Wherever `holds(sizes)`, eager succeeds (values permitting) and returns `at(sizes)`."""
 
-    def __init__(self, scope: Scope, outputs: Any, record: Record, error: Exception | None = None) -> None:
+    def __init__(self, scope: Scope, outputs: Any, record: Record, error: Exception | None = None, again: Callable[[dict[str, int]], Report] | None = None) -> None:
+        self._again = again  # runs the program with other hints
         self._scope, self._record = scope, record
         scope.memo = {}
         self.outputs: Any = self._simplified(outputs)
@@ -56,9 +57,17 @@ class Report:
         return self._violation(self._values(sizes)) is None
 
     def at(self, sizes: Mapping[str, int]) -> Any:
-        """The outputs at those sizes. Raises if the report does not hold there, with the reason."""
+        """The outputs at those sizes, or the `ShapeError` of the requirement that fails there.
+
+        Where a guard is false the formulas say nothing, so the program is run again, down that path.
+        """
         values = self._values(sizes)
-        if (error := self._violation(values)) is not None:
+        error = self._violation(values)
+        if isinstance(error, Undecided) and self._again is not None:
+            other = self._again({dim.name: values[dim] for dim in self.dims})
+            other._again = None
+            return other.at(sizes)
+        if error is not None:
             raise error
         return map_tree(lambda leaf: result_at(leaf, values), self.outputs)
 

@@ -27,7 +27,7 @@ class SpecMode(private.DispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operator, kwargs = operator_for(op), kwargs or {}
         if operator.is_query:
-            return answer_query(operator, self.scope, self.to_specs(args, []))
+            return answer_query(operator, args[0].spec)
         if self.opens_composites and operator.is_composite:
             with self:
                 return private.run_composite(op, args, kwargs)
@@ -83,9 +83,8 @@ class SpecMode(private.DispatchMode):
         return tuple(results) if operator.signature.returns > 1 else results[0]
 
 
-def answer_query(operator: Operator, scope: Scope, specs: list[Any]) -> Any:
+def answer_query(operator: Operator, x: TensorSpec) -> Any:
     """C++ that was not written for symbols asks for plain ints, which pins them."""
-    x = specs[0]
     if operator.name in ("aten.size", "aten.stride"):
         return [int(size) for size in (x.shape if operator.name == "aten.size" else x.stride)]
     return int(x.storage_offset) if operator.name == "aten.storage_offset" else math.prod(map(int, x.shape))

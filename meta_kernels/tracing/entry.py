@@ -28,6 +28,12 @@ def trace(
     """
     if not callable(fn):
         raise TypeError(f"trace takes a function or module, but got {type(fn).__name__}")
+    is_grad_enabled = torch.is_grad_enabled()
+
+    def again(hints: Mapping[str, int]) -> Report:
+        with torch.set_grad_enabled(is_grad_enabled):
+            return trace(fn, *inputs, hints=hints, device=device, **kwargs)
+
     with Scope() as scope:
         given = map_tree(lambda x: _declared(scope, x), (inputs, kwargs))
         scope.set_hints(hints)
@@ -45,7 +51,7 @@ def trace(
             if error is raised:
                 raise
             raise error.with_traceback(raised.__traceback__) from None
-        return Report(scope, outputs, tracer.log)
+        return Report(scope, outputs, tracer.log, again=again)
 
 
 def _declared(scope: Scope, value: Any) -> Any:

@@ -39,14 +39,20 @@ class RecordingMode(SpecMode):
             return True
         operator, kwargs = operator_for(op), kwargs or {}
         if operator.is_query:
-            self.settle(args[0])
-            return answer_query(operator, self.scope, self.to_specs(args, []))
+            return self._query(operator, args[0])
         if op.namespace == "profiler":
             return op(*args, **kwargs)
         if operator.is_composite and (operator.may_alias or not operator.rule):  # only under inference_mode
             with self:
                 return private.run_composite(op, args, kwargs)
         return self.run(operator, args, kwargs)
+
+    def _query(self, operator: Operator, x: torch.Tensor) -> Any:
+        with private.without_torch_function():
+            spec = x.spec if type(x) is SpecTensor else TensorSpec(x.shape, stride=x.stride())  # under a transform
+        if operator.name != "aten.size":
+            self.settle(x)
+        return answer_query(operator, spec)
 
     def adopt(self, tensor: torch.Tensor) -> SpecTensor:
         return self.tracer.twin(tensor)  # type: ignore[no-any-return]

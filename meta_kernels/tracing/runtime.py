@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -54,6 +55,7 @@ FUNCTIONS: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch.cuda, "stream", _gives(contextlib.nullcontext())),
     (torch.cuda, "current_device", _gives(0)),
     (torch.cuda, "get_device_capability", _gives(CAPABILITY)),
+    (torch.cuda, "get_device_properties", _gives(SimpleNamespace(major=CAPABILITY[0], minor=CAPABILITY[1]))),
     (torch.cuda, "is_bf16_supported", _gives(True)),
     (torch.cuda, "is_current_stream_capturing", _gives(False)),
     (torch.cuda.amp.common, "amp_definitely_not_available", _gives(False)),

@@ -78,8 +78,8 @@ def test_a_branch_is_a_guard_with_its_line():
     (guard,) = report.guards
     assert (str(guard), guard.origin.code, report.outputs) == ("S >= 101", "if x.shape[0] > 100:", T(100, 2))
     assert evaluate(guard, {"S": 7}) is False
-    with pytest.raises(Undecided, match="another path"):
-        report.at({"S": 7})
+    assert not report.holds({"S": 7})
+    assert report.at({"S": 7}).shape == (2, 7)  # by following the other path
     assert trace(fn, T(S, 2), hints={"S": 7}).outputs.shape == (2, S)
 
 
@@ -131,7 +131,7 @@ def test_small_constants_keep_their_values():
 
 def test_an_error_keeps_what_was_learnt_and_says_where_sizes_came_from():
     model = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(48, 2))
-    with pytest.raises(ShapeError, match=r"(?s)aten.linear.*in Sequential.2.*64 came from.*0.weight") as caught:
+    with pytest.raises(ShapeError, match=r"(?s)aten.linear.*in Sequential.2.*64 came from parameter Sequential.0.*48 came from parameter Sequential.2") as caught:
         trace(lambda x: model(x), T(B, 8))
     steps = caught.value.report.steps
     assert [step.result.shape for step in steps if step.origin.op == "aten.relu"] == [(B, 64)]

@@ -11,7 +11,20 @@ from functools import lru_cache
 
 from symbolic.atoms import FloorDiv, Mod
 from symbolic.bounds import STATIC, bounds
-from symbolic.expr import CACHE_SIZE, Atom, Dim, Expr, Monomial, Size, Terms, from_terms, leading, terms_of
+from symbolic.expr import (
+    CACHE_SIZE,
+    Atom,
+    Dim,
+    Expr,
+    Monomial,
+    Size,
+    Terms,
+    atoms_of,
+    cofactor,
+    from_terms,
+    leading,
+    terms_of,
+)
 
 _MAX_DIVISION_STEPS = 64
 
@@ -81,11 +94,10 @@ def modulo(a: Size, b: Size) -> Size:
     if (g := math.gcd(b, *[c for monomial, c in rest.terms.items() if monomial])) > 1:
         # (g*x + c) % (g*d) == g * ((x + c // g) % d) + c % g, for g, d > 0
         return g * (_scaled_down(rest, g) % (b // g)) + rest.terms.get((), 0) % g
-    for monomial, c in rest.terms.items():
-        if len(monomial) == 1 and type(inner := monomial[0]) is Mod:
-            x, d = inner.args
-            if type(d) is int and d % b == 0:  # x % d and x differ by a multiple of d, and so of b
-                return (rest + c * (x - inner)) % b
+    for inner in atoms_of(rest) if rest.depth else ():
+        if type(inner) is Mod and type(d := inner.args[1]) is int and d % b == 0:
+            factor, others = cofactor(rest, inner)  # x % d and x differ by a multiple of d, and so of b
+            return (factor * inner.args[0] + others) % b
     return Mod.of(rest, b)
 
 

@@ -13,10 +13,20 @@ B, S, H, W = dims("B S H W")
 TEXT = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 99}
 DECODER = TEXT | {"num_key_value_heads": 2, "use_cache": False, "pad_token_id": 0}
 SEQ2SEQ = {
-    "d_model": 32, "vocab_size": 99, "encoder_layers": 1, "decoder_layers": 1, "encoder_attention_heads": 4,
-    "decoder_attention_heads": 4, "encoder_ffn_dim": 48, "decoder_ffn_dim": 48, "use_cache": False,
-    "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1,
-}  # fmt: skip
+    "d_model": 32,
+    "vocab_size": 99,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+    "encoder_attention_heads": 4,
+    "decoder_attention_heads": 4,
+    "encoder_ffn_dim": 48,
+    "decoder_ffn_dim": 48,
+    "use_cache": False,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "decoder_start_token_id": 1,
+}
 LENGTHS = ({"B": 1, "S": 9}, {"B": 3, "S": 2}, {"B": 2, "S": 17})
 PICTURES = ({"B": 1, "H": 64, "W": 70}, {"B": 3, "H": 45, "W": 64}, {"B": 2, "H": 97, "W": 33})
 BATCHES = ({"B": 1}, {"B": 2}, {"B": 5})
@@ -74,20 +84,39 @@ FAMILIES = {
     "bert": Family(from_config("Bert", **TEXT), MASKED),
     "roberta": Family(from_config("Roberta", **TEXT), IDS),
     "distilbert": Family(from_config("DistilBert", dim=32, hidden_dim=48, n_layers=2, n_heads=4, vocab_size=99), IDS),
-    "t5": Family(from_config("T5", d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4, vocab_size=99, use_cache=False), IDS | TARGETS, PAIRS),
+    "t5": Family(
+        from_config("T5", d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4, vocab_size=99, use_cache=False),
+        IDS | TARGETS,
+        PAIRS,
+    ),
     "bart": Family(from_config("Bart", **SEQ2SEQ), IDS | TARGETS, PAIRS),
-    "resnet": Family(from_config("ResNet", embedding_size=8, hidden_sizes=[8, 16, 16, 32], depths=[1, 1, 1, 1]), PIXELS, PICTURES),
+    "resnet": Family(
+        from_config("ResNet", embedding_size=8, hidden_sizes=[8, 16, 16, 32], depths=[1, 1, 1, 1]), PIXELS, PICTURES
+    ),
     "convnext": Family(from_config("ConvNext", hidden_sizes=[8, 16, 16, 32], depths=[1, 1, 1, 1]), PIXELS, PICTURES),
     "mobilenet_v2": Family(from_config("MobileNetV2", depth_multiplier=0.25, tf_padding=False), PIXELS, PICTURES),
     "vit": Family(from_config("ViT", **TEXT, image_size=32, patch_size=8), SQUARE, BATCHES),
-    "swin": Family(from_config("Swin", image_size=32, patch_size=2, embed_dim=8, depths=[2, 1], num_heads=[2, 2], window_size=4), SQUARE, BATCHES),
+    "swin": Family(
+        from_config("Swin", image_size=32, patch_size=2, embed_dim=8, depths=[2, 1], num_heads=[2, 2], window_size=4),
+        SQUARE,
+        BATCHES,
+    ),
     "whisper": Family(
         from_config("Whisper", **SEQ2SEQ, num_mel_bins=8, max_source_positions=10),
         {"input_features": ((B, 8, 20), torch.float32), "decoder_input_ids": ((B, S), torch.int64)},
     ),
     "wav2vec2": Family(
-        from_config("Wav2Vec2", **TEXT, conv_dim=[8, 8], conv_stride=[5, 2], conv_kernel=[10, 3], num_conv_pos_embeddings=4,
-                    num_conv_pos_embedding_groups=2, apply_spec_augment=False, layerdrop=0.0),
+        from_config(
+            "Wav2Vec2",
+            **TEXT,
+            conv_dim=[8, 8],
+            conv_stride=[5, 2],
+            conv_kernel=[10, 3],
+            num_conv_pos_embeddings=4,
+            num_conv_pos_embedding_groups=2,
+            apply_spec_augment=False,
+            layerdrop=0.0,
+        ),
         {"input_values": ((B, S), torch.float32)},
         ({"B": 1, "S": 100}, {"B": 3, "S": 57}, {"B": 2, "S": 211}),
     ),
@@ -98,4 +127,4 @@ FAMILIES = {
         {"src": SEQUENCE, "tgt": ((B, Dim("T"), 16), torch.float32)},
         PAIRS,
     ),
-}  # fmt: skip
+}

@@ -30,8 +30,8 @@ class Condition:
         return str(self.condition)
 
 
-class GuardRefused(Exception):
-    """A guard was needed while `Scope.refuses_guards` was set."""
+class PinRefused(Exception):
+    """A size would have been pinned while `Scope.is_rehearsing` was set."""
 
 
 class Scope:
@@ -48,7 +48,7 @@ class Scope:
         self.value_reads = 0  # a call that raises this made a symbol of its own, and is not memoised
         self.locate: Callable[[], Origin] = Origin
         self.deferred: list[Condition] | None = None  # where guards on layouts go, if not into `guards`
-        self.refuses_guards = False
+        self.is_rehearsing = False  # running code whose answer a rule has given, so that its guards are moot
         self._given: dict[Dim, int] = {}
         self._hints: dict[Dim, int] = {}
         self._hinted = 0  # how many of the requirements the hints have been checked against
@@ -203,8 +203,11 @@ class Scope:
         return Number(self.simplify(value.value)) if type(value) is Number else value
 
     def _guard(self, condition: Cond, reason: str, origin: Origin | None = None) -> None:
-        if self.refuses_guards:
-            raise GuardRefused
+        if self.is_rehearsing:
+            parts = condition.parts if type(condition) is And else (condition,)
+            if any(type(part) is Comparison and part.relation == "==" for part in parts):
+                raise PinRefused
+            return
         try:
             self._record(self.guards, condition, reason, origin)
         except Contradiction:

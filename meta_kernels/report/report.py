@@ -20,7 +20,14 @@ from symbolic.evaluation import substitute, truth_at
 class Report:
     """Wherever `holds(sizes)`, eager succeeds (values permitting) and returns `at(sizes)`."""
 
-    def __init__(self, scope: Scope, outputs: Any, record: Record, error: Exception | None = None, again: Callable[[dict[str, int]], Report] | None = None) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        outputs: Any,
+        record: Record,
+        error: Exception | None = None,
+        again: Callable[[dict[str, int]], Report] | None = None,
+    ) -> None:
         self._again = again  # runs the program with other hints
         self._scope, self._record = scope, record
         scope.memo = {}

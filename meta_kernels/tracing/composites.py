@@ -13,7 +13,7 @@ import torch
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.operators import Operator, is_composite, operator_for
 from meta_kernels.core.registry import RULES, find_op
-from meta_kernels.core.scope import GuardRefused
+from meta_kernels.core.scope import PinRefused
 from meta_kernels.report.trees import leaves
 from meta_kernels.tensors import private
 from meta_kernels.tensors.tensor import SpecTensor
@@ -94,7 +94,7 @@ def _differentiable(
     """torch's definition, for its real backward, unless that pins a size or differs from the rule."""
     expected, _ = mode.answer(operator, args, kwargs, [])
     scope, rows = mode.scope, len(mode.log.rows)
-    outer, scope.refuses_guards = scope.refuses_guards, True
+    outer, scope.is_rehearsing = scope.is_rehearsing, True
     try:
         result = composite()
         got = [getattr(x, "spec", x) for x in leaves(result)]
@@ -104,10 +104,10 @@ def _differentiable(
             or _is_alike(got, leaves(expected))
         ):
             return result
-    except (GuardRefused, ShapeError, UnsupportedOp, RuntimeError):
+    except (PinRefused, ShapeError, UnsupportedOp, RuntimeError):
         pass
     finally:
-        scope.refuses_guards = outer
+        scope.is_rehearsing = outer
     del mode.log.rows[rows:]
     tensors = [x for x in leaves(args) if isinstance(x, torch.Tensor)]
     results = _Opaque.apply(lambda: mode.run(operator, args, kwargs), *tensors)

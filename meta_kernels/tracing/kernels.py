@@ -13,6 +13,7 @@ import torch
 from meta_kernels.core.checks import numel
 from meta_kernels.core.reshaping import infer_shape, reshape_strides
 from meta_kernels.rules.attention.choice import attention_backend
+from meta_kernels.rules.dropout import uses_fused_dropout
 from meta_kernels.rules.norms.batch import uses_cudnn
 from meta_kernels.tensors.sizes import to_torch
 
@@ -38,7 +39,7 @@ def reshape(mode: RecordingMode, x: Any, sizes: list[Any]) -> Any:
 
 
 def dropout(mode: RecordingMode, x: Any, p: float, train: bool) -> Any:
-    return aten.native_dropout.default(x, p, train)[0] if x.spec.is_cuda and train and 0 < p < 1 else None
+    return aten.native_dropout.default(x, p, train)[0] if uses_fused_dropout(x.spec, p, train) else None
 
 
 def batch_norm(mode: RecordingMode, x: Any, *rest: Any) -> Any:

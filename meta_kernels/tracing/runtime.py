@@ -13,6 +13,19 @@ from meta_kernels.core.devices import CAPABILITY
 from meta_kernels.tracing.active import ACTIVE
 from meta_kernels.tracing.frames import is_called_by
 
+# Libraries tune themselves by these, so they are those of a real card of the assumed capability.
+_PROPERTIES = SimpleNamespace(
+    name="NVIDIA A100",
+    major=CAPABILITY[0],
+    minor=CAPABILITY[1],
+    total_memory=80 << 30,
+    multi_processor_count=108,
+    warp_size=32,
+    memory_clock_rate=1_593_000,
+    memory_bus_width=5120,
+    is_integrated=0,
+)
+
 
 class Idle:
     """A stream, event or device guard with no work to wait for."""
@@ -55,7 +68,7 @@ FUNCTIONS: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch.cuda, "stream", _gives(contextlib.nullcontext())),
     (torch.cuda, "current_device", _gives(0)),
     (torch.cuda, "get_device_capability", _gives(CAPABILITY)),
-    (torch.cuda, "get_device_properties", _gives(SimpleNamespace(major=CAPABILITY[0], minor=CAPABILITY[1]))),
+    (torch.cuda, "get_device_properties", _gives(_PROPERTIES)),
     (torch.cuda, "is_bf16_supported", _gives(True)),
     (torch.cuda, "is_current_stream_capturing", _gives(False)),
     (torch.cuda.amp.common, "amp_definitely_not_available", _gives(False)),

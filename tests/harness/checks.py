@@ -31,32 +31,41 @@ def matches_eager(calls):
     def test(name):
         if by_op[name][0].op is None:
             pytest.skip(f"torch {torch.__version__} has no {name}")
-        found = [fault for call in by_op[name] for fault in faults(call)]
+        found = faults(by_op[name])
         if found:
             pytest.fail(f"{len(found)} faults:\n" + "\n".join(found[:6]), pytrace=False)
 
     return test
 
 
-def faults(call):
-    if call.expected is not None:
-        (first, *_) = call.expected or [None]
-        want = Refusal("RuntimeError", "") if first is ShapeError else [list(call.expected)]
-        return concrete_faults([call], [want])
-    if not call.is_on_cpu:  # tests/cuda replays it
-        return []
-    (want,) = verdicts([call])
-    if want is None:
-        return [f"{call}\n    eager crashed, or failed on the values; pass real tensors"]
-    found = concrete_faults([call], [want], check_kind=True)
-    if found or isinstance(want, Refusal):
-        return found
-    rng = random.Random(f"{SEED} {call}")
-    varied = vary(call, rng, COUNT) + (variations.forms(call, want[0]) if "form" in call.varies else [])
-    found = concrete_faults(varied, verdicts(varied))
-    if "symbolic" in call.varies and call.tensors:
-        for laid_out in [call, *variations.layouts(call, rng, 2 if "layout" in call.varies else 0)]:
-            found += symbolic_faults(laid_out)
+def faults(calls):
+    """Forking is the main cost, so eager is asked once about the calls, and once about all their variations."""
+    stated = [call for call in calls if call.expected is not None]
+    found = concrete_faults(
+        stated,
+        [
+            Refusal("RuntimeError", "") if call.expected[:1] == (ShapeError,) else [list(call.expected)]
+            for call in stated
+        ],
+    )
+    calls = [call for call in calls if call.expected is None and call.is_on_cpu]  # tests/cuda replays the others
+    varied, symbolic = [], []
+    for call, want in zip(calls, verdicts(calls), strict=True):
+        if want is None:
+            found.append(f"{call}\n    eager crashed, or failed on the values; pass real tensors")
+        elif own := concrete_faults([call], [want], check_kind=True):
+            found += own
+        elif not isinstance(want, Refusal):
+            rng = random.Random(f"{SEED} {call}")
+            varied += vary(call, rng, COUNT) + (variations.forms(call, want[0]) if "form" in call.varies else [])
+            if "symbolic" in call.varies and call.tensors:
+                laid_out = [call, *variations.layouts(call, rng, 2 if "layout" in call.varies else 0)]
+                symbolic += [(other, *variations.resized(other)) for other in laid_out]
+    symbolic = [(call, specs, probes) for call, specs, probes in symbolic if probes[0][0]]
+    answers = iter(verdicts(varied + [probe for _, _, probes in symbolic for _, probe in probes]))
+    found += concrete_faults(varied, [next(answers) for _ in varied])
+    for call, specs, probes in symbolic:
+        found += symbolic_faults(call, specs, probes, [next(answers) for _ in probes])
     return found
 
 
@@ -99,11 +108,9 @@ def concrete_faults(calls, wanted, check_kind=False):
     return found
 
 
-def symbolic_faults(call):
+def symbolic_faults(call, specs, probes, wanted):
     """One symbolic answer must be eager's wherever it claims to hold, and must hold where it was made."""
-    specs, probes = variations.resized(call)
     hints = probes[0][0]
-    wanted = verdicts([probe for _, probe in probes]) if hints else [None]
     if not isinstance(wanted[0], list):
         return []
     try:

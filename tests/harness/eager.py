@@ -1,5 +1,6 @@
 """Asks real eager PyTorch, in a child process, since a bad argument can crash a kernel."""
 
+import gc
 import os
 import pickle
 import re
@@ -40,7 +41,7 @@ def materialise(x, fill=0):
 def verdict(call):
     """Eager's results as specs, a Refusal, or None where the values made it fail."""
     for fill in (0, 1):
-        torch.manual_seed(fill)
+        torch.default_generator.manual_seed(fill)
         args, kwargs = call.bind(lambda x, fill=fill: materialise(x, fill))
         try:
             return [map_tree(spec_of, call.op(*args, **kwargs))]
@@ -72,6 +73,7 @@ def verdicts(calls):
 
 def _serve(calls, write):
     try:
+        gc.disable()  # a collection would copy every page of the parent
         warnings.simplefilter("ignore")
         for number in (signal.SIGSEGV, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGALRM):
             signal.signal(number, signal.SIG_DFL)

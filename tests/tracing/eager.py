@@ -21,7 +21,9 @@ def tensors_at(inputs, report, sizes):
 def assert_like_eager(report, fn, inputs, *all_sizes):
     for sizes in all_sizes:
         want = map_tree(spec_of, fn(*tensors_at(inputs, report, sizes)))
-        assert report.holds(sizes), f"at {sizes}: {[f'{c} from {c.origin}' for c in report.guards + report.requirements]}"
+        assert report.holds(sizes), (
+            f"at {sizes}: {[f'{c} from {c.origin}' for c in report.guards + report.requirements]}"
+        )
         got = report.at(sizes)
         assert not difference(want, got, sizes), f"at {sizes}: eager {want}, but {got}"
 

@@ -131,7 +131,10 @@ def test_small_constants_keep_their_values():
 
 def test_an_error_keeps_what_was_learnt_and_says_where_sizes_came_from():
     model = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(48, 2))
-    with pytest.raises(ShapeError, match=r"(?s)aten.linear.*in Sequential.2.*64 came from parameter Sequential.0.*48 came from parameter Sequential.2") as caught:
+    with pytest.raises(
+        ShapeError,
+        match=r"(?s)aten.linear.*in Sequential.2.*64 came from.*0.*48 came from.*2.weight",
+    ) as caught:
         trace(lambda x: model(x), T(B, 8))
     steps = caught.value.report.steps
     assert [step.result.shape for step in steps if step.origin.op == "aten.relu"] == [(B, 64)]

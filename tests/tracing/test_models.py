@@ -28,4 +28,8 @@ def test_family(name):
     assert_like_eager(report, step, [family.specs()], *family.sizes)
     for sizes in family.sizes:
         for want, got in zip(leaves(report.at(sizes)), leaves(on_cuda.at(sizes)), strict=True):
-            assert got is want or (got.shape, got.dtype, got.device) == (want.shape, want.dtype, TensorSpec((), device="cuda").device)
+            assert got is want or (got.shape, got.dtype, got.device) == (
+                want.shape,
+                want.dtype,
+                TensorSpec((), device="cuda").device,
+            )

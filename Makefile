@@ -1,0 +1,60 @@
+# Every target sets up the virtual environment that it needs.
+PYTHON ?= python3
+PINNED_TORCH := 2.13.0
+TORCH ?= $(PINNED_TORCH)
+WORKERS ?= 2
+
+# Another version of torch gets an environment of its own, as in `make test TORCH=2.14.1`.
+ifeq ($(TORCH),$(PINNED_TORCH))
+VENV ?= .venv
+EXTRA := dev
+else
+VENV ?= .venv-torch-$(TORCH)
+EXTRA := test
+endif
+BIN := $(VENV)/bin
+HAS_TORCH := $(VENV)/.torch-$(TORCH)
+READY := $(VENV)/.installed
+BENCHMARKS = $(filter-out _%,$(basename $(notdir $(shell grep -ls __main__ tests/benchmarks/*.py))))
+
+.PHONY: help setup demo test test-all lint bench
+
+help:
+	@echo "make demo      export a small Llama and print its shapes"
+	@echo "make test      run the tests; ARGS=tests/cli picks some, TORCH=2.14.1 another torch"
+	@echo "make test-all  run them with 32 variations of each call, not 4"
+	@echo "make lint      ruff, mypy --strict and the import layers"
+	@echo "make bench     run every benchmark"
+
+setup: $(READY)
+
+# torch goes in first and by its exact version, or pip would fetch the newest build to meet the project's range.
+$(HAS_TORCH):
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --no-compile torch==$(TORCH)
+	touch $@
+
+$(READY): $(HAS_TORCH) pyproject.toml
+	$(BIN)/python -m pip install --quiet --no-compile torch==$(TORCH) --editable '.[$(EXTRA)]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/python docs/demo.py build/demo/llama.pt2
+	$(BIN)/meta-kernels build/demo/llama.pt2 --dim input_ids.0=B --dim input_ids.1=S --at B=8,S=128 \
+		--html build/demo/llama.html
+	@echo "The same report as a page: build/demo/llama.html"
+
+test: $(READY)
+	$(BIN)/python -m pytest -q -n $(WORKERS) $(ARGS)
+
+test-all: $(READY)
+	TEST_VARIATIONS=32 $(BIN)/python -m pytest -q -n $(WORKERS) $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	@set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m tests.benchmarks.$$name; done

@@ -31,11 +31,11 @@ setup: $(READY)
 # torch goes in first and by its exact version, or pip would fetch the newest build to meet the project's range.
 $(HAS_TORCH):
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-compile torch==$(TORCH)
+	$(BIN)/python -m pip install --quiet torch==$(TORCH)
 	touch $@
 
 $(READY): $(HAS_TORCH) pyproject.toml
-	$(BIN)/python -m pip install --quiet --no-compile torch==$(TORCH) --editable '.[$(EXTRA)]'
+	$(BIN)/python -m pip install --quiet torch==$(TORCH) --editable '.[$(EXTRA)]'
 	touch $@
 
 demo: $(READY)

@@ -10,11 +10,15 @@ from typing import Any
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.scope import Condition, Scope, depends_on_values, describe, is_within
 from meta_kernels.core.spec import TensorSpec, map_sizes
+from meta_kernels.report.as_html import report_html
+from meta_kernels.report.as_json import report_json
+from meta_kernels.report.as_text import report_text
 from meta_kernels.report.steps import FAILED, Record, Step
 from meta_kernels.report.trees import map_tree
 from symbolic import Cond, Dim, Expr, Size, Undecided
 from symbolic.conditions import FALSE, TRUE
 from symbolic.evaluation import substitute, truth_at
+from symbolic.expr import Unknown
 
 
 class Report:
@@ -35,6 +39,7 @@ class Report:
         self.requirements: tuple[Condition, ...] = tuple(scope.requirements)
         self.guards: tuple[Condition, ...] = tuple(scope.guards)
         self.dims: tuple[Dim, ...] = tuple(scope.dims.values())
+        self.unknowns: tuple[Unknown, ...] = tuple(scope.unknowns)  # the sizes that depend on values
         self.error = error  # set on the partial report that an error carries
 
     @cached_property
@@ -77,6 +82,17 @@ class Report:
         if error is not None:
             raise error
         return map_tree(lambda leaf: result_at(leaf, values), self.outputs)
+
+    def to_json(self) -> str:
+        """The whole report as a JSON document, whose `format_version` is 1."""
+        return report_json(self)
+
+    def to_html(self) -> str:
+        """The whole report as one self-contained page."""
+        return report_html(self)
+
+    def __repr__(self) -> str:
+        return report_text(self)
 
     def _name(self, node: Any) -> str:
         name = node if isinstance(node, str) else getattr(node, "name", None)

@@ -1,0 +1,123 @@
+"""The program that the command was pointed at, with its inputs."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from meta_kernels.cli.dimensions import Dimensions, dims_in
+from meta_kernels.cli.formulas import reading
+from meta_kernels.cli.importing import resolve
+from meta_kernels.cli.specs import parse_value, split_name
+from meta_kernels.cli.status import UsageError, one_line
+from meta_kernels.core.spec import CPU, TensorSpec, as_device
+from meta_kernels.graphs.entry import propagate
+from meta_kernels.graphs.exported import own_inputs
+from meta_kernels.report.report import Report
+from meta_kernels.tracing.entry import trace
+from symbolic import Dim
+
+
+@dataclass
+class Subject:
+    program: Any  # an ExportedProgram, or a module or function
+    inputs: list[Any]
+    keywords: dict[str, Any] = field(default_factory=dict)
+    device: torch.device | None = None
+
+    @property
+    def dims(self) -> dict[str, Dim]:
+        return {dim.name: dim for dim in dims_in([*self.inputs, *self.keywords.values()])}
+
+    def dim(self, name: str) -> Dim:
+        if name not in self.dims:
+            raise ValueError(f"no input has a dimension {name}; the dimensions are: {', '.join(self.dims) or 'none'}")
+        return self.dims[name]
+
+    def run(self, hints: dict[str, int]) -> Report:
+        if isinstance(self.program, ExportedProgram):
+            return propagate(self.program, *self.inputs, hints=hints)
+        return trace(self.program, *self.inputs, hints=hints, device=self.device, **self.keywords)
+
+
+def build(reference: str) -> Any:
+    """A module, or a function that needs arguments, is the program itself. Anything else is called to get it."""
+    found = resolve(reference)
+    is_factory = inspect.isclass(found) or (callable(found) and _mismatch(found, [], {}) is None)
+    if is_factory and not isinstance(found, (torch.nn.Module, ExportedProgram)):
+        try:
+            found = found()
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"{reference}() raised {one_line(error)}") from None
+    if not callable(found):
+        raise UsageError(f"{reference} gives a {type(found).__name__}, not a module, function or exported program")
+    return found
+
+
+def subject_of(program: Any, options: argparse.Namespace) -> Subject:
+    own = own_inputs(program) if isinstance(program, ExportedProgram) else None
+    dimensions = Dimensions(options.dim, own)
+    subject = _traced(program, dimensions, options) if own is None else _exported(program, own, dimensions, options)
+    for name in sorted(dimensions.declared):
+        with reading("--dim", name):
+            subject.dim(name)
+    return subject
+
+
+def _exported(program: Any, own: dict[str, Any], dimensions: Dimensions, options: argparse.Namespace) -> Subject:
+    if options.device:
+        raise UsageError("--device is for a module; an exported program has its devices written into it")
+    inputs = {name: dimensions.renamed(value) for name, value in own.items()}
+    in_order, replaced = iter(own), set()
+    for text in options.input:
+        with reading("--input", text):
+            name, value = split_name(text)
+            name = name or next(in_order, None)
+            if name not in own:
+                raise ValueError(f"the program's inputs are: {', '.join(own) or 'none'}")
+            if name in replaced:
+                raise ValueError(f"{name} is given twice")
+            replaced.add(name)
+            inputs[name] = parse_value(value, dimensions, getattr(own[name], "device", CPU))
+            if isinstance(inputs[name], (list, tuple, dict)) or (
+                isinstance(inputs[name], TensorSpec) != isinstance(own[name], TensorSpec)
+            ):
+                raise ValueError(f"{name} was exported as {own[name]}")
+    return Subject(program, list(inputs.values()))
+
+
+def _traced(program: Any, dimensions: Dimensions, options: argparse.Namespace) -> Subject:
+    with reading("--device", options.device):
+        subject = Subject(program, [], {}, as_device(options.device) if options.device else None)
+    for text in options.input:
+        with reading("--input", text):
+            name, written = split_name(text)
+            value = parse_value(written, dimensions, subject.device or CPU)
+            if name is None:
+                subject.inputs.append(value)
+            elif name in subject.keywords:
+                raise ValueError(f"{name} is given twice")
+            elif name in ("hints", "device"):
+                raise ValueError(f"an input called {name} must be given by position")
+            else:
+                subject.keywords[name] = value
+    if problem := _mismatch(program, subject.inputs, subject.keywords):
+        raise UsageError(f"the --input flags do not fit {options.target}: {problem}")
+    return subject
+
+
+def _mismatch(function: Any, inputs: list[Any], keywords: dict[str, Any]) -> str | None:
+    try:
+        inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function).bind(
+            *inputs, **keywords
+        )
+    except TypeError as error:
+        return str(error)
+    except ValueError:  # a built-in function, which shows no signature
+        return None if inputs or keywords else "it needs inputs"
+    return None

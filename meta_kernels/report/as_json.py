@@ -1,0 +1,114 @@
+"""A report as JSON. docs/report.md describes the format; within a version, keys and kinds are only added."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from meta_kernels.core.errors import Origin
+from meta_kernels.core.scope import Condition
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.report.steps import FAILED
+from meta_kernels.report.values import CONSTANTS, dtype_name, error_message, error_type, fields_of
+from symbolic import Cond, Expr, Size
+from symbolic.floats import OpaqueFloat
+
+if TYPE_CHECKING:
+    from meta_kernels.report.report import Report
+
+FORMAT_VERSION = 1
+
+
+def report_json(report: Report, sizes: Mapping[str, int] | None = None) -> str:
+    value = _Values()
+    return dump(
+        {
+            "format_version": FORMAT_VERSION,
+            "error": _error(report),
+            "outputs": None if report.error else value(report.outputs),
+            "at": None if sizes is None else {"sizes": dict(sizes), "outputs": value(report.at(sizes))},
+            "dims": [{"name": d.name, "min": d.min, "max": d.max, "multiple_of": d.multiple_of} for d in report.dims],
+            "unknowns": [
+                {"name": u.name, "min": u.low, "max": None if u.limit is None else _size(u.limit), "source": u.origin}
+                for u in report.unknowns
+            ],
+            "requirements": list(map(_condition, report.requirements)),
+            "guards": list(map(_condition, report.guards)),
+            "steps": [
+                {"name": s.name, "result": value(s.result), "inputs": s.inputs, "origin": _origin(s.origin)}
+                for s in report.steps
+            ],
+        }
+    )
+
+
+def dump(document: dict[str, Any]) -> str:
+    """One line for each key, and for each item of a list: this suits diff and grep, and is quicker than indenting."""
+
+    def member(value: Any) -> str:
+        if isinstance(value, list) and value:
+            return "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
+        return json.dumps(value)
+
+    return "{\n" + ",\n".join(f'  "{key}": {member(value)}' for key, value in document.items()) + "\n}"
+
+
+class _Values:
+    def __init__(self) -> None:
+        self._tensors: dict[TensorSpec, dict[str, Any]] = {}
+
+    def __call__(self, value: Any) -> dict[str, Any]:
+        if isinstance(value, TensorSpec):
+            return self._tensors.get(value) or self._tensors.setdefault(value, _tensor(value))
+        if (fields := fields_of(value)) is not None:
+            return {"kind": "dict", "items": {name: self(item) for name, item in fields.items()}}
+        if isinstance(value, (list, tuple)):
+            return {"kind": "list", "items": list(map(self, value))}
+        return _scalar(value)
+
+
+def _scalar(value: Any) -> dict[str, Any]:
+    if isinstance(value, (bool, Cond)):
+        return {"kind": "bool", "value": value if isinstance(value, bool) else str(value)}
+    if isinstance(value, (int, Expr)):
+        return {"kind": "int", "value": _size(value)}
+    if isinstance(value, OpaqueFloat):
+        return {"kind": "float", "value": None}
+    if isinstance(value, float):
+        return {"kind": "float", "value": value if math.isfinite(value) else str(value)}  # JSON has no inf or nan
+    if value is None or value is FAILED:
+        return {"kind": "none" if value is None else "failed"}
+    return {"kind": "other", "type": type(value).__name__, "text": str(value) if isinstance(value, CONSTANTS) else None}
+
+
+def _tensor(spec: TensorSpec) -> dict[str, Any]:
+    return {
+        "kind": "tensor",
+        "dtype": dtype_name(spec.dtype),
+        "shape": list(map(_size, spec.shape)),
+        "device": str(spec.device),
+        "stride": list(map(_size, spec.stride)),
+        "storage_offset": _size(spec.storage_offset),
+        "flags": [flag for flag in ("is_conj", "is_neg", "requires_grad") if getattr(spec, flag)],
+    }
+
+
+def _size(size: Size) -> int | str:
+    return size if isinstance(size, int) else str(size)
+
+
+def _origin(origin: Origin) -> dict[str, Any]:
+    return {key: getattr(origin, key) for key in ("op", "node", "module", "file", "line", "code")}
+
+
+def _condition(recorded: Condition) -> dict[str, Any]:
+    return {"condition": str(recorded), "reason": recorded.reason, "origin": _origin(recorded.origin)}
+
+
+def _error(report: Report) -> dict[str, Any] | None:
+    if report.error is None:
+        return None
+    step = report.failed_step
+    return {"type": error_type(report.error), "message": error_message(report.error), "step": step and step.name}

@@ -101,6 +101,12 @@ class TensorSpec(_Fields):
             raise TypeError(f"from_tensor takes a tensor, but got {type(tensor).__name__}")
         if tensor.layout is not torch.strided or tensor.is_nested:
             raise out_of_scope("a nested tensor" if tensor.is_nested else f"a tensor with layout {tensor.layout}")
+        if not dynamic and type(tensor) in _REAL_TYPES and tensor.dtype not in QUANTIZED:
+            layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+            if set(map(type, layout[0])) <= {int}:  # a transform's wrapper may hold symbols
+                return _of_real(
+                    *layout, tensor.dtype, tensor.device, tensor.is_conj(), tensor.is_neg(), tensor.requires_grad
+                )
         shape, stride = list(map(from_symint, tensor.shape)), list(map(from_symint, tensor.stride()))
         offset = from_symint(tensor.storage_offset())
         if dynamic:
@@ -191,6 +197,18 @@ def make(
     return spec  # type: ignore[no-any-return]
 
 
+_REAL_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+@lru_cache(1 << 12)
+def _of_real(
+    shape: Shape, stride: Shape, offset: int, dtype: torch.dtype, device: torch.device, *flags: bool
+) -> TensorSpec:
+    """A model has few distinct parameters, and specs that are one object compare fastest."""
+    return make(tuple(shape), stride, dtype, as_device(device), offset, *flags)
+
+
+@lru_cache(1 << 12)
 def with_grad(x: TensorSpec, requires_grad: bool) -> TensorSpec:
     if x.requires_grad is requires_grad:
         return x

@@ -109,6 +109,8 @@ class Walk:
         if key is not None and is_steady and op.is_memoisable and scope.value_reads == reads:
             if len(scope.memo) >= MEMO_SIZE:
                 scope.memo.clear()
+            if type(result) is TensorSpec:  # equal specs become one object, so that later keys compare by identity
+                result = scope.memo.setdefault(result, result)
             scope.memo[key] = result
         return result
 

@@ -103,6 +103,8 @@ class RecordingMode(SpecMode):
             if operator.is_memoisable and scope.value_reads == reads:
                 if len(self._memo) >= MEMO_SIZE:
                     self._memo.clear()
+                if type(found[0]) is TensorSpec:  # equal specs become one object, so that keys compare by identity
+                    found = self._memo.setdefault(found[0], (found[0], _NO_DOUBTS))[0], found[1]
                 self._memo[key] = found
         return found
 

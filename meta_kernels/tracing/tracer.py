@@ -60,8 +60,8 @@ class Tracer:
         """An input, as the traced code gets it."""
         if type(value) is not TensorSpec:
             return to_torch(value)
-        self.uses_cuda |= value.is_cuda
-        return self._leaf(value, "input", None)
+        with private.without_torch_function():
+            return self._leaf(value, "input", None)
 
     def release(self, value: Any) -> Any:
         """An output, as the report holds it."""
@@ -87,35 +87,33 @@ class Tracer:
     def _adopt(self, tensor: torch.Tensor) -> SpecTensor:
         with private.without_torch_function(), private.without_dispatch_modes():
             if isinstance(tensor, SpecTensor):  # from a trace around this one
-                spec, device = tensor.spec, tensor.spec.device
+                spec = with_grad(tensor.spec, tensor.requires_grad)
                 self.scope.declare(spec)
             else:
-                spec, device = TensorSpec.from_tensor(tensor), revealed(tensor.device)
+                spec = TensorSpec.from_tensor(tensor)
             is_parameter = isinstance(tensor, torch.nn.Parameter)
-            if self.device is not None and (is_parameter or id(tensor) in self.modules.tensor_names):
-                device = self.device
-            fields = (spec.shape, spec.stride, spec.dtype, device, spec.storage_offset, spec.is_conj, spec.is_neg)
-            twin = self._leaf(
-                make(*fields, tensor.requires_grad), "parameter" if is_parameter else "constant", id(tensor)
-            )
-            self.uses_cuda |= twin.spec.is_cuda
+            is_moved = self.device is not None and (is_parameter or id(tensor) in self.modules.tensor_names)
+            if is_moved or spec.device.type == "meta":
+                device = self.device if is_moved else revealed(tensor.device)
+                layout = (spec.storage_offset, spec.is_conj, spec.is_neg, spec.requires_grad)
+                spec = make(spec.shape, spec.stride, spec.dtype, device, *layout)  # type: ignore[arg-type]
+            twin = self._leaf(spec, "parameter" if is_parameter else "constant", id(tensor))
             if is_parameter:
                 twin._is_param = True  # type: ignore[attr-defined]
-            elif spec.device is CPU:
+            elif tensor.device == CPU:
                 twin.constant = constants.copy_if_small(tensor)
-            if tensor.requires_grad and tensor.is_leaf:
+            if spec.requires_grad and tensor.is_leaf:
                 self.journal.keep_grad(tensor)
                 if tensor.grad is not None:
                     twin.grad = self.mode.made(wrap(twin.spec), twin.step)
         return twin
 
     def _leaf(self, spec: TensorSpec, kind: str, identity: int | None) -> SpecTensor:
-        tensor = wrap(with_grad(spec, False))
-        self.mode.made(tensor, self.log.add_leaf(kind, identity, tensor))
-        if spec.requires_grad:
-            with private.without_torch_function():
-                tensor.requires_grad = True
-        return tensor
+        """Call it without the function mode."""
+        self.uses_cuda |= spec.is_cuda
+        tensor = wrap(with_grad(spec, False) if spec.requires_grad else spec)
+        tensor.requires_grad = spec.requires_grad
+        return self.mode.made(tensor, self.log.add_leaf(kind, identity, tensor))
 
     def diagnose(self, raised: Exception) -> Exception:
         """The exception to raise for one that ended the trace. torch's own refusals become `ShapeError`s."""

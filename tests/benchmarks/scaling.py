@@ -1,0 +1,87 @@
+"""How `propagate` grows from 10,000 nodes to 100,000, and a training step of a Llama of 70 billion parameters."""
+
+import gc
+import math
+import resource
+import statistics
+import time
+import tracemalloc
+
+import torch
+import transformers
+
+from meta_kernels import TensorSpec, propagate, trace
+from symbolic import dims
+from tests.benchmarks.speed import cpu_seconds
+
+aten = torch.ops.aten
+B, S = dims("B S")
+LLAMA_70B = {
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "use_cache": False,
+}
+
+
+def chain(nodes, is_repetitive):
+    """If not repetitive, every call has a shape of its own, so that the memo never answers."""
+    graph = torch.fx.Graph()
+    x = graph.placeholder("x")
+    for _ in range(nodes // 4):
+        x = graph.call_function(aten.constant_pad_nd.default, (x, [0, 0 if is_repetitive else 1]))
+        y = graph.call_function(aten.transpose.int, (x, 0, 1))
+        y = graph.call_function(aten.add.Tensor, (y, y))
+        x = graph.call_function(aten.transpose.int, (y, 0, 1))
+    graph.output(x)
+    return graph
+
+
+def cost(graph):
+    def run():
+        return propagate(graph, TensorSpec((B, S, 8)))
+
+    seconds = statistics.median(cpu_seconds(run) for _ in range(5))
+    gc.collect()
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, peak
+
+
+def training_step(ids):
+    with torch.device("cuda"):
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**LLAMA_70B))
+    optimizer = torch.optim.AdamW(model.parameters())
+    loss = model(ids, labels=ids).loss
+    loss.backward()
+    optimizer.step()
+    return loss, sum(math.prod(parameter.shape) for parameter in model.parameters())
+
+
+def main():
+    torch.set_num_threads(1)
+    _ = transformers.LlamaForCausalLM, trace  # imports are not counted
+    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
+    report = trace(training_step, TensorSpec((B, S), torch.int64, "cuda"))
+    seconds, megabytes = (
+        time.process_time() - start,
+        (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024,
+    )
+    print(
+        f"Llama, {report.outputs[1] / 1e9:.1f}e9 parameters, {len(report.steps)} steps: {seconds:.1f} s, {megabytes:.0f} MB above the imports"
+    )
+    for is_repetitive in (True, False):
+        (short, small), (long, large) = (cost(chain(nodes, is_repetitive)) for nodes in (10_000, 100_000))
+        print(
+            f"{'repeated' if is_repetitive else 'distinct'} calls, 100,000 nodes against 10,000: "
+            f"{long:.2f} s, {long / short:.1f}x the time; {large / 2**20:.0f} MB, {large / small:.1f}x the memory"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from meta_kernels.core.errors import Origin, refusal
@@ -16,6 +16,7 @@ from symbolic.expr import Unknown, cofactor
 from symbolic.witness import find_sizes, generic_size
 
 MEMO_SIZE = 1 << 14
+PINNED = "was used as a Python int"  # ends the reason of a guard that holds a size to one value
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Condition:
     condition: Cond
     reason: str
     origin: Origin
+    order: int = field(default=0, compare=False, repr=False)  # it is stated given those before it, of both kinds
 
     def __str__(self) -> str:
         return str(self.condition)
@@ -116,7 +118,11 @@ class Scope:
     def _check_at_hints(self, needed: Cond, text: str, like: type[Exception], values: tuple[Any, ...] = ()) -> None:
         if self._given and substitute(needed, self._given) is FALSE:
             at = ", ".join(sorted(f"{dim}={self._given[dim]}" for dim in needed.symbols if dim in self._given))
-            raise refusal(f"{text}; `{needed}` is false at the hint {at}", like, values)
+            error = refusal(f"{text}; `{needed}` is false at the hint {at}", like, values)
+            # The program may catch the error, and then goes on along a path that only such sizes take.
+            error.guard = Condition(~needed, text, self.locate(), len(self.requirements) + len(self.guards))
+            self.guards.append(error.guard)
+            raise error
 
     def branch(self, condition: Cond) -> bool:
         open_question = self.facts.reduce(condition)
@@ -157,7 +163,7 @@ class Scope:
         if any(isinstance(symbol, Unknown) for symbol in simple.symbols):
             raise self._undecided(f"`{simple}` is needed as a Python int", simple, f"torch._check({simple} == ...)")
         value = value_at(simple, self.hints(simple))
-        self._guard(eq(simple, value), f"{simple} was used as a Python int")
+        self._guard(eq(simple, value), f"{simple} {PINNED}")
         return value
 
     def unknown(self, low: int | None, limit: Size | None) -> Size:
@@ -224,7 +230,8 @@ class Scope:
         except Contradiction:
             self.facts = before
             raise
-        records += [Condition(part, reason, origin) for part in parts]
+        order = len(self.requirements) + len(self.guards)
+        records += [Condition(part, reason, origin, order + at) for at, part in enumerate(parts)]
 
     def _undecided(self, problem: str, formula: Expr | Cond, remedy: str) -> Undecided:
         lines = [f"{problem}: it depends on a tensor's values", f"  at {self.describe_place()}"]

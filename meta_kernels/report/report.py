@@ -37,7 +37,7 @@ class Report:
         scope.memo = {}
         self.outputs: Any = self._simplified(outputs)
         self.requirements: tuple[Condition, ...] = tuple(scope.requirements)
-        self.guards: tuple[Condition, ...] = tuple(scope.guards)
+        self.guards: tuple[Condition, ...] = tuple(g for g in scope.guards if g is not getattr(error, "guard", None))
         self.dims: tuple[Dim, ...] = tuple(scope.dims.values())
         self.unknowns: tuple[Unknown, ...] = tuple(scope.unknowns)  # the sizes that depend on values
         self.error = error  # set on the partial report that an error carries

@@ -1,0 +1,123 @@
+"""`Verdict`: what `verify` found."""
+
+from __future__ import annotations
+
+import textwrap
+from functools import cached_property
+from typing import Any, Literal, NoReturn
+
+from meta_kernels.core.errors import Origin, ShapeError
+from meta_kernels.core.scope import describe
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.report.trees import map_tree
+from meta_kernels.testing.expectations import compare
+from meta_kernels.testing.failures import Failure
+from meta_kernels.testing.paths import Exploration, Region
+from meta_kernels.testing.snippets import reproduction
+from meta_kernels.testing.wording import condition_for
+from symbolic import Cond
+from symbolic.conditions import FALSE
+
+_MAX_LINES = 3  # of reasons, of branches, and of outputs that differ
+
+
+class Verdict:
+    """`str()` of it is the whole account.
+
+    status: "proved", "refuted" or "unknown".
+    counterexample: if refuted, small sizes by name at which the program fails or returns something else.
+    error: if refuted by an exception, that exception.
+    origin: if refuted, the op and line that failed, or that made the wrong output.
+    paths: how many paths were followed.
+    """
+
+    def __init__(self, found: Exploration) -> None:
+        self._found = found
+        self._worst = min(found.failures, key=lambda pair: sum(pair[1].point.values()), default=None)
+        failure = self._worst[1] if self._worst else None
+        self.status: Literal["proved", "refuted", "unknown"] = (
+            "refuted" if failure else "unknown" if found.gaps else "proved"
+        )
+        self.counterexample = {dim.name: size for dim, size in failure.point.items()} if failure else None
+        self.error: Exception | None = failure.error if failure else None
+        self.origin: Origin | None = failure.origin if failure else None
+        self.paths = found.paths
+
+    @cached_property
+    def works_if(self) -> Cond:
+        """Where, within the bounds and assumptions, the program is proved to work. `assume` accepts it."""
+        found = self._found
+        others = [region for region, _ in found.failures] + [gap.region for gap in found.gaps]
+        return condition_for(found.working, others, found.assumed)
+
+    @property
+    def reason(self) -> str | None:
+        """Why it is refuted or unknown."""
+        if self._worst:
+            return "\n".join(_complaint(self._worst[1]))
+        return "\n".join(list(dict.fromkeys(gap.reason for gap in self._found.gaps))[:_MAX_LINES]) or None
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError('a verdict has three values, so compare its status with "proved", or use assert_shapes')
+
+    def __repr__(self) -> str:
+        return f"<Verdict: {self._headline()}>"
+
+    def __str__(self) -> str:
+        found = self._found
+        lines = [self.reason] if self.reason else []
+        if self._worst:
+            lines += self._in_symbols(self._worst[1]) + self._branches(self._worst[0])
+        if self.status != "proved" and found.subject.dims:
+            if self.works_if is not FALSE:
+                lines.append(f"works if {self.works_if}")
+            else:
+                lines.append("no sizes are proved to work" if found.gaps else "it fails at every size")
+        if self._worst:
+            lines += ["in eager:", *[f"  {line}" for line in reproduction(found.subject, self._worst[1].point)]]
+        return "\n".join([self._headline(), *[textwrap.indent(line, "  ") for line in lines]])
+
+    def _headline(self) -> str:
+        if self.counterexample is not None:
+            sizes = ", ".join(f"{name}={size}" for name, size in self.counterexample.items())
+            return f"refuted at {sizes}" if sizes else "refuted"
+        paths = f"{self.paths} path{'s' * (self.paths != 1)}"
+        if self.status == "unknown":
+            return f"unknown after {paths}"
+        bounds = [*map(describe, self._found.subject.dims), *map(str, self._found.assumed)]
+        return f"proved for {'; '.join(bounds) or 'the given sizes'} ({paths})"
+
+    def _in_symbols(self, failure: Failure) -> list[str]:
+        """The outputs that differ, as the formulas that they are on the counterexample's path."""
+        if not failure.mismatches or not failure.point:
+            return []
+        report = self._found.subject.follow(failure.point)
+        parts = [] if report.error else compare(self._found.returns, report.outputs)
+        wrong = {part.place: (part.expected, part.actual) for part in failure.mismatches[:_MAX_LINES]}
+        return [
+            f"on this path {part.place} is {_brief(part.actual)}, for {_brief(part.expected)}"
+            for part in parts
+            if wrong.get(part.place, (part.expected, part.actual)) != (part.expected, part.actual)
+        ]
+
+    def _branches(self, region: Region) -> list[str]:
+        origins = self._found.origins
+        taken = [condition for condition in region if condition in origins]
+        return [f"the path takes `{condition}` at {origins[condition]}" for condition in taken[-_MAX_LINES:]]
+
+
+def _complaint(failure: Failure) -> list[str]:
+    if isinstance(failure.error, ShapeError):
+        return [f"ShapeError: {failure.error}"]
+    lines = [f"{type(failure.error).__name__}: {failure.error}"] if failure.error else []
+    for part in failure.mismatches[:_MAX_LINES]:
+        lines += [f"{part.place} is not as expected", f"  expected: {_brief(part.expected)}"]
+        lines.append(f"  actual:   {_brief(part.actual)}")
+    if failure.origin.file or failure.origin.node:
+        lines.append(f"  {'at' if failure.error else f'from {failure.origin.op} at'} {failure.origin}")
+    return lines
+
+
+def _brief(value: Any) -> str:
+    """Only what is compared."""
+    return repr(map_tree(lambda x: TensorSpec(x.shape, x.dtype, x.device) if isinstance(x, TensorSpec) else x, value))

@@ -12,10 +12,13 @@ from meta_kernels.core.errors import Origin
 
 _FRAME = re.compile(r'File "(.+)", line (\d+).*(?:\n {3,}(\S.*))?')
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"  # on the size reads and checks that export itself adds
 
 
 def origin_of(node: Node) -> Origin:
     stack = node.meta.get("nn_module_stack")
+    if stack and any(entry[0] == _NO_MODULE for entry in stack.values()):
+        return Origin(describe_target(node), node.name)
     module = next(reversed(stack.values()))[0] if stack else None
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     file, line, code = ([f for f in frames if not f[0].startswith(_TORCH)] or frames or [(None, None, None)])[-1]

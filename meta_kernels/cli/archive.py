@@ -53,7 +53,7 @@ def load_program(path: str, document: dict[str, Any]) -> ExportedProgram:
         except Exception as error:
             if op := _UNKNOWN_OP.search(str(error)):
                 raise UsageError(
-                    f"{path} uses the op {op[1]}, which is not registered; name the module that defines it with --import"
+                    f"{path} uses the op {op[1]}, which is not registered; --import the module that defines it"
                 ) from None
             cause = error
         try:  # a program with script objects needs its pickles

@@ -37,7 +37,9 @@ def reading(flag: str, text: str) -> Iterator[None]:
     """Blames the flag for what goes wrong inside."""
     try:
         yield
-    except (ValueError, TypeError, ZeroDivisionError, NotImplementedError) as error:
+    except ZeroDivisionError:
+        raise UsageError(f"{flag} {text!r}: it divides by zero") from None
+    except (ValueError, TypeError, NotImplementedError) as error:
         raise UsageError(f"{flag} {text!r}: {error}") from None
     except (RecursionError, MemoryError):
         raise UsageError(f"{flag}: the formula is nested too deeply") from None

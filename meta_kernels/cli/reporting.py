@@ -9,7 +9,7 @@ from meta_kernels.cli import output
 from meta_kernels.cli.formulas import parse_assignments, reading
 from meta_kernels.cli.status import FAILS, NO_ANSWER, OK, UsageError
 from meta_kernels.cli.subjects import Subject
-from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.scope import describe, is_within
 from meta_kernels.report.as_html import report_html
 from meta_kernels.report.as_json import report_json
@@ -17,7 +17,10 @@ from meta_kernels.report.as_text import error_lines
 from meta_kernels.report.report import Report
 from meta_kernels.report.tables import all_tables
 from meta_kernels.report.values import error_text
+from meta_kernels.tracing.frames import place_of_error
 from symbolic import TooComplex, Undecided
+
+_NO_ANSWER = (UnsupportedOp, Undecided, TooComplex)
 
 
 def print_report(subject: Subject, options: argparse.Namespace) -> int:
@@ -33,7 +36,9 @@ def print_report(subject: Subject, options: argparse.Namespace) -> int:
                 report.at(at)
     except Exception as error:
         if not isinstance(getattr(error, "report", None), Report):
-            return conclude(error)
+            return conclude(error, FAILS if isinstance(error, ShapeError) else NO_ANSWER)
+        if not isinstance(error, (ShapeError, *_NO_ANSWER)):  # the program's own, and there is no traceback to show
+            error.add_note(f"  at {place_of_error(error, None)}")
         report = error.report  # type: ignore[attr-defined]
     sizes = at if at and not report.error else None
     if options.html:
@@ -45,13 +50,15 @@ def print_report(subject: Subject, options: argparse.Namespace) -> int:
         output.write(report_json(report, sizes))
     else:
         output.show(all_tables(report, sizes), None if report.error is None else error_lines(report.error))
-    return OK if report.error is None else conclude(report.error)
+    if report.error is None:
+        return OK
+    return conclude(report.error, NO_ANSWER if isinstance(report.error, _NO_ANSWER) else FAILS)
 
 
-def conclude(error: Exception) -> int:
+def conclude(error: Exception, status: int) -> int:
     """Names the error on stderr, in case stdout is not being read."""
     output.complain(error_text(error).partition("\n")[0])
-    return NO_ANSWER if isinstance(error, (UnsupportedOp, Undecided, TooComplex)) else FAILS
+    return status
 
 
 def _sizes(subject: Subject, flag: str, texts: list[str]) -> dict[str, int]:

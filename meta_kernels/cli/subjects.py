@@ -55,7 +55,7 @@ def build(reference: str) -> Any:
         except (Exception, SystemExit) as error:
             raise UsageError(f"{reference}() raised {one_line(error)}") from None
     if not callable(found):
-        raise UsageError(f"{reference} gives a {type(found).__name__}, not a module, function or exported program")
+        raise UsageError(f"{reference} gives {type(found).__name__}, not a module, function or exported program")
     return found
 
 

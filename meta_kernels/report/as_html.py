@@ -96,10 +96,12 @@ class _Tree:
     def _row(self, number: int, is_link: bool = False) -> str:
         step, text, mark = self._steps[number], self._text, self._marks.get(number)
         shape, device, layout = map(text, self._cells(step.result))
-        name, origin = _text(step.name), step.origin
+        origin = step.origin
+        is_in_holder = origin.op == "parameter" and not is_link
+        name = _text(step.name.rpartition(".")[2] if is_in_holder else step.name)
         if mark:
             name = f'<a href="#s{number}">{name}</a>' if is_link else f'<a id="s{number}">{name}</a>'
-            name += " <em>fails</em>" if mark == "failed" else " <em>fed it</em>"
+            name += " <em>fed it</em>" * (mark == "fed")
         fed_by = f' title="from {_text(", ".join(step.inputs))}"' if step.inputs else ""
         code = f' title="{text(origin.code)}"' if origin.code else ""
         return (

@@ -57,9 +57,7 @@ def shape_text(result: Any) -> str:
     if isinstance(result, (list, tuple)):
         more = [f"and {len(result) - _MAX_SHOWN} more"] if len(result) > _MAX_SHOWN else []
         return f"({', '.join([*map(shape_text, result[:_MAX_SHOWN]), *more])})"
-    if isinstance(result, OpaqueFloat):
-        return "a float"
-    if result is FAILED or isinstance(result, (Expr, Cond, *CONSTANTS)):
+    if result is FAILED or isinstance(result, (Expr, Cond, OpaqueFloat, *CONSTANTS)):
         return repr(result)
     return f"<{type(result).__name__}>"
 

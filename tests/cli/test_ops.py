@@ -1,0 +1,25 @@
+import torch
+
+from meta_kernels.dispatch import operator_for
+
+
+def test_each_overload_shows_where_its_rule_is(run):
+    found = {row["op"]: row["source"] for row in run("ops", "bmm", "--json").json["ops"]}
+    assert found["aten.bmm"] == operator_for(torch.ops.aten.bmm.default).source
+    assert found["aten.bmm"].startswith("meta_kernels.rules.matmul:")
+    assert "aten.baddbmm" in found and "aten.mm" not in found
+
+
+def test_globs_and_full_names(run):
+    assert all(row["op"].startswith("aten.bmm") for row in run("ops", "bmm*", "--json").json["ops"])
+    assert run("ops", "torch.ops.aten.bmm.default").out.startswith("1 of 1 overloads have a rule\n")
+    assert "none: out of scope" in run("ops", "to_sparse").out
+    assert "no overload matches" in run("ops", "no_such_op").complaint
+
+
+def test_imported_ops_are_listed(run, tmp_path):
+    (tmp_path / "listed_ops.py").write_text(
+        'import torch\ntorch.library.define("listed::op", "(Tensor x) -> Tensor")\n'
+    )
+    result = run("ops", "listed.*", "--import", tmp_path / "listed_ops.py", "--json")
+    assert result.json["ops"] == [{"op": "listed.op", "has_rule": False, "source": None}]

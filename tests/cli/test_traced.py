@@ -1,0 +1,75 @@
+import sys
+
+import pytest
+
+MODELS = "tests.cli.models"
+
+
+def test_a_factory_on_cuda(run):
+    result = run(f"{MODELS}:build", "--input", "int64[B,S]@cuda", "--device", "cuda", "--json")
+    assert (result.status, result.err) == (0, "building\n")
+    assert [result.json["outputs"][key] for key in ("shape", "device")] == [["B", "S", 5], "cuda:0"]
+
+
+def test_inputs_follow_the_device_unless_they_name_one(run):
+    flags = f"{MODELS}:Tagger", "--device", "cuda", "--input", "int64[B,S]", "--input"
+    assert run(*flags, "mask=bool[B,S]").status == 0
+    result = run(*flags, "mask=bool[B,S]@cpu")
+    assert result.status == 1
+    assert "x * mask[..., None]" in result.out
+
+
+def test_a_module_is_traced_as_it_is(run):
+    assert run(f"{MODELS}:ready", "--input", "float32[2*B+1,8]", "--json").json["outputs"]["shape"] == ["2*B + 1", 2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "guard"),
+    [("", "N >= 17"), ("--hint N=3", "N <= 16"), ("--at N=3", "N <= 16"), ("--input limit=4 --hint N=5", "N >= 5")],
+)
+def test_sizes_choose_the_path(run, flags, guard):
+    document = run(f"{MODELS}:halve", "--input", "float32[N]", *flags.split(), "--json").json
+    assert [item["condition"] for item in document["guards"]] == [guard]
+
+
+def test_bounds_settle_a_branch(run):
+    assert run(f"{MODELS}:halve", "--input", "float32[N]", "--dim", "N:..16", "--json").json["guards"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "error"),
+    [("checks", 1, "AssertionError"), ("branches_on_values", 3, "Undecided"), ("calls_opaque", 3, "UnsupportedOp")],
+)
+def test_exit_status(run, name, status, error):
+    result = run(f"{MODELS}:{name}", "--input", "float32[B]", "--json")
+    assert (result.status, result.json["error"]["type"]) == (status, error)
+    assert "cli/models.py:" in result.json["error"]["message"]
+
+
+def test_the_current_directory_and_files_are_importable(run, tmp_path, monkeypatch):
+    (tmp_path / "nets").mkdir()
+    (tmp_path / "local_net.py").write_text("def f(x):\n    return x.t()\n")
+    (tmp_path / "nets" / "nested_net.py").write_text("from local_net import f\n")
+    monkeypatch.chdir(tmp_path)
+    for target in ("local_net:f", "nets/nested_net.py:f"):
+        assert run(target, "--input", "int8[B,3]", "--json").json["outputs"]["shape"] == [3, "B"]
+    del sys.modules["local_net"], sys.modules["nested_net"]
+
+
+@pytest.mark.parametrize(
+    ("argv", "cause"),
+    [
+        ("absent_package.net:build", "No module named 'absent_package'"),
+        ("absent/net.py:build", "no such file"),
+        (f"{MODELS}:absent", "has no absent"),
+        (f"{MODELS}:broken", "raised OSError: no config"),
+        (f"{MODELS}:number", "gives int"),
+        (f"{MODELS}:Tagger", "missing a required argument: 'ids'"),
+        (f"{MODELS}:ready --input int8[] --input int8[]", "too many positional"),
+        (f"{MODELS}:ready --input int8[] --device gpu", "not a device"),
+        (f"{MODELS}:ready --input int8[B] --dim s0=B", "name dimensions in --input"),
+        ("", "name a .pt2 file"),
+    ],
+)
+def test_bad_usage(run, argv, cause):
+    assert cause in run(*argv.split()).complaint

@@ -23,7 +23,7 @@ class Facts(Prover):
 
     def __init__(self, conditions: Iterable[Cond] = ()) -> None:
         self.version = 0  # grows with each thing learnt
-        self._symbols: set[Dim] = set()  # those that anything is known about
+        self._about: dict[Dim, dict[Cond, None]] = {}  # what has been learnt of each symbol
         self._known: dict[Cond, None] = {}
         self._rewrites: dict[Atom, Size] = {}
         self._ranges: dict[Size, Interval] = {}  # by an expression less its constant
@@ -37,7 +37,8 @@ class Facts(Prover):
 
     def copy(self) -> Facts:
         twin = Facts()
-        twin.version, twin._symbols, twin._known = self.version, set(self._symbols), dict(self._known)
+        twin.version, twin._known = self.version, dict(self._known)
+        twin._about = {symbol: dict(found) for symbol, found in self._about.items()}
         twin._rewrites, twin._ranges, twin._multiples = dict(self._rewrites), dict(self._ranges), dict(self._multiples)
         twin._envelopes = {key: list(found) for key, found in self._envelopes.items()}
         return twin
@@ -65,7 +66,7 @@ class Facts(Prover):
         if simple is None:
             if len(self._sizes) >= CACHE_SIZE:
                 self._forget_answers()
-            simple = self._sizes[size] = size if size.symbols.isdisjoint(self._symbols) else self._simplified(size)
+            simple = self._sizes[size] = size if self._about.keys().isdisjoint(size.symbols) else self._simplified(size)
         return simple
 
     def reduce(self, condition: Cond) -> Cond:
@@ -76,7 +77,7 @@ class Facts(Prover):
         if simple is None:
             if len(self._conditions) >= CACHE_SIZE:
                 self._forget_answers()
-            is_new = condition.symbols.isdisjoint(self._symbols)
+            is_new = self._about.keys().isdisjoint(condition.symbols)
             simple = self._conditions[condition] = condition if is_new else self._reduced(condition)
         return simple
 
@@ -85,7 +86,7 @@ class Facts(Prover):
         return math.lcm(self._multiples.get(size, 1), declared_multiple(size) if isinstance(size, Atom) else 1)
 
     def interval(self, size: Size) -> Interval:
-        if not isinstance(size, Expr) or size.symbols.isdisjoint(self._symbols):
+        if not isinstance(size, Expr) or self._about.keys().isdisjoint(size.symbols):
             return bounds(size)
         found = self._intervals.get(size)
         if found is None:
@@ -113,7 +114,8 @@ class Facts(Prover):
             if isinstance(fact, And):
                 pending += fact.parts
             elif fact is not TRUE:
-                self._symbols |= fact.symbols
+                for symbol in fact.symbols:
+                    self._about.setdefault(symbol, {})[fact] = None
                 self._known[fact] = None
                 self.version += 1
                 self._forget_answers()
@@ -190,7 +192,8 @@ class Facts(Prover):
     def _reopened(self, fact: Comparison) -> list[Cond]:
         """Takes back the facts that a new one may sharpen or contradict, to be learnt again."""
         stale = []
-        for old in [old for old in self._known if old is not fact and not old.symbols.isdisjoint(fact.symbols)]:
+        related = {old: None for symbol in sorted(fact.symbols, key=str) for old in self._about[symbol]}
+        for old in [old for old in related if old is not fact and old in self._known]:
             if not isinstance(old, Comparison):
                 del self._known[old]
                 self._forget_answers()

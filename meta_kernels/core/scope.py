@@ -224,11 +224,12 @@ class Scope:
     def _record(self, records: list[Condition], condition: Cond, reason: str, origin: Origin | None = None) -> None:
         origin = origin or self.locate()
         parts = condition.parts if type(condition) is And else (condition,)
-        before = self.facts.copy()
         try:
             self.facts.learn(condition)
         except Contradiction:
-            self.facts = before
+            self.facts = Facts()  # the traced code may catch the error and go on
+            for earlier in self.requirements + self.guards:
+                self.facts.learn(earlier.condition)
             raise
         order = len(self.requirements) + len(self.guards)
         records += [Condition(part, reason, origin, order + at) for at, part in enumerate(parts)]

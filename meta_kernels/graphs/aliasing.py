@@ -28,14 +28,15 @@ def storages(walk: Walk) -> dict[Node, Storages]:
     found: dict[Node, Storages] = {}
     parts: dict[Node, list[Storages]] = {}  # of a node with several results
     composites: dict[Any, set[int]] = {}
-    for node, result in walk.values.items():
+    results = walk.results()
+    for node, result in results.items():
         if not any(isinstance(leaf, TensorSpec) for leaf in leaves(result)):
             found[node] = _NONE
         elif node.target is operator.getitem and node.args[0] in parts and type(node.args[1]) is int:
             found[node] = parts[node.args[0]][node.args[1]]  # type: ignore[index]
         else:
             count = len(result) if isinstance(result, (list, tuple)) else 1
-            sources = _sources(walk, node, count, composites)
+            sources = _sources(walk, results, node, count, composites)
             each = [
                 frozenset([_token(node, at)]).union(*[found[s] for s in shared]) for at, shared in enumerate(sources)
             ]
@@ -49,7 +50,9 @@ def _token(node: Node, index: int) -> object:
     return (node.target if node.op == "get_attr" else node), index
 
 
-def _sources(walk: Walk, node: Node, count: int, composites: dict[Any, set[int]]) -> list[list[Node]]:
+def _sources(
+    walk: Walk, results: dict[Node, Any], node: Node, count: int, composites: dict[Any, set[int]]
+) -> list[list[Node]]:
     """For each of the node's results, the nodes that it may be a view of."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return [walk.shared.get(node, node.all_input_nodes)] * count
@@ -64,7 +67,7 @@ def _sources(walk: Walk, node: Node, count: int, composites: dict[Any, set[int]]
         written = dict(op.signature.returned_writes)
         return [nodes_at([written[index]] if index in written else []) for index in range(count)]
     if op.is_composite:
-        args, kwargs = map_arg((node.args, node.kwargs), walk.values.__getitem__)
+        args, kwargs = map_arg((node.args, node.kwargs), results.__getitem__)
         key = op, repr((args, kwargs))
         if key not in composites:
             composites[key] = _shared_by_composite(walk.scope, op, args, kwargs)

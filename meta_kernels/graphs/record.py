@@ -17,7 +17,7 @@ class GraphRecord:
         self._walk, self._failed = walk, failed
 
     def steps(self) -> list[Step]:
-        values = {**self._walk.values, **self._walk.first_values}
+        values = self._walk.results()
         if self._failed is not None and self._failed not in values:
             values[self._failed] = FAILED
         return [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from meta_kernels.graphs import higher_order, python_calls
 from meta_kernels.graphs.origins import origin_of
 
 _OpOverload = torch._ops.OpOverload
+_BATCH = 2048
 
 
 class Walk:
@@ -27,7 +29,8 @@ class Walk:
     def __init__(self, scope: Scope, graph: Graph, root: Any, autocast: dict[str, Any] | None = None) -> None:
         self.scope, self.graph, self.root = scope, graph, root
         self.values: dict[Node, Any] = {}  # as later nodes see them
-        self.first_values: dict[Node, Any] = {}  # as they were made, for tensors that were reshaped in place since
+        self._first_values: dict[Node, Any] = {}  # as they were made, for tensors that were reshaped in place since
+        self._retired: list[tuple[list[Node], list[Any]]] = []
         self.node: Node | None = None
         self.autocast = autocast or {}  # the dtype for each device type that casts
         self.shared: dict[Node, list[Node]] = {}  # for calls of Python, the inputs that the result is a view of
@@ -41,7 +44,13 @@ class Walk:
         scope, outer = self.scope, self.scope.locate
         scope.locate = self.locate
         try:
-            return self._run(iter(inputs))
+            nodes, queue = iter(self.graph.nodes), iter(inputs)
+            while True:
+                batch = list(islice(nodes, _BATCH))
+                output = self._run(batch, queue)
+                if len(batch) < _BATCH or batch[-1].op == "output":
+                    return output
+                self._retire(batch)
         except ShapeError as error:
             error.origin = error.origin or self.locate()
             raise
@@ -55,10 +64,22 @@ class Walk:
     def subgraph(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         return Walk(self.scope, module.graph, module, self.autocast).run(inputs)
 
-    def _run(self, inputs: Any) -> Any:
+    def results(self) -> dict[Node, Any]:
+        """What each node so far returned, in order."""
+        retired = {node: value for nodes, values in self._retired for node, value in zip(nodes, values, strict=True)}
+        return retired | self.values | self._first_values
+
+    def _retire(self, batch: list[Node]) -> None:
+        """Moves results that no later node reads into lists, which cost a fraction of a large dict."""
+        values = self.values
+        self._retired.append((batch, [values[node] for node in batch]))
+        for node in [node for node in batch if values.keys() >= node.users.keys()]:
+            del values[node]
+
+    def _run(self, nodes: list[Node], inputs: Any) -> Any:
         values, scope, getitem = self.values, self.scope, operator.getitem
         memo, overload = scope.memo, None if self.autocast else _OpOverload
-        for node in self.graph.nodes:
+        for node in nodes:
             target = node.target
             if type(target) is overload:
                 args = []
@@ -124,8 +145,8 @@ class Walk:
         return changed
 
     def change(self, node: Node, spec: TensorSpec) -> None:
-        for twin in same_tensor(node, self.values):
-            self.first_values.setdefault(twin, self.values[twin])
+        for twin in same_tensor(node) & self.values.keys():
+            self._first_values.setdefault(twin, self.values[twin])
             self.values[twin] = spec
 
     def switch_autocast(self, device_type: str, dtype: torch.dtype | None, enabled: bool) -> dict[str, Any]:
@@ -159,13 +180,12 @@ class Walk:
         return found
 
 
-def same_tensor(start: Node, done: dict[Node, Any]) -> set[Node]:
-    """The nodes so far that are one tensor object with `start`, since an in-place op returns its argument."""
+def same_tensor(start: Node) -> set[Node]:
+    """The nodes that are one tensor object with `start`, since an in-place op returns its argument."""
 
     def returned(node: Node) -> Node | None:
-        if isinstance(node.target, _OpOverload) and node in done:
-            written = operator_for(node.target).written_tensors(node.args, node.kwargs, done[node])
-            return written[0][0] if len(written) == 1 and type(done[node]) is TensorSpec else None
+        if isinstance(node.target, _OpOverload) and (op := operator_for(node.target)).signature.returns == 1:
+            return next((written for written, _ in op.written_tensors(node.args, node.kwargs, None)), None)
         return None
 
     found, pending = set(), [start]

@@ -1,6 +1,7 @@
 """How `propagate` grows from 10,000 nodes to 100,000, and a training step of a Llama of 70 billion parameters."""
 
 import gc
+import itertools
 import math
 import resource
 import statistics
@@ -11,11 +12,12 @@ import torch
 import transformers
 
 from meta_kernels import TensorSpec, propagate, trace
-from symbolic import dims
+from symbolic import Dim, dims
 from tests.benchmarks.speed import cpu_seconds
 
 aten = torch.ops.aten
 B, S = dims("B S")
+RUNS = itertools.count()
 LLAMA_70B = {
     "hidden_size": 8192,
     "intermediate_size": 28672,
@@ -42,9 +44,9 @@ def chain(nodes, is_repetitive):
 
 def cost(graph):
     def run():
-        return propagate(graph, TensorSpec((B, S, 8)))
+        return propagate(graph, TensorSpec((B, Dim(f"n{next(RUNS)}"), 8)))  # no cache has met this dimension
 
-    seconds = statistics.median(cpu_seconds(run) for _ in range(5))
+    seconds = statistics.median(cpu_seconds(run) for _ in range(3))
     gc.collect()
     tracemalloc.start()
     run()
@@ -73,7 +75,8 @@ def main():
         (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024,
     )
     print(
-        f"Llama, {report.outputs[1] / 1e9:.1f}e9 parameters, {len(report.steps)} steps: {seconds:.1f} s, {megabytes:.0f} MB above the imports"
+        f"Llama, {report.outputs[1] / 1e9:.1f}e9 parameters, {len(report.steps)} steps: "
+        f"{seconds:.1f} s, {megabytes:.0f} MB above the imports"
     )
     for is_repetitive in (True, False):
         (short, small), (long, large) = (cost(chain(nodes, is_repetitive)) for nodes in (10_000, 100_000))

@@ -102,9 +102,8 @@ def main():
             for sizes in ("static", "dynamic"):
                 mine, peer = median_seconds(name, model, program, sizes == "dynamic")
                 ratios.setdefault(f"{front_end}, {sizes}", []).append(peer / mine)
-                print(
-                    f"{name:7}{front_end:10}{sizes:8}{mine * 1e3:8.2f} ms   FakeTensor {peer * 1e3:8.1f} ms {peer / mine:7.1f}x"
-                )
+                times = f"{mine * 1e3:8.2f} ms   FakeTensor {peer * 1e3:8.1f} ms"
+                print(f"{name:7}{front_end:10}{sizes:8}{times}{peer / mine:8.1f}x")
     for label, found in ratios.items():
         print(f"{label}: {statistics.geometric_mean(found):.1f}x (geometric mean)")
 

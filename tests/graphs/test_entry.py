@@ -140,10 +140,11 @@ def test_graphs_of_torchs_python_api_and_of_aten():
 
 
 def test_a_long_graph_needs_no_recursion():
-    def build(call, x):
-        for _ in range(3 * sys.getrecursionlimit()):
+    def build(call, first):
+        x = first
+        for _ in range(5 * sys.getrecursionlimit()):
             x = call(aten.t.default, x)
-        return x
+        return call(aten.add_.Tensor, x, first)
 
     graph = graph_of(build)
     report = propagate(graph, T(B, S))

@@ -20,10 +20,11 @@ NO_VALUES = "this tensor stands for a spec, and has no values"
 class Storage:
     """Stands for the memory that a tensor and its views share."""
 
-    __slots__ = ("is_known",)
+    __slots__ = ("is_known", "version")
 
     def __init__(self) -> None:
         self.is_known = True  # false once something of unknown value is written to it
+        self.version = 0  # counts the writes
 
 
 class SpecTensor(torch.Tensor):
@@ -34,6 +35,8 @@ class SpecTensor(torch.Tensor):
     step: int = -1
     constant: torch.Tensor | None = None
     doubts: frozenset[Any] = frozenset()
+    extent: Any = None  # its least and greatest values, when its memory had this version
+    extent_version: int = -1
 
     __torch_function__ = private.no_torch_function
 

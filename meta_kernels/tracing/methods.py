@@ -178,6 +178,7 @@ def _set_data(mode: FunctionMode, func: Any, x: Any, source: Any) -> None:
         if grad is not None:
             x.grad = mode.tracer.mode.made(wrap(source.spec), grad.step)
     x.spec, x.memory, x.constant, x.doubts = source.spec, source.memory, source.constant, source.doubts
+    x.extent, x.extent_version = source.extent, source.extent_version
 
 
 @handles(Tensor.__deepcopy__)

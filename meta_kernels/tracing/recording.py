@@ -15,7 +15,7 @@ from meta_kernels.report.steps import FAILED
 from meta_kernels.tensors import private
 from meta_kernels.tensors.mode import SpecMode, answer_query
 from meta_kernels.tensors.tensor import SpecTensor
-from meta_kernels.tracing import constants, doubts
+from meta_kernels.tracing import constants, doubts, extents
 
 if TYPE_CHECKING:
     from meta_kernels.tracing.tracer import Tracer
@@ -60,6 +60,14 @@ class RecordingMode(SpecMode):
     def run(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         tensors: list[SpecTensor] = []
         result, new_doubts = self.answer(operator, args, kwargs, tensors)
+        extent = None
+        if operator.name in extents.MAKERS:
+            extent = extents.of_result(operator, args, kwargs, result, self.adopt)
+        elif operator.name in extents.USERS:
+            self._check_indices(operator, args, kwargs, tensors, result)
+        for at in operator.signature.written:
+            for x in _written(operator, args, kwargs, at):
+                self.adopt(x).memory.version += 1
         values = self._values(operator, args, kwargs, tensors, result)
         if values is not None and operator.reads_values:
             with private.without_torch_function():
@@ -78,7 +86,22 @@ class RecordingMode(SpecMode):
         if values is not None:
             for x, value in zip(outputs, _tensors_in(values), strict=False):
                 x.constant = value
+        if extent is not None:
+            returned.extent, returned.extent_version = extent, returned.memory.version
         return returned
+
+    def _check_indices(
+        self, operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[SpecTensor], result: TensorSpec
+    ) -> None:
+        self.log.op = operator.name
+        try:
+            extents.check(operator, args, kwargs, result, self.adopt)
+        except ShapeError as error:
+            error.op, error.origin = operator.name, self.scope.locate()
+            self.log.add(operator.name, FAILED, tensors, [])
+            raise
+        finally:
+            self.log.op = None
 
     def answer(
         self, operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[SpecTensor]
@@ -151,9 +174,13 @@ class RecordingMode(SpecMode):
             except constants.NotConstant:
                 pass
         for at in operator.signature.written:
-            for x in _tensors_in(args[at] if at < len(args) else kwargs.get(operator.signature.names[at])):
+            for x in _written(operator, args, kwargs, at):
                 self.adopt(x).memory.is_known = False
         return None
+
+
+def _written(operator: Operator, args: Any, kwargs: dict[str, Any], at: int) -> list[Any]:
+    return _tensors_in(args[at] if at < len(args) else kwargs.get(operator.signature.names[at]))
 
 
 def _with_known_sizes(result: Any, values: Any) -> Any:

@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar, overload
 from weakref import WeakValueDictionary
@@ -29,20 +29,20 @@ Terms: TypeAlias = "dict[Monomial, int]"
 Interval: TypeAlias = tuple[float, float]  # ints, or an infinity
 
 _T = TypeVar("_T")
-_interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+_interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 _interning = threading.RLock()
 _serials = itertools.count()
 _by_serial = operator.attrgetter("serial")
 
 
-def intern(key: Hashable, build: Callable[..., _T], *parts: Any) -> _T:
+def intern(key: object, build: Callable[..., _T], *parts: Any) -> _T:
     """The one live object for `key`."""
     found: _T | None = _interned.get(key)
     if found is None:
         made = build(*parts)
         with _interning:
             found = _interned.setdefault(key, made)
-    return found  # type: ignore[return-value]
+    return found
 
 
 class Expr:
@@ -400,7 +400,7 @@ def _ordered(big: Any, small: Any, *, strict: bool) -> conditions.Cond:
 
 
 def _unpickle(terms: list[tuple[Monomial, int]]) -> Size:
-    return sum(math.prod(monomial, start=coefficient) for monomial, coefficient in terms)  # type: ignore[arg-type]
+    return sum(math.prod(monomial, start=coefficient) for monomial, coefficient in terms)
 
 
 # The operators above hand over to these modules, which build on this one.

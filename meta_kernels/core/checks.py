@@ -61,7 +61,7 @@ def known(condition: Truth) -> bool:
         return True
     if condition is False or condition is FALSE:
         return False
-    return current_scope().facts.reduce(condition) is TRUE  # type: ignore[arg-type]
+    return current_scope().facts.reduce(condition) is TRUE
 
 
 def presume(condition: Truth) -> bool:

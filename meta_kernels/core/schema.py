@@ -137,9 +137,8 @@ def _scalar(value: Any) -> Any:
         return value
     if isinstance(value, _SYMBOLIC):
         return from_symint(value)
-    for kind, plain in ((numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)):
-        if isinstance(value, kind):  # NumPy's
-            return plain(value)
+    if isinstance(value, numbers.Number) and hasattr(value, "item"):  # NumPy's
+        return value.item()
     raise _WrongType
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import Any
 
 import torch
@@ -85,8 +86,8 @@ def _shared_by_composite(scope: Scope, op: Operator, args: Any, kwargs: Any) -> 
             scratch.requirements, scratch.guards = ([], []) if sizes else (scope.requirements[:], scope.guards[:])
             try:
                 found |= shared_storage(
-                    op, op.signature.bind(*map_tree(lambda x, at=sizes: result_at(x, at), (args, kwargs)))
-                )  # type: ignore[misc]
+                    op, op.signature.bind(*map_tree(partial(result_at, values=sizes), (args, kwargs)))
+                )
             except (ShapeError, UnsupportedOp, Undecided):
                 found |= set(op.signature.tensors[:1] if op.may_alias else ())
         if not op.may_alias:

@@ -33,6 +33,7 @@ def propagate(graph: Any, /, *inputs: Any, hints: Mapping[str, int] | None = Non
     again = partial(propagate, graph, *inputs)
     program = graph if isinstance(graph, ExportedProgram) else None
     module = program.graph_module if program else graph
+    root: GraphModule | None
     if isinstance(module, GraphModule):
         graph, root = module.graph, module
     elif isinstance(module, Graph):

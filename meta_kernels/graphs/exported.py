@@ -71,7 +71,7 @@ def graph_inputs(
     entries = program.graph_signature.input_specs
     return declared(
         scope, [next(queue) if e.kind is InputKind.USER_INPUT else state.get(e.target, _TOKEN) for e in entries]
-    )  # type: ignore[arg-type]
+    )
 
 
 _TOKEN = TensorSpec((0,))  # it orders side effects

@@ -173,7 +173,7 @@ def _functionalized_on_bases(walk: Walk, op: Any, /, *, _all_bases: Sequence[Ten
     """Likewise, but each written argument is described as a view of one of the bases, which are what is copied."""
     signature, bases = operator_for(op).signature, _copied(list(_all_bases))
 
-    def view(prefix: str) -> TensorSpec | None:
+    def view(prefix: str) -> Any:
         index = kwargs.get(f"{prefix}_base_index")
         if index is None:
             return None
@@ -182,8 +182,8 @@ def _functionalized_on_bases(walk: Walk, op: Any, /, *, _all_bases: Sequence[Ten
         if f"{prefix}_slice_dim" in kwargs:
             return apply(
                 "slice.Tensor", bases[index], *[kwargs[f"{prefix}_slice_{part}"] for part in ("dim", "start", "end")]
-            )  # type: ignore[no-any-return]
-        return bases[index]  # type: ignore[no-any-return]
+            )
+        return bases[index]
 
     named = {name: value for name, value in kwargs.items() if name in signature.names}
     for name in (signature.names[at] for at in signature.written):

@@ -21,6 +21,7 @@ from meta_kernels.graphs.origins import origin_of
 
 _OpOverload = torch._ops.OpOverload
 _BATCH = 2048
+_SEQUENCES: tuple[type, ...] = (list, tuple)
 
 
 class Walk:
@@ -76,9 +77,11 @@ class Walk:
         for node in [node for node in batch if values.keys() >= node.users.keys()]:
             del values[node]
 
-    def _run(self, nodes: list[Node], inputs: Any) -> Any:
+    def _run(self, nodes: list[Any], inputs: Any) -> Any:
         values, scope, getitem = self.values, self.scope, operator.getitem
         memo, overload = scope.memo, None if self.autocast else _OpOverload
+        key: Any
+        whole: Any
         for node in nodes:
             target = node.target
             if type(target) is overload:
@@ -104,7 +107,7 @@ class Walk:
                 values[node] = next(inputs)
             elif (
                 target is getitem
-                and type(whole := values.get(node._args[0])) in (list, tuple)
+                and type(whole := values.get(node._args[0])) in _SEQUENCES
                 and type(node._args[1]) is int
             ):
                 values[node] = whole[node._args[1]]

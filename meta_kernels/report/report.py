@@ -98,7 +98,7 @@ class Report:
         name = node if isinstance(node, str) else getattr(node, "name", None)
         if name not in self._by_name:
             raise KeyError(f"the report has no node {node!r}")
-        return name  # type: ignore[return-value]
+        return name
 
     def _simplified(self, tree: Any) -> Any:
         return map_tree(self._scope.simplify, tree)

@@ -24,12 +24,12 @@ def map_tree(convert: Callable[[Any], Any], tree: Any) -> Any:
             return type(tree)(*items)
         return type(tree)(items) if hasattr(tree, "n_fields") else tuple(items)  # torch.return_types
     if isinstance(tree, dict):
-        twin = {} if type(tree).__module__.startswith("torch.fx") else copy.copy(tree)
+        twin: Any = {} if type(tree).__module__.startswith("torch.fx") else copy.copy(tree)
         for key, value in tree.items():
             twin[key] = map_tree(convert, value)
         return twin
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
-        twin = copy.copy(tree)  # type: ignore[assignment]
+        twin = copy.copy(tree)
         for field in dataclasses.fields(tree):
             object.__setattr__(twin, field.name, map_tree(convert, getattr(tree, field.name)))
         return twin

@@ -30,8 +30,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if argv and argv[0] == "ops":
         return _ops_parser().parse_args(argv[1:], argparse.Namespace(command="ops"))
     options = _report_parser().parse_args(argv, argparse.Namespace(command="report"))
-    if not options.verify and (options.returns or options.assume):
-        raise UsageError("--returns and --assume go with --verify")
+    if not options.verify and (options.returns or options.assume or {options.max_paths, options.timeout} != {None}):
+        raise UsageError("--returns, --assume, --max-paths and --timeout go with --verify")
     if options.verify and (options.at or options.hint or options.html):
         raise UsageError("--verify covers all sizes and gives a verdict, so it takes no --at, --hint or --html")
     if options.target is None and not options.version:
@@ -63,8 +63,10 @@ def _report_parser() -> argparse.ArgumentParser:
 
     proofs = parser.add_argument_group("proofs")
     proofs.add_argument("--verify", action="store_true", help="prove that the program works at all sizes")
-    _repeated(proofs, "--returns", "SPEC", "the expected output; repeat it for each of several")
+    _repeated(proofs, "--returns", "[NAME=]SPEC", "the expected output; repeat it for each of several")
     _repeated(proofs, "--assume", "CONDITION", "consider only sizes where it is true, such as 'S <= 512'")
+    proofs.add_argument("--max-paths", type=int, metavar="N", help="give up after this many paths")
+    proofs.add_argument("--timeout", type=float, metavar="SECONDS", help="start no path after this long")
     return parser
 
 

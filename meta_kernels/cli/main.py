@@ -37,7 +37,7 @@ def _run(options: argparse.Namespace) -> int:
         return OK
     graph = None if is_reference(options.target) else archive.read_graph(options.target)
     with output.working(f"Loading {options.target}"):
-        from meta_kernels.cli import reporting, subjects
+        from meta_kernels.cli import reporting, subjects, verifying
         from meta_kernels.core.errors import UnsupportedOp
 
         for module in options.imports:
@@ -48,7 +48,7 @@ def _run(options: argparse.Namespace) -> int:
     except UnsupportedOp as error:  # an input that is sparse, or on a device without rules
         output.complain(str(error))
         return NO_ANSWER
-    return reporting.print_report(subject, options)
+    return (verifying.print_verdict if options.verify else reporting.print_report)(subject, options)
 
 
 def _version() -> str:

@@ -11,7 +11,7 @@ import torch
 from meta_kernels.cli.formulas import Lookup, parse_size, parse_sizes
 from meta_kernels.core.spec import TensorSpec
 
-_NAMED = re.compile(r"\s*([^\W\d]\w*)\s*=(.*)", re.DOTALL)
+_NAMED = re.compile(r"\s*(\w+)\s*=(.*)", re.DOTALL)
 _SPEC = re.compile(
     r"""(?:torch\.)?(?P<dtype>\w+)\s*\[(?P<shape>[^\[\]]*)\]
     (?:\s*(?:@|on\s)\s*(?P<device>[\w:]+))?

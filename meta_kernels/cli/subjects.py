@@ -22,6 +22,10 @@ from meta_kernels.report.report import Report
 from meta_kernels.tracing.entry import trace
 from symbolic import Dim
 
+# Keyword arguments that never reach the program.
+_OF_TRACE = ("hints", "device")
+_OF_VERIFY = ("returns", "assume", "max_paths", "timeout")
+
 
 @dataclass
 class Subject:
@@ -102,7 +106,7 @@ def _traced(program: Any, dimensions: Dimensions, options: argparse.Namespace) -
                 subject.inputs.append(value)
             elif name in subject.keywords:
                 raise ValueError(f"{name} is given twice")
-            elif name in ("hints", "device"):
+            elif name in _OF_TRACE or (options.verify and name in _OF_VERIFY):
                 raise ValueError(f"an input called {name} must be given by position")
             else:
                 subject.keywords[name] = value

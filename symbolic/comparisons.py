@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
 import symbolic
-from symbolic.atoms import FloorDiv, Max, Min
+from symbolic.atoms import FloorDiv, Max, Min, Mod
 from symbolic.bounds import STATIC, bounds
 from symbolic.conditions import FALSE, TRUE, Comparison, Cond, all_of, any_of
 from symbolic.division import common_atoms, declared_multiple, divided, quotient_and_rest
 from symbolic.expr import CACHE_SIZE, Atom, Expr, Size, atoms_of, cofactor, from_terms, leading
 
+_MAX_PERIOD = 64
 _MAX_OPENED = 3  # each min or max that is opened doubles the condition
 
 
@@ -73,6 +74,8 @@ def _nonnegative(size: Size) -> Cond:
         return TRUE
     if STATIC.is_nonnegative(-size - 1):
         return FALSE
+    if (remainders := _by_remainder(size, operator.ge)) is not None:
+        return remainders
     if high == 0:
         return _zero(size)
     return Comparison.of(size, ">=")
@@ -90,6 +93,8 @@ def _zero(size: Size) -> Cond:
         return _zero(smaller)
     if size.terms[leading(size.terms)] < 0:
         return _zero(-size)
+    if (remainders := _by_remainder(size, operator.eq)) is not None:
+        return remainders
     if (factors := _factor_by_factor(size)) is not None:
         return factors
     for atom, _, rest in _unit_atoms(size):
@@ -123,6 +128,41 @@ def _factor_by_factor(size: Expr) -> Cond | None:
         if len(product) > 1 and all(bounds(atom)[0] >= 0 for atom in product):
             return all_of([_zero(atom - 1) for atom in product])
     return None
+
+
+def _by_remainder(size: Expr, relation: Callable[[int, int], bool]) -> Cond | None:
+    """A formula in one symbol that repeats is tried at every remainder: D // 2 == (D + 1) // 2 is D % 2 == 0."""
+    if not size.depth or len(size.symbols) > 1 or not 0 < (period := _period(size)) <= _MAX_PERIOD:
+        return None
+    (symbol,) = size.symbols
+    value_at = symbolic.evaluation.value_at
+    if value_at(size, {symbol: 0}) != value_at(size, {symbol: period}):
+        return None
+    hits = [n for n in range(period) if relation(value_at(size, {symbol: n}), 0)]
+    if len(hits) in (0, period):
+        return TRUE if hits else FALSE
+    step = period // len(hits)
+    if (
+        hits != list(range(hits[0], period, step))
+        or period % step
+        or hits[0] >= step
+        or type(rest := symbol % step) is not Mod
+    ):
+        return None
+    if rest.args != (symbol, step):
+        return None
+    return Comparison.of(rest, "!=") if (step, hits[0]) == (2, 1) else Comparison.of(rest - hits[0], "==")  # type: ignore[arg-type]
+
+
+def _period(size: Size) -> int:
+    """A step in its symbol that always adds the same amount to the expression, or 0 if none is known."""
+    periods = [1]
+    for monomial in size.terms if isinstance(size, Expr) else ():
+        if len(monomial) > 1 or any(isinstance(atom, (Min, Max)) for atom in monomial):
+            return 0
+        for x, d in [atom.args for atom in monomial if atom.args]:
+            periods.append(_period(x) * d if isinstance(d, int) else 0)
+    return math.lcm(*periods)
 
 
 def _unit_atoms(size: Expr) -> Iterator[tuple[Atom, int, Size]]:

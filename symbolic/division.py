@@ -108,7 +108,8 @@ def declared_multiple(atom: Atom) -> int:
 def residue(a: Size, b: int, multiple: Callable[[Atom], int]) -> Size:
     """`a` less the multiples of b > 0 that show in its terms; `multiple` gives a divisor of each atom."""
     terms = terms_of(a).items()
-    return from_terms({m: c % b for m, c in terms if math.prod(map(multiple, m), start=c) % b})
+    kept = {m: c % b for m, c in terms if math.prod(map(multiple, m), start=c) % b}
+    return from_terms({m: c - b if m and 2 * c > b else c for m, c in kept.items()})  # -S % 8, not 7*S % 8
 
 
 def divides(b: int, a: Size, multiple: Callable[[Atom], int]) -> bool:

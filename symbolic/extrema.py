@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from symbolic.atoms import Max, Min
-from symbolic.bounds import STATIC, Prover
+from symbolic.bounds import STATIC, Prover, without_constant
 from symbolic.expr import CACHE_SIZE, Atom, Expr, Size, intern
 
 
@@ -40,6 +40,12 @@ def contenders(kind: type[Atom], sizes: list[Size], prover: Prover) -> list[Size
 def _extreme(kind: type[Atom], sizes: tuple[Size, ...]) -> Size:
     if not all(isinstance(size, (int, Expr)) for size in sizes):
         raise TypeError(f"minimum and maximum take integers, but got {sizes}")
-    flat = [part for size in sizes for part in (size.args if isinstance(size, kind) else (size,))]
+    flat = [part for size in sizes for part in _operands(kind, size)]
     kept = contenders(kind, flat, STATIC)
     return kept[0] if len(kept) == 1 else intern((kind, frozenset(kept)), kind._build, tuple(kept))
+
+
+def _operands(kind: type[Atom], size: Size) -> list[Size]:
+    """max(a, b) + c is max(a + c, b + c), and likewise for min."""
+    form, constant = without_constant(size) if isinstance(size, Expr) else (size, 0)
+    return [arg + constant for arg in form.args] if isinstance(form, kind) else [size]

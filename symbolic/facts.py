@@ -184,8 +184,13 @@ class Facts(Prover):
             follows.append(eq(value % atom.multiple_of, 0))
             if isinstance(atom, Unknown) and isinstance(atom.limit, Expr):
                 follows.append(value <= atom.limit)
-        elif type(atom) is Mod and value == 0 and type(step := atom.args[1]) is int:
-            self._multiples[atom.args[0]] = math.lcm(self.multiple(atom.args[0]), step)
+        elif type(atom) is Mod and value == 0:
+            x, d = atom.args
+            if isinstance(d, int):
+                self._multiples[x] = math.lcm(self.multiple(x), d)
+            elif min(self.interval(x)[0], self.interval(d)[0]) >= 1 and isinstance(quotient := x // d, Expr):
+                self._narrow(quotient, 1)
+                follows.append(x >= d)
         self._rewrites[atom] = value
         return [all_of(follows)]
 

@@ -6,10 +6,11 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from symbolic.conditions import Cond
+from symbolic.atoms import Mod
+from symbolic.conditions import Comparison, Cond, all_of
 from symbolic.errors import Contradiction
 from symbolic.evaluation import substitute
-from symbolic.expr import Dim
+from symbolic.expr import Dim, Expr, symbols_of
 from symbolic.facts import Facts
 
 # Primes, so that no two dimensions are equal or divide each other by chance.
@@ -23,6 +24,19 @@ def generic_size(dim: Dim, position: int, facts: Facts) -> int:
 
 def find_sizes(free: Sequence[Dim], conditions: Sequence[Cond], fixed: Mapping[Dim, int]) -> dict[Dim, int] | None:
     """Sizes for the `free` dimensions, or None if a short search finds none."""
+    # Where one dimension must divide another, sizes at which both it and the quotient are above 1 are generic.
+    splits = [c.expr.args for c in conditions if type(c) is Comparison and c.relation == "==" and type(c.expr) is Mod]
+    splits = [(x, d) for x, d in splits if isinstance(d, Expr)]
+    if splits:
+        wishes = [all_of([d >= 2, x >= 2 * d]) for x, d in splits]
+        if (found := _search(free, [*conditions, *wishes], fixed, symbols_of(x for x, _ in splits))) is not None:
+            return found
+    return _search(free, conditions, fixed, frozenset())
+
+
+def _search(
+    free: Sequence[Dim], conditions: Sequence[Cond], fixed: Mapping[Dim, int], divided: frozenset[Dim]
+) -> dict[Dim, int] | None:
     tries = iter(range(_TRIES))
 
     def extend(values: dict[Dim, int], position: int, pending: list[Cond]) -> dict[Dim, int] | None:
@@ -35,7 +49,10 @@ def find_sizes(free: Sequence[Dim], conditions: Sequence[Cond], fixed: Mapping[D
         if position == len(free):
             return values
         dim = free[position]
-        for size, _ in zip(_candidates(dim, position, facts, list(values.values())), tries, strict=False):
+        candidates = list(_candidates(dim, position, facts, list(values.values())))
+        if dim in divided:
+            candidates.sort(key=lambda size: -math.gcd(size, 5040) if size else 0)
+        for size, _ in zip(candidates, tries, strict=False):
             rest = [substitute(condition, {dim: size}) for condition in pending]
             if (found := extend({**values, dim: size}, position + 1, rest)) is not None:
                 return found

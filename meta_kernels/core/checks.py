@@ -69,6 +69,13 @@ def presume(condition: Truth) -> bool:
     return current_scope().presume(condition) if isinstance(condition, Cond) and condition.symbols else bool(condition)
 
 
+def is_hinted(condition: Truth) -> bool:
+    """Whether a branch would take the condition as true. Records nothing; for choosing which guard to ask for."""
+    if not isinstance(condition, Cond) or not condition.symbols:
+        return bool(condition)
+    return current_scope().is_hinted(condition)
+
+
 def simplified(size: Size) -> Size:
     return current_scope().facts.simplify(size) if isinstance(size, Expr) else size
 

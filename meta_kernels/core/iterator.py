@@ -18,8 +18,10 @@ from meta_kernels.core.ordering import (
     orders_agree,
     packed_strides,
 )
+from meta_kernels.core.scope import current_scope
 from meta_kernels.core.spec import CPU, Shape, TensorSpec, contiguous_strides, make
 from symbolic import Size, eq, maximum, minimum, ne
+from symbolic.expr import Unknown, symbols_of
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -38,6 +40,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def _broadcast_size(a: Size, b: Size, *shapes: Shape) -> Size:
     reason = "shapes {} and {} do not broadcast: {} against {}"
+    if all(any(isinstance(symbol, Unknown) for symbol in symbols_of([size])) for size in (a, b)):
+        current_scope().guard_on_values(eq(a, b), "neither size is broadcast")  # as in x[mask] * y[mask]
     require(eq(a, b) | eq(a, 1) | eq(b, 1), reason, *map(list, shapes), a, b)
     a, b = simplified(a), simplified(b)
     for size, other in ((a, b), (b, a)):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from meta_kernels.core.checks import fail, known, presume, product, require, simplified
+from meta_kernels.core.checks import fail, is_hinted, known, presume, product, require, simplified
 from meta_kernels.core.layout import contiguous, is_contiguous, view_of
 from meta_kernels.core.ordering import is_static
 from meta_kernels.core.spec import Shape, TensorSpec, contiguous_strides
-from symbolic import Size, eq, ne
+from symbolic import Cond, Size, eq, ne
 from symbolic.conditions import Truth, all_of, any_of
 
 
@@ -57,7 +57,12 @@ def reshape_strides(x: TensorSpec, shape: Shape) -> Shape | None:
         return stride
     # A size of 1 can turn the copy into a view. That is no matter if the view is laid out like the copy.
     is_alike = is_contiguous(x) if x.storage_offset == 0 else False
-    return None if presume(_cannot_be_viewed(x, shape) | is_alike) else _view_strides(x, shape, bool)
+    breaks = _breaks(x, shape)
+    if known(is_like_a_copy := any_of([*breaks, is_alike])):
+        return None
+    if len(breaks) > 1:  # one of them is enough, and makes a guard that can be read
+        is_like_a_copy = next((found for found in breaks if is_hinted(found)), is_like_a_copy)
+    return None if presume(is_like_a_copy) else _view_strides(x, shape, bool)
 
 
 def _view_strides(x: TensorSpec, shape: Shape, holds: Callable[[Truth], bool]) -> Shape | None:
@@ -84,8 +89,8 @@ def _view_strides(x: TensorSpec, shape: Shape, holds: Callable[[Truth], bool]) -
     return tuple(stride)
 
 
-def _cannot_be_viewed(x: TensorSpec, shape: Shape) -> Truth:
-    """Two neighbours in x are not evenly spaced, and no edge between new dimensions falls between them."""
+def _breaks(x: TensorSpec, shape: Shape) -> list[Cond]:
+    """Each rules out a view: two neighbours in x are unevenly spaced, and no new dimension starts between them."""
     edges = [product(shape[dim:]) for dim in range(1, len(shape))]
     wide = [dim for dim, size in enumerate(x.shape) if size != 1]
     breaks = []
@@ -96,7 +101,7 @@ def _cannot_be_viewed(x: TensorSpec, shape: Shape) -> Truth:
             breaks.append(
                 all_of([apart, ne(x.shape[outer], 1), ne(x.shape[inner], 1), *[ne(e, inside) for e in edges]])
             )
-    return any_of(breaks)
+    return breaks
 
 
 def permuted(x: TensorSpec, dims: Sequence[int]) -> TensorSpec:

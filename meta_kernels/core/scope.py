@@ -137,7 +137,7 @@ class Scope:
     def presume(self, condition: Cond) -> bool:
         """A branch between layouts. One that values would decide goes the usual way, which is a guard too."""
         open_question = self.facts.reduce(condition)
-        if open_question is TRUE or (not depends_on_values(open_question) and not self._is_hinted(open_question)):
+        if open_question is TRUE or not self.is_hinted(open_question):
             return self.branch(open_question)
         if self.deferred is None:
             self._guard(open_question, "a layout")
@@ -153,8 +153,14 @@ class Scope:
         if (needed := self.facts.reduce(deferred.condition)) is not TRUE:
             self._guard(needed, deferred.reason, deferred.origin)
 
-    def _is_hinted(self, condition: Cond) -> bool:
-        return truth_at(condition, self.hints(condition))
+    def is_hinted(self, condition: Cond) -> bool:
+        """True at the hints, or up to values."""
+        return depends_on_values(condition) or truth_at(condition, self.hints(condition))
+
+    def guard_on_values(self, condition: Cond, reason: str) -> None:
+        """Follows the usual side of a branch that values decide, where the other has no useful answer."""
+        if (needed := self.facts.reduce(condition)) is not FALSE and needed is not TRUE:
+            self._guard(needed, reason)
 
     def pin(self, size: Expr) -> int:
         simple = self.facts.simplify(size)

@@ -28,6 +28,10 @@ def explain(report: Report) -> Report:
         if not notes:
             notes = [f"{step.result} came from {_describe(step)}" for step in operands]
         error.notes += list(dict.fromkeys(notes))[:_MAX_NOTES]
+        if report.guards:
+            error.notes.append(
+                f"on the path where {', '.join(map(str, report.guards[:_MAX_NOTES]))}; hints choose the path"
+            )
     return report
 
 

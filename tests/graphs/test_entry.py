@@ -77,6 +77,14 @@ def test_each_value_dependent_size_is_its_own():
         propagate(graph_of(lambda call, x: call(aten.squeeze.default, call(aten.nonzero.default, x))), T(B, 3))
 
 
+def test_two_selections_by_one_mask_meet_without_broadcasting():
+    graph = graph_of(
+        lambda call, x, keep: call(aten.mul.Tensor, *[call(aten.index.Tensor, x, [keep]) for _ in "ab"]), 2
+    )
+    report = propagate(graph, T(B, 3), T(B, dtype=boolean))
+    assert (report.outputs.shape[0].limit, list(map(str, report.guards))) == (B, ["u0 == u1"])
+
+
 def test_a_change_in_place_is_seen_through_every_node_of_the_tensor():
     def build(call, x):
         same = call(aten.relu_.default, x)

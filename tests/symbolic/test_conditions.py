@@ -31,6 +31,8 @@ def test_bounds_alone_settle(condition):
     [
         (eq(S, minimum(S, 512)), "S <= 512"),
         (eq(8 * (S // 8), S), "S % 8 == 0"),
+        (eq(S // 2, (S + 1) // 2), "S % 2 == 0"),
+        (eq((S + 3) % 8, 0), "S % 8 == 5"),
         ((S - 7) // 2 >= 1, "S >= 9"),
         (eq(64 * B * S, 64 * B), "S == 1"),
         (~(S <= 512) & ne(B, 1), "B != 1 and S >= 513"),

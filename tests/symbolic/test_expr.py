@@ -49,6 +49,13 @@ def test_five_strided_convolutions_fold():
     assert size == (H - 1) // 32 + 1
 
 
+def test_clamped_steps_fold():
+    size = S
+    for _ in range(100):
+        size = maximum(size - 1, 0)
+    assert size == maximum(S - 100, 0)
+
+
 def test_a_negative_divisor_does_not_merge_with_an_inner_one():
     assert evaluate((S // 2) // -3, {"S": 7}) == (7 // 2) // -3 != 7 // -6
 

@@ -80,3 +80,9 @@ def test_a_witness_meets_the_conditions(conditions):
     sizes = find_sizes([B, S, D, H, Dim("E", max=5)], conditions, {})
     assert all(truth_at(condition, sizes) for condition in conditions)
     assert sizes[Dim("E", max=5)] in range(2, 6)
+
+
+def test_a_witness_avoids_degenerate_divisions():
+    sizes = find_sizes([D, H], [eq(D % H, 0)], {})
+    assert 1 < sizes[H] < sizes[D]
+    assert Facts([eq(D % H, 0)]).decide(eq(D // H, 0)) is False

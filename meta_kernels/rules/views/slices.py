@@ -70,7 +70,8 @@ def sliced(self: TensorSpec, dim: int, start: Size | None, end: Size | None, ste
     if first == 0:
         length, offset = last, self.storage_offset
     else:
-        length = size - first if last == size else maximum(last - first, 0)
+        # A start past the end leaves nothing, clamped or not, and the plainer formula folds in a chain.
+        length = maximum(last - (start if type(start) is int and 0 < start < _FAR else first), 0)
         offset = self.storage_offset + first * stride[dim]
     if step != 1:
         require(step > 0, "step must be positive, but is {}", step)

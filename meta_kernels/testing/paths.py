@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from meta_kernels.core.errors import Origin
+from meta_kernels.core.errors import Origin, UnsupportedOp
 from meta_kernels.core.scope import PINNED, Condition, is_within
 from meta_kernels.report.report import Report
 from meta_kernels.testing import solver
@@ -31,6 +31,7 @@ Region = tuple[Cond, ...]
 # Paths found at such sizes tend to be the widest, and a loop over one is still quick.
 _ROOMY = (67, 71, 73, 79, 83, 89, 97)
 _ENDLESS_TRIES = 16  # values that are tried of a pinned size that has more than the budget allows
+_LONGEST_LOOP = 100_000
 _CHECKS = ("aten._assert_scalar", "aten.sym_constrain_range", "aten.sym_constrain_range_for_size")
 
 
@@ -65,6 +66,8 @@ class Exploration:
                 self.gaps.append(Gap(region, f"there are more paths than max_paths={self._max_paths}"))
             elif self.paths and time.monotonic() > deadline:
                 self.gaps.append(Gap(region, f"the time-out of {self._timeout:g} s ran out"))
+            elif counted := [dim for dim in self.subject.dims if dim in self._pinned and point[dim] > _LONGEST_LOOP]:
+                self.gaps.append(Gap(region, f"{counted[0]} {PINNED}, and is too large to loop over"))
             else:
                 self._visit(region, point)
         return self
@@ -159,23 +162,26 @@ class Exploration:
             return
         for condition, reason in doubts:
             if not solver.is_ruled_out((*given, *promised, ~condition)):
-                return self._doubt(region, reason)
+                return self._try(region, reason)
         self.working.append(region)
 
     def _confirm(self, region: Region, error: Exception | None) -> None:
         """A region counts as failing only if the program fails at its smallest point, with no symbols."""
-        reason = "the output differs in symbols, but not at known sizes"
-        if error is not None:
-            reason = str(error) if is_our_limit(error) else f"only with symbolic sizes, the code raises {error!r}"
-        self._doubt(region, reason)
+        if error is None:
+            self._try(region, "the output differs in symbols, but not at known sizes", is_uniform=True)
+        elif is_our_limit(error):
+            self._try(region, str(error) if isinstance(error, (Undecided, UnsupportedOp)) else repr(error))
+        else:
+            self._try(region, f"only with symbolic sizes, the code raises {error!r}", is_uniform=True)
 
-    def _doubt(self, region: Region, reason: str) -> None:
+    def _try(self, region: Region, reason: str, *, is_uniform: bool = False) -> None:
+        """Unless the region `is_uniform`, a failure at one point says nothing of the others."""
         if (point := self._smallest(region)) is not None:
             failure = failure_at(self.subject, self.returns, point)
-            if failure is None:
-                self.gaps.append(Gap(region, reason))
-            else:
+            if failure is not None:
                 self.failures.append((region, failure))
+            if failure is None or not is_uniform:
+                self.gaps.append(Gap(region, reason))
 
 
 def _in_order(report: Report) -> list[Condition]:

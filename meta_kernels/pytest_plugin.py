@@ -1,0 +1,81 @@
+"""Shows how specs differ in a failed assertion, and keeps library frames out of tracebacks.
+
+pytest loads this into every run, so it looks only at modules that the tests have imported themselves.
+"""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+_OURS = ("meta_kernels", "symbolic")
+_LIBRARIES = (*_OURS, "torch", "contextlib")
+_FIELDS = ("shape", "dtype", "device", "stride", "storage_offset", "requires_grad", "is_conj", "is_neg")
+
+
+def pytest_assertrepr_compare(op: str, left: object, right: object) -> list[str] | None:
+    spec = getattr(sys.modules.get("meta_kernels.core.spec"), "TensorSpec", None)
+    if op != "==" or spec is None:
+        return None
+    lines = [
+        line
+        for place, a, b in _pairs(left, right, "")
+        if isinstance(a, spec) and isinstance(b, spec)
+        for line in _differences(place, a, b)
+    ]
+    if not lines:
+        return None
+    others = [
+        (place, a, b) for place, a, b in _pairs(left, right, "") if not (isinstance(a, spec) and isinstance(b, spec))
+    ]
+    return [f"{left} == {right}", *lines, *[f"{place}: {a!r} != {b!r}" for place, a, b in others if repr(a) != repr(b)]]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+    if call.excinfo is None or "symbolic" not in sys.modules or item.config.getoption("fulltrace", False):
+        return
+    entries = call.excinfo.traceback
+    if any(_package(entry) in _OURS for entry in entries) and not _is_our_crash(entries[-1]):
+        call.excinfo.traceback = entries.filter(lambda entry: _package(entry) not in _LIBRARIES)
+
+
+def _pairs(left: Any, right: Any, place: str) -> Iterator[tuple[str, Any, Any]]:
+    """The leaves of two trees, as far down as the trees are alike."""
+    if type(left) is type(right) and isinstance(left, (list, tuple)) and len(left) == len(right):
+        for at, (a, b) in enumerate(zip(left, right, strict=True)):
+            yield from _pairs(a, b, f"{place}[{at}]")
+    elif isinstance(left, dict) and isinstance(right, dict) and left.keys() == right.keys():
+        for key in left:
+            yield from _pairs(left[key], right[key], f"{place}[{key!r}]")
+    else:
+        yield place, left, right
+
+
+def _differences(place: str, a: Any, b: Any) -> Iterator[str]:
+    from meta_kernels.core.spec import contiguous_strides
+
+    stem = f"{place}." if place else ""
+    for field in _FIELDS:
+        first, second = getattr(a, field), getattr(b, field)
+        if field == "stride" and all(x.stride == contiguous_strides(x.shape) for x in (a, b)):
+            continue  # they follow from the shapes
+        if field == "shape" and a.ndim == b.ndim:
+            sizes = enumerate(zip(first, second, strict=True))
+            yield from (f"{stem}shape[{dim}]: {n} != {m}" for dim, (n, m) in sizes if n != m)
+        elif first != second:
+            yield f"{stem}{field}: {first} != {second}"
+
+
+def _package(entry: Any) -> str:
+    return str(entry.frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _is_our_crash(innermost: Any) -> bool:
+    """An error that the library did not mean to raise keeps its frames, for the bug report."""
+    line = linecache.getline(str(innermost.path), innermost.lineno + 1)
+    return _package(innermost) in _OURS and not line.lstrip().startswith("raise")

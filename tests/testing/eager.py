@@ -1,0 +1,29 @@
+"""What real eager PyTorch does with a shape test at given sizes."""
+
+import warnings
+
+import torch
+
+from meta_kernels import TensorSpec
+from meta_kernels.report.trees import leaves, map_tree
+from symbolic import Expr, evaluate
+
+
+def shape_at(spec, sizes):
+    return tuple(evaluate(n, sizes) for n in spec.shape)
+
+
+def passes_in_eager(fn, inputs, returns, sizes):
+    def real(x):
+        if isinstance(x, TensorSpec):
+            return torch.zeros(shape_at(x, sizes), dtype=x.dtype, device=x.device)
+        return evaluate(x, sizes) if isinstance(x, Expr) else x
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            outputs = fn(*map_tree(real, inputs))
+    except (RuntimeError, IndexError, ValueError, AssertionError, ZeroDivisionError, TypeError):
+        return False
+    return returns is None or [(x.shape, x.dtype, x.device.type) for x in leaves(outputs)] == [
+        (shape_at(x, sizes), x.dtype, x.device.type) for x in leaves(returns)
+    ]

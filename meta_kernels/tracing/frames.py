@@ -74,4 +74,4 @@ def is_called_by(*packages: str) -> bool:
     return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0] in packages
 
 
-_CALLERS_OF_TORCH = {"__torch_function__", "call"}
+_CALLERS_OF_TORCH = {"__torch_function__", "call", "index"}

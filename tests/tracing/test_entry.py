@@ -230,3 +230,10 @@ def test_traces_run_side_by_side_with_each_other_and_with_eager():
 def test_aliases():
     report = trace(lambda x: (x.t(), x + 1), T(B, S))
     assert (report.aliases("input", "t"), report.aliases("input", "add")) == (True, False)
+
+
+@pytest.mark.parametrize("key", [2, (0, 0, 0)])
+def test_a_bad_subscript_is_a_shape_error(key):
+    with pytest.raises(ShapeError) as caught:
+        trace(lambda x: x[key], TensorSpec((2, 3)))
+    assert isinstance(caught.value, IndexError) and caught.value.origin.file == __file__

@@ -55,10 +55,12 @@ def show(tables: Sequence[Table], error: str | None = None) -> None:
 
     console = Console(markup=False, emoji=False, highlight=False)
     for table in tables:
-        if 0 < len(table.rows) <= _MAX_RICH_ROWS:
-            _draw(console, table)
-        else:
+        if not 0 < len(table.rows) <= _MAX_RICH_ROWS:
             write(table_text(table))
+        elif "step" in table.header and sum(n + 2 for n in _widths(table, 1.0).values()) > console.width:
+            _draw_narrow_steps(console, table)
+        else:
+            _draw(console, table)
         console.print()
     if error:
         console.print(Text(error, "red"), soft_wrap=True)
@@ -76,3 +78,31 @@ def _draw(console: Console, table: Table) -> None:
     for row in table.rows:
         drawn.add_row(*map(Text, row))  # as Text, `float32[b, s]` and users' names are not read as markup
     console.print(Text(table.title, "bold"), drawn)
+
+
+def _draw_narrow_steps(console: Console, table: Table) -> None:
+    """Wrapped cells are hard to read, so modules become headings, and what follows the device is cut to fit."""
+    from rich.text import Text
+
+    widths, module = _widths(table, 0.8), ""
+    console.print(Text(table.title, "bold"))
+    for row in table.rows:
+        cells = dict(zip(table.header, row, strict=True))
+        if module != (module := cells.pop("module", "")):
+            console.print(Text(module or "(top level)", "bold green"))
+        cells["step"] = cells["step"].removeprefix(f"{module}.")
+        line, room, edge = Text("  "), console.width, 2
+        for name, cell in cells.items():
+            edge += widths[name] + 2
+            line.append(cell, _STYLES.get(name, ""))
+            room = max(room, len(line) + 2) if name not in ("line", "layout") else room
+            line.pad_right(max(edge - len(line), 1))
+        line.rstrip()
+        line.truncate(room, overflow="ellipsis")
+        console.print(line, soft_wrap=True)
+
+
+def _widths(table: Table, share: float) -> dict[str, int]:
+    """For each column, the width that holds that share of its cells."""
+    columns = zip(table.header, zip(*table.rows, strict=True), strict=True)
+    return {name: sorted(map(len, cells))[round(share * (len(cells) - 1))] for name, cells in columns}

@@ -31,7 +31,9 @@ def storages(walk: Walk) -> dict[Node, Storages]:
     composites: dict[Any, set[int]] = {}
     results = walk.results()
     for node, result in results.items():
-        if not any(isinstance(leaf, TensorSpec) for leaf in leaves(result)):
+        if isinstance(result, Exception):  # it has no answer, so may be a view of any input
+            found[node] = _NONE.union(*[found[s] for s in node.all_input_nodes]) or frozenset([_token(node, 0)])
+        elif not any(isinstance(leaf, TensorSpec) for leaf in leaves(result)):
             found[node] = _NONE
         elif node.target is operator.getitem and node.args[0] in parts and type(node.args[1]) is int:
             found[node] = parts[node.args[0]][node.args[1]]  # type: ignore[index]
@@ -39,7 +41,8 @@ def storages(walk: Walk) -> dict[Node, Storages]:
             count = len(result) if isinstance(result, (list, tuple)) else 1
             sources = _sources(walk, results, node, count, composites)
             each = [
-                frozenset([_token(node, at)]).union(*[found[s] for s in shared]) for at, shared in enumerate(sources)
+                _NONE.union(*[found[s] for s in shared]) or frozenset([_token(node, at)])
+                for at, shared in enumerate(sources)
             ]
             found[node] = _NONE.union(*each)
             if isinstance(result, (list, tuple)):

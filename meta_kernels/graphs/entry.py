@@ -14,6 +14,8 @@ from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.scope import Scope
 from meta_kernels.graphs import exported
 from meta_kernels.graphs.inputs import declared
+from meta_kernels.graphs.lenient import LenientWalk
+from meta_kernels.graphs.python_calls import ambient_autocast
 from meta_kernels.graphs.record import GraphRecord
 from meta_kernels.graphs.walk import Walk
 from meta_kernels.report.blame import explain
@@ -21,16 +23,19 @@ from meta_kernels.report.report import Report
 from symbolic import Undecided
 
 
-def propagate(graph: Any, /, *inputs: Any, hints: Mapping[str, int] | None = None) -> Report:
+def propagate(graph: Any, /, *inputs: Any, hints: Mapping[str, int] | None = None, keep_going: bool = False) -> Report:
     """Infers every node of a graph.
 
     An `fx.Graph` or `GraphModule` takes one input for each placeholder. An `ExportedProgram` takes its user
     inputs, or none to use the dimensions that it was exported with. `hints` are sizes by name, which choose
     the path where a result depends on a size.
 
+    With `keep_going`, only a `ShapeError` ends the run. A node that has no answer gets the exception that says why
+    as its result, and so does every node that uses it. An input of which nothing is known is given as an exception.
+
     A `ShapeError`, `UnsupportedOp` or `Undecided` carries what was learnt before it, as its `report`.
     """
-    again = partial(propagate, graph, *inputs)
+    again = partial(propagate, graph, *inputs, keep_going=keep_going)
     program = graph if isinstance(graph, ExportedProgram) else None
     module = program.graph_module if program else graph
     root: GraphModule | None
@@ -43,7 +48,7 @@ def propagate(graph: Any, /, *inputs: Any, hints: Mapping[str, int] | None = Non
         advice = "; use trace for a module" if isinstance(graph, torch.nn.Module) else ""
         raise TypeError(f"propagate takes an fx.Graph, GraphModule or ExportedProgram, but got {kind}{advice}")
     with Scope() as scope:
-        walk = Walk(scope, graph, root)
+        walk = (LenientWalk if keep_going else Walk)(scope, graph, root, ambient_autocast())
         try:
             if program:
                 outputs = exported.user_outputs(program, walk.run(exported.graph_inputs(program, inputs, scope, hints)))

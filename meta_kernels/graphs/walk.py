@@ -35,6 +35,7 @@ class Walk:
         self.node: Node | None = None
         self.autocast = autocast or {}  # the dtype for each device type that casts
         self.shared: dict[Node, list[Node]] = {}  # for calls of Python, the inputs that the result is a view of
+        self.returned: dict[Node, Node] = {}  # and the input that the result is
         self.python = python_calls.PythonCalls(self)
 
     def locate(self) -> Origin:
@@ -147,8 +148,8 @@ class Walk:
                 self.change(written, spec)
         return changed
 
-    def change(self, node: Node, spec: TensorSpec) -> None:
-        for twin in same_tensor(node) & self.values.keys():
+    def change(self, node: Node, spec: TensorSpec | Exception) -> None:
+        for twin in same_tensor(node, self.returned) & self.values.keys():
             self._first_values.setdefault(twin, self.values[twin])
             self.values[twin] = spec
 
@@ -183,13 +184,13 @@ class Walk:
         return found
 
 
-def same_tensor(start: Node) -> set[Node]:
+def same_tensor(start: Node, known: dict[Node, Node]) -> set[Node]:
     """The nodes that are one tensor object with `start`, since an in-place op returns its argument."""
 
     def returned(node: Node) -> Node | None:
         if isinstance(node.target, _OpOverload) and (op := operator_for(node.target)).signature.returns == 1:
             return next((written for written, _ in op.written_tensors(node.args, node.kwargs, None)), None)
-        return None
+        return known.get(node)
 
     found, pending = set(), [start]
     while pending:

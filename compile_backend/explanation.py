@@ -1,0 +1,75 @@
+"""`explain`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch.fx import GraphModule
+
+from compile_backend import private
+from compile_backend.check import Check
+from compile_backend.emit import emit
+from compile_backend.plan import Plan
+from compile_backend.restore import restored
+from compile_backend.stand_ins import StandIns
+from meta_kernels import ShapeError
+
+_SHOWN = 6
+
+
+def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+    """What `meta_eager` makes of `fn(*args, **kwargs)`: its groups, why other calls stay slow, and the code.
+
+    Specs may stand for tensors, on any device. No graph is run, and the tensors given are left as they are.
+    """
+    if not callable(fn):
+        raise TypeError(f"explain takes a function or module, but got {type(fn).__name__}")
+    stand_ins = StandIns()
+    sections: list[str] = []
+
+    def backend(graph: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        plan = Plan(Check(stand_ins.revealed(restored(graph)), example_inputs, stand_ins.spec_of))
+        sections.append("\n".join([f"Graph {len(sections) + 1}", *_described(plan)]))
+
+        def run(*inputs: Any) -> Any:
+            with stand_ins.mode:
+                return graph(*inputs)
+
+        return run
+
+    args, kwargs = private.tree_map(stand_ins.make, (args, kwargs))
+    try:
+        private.call_compiled_apart(fn, backend, args, kwargs)
+    except RuntimeError as error:
+        if isinstance(refusal := getattr(error, "inner_exception", None), ShapeError):
+            raise refusal from None
+        raise
+    return "\n\n".join(sections) or "Dynamo captured no graph."
+
+
+def _described(plan: Plan) -> list[str]:
+    groups = [
+        f"{members[0].name} merges {len(members)} calls, {str(members[0].lead.dtype).removeprefix('torch.')} "
+        f"on {members[0].lead.device}: {_some([member.node.name for member in members])}"
+        for members in plan.merged
+    ]
+    for node, parts in plan.splits.items():
+        groups.append(f"{node.name} is split into {len(parts)} calls")
+        groups += [f"  {label}: indices {_some(indices)}" for label, indices in parts.items()]
+    by_reason = defaultdict(list)
+    for node, reasons in plan.slow.items():
+        by_reason[_some(reasons, "; ")].append(node.name)
+    sections = {
+        "Groups": groups or ["none"],
+        "Stays slow": [f"{_some(names)}: {reason}" for reason, names in by_reason.items()],
+        "Not checked": plan.check.notes(),
+        "Code": (emit(plan) if plan.rewrites else plan.check.module).code.strip().splitlines(),
+    }
+    return [line for title, lines in sections.items() if lines for line in (f"{title}:", *[f"  {x}" for x in lines])]
+
+
+def _some(items: Sequence[Any], separator: str = ", ") -> str:
+    more = f" and {len(items) - _SHOWN} more" if len(items) > _SHOWN else ""
+    return separator.join(map(str, items[:_SHOWN])) + more

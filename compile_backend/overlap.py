@@ -1,0 +1,53 @@
+"""Dynamo reuses a graph for inputs that overlap in memory, so a plan's inputs are tested on each call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+
+class OverlapTest:
+    """`sources` are positions among the inputs, and then names of the module's attributes."""
+
+    def __init__(self, module: GraphModule, sources: list[int | str], are_written: list[bool]) -> None:
+        self._positions = [source for source in sources if isinstance(source, int)]
+        self._attributes = [attrgetter(source)(module) for source in sources if isinstance(source, str)]
+        self._are_written = are_written
+        self._is_needed = any(are_written)
+        self._last: tuple[Any, bool] = (None, False)
+
+    def __call__(self, sizes: tuple[int, ...], inputs: Sequence[Any]) -> bool:
+        """Whether a tensor that is written may share bytes with another."""
+        if not self._is_needed:
+            return False
+        tensors = [*map(inputs.__getitem__, self._positions), *self._attributes]
+        try:
+            starts = list(map(torch.Tensor.data_ptr, tensors))
+        except RuntimeError:  # tensors without memory of their own, as under vmap
+            return True
+        key, verdict = self._last
+        if key != (sizes, starts):
+            verdict = self._overlap(tensors, starts)
+            self._last = (sizes, starts), verdict
+        return verdict
+
+    def _overlap(self, tensors: list[torch.Tensor], starts: list[int]) -> bool:
+        end_of_any = end_of_written = 0
+        for start, extent, is_written in sorted(zip(starts, map(_extent, tensors), self._are_written, strict=True)):
+            if extent:
+                if start < (end_of_any if is_written else end_of_written):
+                    return True
+                end_of_any = max(end_of_any, start + extent)
+                if is_written:
+                    end_of_written = start + extent
+        return False
+
+
+def _extent(x: torch.Tensor) -> int:
+    if x.is_contiguous():
+        return x.nbytes
+    return (1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))) * x.itemsize

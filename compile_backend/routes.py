@@ -1,0 +1,89 @@
+"""Asks the rules what a foreach call on one member returns, and whether CUDA would take its fast route."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+
+from meta_kernels import ShapeError, TensorSpec, Undecided, UnsupportedOp, infer
+from meta_kernels.foreach import group
+from symbolic import evaluate
+
+# A multi-tensor launch holds 320 chunks of 65,536 elements, so larger members would not share one.
+MAX_CUDA_ELEMENTS = 160 * 65536
+# The CPU saves only Python's time, and with larger members loses more than that to its cache.
+MAX_CPU_ELEMENTS = 4096
+
+
+class Route(NamedTuple):
+    result: TensorSpec | None  # None if eager would refuse the call
+    obstacle: str | None
+
+
+def overload_for(name: str, args: tuple[Any, ...], has_alpha: bool) -> Any:
+    """The overload that `torch.<name>` picks for arguments in which lists are tuples, or None."""
+    packet = getattr(torch.ops.aten, name, None)
+    last = args[-1]
+    if not isinstance(args[0], tuple):
+        wanted = "ScalarAndTensor"
+    elif isinstance(last, TensorSpec):
+        is_tensor = name.rstrip("_") in ("_foreach_mul", "_foreach_div") or has_alpha or bool(last.shape)
+        wanted = "Tensor" if is_tensor else "Scalar"
+    elif ("addc" in name and len(args) == 3) or ("norm" in name) or not isinstance(last, tuple):
+        wanted = "Scalar"
+    else:
+        wanted = "List" if isinstance(last[0], TensorSpec) else "ScalarList"
+    is_plain = wanted == "List" and (len(args) == 1 or name == "_foreach_copy_")
+    return getattr(packet, "default" if is_plain else wanted, None)
+
+
+def route(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Route:
+    kinds = tuple(type(arg[0] if isinstance(arg, tuple) else arg) for arg in (*args, *kwargs.values()))
+    return _route(op, args, tuple(kwargs.items()), kinds, torch.get_default_dtype())
+
+
+@lru_cache(4096)
+def _route(op: Any, args: tuple[Any, ...], options: tuple[Any, ...], *rest_of_key: Any) -> Route:
+    if op is None:
+        return Route(None, "no foreach op takes these arguments")
+    first = next(arg for arg in args if isinstance(arg, tuple))[0]
+    try:
+        results = infer(op, *args, **dict(options))
+        obstacle = group(op, *args, **dict(options))[0].reason if first.is_cuda else None
+    except (ShapeError, UnsupportedOp, Undecided, TypeError) as error:
+        return Route(None, f"{op} would fail: {getattr(error, 'reason', error)}")
+    return Route(results[0] if results else first, obstacle)
+
+
+def as_number(value: Any) -> Any:
+    """Stands for what reading a CPU tensor gives."""
+    if not isinstance(value, TensorSpec):
+        return value
+    return (
+        1j
+        if value.dtype.is_complex
+        else 1.0
+        if value.dtype.is_floating_point
+        else 1
+        if value.dtype is not torch.bool
+        else True
+    )
+
+
+def size_obstacle(x: TensorSpec, hints: dict[str, int]) -> str | None:
+    try:
+        count = math.prod(size if type(size) is int else evaluate(size, hints) for size in x.shape)
+    except KeyError:
+        return "its size depends on a tensor's values"
+    if count > (MAX_CUDA_ELEMENTS if x.is_cuda else MAX_CPU_ELEMENTS):
+        return "it is too large to gain from a group"
+    return None if count else "it is empty"
+
+
+def are_same(a: TensorSpec | None, b: TensorSpec) -> bool:
+    """Equal but for `requires_grad`."""
+    fields = ("shape", "stride", "dtype", "device", "storage_offset", "is_conj", "is_neg")
+    return a is not None and all(getattr(a, field) == getattr(b, field) for field in fields)

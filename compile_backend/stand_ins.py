@@ -1,0 +1,66 @@
+"""Fake tensors for specs, so that Dynamo can capture a graph with no data and no GPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+from torch.fx.node import map_aggregate
+
+from compile_backend import private
+from compile_backend.restore import copied
+from meta_kernels import TensorSpec
+from symbolic import Dim, Expr, evaluate
+
+
+class StandIns:
+    """Without a GPU, torch cannot even index a fake CUDA tensor. Dynamo then sees `cuda:N` as `meta:N`."""
+
+    def __init__(self) -> None:
+        self.mode = private.fake_mode()
+        self._sizes: dict[str, int] = {}
+        self._is_disguising = False
+
+    def make(self, value: Any) -> Any:
+        if not isinstance(value, TensorSpec):
+            return self.mode.from_tensor(value) if isinstance(value, torch.Tensor) else self._example(value)
+        device = value.device
+        if value.is_cuda and not torch.cuda.is_available():
+            device, self._is_disguising = torch.device("meta", device.index), True
+        shape, stride = list(map(self._example, value.shape)), list(map(self._example, value.stride))
+        tensor = private.fake_tensor(self.mode, shape, stride, value.dtype, device)
+        for dim, size in enumerate(value.shape):
+            if isinstance(size, Expr):
+                private.mark_dynamic(tensor, dim)
+        return tensor.requires_grad_(value.requires_grad)
+
+    def spec_of(self, x: torch.Tensor) -> TensorSpec:
+        spec, device = TensorSpec.from_tensor(x), self._revealed(x.device)
+        flags = {"is_conj": spec.is_conj, "is_neg": spec.is_neg}
+        return TensorSpec(spec.shape, spec.dtype, device, spec.stride, spec.storage_offset, spec.requires_grad, **flags)
+
+    def revealed(self, module: GraphModule) -> GraphModule:
+        """A copy that names the devices that were meant."""
+        module = copied(module)
+        for node in module.graph.nodes:
+            node.args, node.kwargs = map_aggregate((node.args, node.kwargs), self._revealed)
+        module.recompile()
+        return module
+
+    def _revealed(self, value: Any) -> Any:
+        is_disguised = self._is_disguising and isinstance(value, torch.device) and value.type == "meta"
+        return torch.device("cuda", value.index or 0) if is_disguised else value
+
+    def _example(self, size: Any) -> Any:
+        if not isinstance(size, Expr):
+            return size
+        for dim in sorted(size.symbols, key=str):
+            self._sizes.setdefault(dim.name, _example_size(dim, len(self._sizes)))
+        return evaluate(size, self._sizes)
+
+
+def _example_size(dim: Dim, number: int) -> int:
+    """Dimensions get different sizes, or Dynamo would take them for one."""
+    size = -(-max(dim.min, 7 + 2 * number) // dim.multiple_of) * dim.multiple_of
+    return size if dim.max is None else min(size, dim.max - dim.max % dim.multiple_of)

@@ -45,7 +45,7 @@ class Effects:
         self._barrier, self._since_barrier = -1, list[int]()
         self._needs_grad: set[Any] = set()  # nodes and storages
         self._numbers: dict[Any, int] = {}
-        self._number_of: dict[Node, int] = {}
+        self.scalars: dict[Node, int] = {}  # those made from scalars alone; equal numbers mean equal values
         self._states: dict[tuple[Node, Node], Any] = {}
         self._written: set[Any] = set()
         is_grad_enabled = torch.is_grad_enabled()
@@ -159,8 +159,8 @@ class Effects:
             if _is_scalar(self._report[source]):
                 writes = tuple(self._writer.get(token) for token in self.memory[source])
                 state = (source, writes, self._barrier) if writes else (source,)
-                if source in self._number_of and not any(w is not None for w in writes) and self._is_recent(source):
-                    state = (self._number_of[source],)  # type: ignore[assignment]
+                if source in self.scalars and not any(w is not None for w in writes) and self._is_recent(source):
+                    state = (self.scalars[source],)  # type: ignore[assignment]
                 self._states[source, node] = state
         is_own = self.memory[node] <= {node}
         if (
@@ -172,9 +172,7 @@ class Effects:
         ):
             recipe = repr(torch.fx.node.map_arg((node.args, node.kwargs), lambda x: repr(self.identity(x, node))))
             if all(_is_scalar(self._report[source]) for source in node.all_input_nodes):
-                self._number_of[node] = self._numbers.setdefault(
-                    (node.target, recipe, self._barrier), len(self._numbers)
-                )
+                self.scalars[node] = self._numbers.setdefault((node.target, recipe, self._barrier), len(self._numbers))
 
     def _is_recent(self, node: Node) -> bool:
         return not self.memory[node] or self._position[node] > self._barrier

@@ -25,6 +25,7 @@ def emit(plan: Plan) -> GraphModule:
             writer.split(step)
         else:
             writer.plain(step)
+    writer.drop_repeated_scalars()
     return GraphModule(plan.check.module, writer.graph)
 
 
@@ -65,6 +66,13 @@ class _Writer:
             for at, index in enumerate(indices):
                 results[index] = part[0][at] if name_of(node).endswith("_") else self._pick(call, at, node.name)
         self._new[node] = [results[index] for index in range(len(results))]
+
+    def drop_repeated_scalars(self) -> None:
+        """A merged call takes one of its members' equal scalars, which leaves the others unused."""
+        spare = {self._new[node] for node in self.plan.effects.scalars if node.users}
+        for node in reversed(self.graph.nodes):
+            if node in spare and not node.users:
+                self.graph.erase_node(node)
 
     def _numbers(self, members: list[Member], at: int) -> Any:
         """Each distinct CPU tensor is read here, so on every call."""

@@ -87,11 +87,16 @@ def _opened_lerp(node: Node) -> tuple[Node, float] | None:
     if name_of(node) != "_foreach_addcmul_" or len(node.args) != 3 or node.kwargs or node.users:
         return None
     args: Any = node.args
-    starts, weights, gaps = args
-    sub = gaps[0].args[0] if isinstance(gaps, list) and gaps[0].target is operator.getitem else None
-    if not isinstance(sub, Node) or name_of(sub) != "_foreach_sub" or sub.kwargs or list(sub.args[1:]) != [starts]:
+    if not all(isinstance(arg, (list, tuple)) for arg in args):
         return None
-    ends: Any = sub.args[0]
+    starts, weights, gaps = map(list, args)
+    sub = gaps[0].args[0] if gaps[0].target is operator.getitem else None
+    if not isinstance(sub, Node) or name_of(sub) != "_foreach_sub" or sub.kwargs:
+        return None
+    args = sub.args
+    if not all(isinstance(arg, (list, tuple)) for arg in args) or list(map(list, args[1:])) != [starts]:
+        return None
+    ends = args[0]
     if [(gap.target, gap.args) for gap in gaps] != [(operator.getitem, (sub, at)) for at in range(len(starts))]:
         return None
     parts = _between(sub, node)

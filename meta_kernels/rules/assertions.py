@@ -21,8 +21,8 @@ from meta_kernels.core import (
     require_shape,
     rule,
 )
+from meta_kernels.rules.common import require_one_element
 from meta_kernels.rules.creation.filled import empty
-from meta_kernels.rules.queries import require_one_element
 from symbolic import Cond, Expr
 
 

@@ -38,7 +38,8 @@ from meta_kernels.core import (
     wrap_dim,
     wrap_dims,
 )
-from meta_kernels.rules.matmul import BLAS, mm, write_unresized
+from meta_kernels.rules.common import write_unresized
+from meta_kernels.rules.matmul import BLAS, mm
 
 
 @rule("linalg_cross", dtypes=NUMERIC)

@@ -8,7 +8,6 @@ from meta_kernels.core import (
     Shape,
     Size,
     TensorSpec,
-    all_of,
     broadcast_shapes,
     check_dtype,
     contiguous,
@@ -23,6 +22,7 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
+from meta_kernels.rules.common import has_elements, require_contiguous
 from meta_kernels.rules.linalg.matrices import matrices
 
 _AUTOMATIC, _BY_MATMUL, _DIRECT = range(3)  # `compute_mode`
@@ -37,7 +37,7 @@ def cdist(x1: TensorSpec, x2: TensorSpec, p: float, compute_mode: int | None) ->
     _check_power(p)
     mode = compute_mode or _AUTOMATIC
     require(mode in (_AUTOMATIC, _BY_MATMUL, _DIRECT), "compute_mode must be 0, 1 or 2, but is {}", mode)
-    if (x1.dtype is not x2.dtype or x1.dtype not in FLOAT32_64) and _has_elements(*batch, rows, other_rows, columns):
+    if (x1.dtype is not x2.dtype or x1.dtype not in FLOAT32_64) and has_elements((*batch, rows, other_rows, columns)):
         same_dtype(x1, x2)
         is_large = (rows > _MOST_DIRECT_ROWS) | (other_rows > _MOST_DIRECT_ROWS)
         uses_matmul = p == 2 and mode != _DIRECT and (mode == _BY_MATMUL or is_large)
@@ -48,7 +48,7 @@ def cdist(x1: TensorSpec, x2: TensorSpec, p: float, compute_mode: int | None) ->
 @rule("_cdist_backward")
 def cdist_backward(grad: TensorSpec, x1: TensorSpec, x2: TensorSpec, p: float, cdist: TensorSpec) -> TensorSpec:
     batch, rows, other_rows, columns = _pairing(x1, x2)
-    if not presume(all_of(ne(size, 0) for size in (*batch, rows, other_rows, columns))):
+    if not presume(has_elements((*batch, rows, other_rows, columns))):
         return preserving(x1)
     check_dtype(same_dtype(x1, x2, grad, cdist), x1.device, FLOAT32_64)
     return contiguous(x1, (*batch, rows, columns))
@@ -63,7 +63,7 @@ def euclidean_dist(x1: TensorSpec, x2: TensorSpec) -> TensorSpec:
 
 @rule("_pdist_forward")
 def pdist_forward(self: TensorSpec, p: float) -> TensorSpec:
-    require(is_contiguous(self), "the input must be contiguous")
+    require_contiguous(self, "the input")
     return _pair_distances(self)
 
 
@@ -100,7 +100,3 @@ def _pair_distances(x: TensorSpec) -> TensorSpec:
 def _check_power(p: float) -> None:
     if isinstance(p, (int, float)):
         require(p >= 0, "p cannot be negative, but is {}", p)
-
-
-def _has_elements(*shape: Size) -> bool:
-    return bool(all_of(ne(size, 0) for size in shape))

@@ -7,8 +7,6 @@ import torch
 from meta_kernels.core import (
     COMPLEX,
     FLOAT,
-    NO_KERNEL,
-    ByDevice,
     TensorSpec,
     apply,
     check_dtype,
@@ -23,8 +21,7 @@ from meta_kernels.core import (
     rule,
     suggested,
 )
-
-FUSED = ByDevice(cpu=NO_KERNEL, cuda=FLOAT)
+from meta_kernels.rules.common import CUDA_FLOAT
 
 
 def uses_fused_dropout(input: TensorSpec, p: float, train: bool) -> bool:
@@ -68,12 +65,12 @@ def native_dropout_backward(grad_output: TensorSpec, mask: TensorSpec, scale: fl
     return scaled
 
 
-@rule("_fused_dropout", dtypes=FUSED)
+@rule("_fused_dropout", dtypes=CUDA_FLOAT)
 def fused_dropout(self: TensorSpec, p: float, generator: object) -> tuple[TensorSpec, TensorSpec]:
     return preserving(self), preserving(self, torch.uint8)
 
 
-@rule("_masked_scale", dtypes=FUSED)
+@rule("_masked_scale", dtypes=CUDA_FLOAT)
 def masked_scale(self: TensorSpec, mask: TensorSpec, scale: float) -> TensorSpec:
     return _scaled_by_mask(self, mask, torch.uint8)
 

@@ -7,7 +7,6 @@ from meta_kernels.core import (
     COMPLEX32,
     FLOAT,
     INDEX,
-    STANDARD,
     ByDevice,
     Size,
     TensorSpec,
@@ -22,6 +21,7 @@ from meta_kernels.core import (
     rule,
     sizes,
 )
+from meta_kernels.rules.common import EXTENDED
 from meta_kernels.rules.indexing.shared import require_indexable
 
 
@@ -35,7 +35,7 @@ def embedding(
     return contiguous(weight, (*indices.shape, width))
 
 
-@rule("embedding_dense_backward", dtypes=ByDevice(cpu=STANDARD | COMPLEX32, cuda=FLOAT))
+@rule("embedding_dense_backward", dtypes=ByDevice(cpu=EXTENDED, cuda=FLOAT))
 def embedding_dense_backward(
     grad_output: TensorSpec, indices: TensorSpec, num_weights: Size, padding_idx: Size, scale_grad_by_freq: bool
 ) -> TensorSpec:

@@ -29,6 +29,7 @@ from meta_kernels.core import (
     sizes,
 )
 from meta_kernels.core.errors import out_of_scope
+from meta_kernels.rules.common import require_contiguous
 from meta_kernels.rules.indexing.shared import require_indexable
 
 SUM, MEAN, MAX = range(3)
@@ -125,7 +126,7 @@ def embedding_bag_backward(
     if 0 in offset2bag.shape:  # the fused sum left it out, and eager works it out now
         offset2bag = contiguous(indices, None, dtype)
     require_dtype(offset2bag, INDEX, "offset2bag")
-    require(is_contiguous(offset2bag), "offset2bag must be contiguous")
+    require_contiguous(offset2bag, "offset2bag")
     saved = contiguous(indices, None, dtype), offset2bag, bag_size, maximum_indices
     return embedding_bag_dense_backward(
         grad, *saved, num_weights, scale_grad_by_freq, mode, per_sample_weights, padding_idx

@@ -33,7 +33,8 @@ from meta_kernels.core import (
     unknown_size,
     write_out,
 )
-from meta_kernels.rules.reductions.common import Pair, check_kernel, size_along
+from meta_kernels.rules.common import check_kernel
+from meta_kernels.rules.reductions.common import Pair, size_along
 
 HISTOGRAM = ByDevice(cpu=FLOAT, cuda=NO_KERNEL)
 

@@ -35,8 +35,9 @@ from meta_kernels.core import (
     wrap_dim,
     write_out,
 )
+from meta_kernels.rules.common import existing_dim
 from meta_kernels.rules.views.axes import unsqueeze
-from meta_kernels.rules.views.slices import existing_dim, part
+from meta_kernels.rules.views.slices import part
 
 
 def _common_dtype(tensors: Sequence[TensorSpec]) -> torch.dtype:

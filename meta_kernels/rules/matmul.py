@@ -11,7 +11,6 @@ from meta_kernels.core import (
     FLOAT,
     FLOAT8,
     HALF,
-    NO_KERNEL,
     NUMERIC,
     REAL,
     STANDARD,
@@ -21,7 +20,6 @@ from meta_kernels.core import (
     Shape,
     TensorSpec,
     all_of,
-    any_of,
     broadcast_shapes,
     can_cast,
     check_dtype,
@@ -43,7 +41,6 @@ from meta_kernels.core import (
     require_equal,
     require_expandable,
     require_fits,
-    require_shape,
     reshaped,
     rule,
     same_dtype,
@@ -53,11 +50,11 @@ from meta_kernels.core import (
     write_out,
 )
 from meta_kernels.core.reshaping import reshape_strides
+from meta_kernels.rules.common import CUDA_STANDARD, has_elements, is_empty, write_unresized
 
 _EVERYWHERE = FLOAT | COMPLEX
 BLAS = ByDevice(cpu=NUMERIC, cuda=_EVERYWHERE)
 _MM = ByDevice(cpu=NUMERIC | FLOAT8, cuda=_EVERYWHERE)
-_CUDA_ONLY = ByDevice(cpu=NO_KERNEL, cuda=STANDARD)
 
 
 @rule("mm")
@@ -133,7 +130,7 @@ def mv(self: TensorSpec, vec: TensorSpec) -> TensorSpec:
 def addmv(self: TensorSpec, mat: TensorSpec, vec: TensorSpec, beta: Scalar, alpha: Scalar) -> TensorSpec:
     same_dtype(self, mat)
     result = _added(self, mv(mat, vec), beta, alpha)
-    if self.shape != result.shape and beta != 0 and not presume(all_of(ne(size, 0) for size in mat.shape)):
+    if self.shape != result.shape and beta != 0 and not presume(has_elements(mat.shape)):
         return contiguous(self)  # with nothing to add, eager scales self and forgets to broadcast it
     return result
 
@@ -163,18 +160,18 @@ def vdot(self: TensorSpec, other: TensorSpec) -> TensorSpec:
     return _inner_product(self, other, other.is_conj and not self.is_conj)
 
 
-@rule("mm.dtype", dtypes=_CUDA_ONLY)
+@rule("mm.dtype", dtypes=CUDA_STANDARD)
 def mm_dtype(self: TensorSpec, mat2: TensorSpec, out_dtype: torch.dtype) -> TensorSpec:
     return _widened(mm(self, mat2), out_dtype)
 
 
-@rule("bmm.dtype", dtypes=_CUDA_ONLY)
+@rule("bmm.dtype", dtypes=CUDA_STANDARD)
 def bmm_dtype(self: TensorSpec, mat2: TensorSpec, out_dtype: torch.dtype) -> TensorSpec:
     same_dtype(self, mat2)
     return _widened(bmm(self, mat2), out_dtype)
 
 
-@rule("addmm.dtype", dtypes=_CUDA_ONLY)
+@rule("addmm.dtype", dtypes=CUDA_STANDARD)
 def addmm_dtype(
     self: TensorSpec, mat1: TensorSpec, mat2: TensorSpec, out_dtype: torch.dtype, beta: Scalar, alpha: Scalar
 ) -> TensorSpec:
@@ -182,7 +179,7 @@ def addmm_dtype(
     return _added(self, mm_dtype(mat1, mat2, out_dtype), beta, alpha)
 
 
-@rule("baddbmm.dtype", dtypes=_CUDA_ONLY)
+@rule("baddbmm.dtype", dtypes=CUDA_STANDARD)
 def baddbmm_dtype(
     self: TensorSpec, batch1: TensorSpec, batch2: TensorSpec, out_dtype: torch.dtype, beta: Scalar, alpha: Scalar
 ) -> TensorSpec:
@@ -190,18 +187,18 @@ def baddbmm_dtype(
     return _added(self, bmm_dtype(batch1, batch2, out_dtype), beta, alpha)
 
 
-@rule("mm.dtype_out", dtypes=_CUDA_ONLY)
+@rule("mm.dtype_out", dtypes=CUDA_STANDARD)
 def mm_dtype_out(self: TensorSpec, mat2: TensorSpec, out_dtype: torch.dtype, out: TensorSpec) -> TensorSpec:
     return write_unresized(out, mm_dtype(self, mat2, out_dtype))
 
 
-@rule("bmm.dtype_out", dtypes=_CUDA_ONLY)
+@rule("bmm.dtype_out", dtypes=CUDA_STANDARD)
 def bmm_dtype_out(self: TensorSpec, mat2: TensorSpec, out_dtype: torch.dtype, out: TensorSpec) -> TensorSpec:
     """Eager neither resizes nor checks `out`, and would write past its end."""
     return write_unresized(out, bmm_dtype(self, mat2, out_dtype))
 
 
-@rule("baddbmm.dtype_out", dtypes=_CUDA_ONLY)
+@rule("baddbmm.dtype_out", dtypes=CUDA_STANDARD)
 def baddbmm_dtype_out(*values: Any) -> TensorSpec:
     return write_unresized(values[-1], baddbmm_dtype(*values[:-1]))
 
@@ -274,11 +271,6 @@ def mm_shape(a: TensorSpec, b: TensorSpec) -> Shape:
     return rows, columns
 
 
-def write_unresized(out: TensorSpec, result: TensorSpec) -> TensorSpec:
-    require_shape(out, result.shape, "out")
-    return write_out(out, result)
-
-
 def _bmm_shape(a: TensorSpec, b: TensorSpec) -> Shape:
     batch, rows, inner = sizes(a, 3, "the first batch")
     other_batch, other_inner, columns = sizes(b, 3, "the second batch")
@@ -288,7 +280,7 @@ def _bmm_shape(a: TensorSpec, b: TensorSpec) -> Shape:
 
 
 def _has_work(a: TensorSpec, b: TensorSpec) -> bool:
-    return bool(all_of(ne(size, 0) for size in a.shape + b.shape))
+    return bool(has_elements(a.shape + b.shape))
 
 
 def _check_kernel(a: TensorSpec, b: TensorSpec, kernels: ByDevice) -> None:
@@ -332,7 +324,7 @@ def _folds(a: TensorSpec, b: TensorSpec) -> bool:
     if many is b:
         shape, stride = (*shape[:-2], shape[-1], shape[-2]), (*stride[:-2], stride[-1], stride[-2])
     is_even = all_of(eq(stride[dim - 1], stride[dim] * shape[dim]) for dim in range(1, many.ndim - 1))
-    return bool(is_even | any_of(eq(size, 0) for size in shape))
+    return bool(is_even | is_empty(shape))
 
 
 def _check_route(a: TensorSpec, b: TensorSpec) -> None:

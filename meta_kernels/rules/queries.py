@@ -33,8 +33,8 @@ from meta_kernels.core import (
     unknown_bool,
     unknown_float,
     unknown_size,
-    wrap_dim,
 )
+from meta_kernels.rules.common import existing_dim, require_one_element
 
 
 def _settled(condition: Truth) -> Truth:
@@ -42,20 +42,14 @@ def _settled(condition: Truth) -> Truth:
     return True if known(condition) else False if known(negate(condition)) else condition
 
 
-def _at(values: Shape, dim: int) -> Size:
-    if not values:
-        fail("a 0-dim tensor has no dimension {}", dim, like=IndexError)
-    return values[wrap_dim(dim, len(values))]
-
-
 @rule("sym_size.int", "size.int")
 def size(self: TensorSpec, dim: int) -> Size:
-    return _at(self.shape, dim)
+    return self.shape[existing_dim(self, dim, IndexError)]
 
 
 @rule("sym_stride.int", "stride.int")
 def stride(self: TensorSpec, dim: int) -> Size:
-    return _at(self.stride, dim)
+    return self.stride[existing_dim(self, dim, IndexError)]
 
 
 @rule("sym_size", "size")
@@ -131,11 +125,6 @@ def first_value(self: TensorSpec) -> Scalar:
         return unknown_size(None, None if self.dtype.is_signed else 0)
     limits = torch.iinfo(self.dtype)
     return unknown_size(limits.max, limits.min)
-
-
-def require_one_element(x: TensorSpec) -> None:
-    for size in x.shape:
-        require(eq(size, 1), "the tensor must have exactly one element, but has shape {}", list(x.shape))
 
 
 @rule("item")

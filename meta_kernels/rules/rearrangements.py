@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from meta_kernels.core import (
-    COMPLEX32,
     FLOAT8,
     NO_KERNEL,
-    STANDARD,
     WIDE_UNSIGNED,
     ByDevice,
     Shape,
@@ -25,9 +23,10 @@ from meta_kernels.core import (
     wrap_dims,
     write_out,
 )
+from meta_kernels.rules.common import EXTENDED, existing_dim
 from meta_kernels.rules.joins import cat
 from meta_kernels.rules.views.axes import transpose
-from meta_kernels.rules.views.slices import existing_dim, narrow, part
+from meta_kernels.rules.views.slices import narrow, part
 
 
 @rule("repeat")
@@ -75,7 +74,7 @@ def _rolled(x: TensorSpec, shift: Size, dim: int) -> TensorSpec:
         return preserving(x)
     dim = existing_dim(x, dim, IndexError)
     if x.is_cuda:
-        check_dtype(x.dtype, x.device, STANDARD | COMPLEX32)
+        check_dtype(x.dtype, x.device, EXTENDED)
     if x.is_cuda or x.ndim not in (4, 5) or x.stride == contiguous_strides(x.shape):
         return contiguous(x)
     size = x.shape[dim]
@@ -84,7 +83,7 @@ def _rolled(x: TensorSpec, shift: Size, dim: int) -> TensorSpec:
     return cat([part(x, dim, start, size - start), part(x, dim, 0, start)], dim)
 
 
-@rule("tril", "triu", dtypes=STANDARD | COMPLEX32)
+@rule("tril", "triu", dtypes=EXTENDED)
 def triangle(self: TensorSpec, diagonal: Size) -> TensorSpec:
     require(self.ndim >= 2, "self must have at least 2 dimensions, but has {}", self.ndim)
     return contiguous(self)
@@ -104,6 +103,6 @@ def narrow_copy(self: TensorSpec, dim: int, start: Size, length: Size) -> Tensor
     return contiguous(narrow(self, dim, start, length))
 
 
-@rule("narrow_copy.out", dtypes=ByDevice(cpu=STANDARD | COMPLEX32 | WIDE_UNSIGNED | FLOAT8, cuda=NO_KERNEL))
+@rule("narrow_copy.out", dtypes=ByDevice(cpu=EXTENDED | WIDE_UNSIGNED | FLOAT8, cuda=NO_KERNEL))
 def narrow_copy_out(self: TensorSpec, dim: int, start: Size, length: Size, out: TensorSpec) -> TensorSpec:
     return write_out(out, narrow_copy(self, dim, start, length))

@@ -5,12 +5,10 @@ from __future__ import annotations
 import torch
 
 from meta_kernels.core import (
-    BOOL,
     COMPLEX,
     CPU,
     FLOAT,
     NUMERIC,
-    REAL,
     Dtypes,
     Out,
     TensorSpec,
@@ -23,7 +21,8 @@ from meta_kernels.core import (
     wrap_dim,
     write_in_place,
 )
-from meta_kernels.rules.reductions.common import Pair, check_kernel, total_dtype
+from meta_kernels.rules.common import ORDERED, check_kernel
+from meta_kernels.rules.reductions.common import Pair, total_dtype
 
 
 @rule("cumsum", "cumprod", out=Out(sets_dtype=True))
@@ -46,11 +45,11 @@ def logcumsumexp(self: TensorSpec, dim: int) -> TensorSpec:
 
 @rule("cummax", "cummin")
 def running_extreme(self: TensorSpec, dim: int) -> Pair:
-    values = contiguous(self) if 0 in self.shape else _scan(self, dim, REAL | BOOL)  # then even dim goes unread
+    values = contiguous(self) if 0 in self.shape else _scan(self, dim, ORDERED)  # then even dim goes unread
     return values, contiguous(self, dtype=torch.int64)
 
 
-@rule("_cummax_helper", "_cummin_helper", dtypes=REAL | BOOL)
+@rule("_cummax_helper", "_cummin_helper", dtypes=ORDERED)
 def fill_running_extreme(self: TensorSpec, values: TensorSpec, indices: TensorSpec, dim: int) -> None:
     wrap_dim(dim, self.ndim)
     same_dtype(self, values)
@@ -62,5 +61,5 @@ def fill_running_extreme(self: TensorSpec, values: TensorSpec, indices: TensorSp
 def _scan(x: TensorSpec, dim: int, accepted: Dtypes, dtype: torch.dtype | None = None) -> TensorSpec:
     wrap_dim(dim, len(x.shape))
     if x.shape:  # a 0-dim tensor is only copied
-        check_kernel(x, accepted, dtype)
+        check_kernel(x, accepted, dtype=dtype)
     return contiguous(x, dtype=dtype)

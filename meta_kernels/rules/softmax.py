@@ -23,7 +23,8 @@ from meta_kernels.core import (
     wrap_dim,
     write_out,
 )
-from meta_kernels.rules.reductions.common import check_kernel, size_along
+from meta_kernels.rules.common import check_kernel
+from meta_kernels.rules.reductions.common import size_along
 
 _KEY_MASK, _PADDING_MASK, _FULL_MASK = range(3)
 
@@ -31,7 +32,7 @@ _KEY_MASK, _PADDING_MASK, _FULL_MASK = range(3)
 @rule("softmax.int", "log_softmax.int")
 def softmax(self: TensorSpec, dim: int, dtype: torch.dtype | None) -> TensorSpec:
     wrap_dim(dim, len(self.shape))
-    check_kernel(self, FLOAT, dtype)
+    check_kernel(self, FLOAT, dtype=dtype)
     return contiguous(self, dtype=dtype)
 
 

@@ -26,7 +26,8 @@ from meta_kernels.core import (
     sizes,
     wrap_dim,
 )
-from meta_kernels.rules.reductions.common import Pair, check_kernel, refuse_complex, size_along
+from meta_kernels.rules.common import check_kernel, refuse_complex
+from meta_kernels.rules.reductions.common import Pair, size_along
 
 SORTABLE = ByDevice(cpu=REAL | BOOL | WIDE_UNSIGNED, cuda=REAL | BOOL)
 
@@ -73,7 +74,7 @@ def searchsorted(
         *_, count = sizes(self, sequence.ndim, "the input of a batched search")
         require_shape(self, (*sequence.shape[:-1], count), "the input of a batched search")
     result = contiguous(self, dtype=torch.int32 if out_int32 else torch.int64)
-    check_kernel(result, REAL, result_type(sequence, self))
+    check_kernel(result, REAL, dtype=result_type(sequence, self))
     return result
 
 

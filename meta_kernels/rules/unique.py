@@ -20,9 +20,8 @@ from meta_kernels.core import (
     require,
     rule,
     unknown_size,
-    wrap_dim,
 )
-from meta_kernels.rules.reductions.common import has_elements
+from meta_kernels.rules.common import existing_dim, has_elements
 
 COMPARABLE = REAL | BOOL | WIDE_UNSIGNED
 
@@ -32,7 +31,9 @@ Results = tuple[TensorSpec, TensorSpec | None, TensorSpec]  # the distinct value
 @rule("_unique2", dtypes=COMPARABLE)
 def unique(self: TensorSpec, is_sorted: bool, return_inverse: bool, return_counts: bool) -> Results:
     count = _count_distinct(numel(self), _count_values(self.dtype))
-    if self.is_cuda and self.dtype is torch.bool and has_elements(self):  # a kernel of its own, which always counts
+    if (
+        self.is_cuda and self.dtype is torch.bool and has_elements(self.shape)
+    ):  # a kernel of its own, which always counts
         values, inverse, counts = _flat(self, count, True, True)
         return values, inverse if return_inverse else None, counts
     return _flat(self, count, return_inverse, return_counts)
@@ -59,8 +60,7 @@ def unique_dim(self: TensorSpec, dim: int, is_sorted: bool, return_inverse: bool
 
 @rule("unique_dim_consecutive", dtypes=COMPARABLE)
 def unique_slices(self: TensorSpec, dim: int, return_inverse: bool, return_counts: bool) -> Results:
-    require(self.ndim > 0, "a 0-dim tensor has no dimension {}", dim, like=IndexError)
-    dim = wrap_dim(dim, self.ndim)
+    dim = existing_dim(self, dim, IndexError)
     others = [d for d in range(self.ndim) if d != dim]
     for other in others:
         require(self.shape[other] > 0, "only dim can be empty, but dimension {} is", other)
@@ -72,7 +72,7 @@ def unique_slices(self: TensorSpec, dim: int, return_inverse: bool, return_count
 
 
 def _flat(x: TensorSpec, count: Size, return_inverse: bool, return_counts: bool) -> Results:
-    has_inverse = return_inverse or (x.is_cuda and x.ndim > 1 and not has_elements(x))
+    has_inverse = return_inverse or (x.is_cuda and x.ndim > 1 and not has_elements(x.shape))
     inverse = contiguous(x, x.shape if has_inverse else (0,), torch.int64)
     return contiguous(x, (count,)), inverse, contiguous(x, (count if return_counts else 0,), torch.int64)
 

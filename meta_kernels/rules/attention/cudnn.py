@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
@@ -24,8 +24,7 @@ from meta_kernels.core import (
 from meta_kernels.core.ordering import nesting
 from meta_kernels.rules.attention.flash import FLASH
 from meta_kernels.rules.attention.operands import packed_batch, require_groups, require_unit_strides
-
-Maybe: TypeAlias = "TensorSpec | None"
+from meta_kernels.rules.common import Maybe
 
 
 @rule("_scaled_dot_product_cudnn_attention", dtypes=FLASH)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
@@ -12,11 +12,9 @@ from meta_kernels.core import (
     ByDevice,
     Size,
     TensorSpec,
-    ceil_div,
     contiguous,
     eq,
     fail,
-    is_contiguous,
     make,
     require,
     require_dtype,
@@ -29,8 +27,7 @@ from meta_kernels.core import (
 )
 from meta_kernels.rules.attention.choice import EFFICIENT_DTYPES, head_alignment
 from meta_kernels.rules.attention.operands import packed_batch, require_unit_strides, seeds_anywhere, swap_heads
-
-Maybe: TypeAlias = "TensorSpec | None"
+from meta_kernels.rules.common import Maybe, require_contiguous, round_up
 
 EFFICIENT = ByDevice(cpu=NO_KERNEL, cuda=EFFICIENT_DTYPES)
 _SEED = make((), (), torch.int64, CPU)  # on the GPU only while a CUDA graph is being captured
@@ -81,7 +78,7 @@ def efficient_attention_forward(
         if max_seqlen_q is None:
             fail("max_seqlen_q is needed with cumulative lengths")
         batch, length = sequences, max_seqlen_q
-    padded = ceil_div(length, 32) * 32 if compute_log_sumexp else 0
+    padded = round_up(length, 32) if compute_log_sumexp else 0
     logsumexp = contiguous(query, (batch, heads, padded), torch.float32)
     if max_seqlen_k is None:
         max_seqlen_k = key.shape[1] if sequences is None else 0
@@ -151,7 +148,7 @@ def efficient_attention_backward(
 @rule("_fill_mem_eff_dropout_mask_", dtypes=ByDevice(cpu=NO_KERNEL, cuda=frozenset({torch.float32})))
 def fill_dropout_mask(self: TensorSpec, *options: Any) -> TensorSpec:
     sizes(self, 4, "self")
-    require(is_contiguous(self), "self must be contiguous")
+    require_contiguous(self, "self")
     return self
 
 
@@ -159,7 +156,7 @@ def _bias_gradient(bias: Maybe) -> TensorSpec:
     """Its rows are padded to a multiple of 16."""
     if bias is None:
         fail("the gradient of the bias was asked for, but there is none")
-    padded = contiguous(bias, (*bias.shape[:-1], ceil_div(bias.shape[-1], 16) * 16))
+    padded = contiguous(bias, (*bias.shape[:-1], round_up(bias.shape[-1], 16)))
     return view_of(padded, bias.shape, padded.stride)
 
 

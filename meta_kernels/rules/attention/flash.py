@@ -12,10 +12,8 @@ from meta_kernels.core import (
     ByDevice,
     Size,
     TensorSpec,
-    ceil_div,
     contiguous,
     eq,
-    is_contiguous,
     preserving,
     require,
     require_dtype,
@@ -35,8 +33,8 @@ from meta_kernels.rules.attention.operands import (
     seeds_anywhere,
     swap_heads,
 )
+from meta_kernels.rules.common import Maybe, require_contiguous, round_up
 
-Maybe: TypeAlias = "TensorSpec | None"
 Gradients: TypeAlias = tuple[TensorSpec, TensorSpec, TensorSpec]
 
 FLASH = ByDevice(cpu=NO_KERNEL, cuda=HALF)
@@ -94,9 +92,9 @@ def flash_attention_forward(
         if seqused_k is not None:
             require_dtype(seqused_k, torch.int32, "seqused_k")
             require_shape(seqused_k, (batch,), "seqused_k")
-            require(is_contiguous(seqused_k), "seqused_k must be contiguous")
+            require_contiguous(seqused_k, "seqused_k")
     output = flash_output(query, key.shape[2], dropout_p) if sequences is None else preserving(query)
-    debug_shape = (batch, heads, ceil_div(max_q, 128) * 128, ceil_div(max_k, 128) * 128) if return_debug_mask else (0,)
+    debug_shape = (batch, heads, round_up(max_q, 128), round_up(max_k, 128)) if return_debug_mask else (0,)
     state, unused = contiguous(query, (2,), torch.uint64), contiguous(query, (), torch.uint64)
     return output, logsumexp, state, unused, contiguous(query, debug_shape)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import torch
 
@@ -25,9 +25,8 @@ from meta_kernels.core import (
     sizes,
     view_of,
 )
+from meta_kernels.rules.common import Maybe
 from meta_kernels.rules.norms.layer import layer_norm
-
-Maybe: TypeAlias = "TensorSpec | None"
 
 
 @rule("_transform_bias_rescale_qkv", dtypes=FLOAT)

@@ -11,7 +11,6 @@ from meta_kernels.core import (
     TensorSpec,
     eq,
     fail,
-    is_contiguous,
     permuted,
     require,
     require_dtype,
@@ -20,6 +19,7 @@ from meta_kernels.core import (
     sizes,
 )
 from meta_kernels.core.devices import Named
+from meta_kernels.rules.common import require_contiguous
 
 SWAP_HEADS = (0, 2, 1, 3)  # between (batch, heads, length, width) and (batch, length, heads, width)
 
@@ -54,7 +54,7 @@ def packed_batch(query_starts: TensorSpec | None, key_starts: TensorSpec | None)
     for x in (query_starts, key_starts):
         require_dtype(x, torch.int32, "the cumulative lengths")
         sizes(x, 1, "the cumulative lengths")
-        require(is_contiguous(x), "the cumulative lengths must be contiguous")
+        require_contiguous(x, "the cumulative lengths")
     count = require_equal(query_starts.shape[0], key_starts.shape[0], "the numbers of cumulative lengths") - 1
     require(count > 0, "the cumulative lengths must describe at least one sequence")
     return count

@@ -13,7 +13,6 @@ from meta_kernels.core import (
     Shape,
     TensorSpec,
     broadcast_shapes,
-    ceil_div,
     check_dtype,
     contiguous,
     cpu_scalar,
@@ -39,6 +38,7 @@ from meta_kernels.rules.attention.choice import attention_backend
 from meta_kernels.rules.attention.efficient import require_aligned
 from meta_kernels.rules.attention.flash import flash_output
 from meta_kernels.rules.attention.operands import SWAP_HEADS, require_groups, swap_heads
+from meta_kernels.rules.common import round_up
 
 _CPU_ONLY = ByDevice(cpu=FLOAT, cuda=NO_KERNEL)
 
@@ -83,7 +83,7 @@ def scaled_dot_product_attention(
 def _padded_flash_output(query: TensorSpec, key: TensorSpec, dropout_p: float) -> TensorSpec:
     """The kernel needs a width that is a multiple of 8, so eager pads the operands and slices the result."""
     width = query.shape[3]
-    padded = query if eq(width % 8, 0) else suggested(query, (*query.shape[:3], ceil_div(width, 8) * 8))
+    padded = query if eq(width % 8, 0) else suggested(query, (*query.shape[:3], round_up(width, 8)))
     output = swap_heads(flash_output(swap_heads(padded), key.shape[1], dropout_p))
     return output if padded is query else view_of(output, query.shape, output.stride)
 

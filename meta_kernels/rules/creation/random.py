@@ -41,6 +41,7 @@ from meta_kernels.core import (
     to_real,
     write_out,
 )
+from meta_kernels.rules.common import CUDA_FLOAT, check_kernel
 from meta_kernels.rules.creation.filled import empty, empty_like
 from meta_kernels.rules.creation.ranges import REAL_BUT_CUDA_BFLOAT16
 from symbolic.floats import OpaqueFloat
@@ -48,7 +49,6 @@ from symbolic.floats import OpaqueFloat
 _CONTINUOUS = FLOAT | COMPLEX | COMPLEX32
 _DISCRETE = BOOL | REAL
 _GAMMA = ByDevice(cpu=FLOAT32_64, cuda=FLOAT)
-_PHILOX = ByDevice(cpu=NO_KERNEL, cuda=FLOAT)
 _KEYS = ByDevice(cpu=NO_KERNEL, cuda=frozenset({torch.uint64}))
 # The largest integer up to which a float dtype holds them all.
 _EXACT_UP_TO = {torch.float16: 1 << 11, torch.float32: 1 << 24, torch.float64: 1 << 53}
@@ -66,8 +66,7 @@ def _require_floating(x: TensorSpec, name: str, like: type[Exception] = RuntimeE
 
 def _sampled(x: TensorSpec, dtypes: Dtypes) -> TensorSpec:
     """A tensor like x, filled by a kernel that is not looked for if x is empty."""
-    if x.dtype not in (dtypes.on(x.device) if isinstance(dtypes, ByDevice) else dtypes) and numel(x) > 0:
-        check_dtype(x.dtype, x.device, dtypes)
+    check_kernel(x, dtypes)
     return preserving(x)
 
 
@@ -311,7 +310,7 @@ def philox_key_fold_in(key: TensorSpec, data: Size) -> TensorSpec:
     return preserving(key)
 
 
-@rule("_philox_normal", "_philox_uniform", dtypes=_PHILOX)
+@rule("_philox_normal", "_philox_uniform", dtypes=CUDA_FLOAT)
 def philox_sample(self: TensorSpec, key: TensorSpec, *parameters: float) -> TensorSpec:
     if batch := _key_batch(key):
         require(len(batch) == self.ndim, "a batch of keys must have self's rank {}, not {}", self.ndim, len(batch))

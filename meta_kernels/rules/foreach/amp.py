@@ -17,10 +17,11 @@ from meta_kernels.core import (
     rule,
     same_device,
 )
+from meta_kernels.rules.common import require_one_element
 from meta_kernels.rules.foreach.base import ListOp
 from meta_kernels.rules.foreach.members import Member, each
 from meta_kernels.rules.foreach.routes import Need, alike, on_cuda
-from meta_kernels.rules.foreach.updates import OnClones, require_one_element
+from meta_kernels.rules.foreach.updates import OnClones
 
 GRADIENTS = ByDevice(cpu=FLOAT, cuda=FLOAT - {torch.bfloat16})
 _SCALARS = ("found_inf", "inv_scale")

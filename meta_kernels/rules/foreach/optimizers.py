@@ -23,10 +23,11 @@ from meta_kernels.core import (
     require_no_overlap,
     require_shape,
 )
+from meta_kernels.rules.common import require_one_element
 from meta_kernels.rules.foreach.base import ListOp
 from meta_kernels.rules.foreach.members import Member, each, split
 from meta_kernels.rules.foreach.routes import Need, alike, on_cuda
-from meta_kernels.rules.foreach.updates import OnClones, require_one_element
+from meta_kernels.rules.foreach.updates import OnClones
 
 
 class Step(ListOp):

@@ -23,7 +23,6 @@ from meta_kernels.core import (
     check_dtype,
     dtype_name,
     eq,
-    is_contiguous,
     numel,
     refuse_devices,
     require,
@@ -35,6 +34,7 @@ from meta_kernels.core import (
     to_accumulator,
 )
 from meta_kernels.core.registry import op_name
+from meta_kernels.rules.common import EXTENDED, require_contiguous
 from meta_kernels.rules.foreach.base import INTEGRAL, LIST_OPS, Foreach, Kernel
 from meta_kernels.rules.foreach.members import Member
 from meta_kernels.rules.foreach.routes import Need, alike
@@ -164,8 +164,8 @@ class PackedScalars(Pointwise):
         scalars = arguments["scalars"]
         require(scalars.device is CPU, "scalars must be on the CPU, but is on {}", scalars.device)
         require_equal(sizes(scalars, 1, "scalars")[0], len(arguments["self"]), "the lengths of scalars and self")
-        require(is_contiguous(scalars), "scalars must be contiguous")
-        check_dtype(scalars.dtype, CPU, STANDARD | COMPLEX32)
+        require_contiguous(scalars, "scalars")
+        check_dtype(scalars.dtype, CPU, EXTENDED)
         return super().split(arguments | {"scalars": _some_number(scalars.dtype)})
 
 

@@ -6,9 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
-import torch
-
-from meta_kernels.core import TensorSpec, eq, numel, preserving, require, require_dtype
+from meta_kernels.core import TensorSpec, preserving
 from meta_kernels.rules.foreach.base import ListOp
 from meta_kernels.rules.foreach.members import Member
 from meta_kernels.rules.foreach.routes import Need
@@ -42,9 +40,3 @@ class OnClones(ListOp):
         for at in self.update.signature.written:
             cloned[at] = tuple(map(clone, values[at])) if type(values[at]) is tuple else clone(values[at])
         return cloned
-
-
-def require_one_element(x: TensorSpec, name: str, dtype: torch.dtype | None = None) -> None:
-    require(eq(numel(x), 1), "{} must have one element, but has shape {}", name, list(x.shape))
-    if dtype is not None:
-        require_dtype(x, dtype, name)

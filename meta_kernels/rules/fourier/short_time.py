@@ -21,8 +21,8 @@ from meta_kernels.core import (
     view_of,
 )
 from meta_kernels.core.ordering import is_static
+from meta_kernels.rules.common import has_elements, require_inexact
 from meta_kernels.rules.fourier.kernels import complex_to_complex, complex_to_real, real_to_complex
-from meta_kernels.rules.reductions.common import has_elements, require_inexact
 
 
 @rule("stft")
@@ -100,7 +100,7 @@ def istft(
 ) -> TensorSpec:
     require(self.dtype.is_complex, "the input must be complex, but is {}", self.dtype)
     require(self.ndim in (2, 3), "the input must have rank 2 or 3, but has rank {}", self.ndim)
-    require(has_elements(self), "the input cannot be empty")
+    require(has_elements(self.shape), "the input cannot be empty")
     hop, width = _checked_window(n_fft, hop_length, win_length, window)
     require(hop <= width, "hop_length is {}, but the window has only {} points", hop, width)
     *batch, frequencies, count = self.shape

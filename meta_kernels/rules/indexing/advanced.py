@@ -43,7 +43,8 @@ from meta_kernels.core import (
 )
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.ordering import Layout, Order, choose_layout, is_static, iteration_order
-from meta_kernels.rules.indexing.shared import EXTENDED, READABLE, check_kernel, is_empty, require_indexable
+from meta_kernels.rules.common import EXTENDED, check_kernel, is_empty
+from meta_kernels.rules.indexing.shared import READABLE, require_indexable
 
 Indices: TypeAlias = Sequence[TensorSpec | None]
 
@@ -127,7 +128,7 @@ def unsafe_masked_index_put(self: TensorSpec, mask: TensorSpec, indices: Indices
 def _masked(values: TensorSpec, mask: TensorSpec) -> TensorSpec:
     if mask.device is not values.device:
         refuse_devices(("the values", values), ("mask", mask))
-    check_kernel(values, EXTENDED, values.shape)
+    check_kernel(values, EXTENDED)
     return contiguous(values, broadcast_shapes(values.shape, mask.shape))
 
 
@@ -141,7 +142,7 @@ def _is_masked_fill(self: TensorSpec, indices: Indices, values: TensorSpec, rank
         return False  # both paths agree, which spares a guard
     if not all_of(eq(size, 1) for size in values.shape):
         return False
-    check_kernel(self, EXTENDED, self.shape)
+    check_kernel(self, EXTENDED)
     require(mask.dtype is torch.bool, "a mask that is filled with one value must be bool, but is uint8")
     return True
 

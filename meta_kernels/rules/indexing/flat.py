@@ -31,7 +31,8 @@ from meta_kernels.core import (
     unknown_size,
     write_out,
 )
-from meta_kernels.rules.indexing.shared import EXTENDED, READABLE, check_kernel, require_indexable, write_contiguous
+from meta_kernels.rules.common import EXTENDED, check_kernel, write_contiguous
+from meta_kernels.rules.indexing.shared import READABLE, require_indexable
 
 
 @rule("take")

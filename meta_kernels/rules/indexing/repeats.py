@@ -14,7 +14,6 @@ from meta_kernels.core import (
     eq,
     make,
     minimum,
-    negate,
     numel,
     replaced,
     require,
@@ -24,9 +23,8 @@ from meta_kernels.core import (
     rule,
     sizes,
     unknown_size,
-    wrap_dim,
 )
-from meta_kernels.rules.indexing.shared import is_empty
+from meta_kernels.rules.common import existing_dim, has_elements
 
 
 @rule("repeat_interleave.Tensor", dtypes=INDEX)
@@ -62,7 +60,7 @@ def repeat_evenly(self: TensorSpec, repeats: Size, dim: int | None, output_size:
 def one_hot(self: TensorSpec, num_classes: Size) -> TensorSpec:
     require_dtype(self, torch.int64, "self")
     if num_classes == -1:
-        require(negate(is_empty(self.shape)), "the number of classes cannot be inferred from an empty tensor")
+        require(has_elements(self.shape), "the number of classes cannot be inferred from an empty tensor")
         return contiguous(self, (*self.shape, unknown_size(low=1)))
     require(num_classes > 0, "num_classes must be positive or -1, but is {}", num_classes)
     return contiguous(self, (*self.shape, num_classes))
@@ -72,8 +70,7 @@ def _along(self: TensorSpec, dim: int | None) -> tuple[Shape, int]:
     """The shape and dimension to repeat along. Without a dimension, self is flattened."""
     if dim is None:
         return (numel(self),), 0
-    require(bool(self.shape), "a 0-dim tensor has no dimension {}", dim, like=IndexError)
-    return self.shape, wrap_dim(dim, len(self.shape))
+    return self.shape, existing_dim(self, dim, IndexError)
 
 
 def _total(count: Size, output_size: Size | None) -> Size:

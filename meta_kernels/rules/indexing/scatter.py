@@ -31,7 +31,8 @@ from meta_kernels.core import (
     viewed,
     wrap_dim,
 )
-from meta_kernels.rules.indexing.shared import ANY_DTYPE, check_kernel, is_empty, require_indexable
+from meta_kernels.rules.common import check_kernel, existing_dim, is_empty
+from meta_kernels.rules.indexing.shared import ANY_DTYPE, require_indexable
 
 _COPIED = ByDevice(cpu=STANDARD, cuda=ANY_DTYPE)
 _MULTIPLIED = ByDevice(cpu=STANDARD, cuda=REAL)
@@ -87,8 +88,7 @@ def take_along_dim(self: TensorSpec, indices: TensorSpec, dim: int | None) -> Te
         return gather(flat, 0, positions, sparse_grad=False)
     require_dtype(indices, torch.int64, "indices")
     sizes(indices, len(self.shape), "indices")
-    dim = wrap_dim(dim, len(self.shape))
-    require(bool(self.shape), "a 0-dim tensor has no dimension {}", dim, like=IndexError)
+    dim = existing_dim(self, dim, IndexError)
     shape = broadcast_shapes(replaced(self.shape, dim, indices.shape[dim]), indices.shape)
     require_indexable(self.shape[dim], shape, RuntimeError)
     check_kernel(self, _COPIED, shape)

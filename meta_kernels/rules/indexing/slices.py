@@ -35,8 +35,9 @@ from meta_kernels.core import (
     wrap_dim,
 )
 from meta_kernels.core.devices import Named
+from meta_kernels.rules.common import EXTENDED, check_kernel
 from meta_kernels.rules.indexing.scatter import kernel_for
-from meta_kernels.rules.indexing.shared import ANY_DTYPE, EXTENDED, check_kernel, require_indexable
+from meta_kernels.rules.indexing.shared import ANY_DTYPE, require_indexable
 
 # On the CPU, slices of rank 1 or more go through the elementwise kernels, which take more dtypes.
 _SLICE_REDUCTIONS: dict[str, Dtypes] = {

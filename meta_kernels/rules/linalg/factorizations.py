@@ -7,10 +7,8 @@ import torch
 from meta_kernels.core import (
     Out,
     TensorSpec,
-    any_of,
     column_major,
     contiguous,
-    eq,
     fail,
     minimum,
     require,
@@ -22,11 +20,12 @@ from meta_kernels.core import (
     same_dtype,
     to_real,
 )
+from meta_kernels.rules.common import is_empty
 from meta_kernels.rules.linalg.matrices import (
     Results,
     absent,
-    check_inexact_kernel,
-    check_kernel,
+    check_inexact_lapack,
+    check_lapack,
     matrices,
     per_pivot,
     require_full_precision,
@@ -40,7 +39,7 @@ from meta_kernels.rules.linalg.matrices import (
 @rule("linalg_cholesky_ex")
 def cholesky_ex(self: TensorSpec, upper: bool, check_errors: bool) -> Results:
     squares(self)
-    check_inexact_kernel(self)
+    check_inexact_lapack(self)
     return column_major(self), status(self)
 
 
@@ -49,16 +48,16 @@ def cholesky(self: TensorSpec, upper: bool) -> TensorSpec:
     if 0 in self.shape:
         return contiguous(self)
     squares(self)
-    check_kernel(self)
+    check_lapack(self)
     return column_major(self)
 
 
 @rule("linalg_lu_factor_ex")
 def lu_factor_ex(A: TensorSpec, pivot: bool, check_errors: bool) -> Results:
     matrices(A)
-    check_kernel(A)
+    check_lapack(A)
     if not pivot and not A.is_cuda:
-        require(any_of(eq(size, 0) for size in A.shape), "LU without pivoting is not implemented on the CPU")
+        require(is_empty(A.shape), "LU without pivoting is not implemented on the CPU")
     return column_major(A), per_pivot(A, torch.int32), status(A)
 
 
@@ -86,14 +85,14 @@ def lu_unpack(LU_data: TensorSpec, LU_pivots: TensorSpec, unpack_data: bool, unp
 @rule("linalg_ldl_factor_ex")
 def ldl_factor_ex(self: TensorSpec, hermitian: bool, check_errors: bool) -> Results:
     squares(self)
-    check_inexact_kernel(self)
+    check_inexact_lapack(self)
     return column_major(self), per_pivot(self, torch.int32), status(self)
 
 
 @rule("_linalg_det")
 def det(A: TensorSpec) -> Results:
     batch, _ = squares(A)
-    check_inexact_kernel(A)
+    check_inexact_lapack(A)
     return contiguous(A, batch), column_major(A), per_pivot(A, torch.int32)
 
 
@@ -109,7 +108,7 @@ def qr(A: TensorSpec, mode: str) -> Results:
     batch, rows, columns = matrices(A)
     if mode not in ("reduced", "complete", "r"):
         fail('mode must be "reduced", "complete" or "r", but is "{}"', mode)
-    check_inexact_kernel(A, ())
+    check_inexact_lapack(A, ())
     inner = rows if mode == "complete" else minimum(rows, columns)
     q = absent(A) if mode == "r" else column_major(A, (*batch, rows, inner))
     return q, column_major(A, (*batch, inner, columns))
@@ -118,7 +117,7 @@ def qr(A: TensorSpec, mode: str) -> Results:
 @rule("geqrf")
 def geqrf(self: TensorSpec) -> Results:
     matrices(self)
-    check_kernel(self, ())
+    check_lapack(self, ())
     return column_major(self), per_pivot(self)
 
 
@@ -130,7 +129,7 @@ def householder_product(input: TensorSpec, tau: TensorSpec) -> TensorSpec:
     require(tau.shape[-1] <= columns, "tau has {} reflectors, but the input has {} columns", tau.shape[-1], columns)
     require_shape(tau, (*batch, tau.shape[-1]), "tau")
     same_dtype(input, tau)
-    check_kernel(input)
+    check_lapack(input)
     return column_major(input)
 
 
@@ -142,7 +141,7 @@ def ormqr(self: TensorSpec, input2: TensorSpec, input3: TensorSpec, left: bool, 
     require_shape(input2, (*batch, minimum(rows, columns)), "tau")
     require_shape(input3, (*batch, other_rows, other_columns), "other")
     same_dtype(self, input2, input3)
-    check_kernel(self, ())
+    check_lapack(self, ())
     return column_major(input3)
 
 

@@ -15,20 +15,18 @@ from meta_kernels.core import (
     TensorSpec,
     all_of,
     broadcast_shapes,
-    check_dtype,
     column_major,
     contiguous,
     contiguous_strides,
     dtype_name,
     eq,
     fail,
-    is_integral,
     make,
     minimum,
-    ne,
     require_equal,
     write_out,
 )
+from meta_kernels.rules.common import check_kernel, require_inexact
 
 LAPACK = FLOAT32_64 | COMPLEX
 Results = tuple[TensorSpec, ...]
@@ -60,20 +58,13 @@ def is_vector_rhs(a: TensorSpec, b: TensorSpec) -> bool:
     return b.ndim == 1 or (b.ndim == a.ndim - 1 and bool(all_of(map(eq, b.shape, a.shape))))
 
 
-def require_inexact(x: TensorSpec) -> None:
-    if is_integral(x.dtype):
-        fail("the input must be floating point or complex, but is {}", dtype_name(x.dtype))
+def check_lapack(x: TensorSpec, work: Shape | None = None) -> None:
+    check_kernel(x, LAPACK, work)
 
 
-def check_kernel(x: TensorSpec, work: Shape | None = None) -> None:
-    """Eager looks for a kernel only if it has work to do: by default, if x has elements."""
-    if x.dtype not in LAPACK and all_of(ne(size, 0) for size in (x.shape if work is None else work)):
-        check_dtype(x.dtype, x.device, LAPACK)
-
-
-def check_inexact_kernel(x: TensorSpec, work: Shape | None = None) -> None:
-    require_inexact(x)
-    check_kernel(x, work)
+def check_inexact_lapack(x: TensorSpec, work: Shape | None = None) -> None:
+    require_inexact(x.dtype)
+    check_lapack(x, work)
 
 
 def require_full_precision(x: TensorSpec) -> None:

@@ -37,20 +37,20 @@ from meta_kernels.core import (
     wrap_dims,
     write_out,
 )
+from meta_kernels.rules.common import require_contiguous, require_inexact
 from meta_kernels.rules.linalg.factorizations import lu_factor_ex
 from meta_kernels.rules.linalg.matrices import (
     Results,
     absent,
     adjoint_view,
-    check_inexact_kernel,
-    check_kernel,
+    check_inexact_lapack,
+    check_lapack,
     in_order,
     is_vector_rhs,
     is_workable,
     matrices,
     per_pivot,
     require_full_precision,
-    require_inexact,
     solution_shape,
     squares,
     status,
@@ -62,7 +62,7 @@ from meta_kernels.rules.linalg.matrices import (
 @rule("_linalg_check_errors")
 def check_errors(info: TensorSpec, api_name: str, is_matrix: bool) -> None:
     require_dtype(info, torch.int32, "info")
-    require(is_contiguous(info), "info must be contiguous")
+    require_contiguous(info, "info")
 
 
 @rule("linalg_inv_ex")
@@ -74,7 +74,7 @@ def inv_ex(A: TensorSpec, check_errors: bool) -> Results:
 
 @rule("_linalg_solve_ex")
 def solve_ex(A: TensorSpec, B: TensorSpec, left: bool, check_errors: bool) -> Results:
-    require_inexact(A)
+    require_inexact(A.dtype)
     same_dtype(A, B)
     if is_vector_rhs(A, B):
         require(left, "B cannot be a vector if left is False")
@@ -93,7 +93,7 @@ def tensorsolve(self: TensorSpec, other: TensorSpec, dims: Sequence[int] | None)
     require_equal(unknowns, product(other.shape), "the numbers of unknowns and of equations")
     require_equal(product(moved), unknowns * unknowns, "the elements of the input and of a square system")
     same_dtype(self, other)
-    check_inexact_kernel(self)
+    check_inexact_lapack(self)
     return contiguous(self, moved[other.ndim :])
 
 
@@ -103,7 +103,7 @@ def lu_solve(LU: TensorSpec, pivots: TensorSpec, B: TensorSpec, left: bool, adjo
     require_dtype(pivots, torch.int32, "pivots")
     shape = solution_shape(LU, B, left)
     require_shape(pivots, LU.shape[:-1], "pivots")
-    check_inexact_kernel(LU, shape)
+    check_inexact_lapack(LU, shape)
     return _solution(B, shape, left)
 
 
@@ -113,7 +113,7 @@ def ldl_solve(LD: TensorSpec, pivots: TensorSpec, B: TensorSpec, hermitian: bool
     require_dtype(pivots, INTEGER, "pivots")
     shape = solution_shape(LD, B)
     require_shape(pivots, LD.shape[:-1], "pivots")
-    check_inexact_kernel(LD, LD.shape)
+    check_inexact_lapack(LD, LD.shape)
     return column_major(B, shape)
 
 
@@ -121,7 +121,7 @@ def ldl_solve(LD: TensorSpec, pivots: TensorSpec, B: TensorSpec, hermitian: bool
 def cholesky_solve(self: TensorSpec, input2: TensorSpec, upper: bool) -> TensorSpec:
     shape = solution_shape(input2, self)
     same_dtype(self, input2)
-    check_kernel(self, ())
+    check_lapack(self, ())
     return column_major(self, shape)
 
 
@@ -134,7 +134,7 @@ def cholesky_solve_helper(self: TensorSpec, A: TensorSpec, upper: bool) -> Tenso
 @rule("cholesky_inverse")
 def cholesky_inverse(self: TensorSpec, upper: bool) -> TensorSpec:
     squares(self)
-    check_kernel(self, ())
+    check_lapack(self, ())
     return column_major(self)
 
 
@@ -147,14 +147,14 @@ def cholesky_inverse_out(self: TensorSpec, upper: bool, out: TensorSpec) -> Tens
 def triangular_solve(self: TensorSpec, A: TensorSpec, upper: bool, transpose: bool, unitriangular: bool) -> Results:
     shape = solution_shape(A, self)
     same_dtype(self, A)
-    check_kernel(self, ())
+    check_lapack(self, ())
     return column_major(self, shape), column_major(A, shape[:-2] + A.shape[-2:])
 
 
 @rule("linalg_solve_triangular")
 def solve_triangular(self: TensorSpec, B: TensorSpec, upper: bool, left: bool, unitriangular: bool) -> TensorSpec:
     shape = solution_shape(self, B, left)
-    check_kernel(self, ())
+    check_lapack(self, ())
     is_adjoint = (
         self.is_conj
         and self.shape[:-2] == shape[:-2]
@@ -175,7 +175,7 @@ def lstsq(self: TensorSpec, b: TensorSpec, rcond: float | None, driver: str | No
     driver = drivers[0] if driver is None else driver.lower()
     if driver not in drivers:
         fail("on {}, driver must be one of {}, but is {}", self.device.type, ", ".join(drivers), driver)
-    check_kernel(self, ())
+    check_lapack(self, ())
 
     # LAPACK writes the solution over a copy of b that is tall enough for both.
     full_batch, real = broadcast_shapes(batch, b.shape[: len(batch)] if b.ndim > 1 else ()), to_real(self.dtype)

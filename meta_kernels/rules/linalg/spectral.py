@@ -18,17 +18,17 @@ from meta_kernels.core import (
     to_real,
     viewed,
 )
+from meta_kernels.rules.common import require_inexact
 from meta_kernels.rules.linalg.matrices import (
     Results,
     absent,
     adjoint_view,
-    check_inexact_kernel,
-    check_kernel,
+    check_inexact_lapack,
+    check_lapack,
     in_order,
     matrices,
     per_pivot,
     require_full_precision,
-    require_inexact,
     squares,
     write_one,
 )
@@ -37,7 +37,7 @@ from meta_kernels.rules.linalg.matrices import (
 @rule("_linalg_svd")
 def svd(A: TensorSpec, full_matrices: bool, compute_uv: bool, driver: str | None) -> Results:
     batch, rows, columns = matrices(A)
-    check_inexact_kernel(A)
+    check_inexact_lapack(A)
     if driver is not None and 0 not in A.shape:
         require(A.is_cuda, "driver can be chosen only on CUDA")
         require(driver in ("gesvd", "gesvdj", "gesvda"), 'driver must be "gesvd", "gesvdj" or "gesvda"')
@@ -54,7 +54,7 @@ def eigh(A: TensorSpec, UPLO: str, compute_v: bool) -> Results:
     squares(A)
     if UPLO.upper() not in ("L", "U"):
         fail('UPLO must be "L" or "U", but is "{}"', UPLO)
-    check_kernel(A)
+    check_lapack(A)
     return per_pivot(A, to_real(A.dtype)), column_major(A) if compute_v else absent(A)
 
 
@@ -68,7 +68,7 @@ def eig(self: TensorSpec) -> Results:
 def eigvals(self: TensorSpec) -> TensorSpec:
     squares(self)
     dtype = to_complex(self.dtype)
-    check_kernel(self, ())
+    check_lapack(self, ())
     return per_pivot(self, dtype)
 
 
@@ -87,7 +87,7 @@ def matrix_rank(self: TensorSpec, atol: float | None, rtol: float | None, hermit
     batch, _, _ = matrices(self)
     if rtol is None:  # the default is made from the dtype's precision
         require_full_precision(self)
-    check_kernel(self)
+    check_lapack(self)
     if hermitian and 0 not in self.shape:
         squares(self)
     return contiguous(self, batch, torch.int64)
@@ -96,7 +96,7 @@ def matrix_rank(self: TensorSpec, atol: float | None, rtol: float | None, hermit
 @rule("linalg_matrix_exp")
 def matrix_exp(self: TensorSpec) -> TensorSpec:
     _, order = squares(self)
-    require_inexact(self)
+    require_inexact(self.dtype)
     result = contiguous(self)
     if self.stride != result.stride and (self.ndim > 3 or order == 1):
         if order <= 1:

@@ -19,7 +19,7 @@ from meta_kernels.core import (
     result_type,
     rule,
 )
-from meta_kernels.rules.indexing.shared import is_empty
+from meta_kernels.rules.common import is_empty
 from meta_kernels.rules.losses.likelihood import nll_loss2d_forward, nll_loss_forward
 from meta_kernels.rules.losses.reduction import MEAN, NONE, SUM
 

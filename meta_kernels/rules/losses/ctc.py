@@ -34,6 +34,7 @@ from meta_kernels.core import (
     unknown_bool,
     unknown_size,
 )
+from meta_kernels.rules.common import require_contiguous
 from meta_kernels.rules.losses.reduction import MEAN, SUM
 
 Lengths: TypeAlias = Shape | TensorSpec
@@ -127,7 +128,7 @@ def cudnn_ctc_loss(
     _, batch, _ = sizes(log_probs, 3, "log_probs")
     sizes(targets, 1, "targets")
     require_dtype(targets, torch.int32, "targets")
-    require(is_contiguous(targets), "targets must be contiguous")
+    require_contiguous(targets, "targets")
     require(isinstance(input_lengths, TensorSpec) or targets.device is CPU, "targets must be on the CPU")
     require(blank == 0, "blank must be 0, but is {}", blank)
     _check_count(input_lengths, batch, "input_lengths")

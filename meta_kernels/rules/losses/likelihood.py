@@ -22,7 +22,7 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
-from meta_kernels.rules.indexing.shared import write_contiguous
+from meta_kernels.rules.common import write_contiguous
 from meta_kernels.rules.losses.reduction import NONE
 
 _CLASS_INDEX = frozenset({torch.int64, torch.uint8})

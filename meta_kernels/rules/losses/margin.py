@@ -25,7 +25,7 @@ from meta_kernels.core import (
     same_dtype,
     write_out,
 )
-from meta_kernels.rules.indexing.shared import write_contiguous
+from meta_kernels.rules.common import write_contiguous
 from meta_kernels.rules.losses.reduction import NONE
 
 _KERNELS = ByDevice(cpu=FLOAT32_64, cuda=FLOAT)

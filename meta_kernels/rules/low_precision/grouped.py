@@ -27,8 +27,8 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
-from meta_kernels.rules.low_precision.integer import require_multiple
-from meta_kernels.rules.low_precision.scaled import FLOAT4, POWER_OF_TWO, Recipe, main_recipe, round_up, swizzled_count
+from meta_kernels.rules.common import require_multiple, round_up
+from meta_kernels.rules.low_precision.scaled import FLOAT4, POWER_OF_TWO, Recipe, main_recipe, swizzled_count
 
 _ALIGNMENT = 16  # bytes
 _SCALED = ByDevice(cpu=NO_KERNEL, cuda=FLOAT8 | {FLOAT4})

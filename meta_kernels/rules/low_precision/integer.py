@@ -15,7 +15,6 @@ from meta_kernels.core import (
     ceil_div,
     contiguous,
     eq,
-    is_contiguous,
     require,
     require_dtype,
     require_equal,
@@ -26,11 +25,11 @@ from meta_kernels.core import (
     sizes,
     unknown_size,
 )
-from meta_kernels.rules.matmul import mm_shape, write_unresized
+from meta_kernels.rules.common import CUDA_STANDARD, require_contiguous, require_multiple, write_unresized
+from meta_kernels.rules.matmul import mm_shape
 
 _ACTIVATIONS = HALF | {torch.float32}
 _CPU_ONLY = ByDevice(cpu=STANDARD, cuda=NO_KERNEL)
-_CUDA_ONLY = ByDevice(cpu=NO_KERNEL, cuda=STANDARD)
 # The tensor-core layout of int4 weights: tiles of 8 outputs by 16 inputs, spread over a warp.
 _TILE_OUTPUTS, _TILE_INPUTS, _WARP = 8, 16, 32
 
@@ -87,7 +86,7 @@ def weight_int4pack_mm_for_cpu(
     return _int4_product(self, mat2, (features, 2 * packed), qGroupSize, qScaleAndZeros)
 
 
-@rule("_convert_weight_to_int4pack", dtypes=_CUDA_ONLY)
+@rule("_convert_weight_to_int4pack", dtypes=CUDA_STANDARD)
 def convert_weight_to_int4pack(self: TensorSpec, innerKTiles: int) -> TensorSpec:
     features, packed = sizes(self, 2, "the weight")
     require_dtype(self, torch.uint8, "the weight")
@@ -98,7 +97,7 @@ def convert_weight_to_int4pack(self: TensorSpec, innerKTiles: int) -> TensorSpec
     return contiguous(self, (ceil_div(features, _TILE_OUTPUTS), packed // step, _WARP, innerKTiles // 2), torch.int32)
 
 
-@rule("_weight_int4pack_mm", dtypes=_CUDA_ONLY)
+@rule("_weight_int4pack_mm", dtypes=CUDA_STANDARD)
 def weight_int4pack_mm(self: TensorSpec, mat2: TensorSpec, qGroupSize: int, qScaleAndZeros: TensorSpec) -> TensorSpec:
     require_dtype(self, torch.bfloat16, "self")
     require_dtype(mat2, torch.int32, "mat2")
@@ -108,7 +107,7 @@ def weight_int4pack_mm(self: TensorSpec, mat2: TensorSpec, qGroupSize: int, qSca
     return _int4_product(self, mat2, unpacked, qGroupSize, qScaleAndZeros)
 
 
-@rule("_mixed_dtypes_linear", dtypes=_CUDA_ONLY)
+@rule("_mixed_dtypes_linear", dtypes=CUDA_STANDARD)
 def mixed_dtypes_linear(
     input: TensorSpec, weight: TensorSpec, scale: TensorSpec, bias: TensorSpec | None, activation: str | None
 ) -> TensorSpec:
@@ -138,14 +137,6 @@ def cslt_compress(input: TensorSpec) -> TensorSpec:
     """cuSPARSELt decides how much room the kept half of the values and their positions take."""
     rows, _ = sizes(input, 2)
     return contiguous(input, (rows, unknown_size(low=1)))
-
-
-def require_multiple(size: Size, step: int, what: str, like: type[Exception] = RuntimeError) -> None:
-    require(eq(size % step, 0), "{} must be a multiple of {}, but got {}", what, step, size, like=like)
-
-
-def require_contiguous(x: TensorSpec, name: str) -> None:
-    require(is_contiguous(x), "{} must be contiguous", name)
 
 
 def _int4_product(

@@ -31,7 +31,7 @@ from meta_kernels.core import (
     sizes,
     wrap_dim,
 )
-from meta_kernels.rules.low_precision.integer import require_multiple
+from meta_kernels.rules.common import is_empty, require_multiple, round_up
 from meta_kernels.rules.matmul import mm_shape
 
 FLOAT4, POWER_OF_TWO = torch.float4_e2m1fn_x2, torch.float8_e8m0fnu
@@ -126,10 +126,6 @@ def main_recipe(scales: Sequence[TensorSpec], recipes: Sequence[int], swizzles: 
     return Recipe(recipes[0])
 
 
-def round_up(size: Size, step: int) -> Size:
-    return ceil_div(size, step) * step
-
-
 def swizzled_count(rows: Size, inner: Size, dtype: torch.dtype, block: int) -> Size:
     """Swizzled scales come in tiles of 128 by 4. A float4 element holds two values."""
     return round_up(rows, 128) * round_up(ceil_div(inner * (2 if dtype is FLOAT4 else 1), block), 4)
@@ -155,8 +151,7 @@ def _product(
         require_dtype(
             bias, result.dtype if result.dtype in HALF else HALF, f"a {dtype_name(result.dtype)} result's bias"
         )
-    is_empty = any_of(eq(size, 0) for size in a.shape + b.shape)
-    is_laid_out = (eq(a.stride[1], 1) & eq(b.stride[0], 1)) | is_empty
+    is_laid_out = (eq(a.stride[1], 1) & eq(b.stride[0], 1)) | is_empty(a.shape + b.shape)
     require(is_laid_out, "cuBLASLt multiplies only a row-major matrix by a column-major one")
     return result
 

@@ -15,7 +15,6 @@ from meta_kernels.core import (
     Size,
     TensorSpec,
     Truth,
-    all_of,
     apply,
     check_dtype,
     contiguous,
@@ -24,7 +23,6 @@ from meta_kernels.core import (
     in_format,
     is_contiguous,
     known,
-    ne,
     negate,
     numel,
     preserving,
@@ -41,9 +39,9 @@ from meta_kernels.core import (
     to_accumulator,
     unknown_size,
 )
+from meta_kernels.rules.common import Maybe, has_elements
 from meta_kernels.rules.norms.parameters import parameter_dtype
 
-Maybe: TypeAlias = "TensorSpec | None"
 Three: TypeAlias = tuple[TensorSpec, TensorSpec, TensorSpec]
 Four: TypeAlias = tuple[TensorSpec, TensorSpec, TensorSpec, TensorSpec]
 
@@ -121,7 +119,7 @@ def batch_norm_impl_index(
     cudnn_enabled: bool,
 ) -> tuple[TensorSpec, TensorSpec, TensorSpec, TensorSpec, int]:
     parameters = (weight, bias, running_mean, running_var)
-    if not presume(_is_nonempty(input)):
+    if not presume(has_elements(input.shape)):
         dtype = torch.float64 if input.dtype is torch.float32 and not input.is_cuda else to_accumulator(input.dtype)
         statistic = contiguous(input, (channels_of(input),), dtype)
         return _empty_result(input, weight, bias), statistic, statistic, _no_reserve(input), 0
@@ -181,7 +179,7 @@ def native_batch_norm(
     channels = _check_sizes(input, parameters, training)
     dtype = _check_native(input, parameters, training)
     if training and not input.is_cuda:
-        require(_is_nonempty(input), "the input cannot be empty in training, but has shape {}", input.shape)
+        require(has_elements(input.shape), "the input cannot be empty in training, but has shape {}", input.shape)
     statistic = contiguous(input, (channels if training or input.is_cuda else 0,), dtype)
     return _native_output(input, parameters), statistic, statistic
 
@@ -363,10 +361,6 @@ def _reads_flat_parameters(input: TensorSpec, parameters: tuple[Maybe, ...]) -> 
 
 def are_contiguous(parameters: tuple[Maybe, ...]) -> bool:
     return all(x is None or known(is_contiguous(x)) for x in parameters)
-
-
-def _is_nonempty(x: TensorSpec) -> Truth:
-    return all_of([ne(size, 0) for size in x.shape if type(size) is not int or not size])
 
 
 def _empty_result(input: TensorSpec, weight: Maybe, bias: Maybe) -> TensorSpec:

@@ -8,8 +8,6 @@ import torch
 
 from meta_kernels.core import (
     FLOAT,
-    NO_KERNEL,
-    ByDevice,
     Shape,
     TensorSpec,
     Truth,
@@ -34,8 +32,8 @@ from meta_kernels.core import (
     suggested_format,
     to_accumulator,
 )
+from meta_kernels.rules.common import CUDA_FLOAT, Maybe
 from meta_kernels.rules.norms.batch import (
-    Maybe,
     are_contiguous,
     channels_of,
     check_channels,
@@ -48,8 +46,6 @@ from meta_kernels.rules.norms.batch import (
 from meta_kernels.rules.norms.parameters import parameter_dtype
 
 Gradients: TypeAlias = tuple[Maybe, Maybe, Maybe]
-
-CUDA_ONLY = ByDevice(cpu=NO_KERNEL, cuda=FLOAT)
 
 
 @rule("native_batch_norm_backward", dtypes=FLOAT)
@@ -197,13 +193,13 @@ def batch_norm_update_stats(
     return statistic, statistic
 
 
-@rule("batch_norm_stats", dtypes=CUDA_ONLY)
+@rule("batch_norm_stats", dtypes=CUDA_FLOAT)
 def batch_norm_stats(input: TensorSpec, eps: float) -> tuple[TensorSpec, TensorSpec]:
     statistic = contiguous(input, (channels_of(input),), to_accumulator(input.dtype))
     return statistic, statistic
 
 
-@rule("batch_norm_elemt", dtypes=CUDA_ONLY)
+@rule("batch_norm_elemt", dtypes=CUDA_FLOAT)
 def batch_norm_elemt(
     input: TensorSpec, weight: Maybe, bias: Maybe, mean: TensorSpec, invstd: TensorSpec, eps: float
 ) -> TensorSpec:
@@ -240,7 +236,7 @@ def batch_norm_gather_stats(
     return statistic, statistic
 
 
-@rule("batch_norm_backward_reduce", dtypes=CUDA_ONLY)
+@rule("batch_norm_backward_reduce", dtypes=CUDA_FLOAT)
 def batch_norm_backward_reduce(
     grad_out: TensorSpec,
     input: TensorSpec,
@@ -255,7 +251,7 @@ def batch_norm_backward_reduce(
     return _reduce(grad_out, input, weight, [mean, invstd], input_g, weight_g, bias_g)
 
 
-@rule("batch_norm_backward_elemt", dtypes=CUDA_ONLY)
+@rule("batch_norm_backward_elemt", dtypes=CUDA_FLOAT)
 def batch_norm_backward_elemt(
     grad_out: TensorSpec,
     input: TensorSpec,

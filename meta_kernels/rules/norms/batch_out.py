@@ -16,8 +16,9 @@ from meta_kernels.core import (
     viewed,
     write_out,
 )
-from meta_kernels.rules.norms.batch import Maybe, Three, cudnn_batch_norm, native_batch_norm
-from meta_kernels.rules.norms.batch_backward import CUDA_ONLY, batch_norm_elemt
+from meta_kernels.rules.common import CUDA_FLOAT, Maybe
+from meta_kernels.rules.norms.batch import Three, cudnn_batch_norm, native_batch_norm
+from meta_kernels.rules.norms.batch_backward import batch_norm_elemt
 
 
 @rule("native_batch_norm.out", "_native_batch_norm_legit.out")
@@ -67,7 +68,7 @@ def batch_norm_with_update_out(
     return *native_batch_norm_out(input, *parameters, True, momentum, eps, out, save_mean, save_invstd), reserve
 
 
-@rule("batch_norm_elemt.out", dtypes=CUDA_ONLY)
+@rule("batch_norm_elemt.out", dtypes=CUDA_FLOAT)
 def batch_norm_elemt_out(*arguments: Any) -> TensorSpec:
     return _written_on_cuda(arguments[-1], batch_norm_elemt(*arguments[:-1]))
 

@@ -22,7 +22,8 @@ from meta_kernels.core import (
     suggested_format,
     viewed,
 )
-from meta_kernels.rules.norms.batch import Maybe, channels_of
+from meta_kernels.rules.common import Maybe
+from meta_kernels.rules.norms.batch import channels_of
 from meta_kernels.rules.norms.parameters import parameter_dtype
 
 

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
 import torch
 
 from meta_kernels.core import (
     COMPLEX,
     FLOAT,
-    NO_KERNEL,
     ByDevice,
     Shape,
     TensorSpec,
@@ -32,9 +29,8 @@ from meta_kernels.core import (
     to_accumulator,
 )
 from meta_kernels.core.ordering import is_static
+from meta_kernels.rules.common import CUDA_FLOAT, Maybe
 from meta_kernels.rules.norms.parameters import parameter_dtype
-
-Maybe: TypeAlias = "TensorSpec | None"
 
 
 @rule("layer_norm", dtypes=FLOAT)
@@ -106,7 +102,7 @@ def _unfused_rms_norm(input: TensorSpec, normalized_shape: Shape, weight: Maybe)
     return preserving(output, input.dtype) if is_channels_last or is_contiguous(output) else contiguous(input)
 
 
-@rule("_fused_rms_norm_backward", dtypes=ByDevice(cpu=NO_KERNEL, cuda=FLOAT))
+@rule("_fused_rms_norm_backward", dtypes=CUDA_FLOAT)
 def fused_rms_norm_backward(
     grad_out: TensorSpec,
     input: TensorSpec,

@@ -6,7 +6,6 @@ from meta_kernels.core import (
     FLOAT,
     TensorSpec,
     contiguous,
-    is_contiguous,
     make,
     numel,
     require,
@@ -17,6 +16,7 @@ from meta_kernels.core import (
     same_dtype,
     to_accumulator,
 )
+from meta_kernels.rules.common import require_contiguous
 
 
 @rule("_weight_norm_interface", dtypes=FLOAT)
@@ -34,7 +34,7 @@ def weight_norm_interface_backward(
     require_equal(numel(saved_norms), numel(saved_g), "the sizes of saved_norms and saved_g")
     require_dtype(saved_norms, to_accumulator(same_dtype(grad_w, saved_v)), "saved_norms")
     for name, x in (("saved_v", saved_v), ("saved_g", saved_g), ("saved_norms", saved_norms)):
-        require(is_contiguous(x), "{} must be contiguous", name)
+        require_contiguous(x, name)
     return contiguous(saved_v), contiguous(saved_g)
 
 

@@ -39,9 +39,9 @@ from meta_kernels.core import (
     to_complex,
     write_out,
 )
+from meta_kernels.rules.common import EXTENDED
 from meta_kernels.rules.pointwise.kernels import (
     ANY,
-    ARITHMETIC,
     EVERY_DTYPE,
     INEXACT,
     INEXACT_WITH_CUDA_COMPLEX32,
@@ -62,7 +62,7 @@ from meta_kernels.rules.pointwise.kernels import (
 )
 from symbolic import Expr
 
-_MUL = ByDevice(cpu=EVERY_DTYPE, cuda=ARITHMETIC)
+_MUL = ByDevice(cpu=EVERY_DTYPE, cuda=EXTENDED)
 _POW = ByDevice(cpu=NUMERIC, cuda=NUMERIC | COMPLEX32)
 _ADDCMUL = ByDevice(cpu=NUMERIC | COMPLEX32, cuda=NUMERIC)
 _ADD_RELU = FLOAT32_64 | INTEGER - {torch.uint8}
@@ -91,7 +91,7 @@ register(
 
 @rule("add.Tensor", "add.Scalar", devices=ONE_CPU_SCALAR, out=SAFE)
 def add(self: Operand, other: Operand, alpha: Scalar = 1) -> TensorSpec:
-    result = binary(ARITHMETIC, self, other)
+    result = binary(EXTENDED, self, other)
     if type(alpha) is not int or alpha != 1:
         _check_alpha(alpha, result)
     return result

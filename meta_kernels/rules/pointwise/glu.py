@@ -26,16 +26,9 @@ from meta_kernels.core import (
     view_of,
     wrap_dim,
 )
+from meta_kernels.rules.common import EXTENDED
 from meta_kernels.rules.pointwise.arithmetic import add, sub
-from meta_kernels.rules.pointwise.kernels import (
-    ARITHMETIC,
-    INEXACT,
-    SAFE,
-    allocated_like,
-    binary,
-    unary_floating,
-    unpromoted,
-)
+from meta_kernels.rules.pointwise.kernels import INEXACT, SAFE, allocated_like, binary, unary_floating, unpromoted
 
 _JVP = ByDevice(cpu=FLOAT32_64, cuda=FLOAT)
 
@@ -82,7 +75,7 @@ def glu_backward_jvp(
 
 
 def _mul(a: TensorSpec, b: TensorSpec) -> TensorSpec:
-    return binary(ARITHMETIC, a, b)
+    return binary(EXTENDED, a, b)
 
 
 def _half(x: TensorSpec, dim: int) -> TensorSpec:

@@ -9,14 +9,11 @@ from typing import Any, TypeAlias
 import torch
 
 from meta_kernels.core import (
-    BOOL,
     COMPLEX,
     COMPLEX32,
     CPU,
     FLOAT,
     FLOAT8,
-    REAL,
-    STANDARD,
     WIDE_UNSIGNED,
     ByDevice,
     Dtypes,
@@ -27,7 +24,6 @@ from meta_kernels.core import (
     check_dtype,
     contiguous_strides,
     cpu_scalar,
-    fail,
     iterate,
     make,
     preserving,
@@ -40,14 +36,13 @@ from meta_kernels.core import (
     to_floating,
     write_out,
 )
+from meta_kernels.rules.common import EXTENDED
 
 Operand: TypeAlias = "TensorSpec | Scalar"
 Table: TypeAlias = Iterable[tuple[Dtypes, str]]  # the dtypes of a kernel, and the names of the ops that share them
 
-ORDERED = REAL | BOOL
 INEXACT = FLOAT | COMPLEX
-ARITHMETIC = STANDARD | COMPLEX32
-EVERY_DTYPE = ARITHMETIC | WIDE_UNSIGNED | FLOAT8 | {torch.float8_e8m0fnu}
+EVERY_DTYPE = EXTENDED | WIDE_UNSIGNED | FLOAT8 | {torch.float8_e8m0fnu}
 INEXACT_WITH_CUDA_COMPLEX32 = ByDevice(cpu=INEXACT, cuda=INEXACT | COMPLEX32)
 
 SAME, SAFE, ANY = Out("same"), Out("safe"), Out("any")
@@ -128,12 +123,6 @@ def value_of(x: Operand) -> Operand:
 
 def dtype_of(x: Operand) -> torch.dtype:
     return x.dtype if isinstance(x, TensorSpec) else scalar_dtype(x)
-
-
-def refuse_complex(*operands: Operand | None) -> None:
-    for x in operands:
-        if x is not None and dtype_of(x).is_complex:
-            fail("complex operands are not supported")
 
 
 def require_parameter_fits(value: Scalar | None, result: TensorSpec, name: str) -> None:

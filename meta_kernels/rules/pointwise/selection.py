@@ -31,11 +31,10 @@ from meta_kernels.core import (
     sizes,
     write_out,
 )
+from meta_kernels.rules.common import EXTENDED, ORDERED, refuse_complex
 from meta_kernels.rules.pointwise.kernels import (
-    ARITHMETIC,
     EVERY_DTYPE,
     ONE_CPU_SCALAR,
-    ORDERED,
     SAFE,
     SAME,
     Operand,
@@ -43,7 +42,6 @@ from meta_kernels.rules.pointwise.kernels import (
     cast,
     computed_in,
     mapped,
-    refuse_complex,
     require_parameter_fits,
 )
 
@@ -144,7 +142,7 @@ def _check_fill(self: TensorSpec, mask: TensorSpec, value: TensorSpec | Scalar) 
     if mask.device is not self.device:
         refuse_devices(("self", self), ("mask", mask))
     require_dtype(mask, torch.bool, "mask")
-    check_dtype(self.dtype, self.device, ARITHMETIC)
+    check_dtype(self.dtype, self.device, EXTENDED)
     if isinstance(value, TensorSpec):
         sizes(value, 0, "value")
         if self.device is CPU and value.is_cuda:

@@ -38,27 +38,25 @@ from meta_kernels.core import (
     write_in_place,
     write_out,
 )
+from meta_kernels.rules.common import EXTENDED, ORDERED, refuse_complex
 from meta_kernels.rules.pointwise.kernels import (
     ANY,
-    ARITHMETIC,
     EVERY_DTYPE,
     INEXACT,
     INEXACT_WITH_CUDA_COMPLEX32,
-    ORDERED,
     SAFE,
     SAME,
     binary_floating,
     mapped,
     predicate,
-    refuse_complex,
     register,
     unary,
     unary_floating,
 )
 
-_ABS = ByDevice(cpu=NUMERIC | COMPLEX32 | FLOAT8, cuda=ARITHMETIC)
+_ABS = ByDevice(cpu=NUMERIC | COMPLEX32 | FLOAT8, cuda=EXTENDED)
 _ANGLE = ByDevice(cpu=INEXACT, cuda=FLOAT32_64 | COMPLEX | COMPLEX32)
-_ISINF = ByDevice(cpu=ARITHMETIC | WIDE_UNSIGNED | {torch.float8_e5m2}, cuda=ARITHMETIC | WIDE_UNSIGNED)
+_ISINF = ByDevice(cpu=EXTENDED | WIDE_UNSIGNED | {torch.float8_e5m2}, cuda=EXTENDED | WIDE_UNSIGNED)
 _COPIED = Out("safe", "contiguous")  # computed apart, and then copied to `out`
 
 register(
@@ -66,7 +64,7 @@ register(
     [
         (REAL | WIDE_UNSIGNED, "ceil floor round trunc"),
         (FLOAT, "frac round.decimals"),
-        (ARITHMETIC, "sgn"),
+        (EXTENDED, "sgn"),
         (ORDERED, "sign"),
         (INTEGER | BOOL, "bitwise_not"),
     ],
@@ -88,7 +86,7 @@ register(
 def neg(self: TensorSpec) -> TensorSpec:
     if self.dtype is torch.bool:
         fail("a bool tensor cannot be negated; `~` inverts a mask")
-    return unary(ARITHMETIC, self)
+    return unary(EXTENDED, self)
 
 
 @rule("abs")
@@ -120,14 +118,14 @@ def _write_real(result: TensorSpec, out: TensorSpec, policy: Out) -> TensorSpec:
     return write_out(out, result, policy)
 
 
-@rule("_conj_physical", dtypes=ARITHMETIC, out=SAME)
+@rule("_conj_physical", dtypes=EXTENDED, out=SAME)
 def conj_physical(self: TensorSpec) -> TensorSpec:
     return preserving(self)
 
 
 @rule("conj_physical.out")
 def conj_physical_out(self: TensorSpec, out: TensorSpec) -> TensorSpec:
-    return write_out(out, unary(ARITHMETIC, self))
+    return write_out(out, unary(EXTENDED, self))
 
 
 @rule("conj_physical_")

@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
 from meta_kernels.core import (
-    FLOAT,
-    NO_KERNEL,
-    ByDevice,
     TensorSpec,
     check_dtype,
     contiguous,
@@ -19,14 +14,12 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
+from meta_kernels.rules.common import CUDA_FLOAT, Maybe
 
-Maybe: TypeAlias = "TensorSpec | None"
-
-FUSED = ByDevice(cpu=NO_KERNEL, cuda=FLOAT)
 _GRU_SAVED = 5  # values that a GRU cell keeps for each hidden unit
 
 
-@rule("_thnn_fused_lstm_cell", dtypes=FUSED)
+@rule("_thnn_fused_lstm_cell", dtypes=CUDA_FLOAT)
 def lstm_cell(
     input_gates: TensorSpec, hidden_gates: TensorSpec, cx: TensorSpec, input_bias: Maybe, hidden_bias: Maybe
 ) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
@@ -34,7 +27,7 @@ def lstm_cell(
     return contiguous(cx), contiguous(cx), contiguous(input_gates)
 
 
-@rule("_thnn_fused_gru_cell", dtypes=FUSED)
+@rule("_thnn_fused_gru_cell", dtypes=CUDA_FLOAT)
 def gru_cell(
     input_gates: TensorSpec, hidden_gates: TensorSpec, hx: TensorSpec, input_bias: Maybe, hidden_bias: Maybe
 ) -> tuple[TensorSpec, TensorSpec]:
@@ -49,7 +42,7 @@ def lstm_cell_backward(
     require(cx.is_cuda, "there is no {} kernel", cx.device.type, like=NotImplementedError)
     if grad_hy is None and grad_cy is None:
         return None, None, None
-    check_dtype(same_dtype(cx, grad_hy, grad_cy, cy, workspace), cx.device, FUSED)
+    check_dtype(same_dtype(cx, grad_hy, grad_cy, cy, workspace), cx.device, CUDA_FLOAT)
     batch, hidden = sizes(cx, 2, "cx")
     for name, x in (("grad_hy", grad_hy), ("grad_cy", grad_cy), ("cy", cy)):
         if x is not None:
@@ -59,7 +52,7 @@ def lstm_cell_backward(
     return contiguous(workspace), contiguous(cx), contiguous(cx, (gates,)) if has_bias else None
 
 
-@rule("_thnn_fused_gru_cell_backward", dtypes=FUSED)
+@rule("_thnn_fused_gru_cell_backward", dtypes=CUDA_FLOAT)
 def gru_cell_backward(grad_hy: TensorSpec, workspace: TensorSpec, has_bias: bool) -> tuple[Maybe, ...]:
     batch, hidden = sizes(grad_hy, 2, "grad_hy")
     require_shape(workspace, (batch, _GRU_SAVED * hidden), "workspace")

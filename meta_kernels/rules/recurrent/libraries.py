@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
 from meta_kernels.core import (
-    FLOAT,
     HALF,
     NO_KERNEL,
     ByDevice,
@@ -17,7 +16,6 @@ from meta_kernels.core import (
     TensorSpec,
     contiguous,
     fail,
-    is_contiguous,
     make,
     numel,
     product,
@@ -31,17 +29,15 @@ from meta_kernels.core import (
     view_of,
 )
 from meta_kernels.core.spec import as_device
+from meta_kernels.rules.common import CUDA_FLOAT, Maybe, require_contiguous
 from meta_kernels.rules.recurrent.layers import check_weights, sequence_like, weight_shapes
 
-Maybe: TypeAlias = "TensorSpec | None"
-
-CUDNN = ByDevice(cpu=NO_KERNEL, cuda=FLOAT)
 ONEDNN = ByDevice(cpu=HALF | {torch.float32}, cuda=NO_KERNEL)
 _LSTM = 2
 _GATES = {0: 1, 1: 1, _LSTM: 4, 3: 3}  # by mode: ReLU, tanh, LSTM, GRU
 
 
-@rule("_cudnn_rnn_flatten_weight", dtypes=CUDNN)
+@rule("_cudnn_rnn_flatten_weight", dtypes=CUDA_FLOAT)
 def cudnn_rnn_flatten_weight(
     weights: Sequence[TensorSpec],
     per_cell: int,
@@ -59,7 +55,7 @@ def cudnn_rnn_flatten_weight(
     return _weight_buffer(weights[0], shapes)
 
 
-@rule("_cudnn_rnn", dtypes=CUDNN)
+@rule("_cudnn_rnn", dtypes=CUDA_FLOAT)
 def cudnn_rnn(
     input: TensorSpec,
     weights: Sequence[TensorSpec],
@@ -89,7 +85,7 @@ def cudnn_rnn(
     )
 
 
-@rule("_cudnn_rnn_backward", dtypes=CUDNN)
+@rule("_cudnn_rnn_backward", dtypes=CUDA_FLOAT)
 def cudnn_rnn_backward(
     input: TensorSpec,
     weights: Sequence[TensorSpec],
@@ -165,7 +161,7 @@ def _check_cudnn(
     for name, state, width in (("hx", hx, outputs), ("cx", cx, hidden)):
         if state is not None:
             require_shape(state, (layers * directions, batch, width), name)
-            require(is_contiguous(state), "{} must be contiguous", name)
+            require_contiguous(state, name)
     shapes = _weight_shapes(per_cell, input.shape[-1], mode, hidden, projected, layers, bidirectional)
     check_weights(input, weights, shapes)
     return directions * outputs

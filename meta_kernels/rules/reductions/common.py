@@ -8,15 +8,9 @@ from typing import TypeAlias
 import torch
 
 from meta_kernels.core import (
-    ByDevice,
-    Dtypes,
     Size,
     TensorSpec,
-    Truth,
-    all_of,
-    check_dtype,
     contiguous,
-    dtype_name,
     fail,
     is_integral,
     replaced,
@@ -68,27 +62,6 @@ def require_elements(x: TensorSpec, dims: Dims, like: type[Exception] | None = N
         require(size_along(x, dim) > 0, "dimension {} cannot be empty, as the op has no identity", dim, like=like)
 
 
-def has_elements(x: TensorSpec) -> Truth:
-    return all_of([size > 0 for size in x.shape])
-
-
-def check_kernel(x: TensorSpec, accepted: Dtypes, dtype: torch.dtype | None = None) -> None:
-    """Checks the dtype that the kernel computes in. With an empty input, eager returns before it looks for one."""
-    dtype = dtype or x.dtype
-    if dtype not in (accepted.on(x.device) if isinstance(accepted, ByDevice) else accepted) and has_elements(x):
-        check_dtype(dtype, x.device, accepted)
-
-
 def total_dtype(x: TensorSpec, dtype: torch.dtype | None) -> torch.dtype:
     """Sums and products of integers and bools are int64, unless told otherwise."""
     return dtype or (torch.int64 if is_integral(x.dtype) else x.dtype)
-
-
-def require_inexact(dtype: torch.dtype, name: str = "the input") -> None:
-    if is_integral(dtype):
-        fail("{} must be floating point or complex, but is {}", name, dtype_name(dtype))
-
-
-def refuse_complex(x: TensorSpec, like: type[Exception] = RuntimeError) -> None:
-    if x.dtype.is_complex:
-        fail("complex numbers have no order, but the input is {}", dtype_name(x.dtype), like=like)

@@ -4,20 +4,9 @@ from __future__ import annotations
 
 import torch
 
-from meta_kernels.core import BOOL, REAL, Out, Size, TensorSpec, check_dtype, contiguous, ne, require, rule, write_out
-from meta_kernels.rules.reductions.common import (
-    Dims,
-    Pair,
-    check_kernel,
-    one_or_all,
-    reduced,
-    refuse_complex,
-    require_elements,
-    selected,
-    size_along,
-)
-
-ORDERED = REAL | BOOL
+from meta_kernels.core import REAL, Out, Size, TensorSpec, check_dtype, contiguous, ne, require, rule, write_out
+from meta_kernels.rules.common import ORDERED, check_kernel, refuse_complex
+from meta_kernels.rules.reductions.common import Dims, Pair, one_or_all, reduced, require_elements, selected, size_along
 
 
 @rule("amax", "amin")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import torch
 
 from meta_kernels.core import STANDARD, Out, TensorSpec, contiguous, require_dtype, rule, write_out
-from meta_kernels.rules.reductions.common import Dims, check_kernel, reduced
+from meta_kernels.rules.common import check_kernel
+from meta_kernels.rules.reductions.common import Dims, reduced
 
 _TRUTH_DTYPES = frozenset({torch.bool, torch.uint8})
 

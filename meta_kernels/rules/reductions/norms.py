@@ -31,7 +31,8 @@ from meta_kernels.core import (
     wrap_dims,
     write_out,
 )
-from meta_kernels.rules.reductions.common import Dims, check_kernel, reduced, require_elements, require_inexact
+from meta_kernels.rules.common import check_kernel, require_inexact
+from meta_kernels.rules.reductions.common import Dims, reduced, require_elements
 from meta_kernels.rules.reductions.sums import INEXACT
 
 
@@ -95,7 +96,7 @@ def matrix_norm(
 def powsum(self: TensorSpec, order: Scalar, dim: Dims, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
     _require_real(order, "the order")
     result = reduced(self, dim, keepdim, to_real(dtype or self.dtype))
-    check_kernel(self, INEXACT, dtype)
+    check_kernel(self, INEXACT, dtype=dtype)
     return result
 
 

@@ -25,7 +25,8 @@ from meta_kernels.core import (
     same_dtype,
     to_floating,
 )
-from meta_kernels.rules.reductions.common import has_elements, one_or_all, reduced, size_along
+from meta_kernels.rules.common import has_elements
+from meta_kernels.rules.reductions.common import one_or_all, reduced, size_along
 
 _INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
 _COPIED = Out(layout="contiguous")
@@ -35,7 +36,7 @@ _COPIED = Out(layout="contiguous")
 def quantile(self: TensorSpec, q: TensorSpec, dim: int | None, keepdim: bool, interpolation: str) -> TensorSpec:
     reason = "interpolation must be one of {}, but is {!r}"
     require(interpolation in _INTERPOLATIONS, reason, _INTERPOLATIONS, interpolation)
-    require(has_elements(self), "the input cannot be empty")
+    require(has_elements(self.shape), "the input cannot be empty")
     require(q.ndim <= 1, "q must have rank 0 or 1, but has rank {}", q.ndim)
     require_dtype(self, FLOAT32_64, "the input")
     same_dtype(self, q)

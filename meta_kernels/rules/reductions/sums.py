@@ -24,7 +24,6 @@ from meta_kernels.core import (
     contiguous,
     eq,
     is_integral,
-    negate,
     numel,
     require,
     rule,
@@ -33,19 +32,10 @@ from meta_kernels.core import (
     to_real,
     write_out,
 )
-from meta_kernels.rules.reductions.common import (
-    Dims,
-    Pair,
-    check_kernel,
-    has_elements,
-    one_or_all,
-    reduced,
-    require_elements,
-    require_inexact,
-    total_dtype,
-)
+from meta_kernels.rules.common import EXTENDED, check_kernel, has_elements, is_empty, require_inexact
+from meta_kernels.rules.reductions.common import Dims, Pair, one_or_all, reduced, require_elements, total_dtype
 
-SUMMABLE = ByDevice(cpu=STANDARD, cuda=STANDARD | COMPLEX32)
+SUMMABLE = ByDevice(cpu=STANDARD, cuda=EXTENDED)
 INEXACT = FLOAT | COMPLEX | COMPLEX32
 IN_OUT_DTYPE = Out(sets_dtype=True)
 
@@ -53,7 +43,7 @@ IN_OUT_DTYPE = Out(sets_dtype=True)
 @rule("sum.dim_IntList", out=IN_OUT_DTYPE)
 def sum_dims(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
     result = reduced(self, dim, keepdim, total_dtype(self, dtype))
-    check_kernel(self, SUMMABLE, result.dtype)
+    check_kernel(self, SUMMABLE, dtype=result.dtype)
     return result
 
 
@@ -71,14 +61,14 @@ def prod_dim(self: TensorSpec, dim: int, keepdim: bool, dtype: torch.dtype | Non
 def nansum(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
     if self.device is CPU and not is_integral(self.dtype):
         require(not self.dtype.is_complex, "on the CPU the input cannot be complex")
-        check_kernel(self, REAL | BOOL, dtype)
+        check_kernel(self, REAL | BOOL, dtype=dtype)
     return sum_dims(self, dim, keepdim, dtype)
 
 
 @rule("nansum.out")
 def nansum_out(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | None, out: TensorSpec) -> TensorSpec:
     if dtype is None and not is_integral(self.dtype):  # only an explicit dtype makes it sum floats as integers
-        check_kernel(self, INEXACT, out.dtype)
+        check_kernel(self, INEXACT, dtype=out.dtype)
     return write_out(out, nansum(self, dim, keepdim, dtype or out.dtype))
 
 
@@ -97,7 +87,9 @@ def mean(self: TensorSpec, dtype: torch.dtype | None) -> TensorSpec:
 def mean_dims_out(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | None, out: TensorSpec) -> TensorSpec:
     """It computes in the dtype of `out`, which does not excuse an integer input."""
     result = mean_dims(self, dim, keepdim, dtype)
-    if is_integral(out.dtype) and (self.device is CPU or not has_elements(self)):  # it divides in place, or fills NaN
+    if is_integral(out.dtype) and (
+        self.device is CPU or not has_elements(self.shape)
+    ):  # it divides in place, or fills NaN
         require_inexact(out.dtype, "out")
     return write_out(out, result, Out("same" if dtype else "any"))
 
@@ -121,7 +113,7 @@ def variance_out(self: TensorSpec, dim: Dims, correction: Scalar | None, keepdim
     if self.device is CPU and not self.dtype.is_complex and out.dtype not in HALF and eq(numel(result), 1):
         check_kernel(self, FLOAT32_64)  # a kernel of its own, which reads the input without casting it
     else:
-        check_kernel(self, INEXACT if self.dtype.is_complex else FLOAT, out.dtype)
+        check_kernel(self, INEXACT if self.dtype.is_complex else FLOAT, dtype=out.dtype)
     return write_out(out, result, Out("safe"))
 
 
@@ -134,7 +126,7 @@ def variance_and_mean(self: TensorSpec, dim: Dims, correction: Scalar | None, ke
 @rule("logsumexp")
 def logsumexp(self: TensorSpec, dim: Dims, keepdim: bool) -> TensorSpec:
     if not dim and not keepdim and self.shape:  # eager adds the maximum back without squeezing it
-        require(negate(has_elements(self)), "dim cannot be empty unless keepdim is set")
+        require(is_empty(self.shape), "dim cannot be empty unless keepdim is set")
     return sum_dims(self, dim, keepdim, to_floating(self.dtype))
 
 
@@ -144,7 +136,7 @@ def logsumexp_out(self: TensorSpec, dim: Dims, keepdim: bool, out: TensorSpec) -
     return write_out(out, logsumexp(self, dim, keepdim), Out("any"))
 
 
-@rule("trace", dtypes=ByDevice(cpu=NUMERIC, cuda=STANDARD | COMPLEX32 | WIDE_UNSIGNED))
+@rule("trace", dtypes=ByDevice(cpu=NUMERIC, cuda=EXTENDED | WIDE_UNSIGNED))
 def trace(self: TensorSpec) -> TensorSpec:
     sizes(self, 2)
     return contiguous(self, (), total_dtype(self, None))
@@ -153,7 +145,7 @@ def trace(self: TensorSpec) -> TensorSpec:
 @rule("count_nonzero.dim_IntList")
 def count_nonzero_dims(self: TensorSpec, dim: Dims) -> TensorSpec:
     if not dim and self.device is CPU:
-        check_kernel(self, STANDARD | COMPLEX32)
+        check_kernel(self, EXTENDED)
     return reduced(self, dim, False, torch.int64)
 
 

@@ -36,12 +36,13 @@ from meta_kernels.core import (
     viewed,
     write_out,
 )
+from meta_kernels.rules.common import CUDA_FLOAT
 from meta_kernels.rules.spatial.conv_geometry import Conv, check_runnable, conv_arguments, output_shape
 from meta_kernels.rules.spatial.conv_routes import DILATED_OR_TRANSPOSED, PLAIN, either_format, kernel_converts
 from meta_kernels.rules.spatial.convolution import Gradients
-from meta_kernels.rules.spatial.images import require_at_least, require_length, with_unit_dim
+from meta_kernels.rules.spatial.images import require_at_least, require_length
+from meta_kernels.rules.views.axes import unsqueeze
 
-_CUDA_ONLY = ByDevice(cpu=NO_KERNEL, cuda=FLOAT)
 _TIME_MAJOR = ByDevice(cpu=NUMERIC, cuda=FLOAT | COMPLEX)
 
 
@@ -97,7 +98,7 @@ def slow_conv_transpose(
         return _native_output(self, weight, bias, conv)
     output = _unbatched_output(self, weight, bias, conv)
     # The 2-D kernel adds a batch to a contiguous input in place, and then takes it for the caller's.
-    return with_unit_dim(output, 0) if dims == 2 and is_contiguous(self) else output
+    return unsqueeze(output, 0) if dims == 2 and is_contiguous(self) else output
 
 
 def conv_depthwise(
@@ -163,14 +164,14 @@ def nnpack_spatial_convolution(
     return contiguous(input, _checked_shape(input, weight, bias, conv))
 
 
-@rule("cudnn_convolution", dtypes=_CUDA_ONLY)
+@rule("cudnn_convolution", dtypes=CUDA_FLOAT)
 def cudnn_convolution(
     self: TensorSpec, weight: TensorSpec, padding: Shape, stride: Shape, dilation: Shape, groups: Size, *options: bool
 ) -> TensorSpec:
     return _cudnn_output(self, weight, None, stride, padding, dilation, None, groups)
 
 
-@rule("cudnn_convolution_transpose", dtypes=_CUDA_ONLY)
+@rule("cudnn_convolution_transpose", dtypes=CUDA_FLOAT)
 def cudnn_convolution_transpose(
     self: TensorSpec,
     weight: TensorSpec,
@@ -184,7 +185,7 @@ def cudnn_convolution_transpose(
     return _cudnn_output(self, weight, None, stride, padding, dilation, output_padding, groups)
 
 
-@rule("cudnn_convolution_relu", dtypes=_CUDA_ONLY)
+@rule("cudnn_convolution_relu", dtypes=CUDA_FLOAT)
 def cudnn_convolution_relu(
     self: TensorSpec,
     weight: TensorSpec,
@@ -197,7 +198,7 @@ def cudnn_convolution_relu(
     return _cudnn_output(self, weight, bias, stride, padding, dilation, None, groups)
 
 
-@rule("cudnn_convolution_add_relu", dtypes=_CUDA_ONLY)
+@rule("cudnn_convolution_add_relu", dtypes=CUDA_FLOAT)
 def cudnn_convolution_add_relu(
     self: TensorSpec,
     weight: TensorSpec,
@@ -285,7 +286,7 @@ def _unbatched_output(input: TensorSpec, weight: TensorSpec, bias: TensorSpec | 
     sizes(input, weight.ndim - 1)
     if not input.is_cuda and weight.ndim == 4 and suggested_format(weight) is torch.channels_last:
         fail("a channels-last weight needs a batched input")
-    return contiguous(input, _checked_shape(with_unit_dim(input, 0), weight, bias, conv)[1:])
+    return contiguous(input, _checked_shape(unsqueeze(input, 0), weight, bias, conv)[1:])
 
 
 def _cudnn_output(
@@ -306,8 +307,8 @@ def _cudnn_output(
 
 rule("_slow_conv2d_forward", dtypes=PLAIN)(partial(slow_conv, 2))
 rule("slow_conv3d_forward", dtypes=ByDevice(cpu=REAL, cuda=NO_KERNEL))(partial(slow_conv, 3))
-rule("_conv_depthwise2d", dtypes=_CUDA_ONLY)(partial(conv_depthwise, 2))
-rule("conv_depthwise3d", dtypes=_CUDA_ONLY)(partial(conv_depthwise, 3))
+rule("_conv_depthwise2d", dtypes=CUDA_FLOAT)(partial(conv_depthwise, 2))
+rule("conv_depthwise3d", dtypes=CUDA_FLOAT)(partial(conv_depthwise, 3))
 for _dims in (2, 3):
     rule(f"slow_conv_dilated{_dims}d", dtypes=DILATED_OR_TRANSPOSED)(partial(slow_conv_dilated, _dims))
     rule(f"slow_conv_transpose{_dims}d", dtypes=DILATED_OR_TRANSPOSED)(partial(slow_conv_transpose, _dims))

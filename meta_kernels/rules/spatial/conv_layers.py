@@ -24,7 +24,8 @@ from meta_kernels.core import (
     to_real,
 )
 from meta_kernels.rules.spatial.convolution import convolution
-from meta_kernels.rules.spatial.images import per_dim, split_image, with_unit_dim, without_unit_dim
+from meta_kernels.rules.spatial.images import per_dim, split_image, without_unit_dim
+from meta_kernels.rules.views.axes import unsqueeze
 
 
 def conv(
@@ -92,7 +93,7 @@ def _layer(
 ) -> TensorSpec:
     if len(input.shape) != dims + 2:
         split_image(input, dims)
-        return without_unit_dim(_layer(dims, convolve, with_unit_dim(input, 0), weight, bias, *arguments), 0)
+        return without_unit_dim(_layer(dims, convolve, unsqueeze(input, 0), weight, bias, *arguments), 0)
     if not input.dtype.is_complex:
         return convolve(input, weight, bias, *arguments)
     same_dtype(input, weight, bias)

@@ -31,7 +31,7 @@ from meta_kernels.core import (
     suggested_format,
 )
 from meta_kernels.rules.spatial.conv_geometry import Conv
-from meta_kernels.rules.spatial.images import with_unit_dim
+from meta_kernels.rules.views.axes import unsqueeze
 
 PLAIN = ByDevice(cpu=REAL, cuda=FLOAT)
 DILATED_OR_TRANSPOSED = ByDevice(cpu=FLOAT | {torch.int64}, cuda=FLOAT)
@@ -97,7 +97,7 @@ def as_planar(input: TensorSpec, weight: TensorSpec, conv: Conv, result: Shape) 
             input = contiguous(input)
     stride, padding, dilation, transposed, output_padding, groups = conv
     planar = Conv((1, *stride), (0, *padding), (1, *dilation), transposed, (0, *output_padding), groups)
-    return with_unit_dim(input, 2), with_unit_dim(weight, 2), planar
+    return unsqueeze(input, 2), unsqueeze(weight, 2), planar
 
 
 def uses_onednn(input: TensorSpec, weight: TensorSpec, conv: Conv) -> Truth:

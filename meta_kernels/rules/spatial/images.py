@@ -40,7 +40,7 @@ def split_filled_image(x: TensorSpec, dims: int, name: str = "the input") -> tup
     return parts
 
 
-def check_kernel(x: TensorSpec, dtypes: Dtypes, result: Shape, cpu_skips_empty: bool = False) -> None:
+def check_image_kernel(x: TensorSpec, dtypes: Dtypes, result: Shape, cpu_skips_empty: bool = False) -> None:
     """For an empty result, CUDA returns before it looks at the dtype. Some CPU kernels do too."""
     if 0 not in result or not (cpu_skips_empty or x.is_cuda):
         check_dtype(x.dtype, x.device, dtypes)
@@ -63,12 +63,6 @@ def steps(slack: Size, stride: Size) -> Size:
     return slack + 1 if stride == 1 else slack // stride + 1
 
 
-def with_unit_dim(x: TensorSpec, dim: int) -> TensorSpec:
-    """`x.unsqueeze(dim)`, in front of an existing dimension."""
-    shape, stride = x.shape, x.stride
-    return view_of(x, (*shape[:dim], 1, *shape[dim:]), (*stride[:dim], shape[dim] * stride[dim], *stride[dim:]))
-
-
 def without_unit_dim(x: TensorSpec, dim: int) -> TensorSpec:
-    """Undoes `with_unit_dim`, for any dimension but the last."""
+    """Undoes `unsqueeze`, for any dimension but the last."""
     return view_of(x, x.shape[:dim] + x.shape[dim + 1 :], x.stride[:dim] + x.stride[dim + 1 :])

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
-from meta_kernels.core import TensorSpec, apply, contiguous_strides, is_contiguous, require, rule, view_of, write_out
+from meta_kernels.core import TensorSpec, apply, contiguous_strides, rule, view_of, write_out
+from meta_kernels.rules.common import write_contiguous
 
 Writer: TypeAlias = Callable[[TensorSpec, TensorSpec], TensorSpec]
 
@@ -22,12 +23,6 @@ def restriding(*ranks: int) -> Writer:
     return write
 
 
-def only_contiguous(out: TensorSpec, result: TensorSpec) -> TensorSpec:
-    written = write_out(out, result)
-    require(is_contiguous(written), "out must be contiguous")
-    return written
-
-
 def out_form(functional: str, outs: int, on_cpu: Writer, on_cuda: Writer, *arguments: Any) -> Any:
     results = apply(functional, *arguments[:-outs])
     write = on_cuda if arguments[0].is_cuda else on_cpu
@@ -40,9 +35,9 @@ def _register(name: str, on_cpu: Writer, on_cuda: Writer | None = None, function
 
 
 _register("_slow_conv2d_forward.output", restriding(4))
-_register("slow_conv3d_forward.output", only_contiguous)
+_register("slow_conv3d_forward.output", write_contiguous)
 _register("slow_conv_transpose3d.out", restriding(4), restriding(4))
-_register("_conv_depthwise2d.out", only_contiguous, only_contiguous)
+_register("_conv_depthwise2d.out", write_contiguous, write_contiguous)
 _register("im2col.out", restriding(2), restriding(2))
 _register("col2im.out", restriding(3), restriding(3))
 _register("max_pool3d_with_indices.out", restriding(5), outs=2)
@@ -50,8 +45,8 @@ _register("max_pool3d_with_indices_backward.grad_input", restriding(4, 5))
 _register("adaptive_avg_pool2d.out", restriding(4), functional="_adaptive_avg_pool2d")
 _register("adaptive_avg_pool3d.out", write_out, functional="_adaptive_avg_pool3d")
 _register("adaptive_avg_pool3d_backward.grad_input", write_out, functional="_adaptive_avg_pool3d_backward")
-_register("max_unpool2d.out", restriding(4), only_contiguous)
-_register("max_unpool3d.out", only_contiguous, only_contiguous)
+_register("max_unpool2d.out", restriding(4), write_contiguous)
+_register("max_unpool3d.out", write_contiguous, write_contiguous)
 for _mode in ("reflection", "replication"):
     _register(f"{_mode}_pad2d.out", restriding(4) if _mode == "reflection" else restriding(3, 4))
     _register(f"{_mode}_pad3d.out", restriding(4, 5))

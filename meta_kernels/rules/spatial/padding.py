@@ -33,7 +33,7 @@ from meta_kernels.core import (
 )
 from meta_kernels.core.ordering import dense_strides, is_static
 from meta_kernels.rules.spatial.images import (
-    check_kernel,
+    check_image_kernel,
     require_at_least,
     require_length,
     split_filled_image,
@@ -61,7 +61,7 @@ def constant_pad_nd(self: TensorSpec, pad: Shape, value: Scalar) -> TensorSpec:
 
 def edge_pad(dims: int, reflects: bool, self: TensorSpec, padding: Shape) -> TensorSpec:
     shape = _edge_padded_shape(dims, reflects, self, padding)
-    check_kernel(self, NUMERIC, shape if reflects else self.shape)
+    check_image_kernel(self, NUMERIC, shape if reflects else self.shape)
     return _laid_out(self, shape)
 
 
@@ -70,7 +70,7 @@ def edge_pad_backward(
 ) -> TensorSpec:
     require_shape(grad_output, _edge_padded_shape(dims, reflects, self, padding), "grad_output")
     same_dtype(self, grad_output)
-    check_kernel(self, FLOAT | COMPLEX, self.shape, cpu_skips_empty=True)
+    check_image_kernel(self, FLOAT | COMPLEX, self.shape, cpu_skips_empty=True)
     return _laid_out(self, self.shape)
 
 

@@ -37,14 +37,14 @@ from meta_kernels.core import (
     suggested_format,
 )
 from meta_kernels.rules.spatial.images import (
-    check_kernel,
+    check_image_kernel,
     per_dim,
     require_at_least,
     split_filled_image,
     steps,
-    with_unit_dim,
     without_unit_dim,
 )
+from meta_kernels.rules.views.axes import unsqueeze
 
 MAX_DTYPES = ByDevice(cpu=REAL, cuda=FLOAT)
 AVERAGE_DTYPES = ByDevice(cpu=FLOAT | {torch.int64}, cuda=FLOAT)
@@ -90,7 +90,7 @@ def max_pool(
     dims: int, self: TensorSpec, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
 ) -> TensorSpec:
     shape = pooled_shape(dims, self, kernel_size, stride, padding, dilation, ceil_mode)
-    check_kernel(self, MAX_DTYPES, shape)
+    check_image_kernel(self, MAX_DTYPES, shape)
     if dims == 1:
         output = like_planar(self, shape)
     elif dims == 2 or len(shape) == 5:
@@ -124,7 +124,7 @@ def max_pool_backward(
 ) -> TensorSpec:
     shape = pooled_shape(dims, self, kernel_size, stride, padding, dilation, ceil_mode)
     check_gradient(grad_output, self, shape, indices)
-    check_kernel(self, FLOAT, shape)
+    check_image_kernel(self, FLOAT, shape)
     if dims == 2 or len(shape) == 5:
         return suggested(self)
     is_channels_last = _is_unbatched_channels_last(self)
@@ -138,7 +138,7 @@ def max_pool1d(
     self: TensorSpec, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
 ) -> TensorSpec:
     shape = pooled_shape(1, self, kernel_size, stride, padding, dilation, ceil_mode)
-    check_kernel(self, FLOAT, shape)
+    check_image_kernel(self, FLOAT, shape)
     # The CPU has a kernel of its own for when no gradient will need the indices.
     needs_indices = self.is_cuda or (self.requires_grad and torch.is_grad_enabled())
     return like_planar(self, shape) if needs_indices else contiguous(self, shape)
@@ -180,7 +180,7 @@ def like_planar(x: TensorSpec, shape: Shape) -> TensorSpec:
     """The result of a 1-D pool that runs as a 2-D one of height 1."""
     if x.stride == contiguous_strides(x.shape):
         return contiguous(x, shape)
-    return without_unit_dim(suggested(with_unit_dim(x, -1), (*shape[:-1], 1, shape[-1])), -2)
+    return without_unit_dim(suggested(unsqueeze(x, -1), (*shape[:-1], 1, shape[-1])), -2)
 
 
 def _in_suggested_format(x: TensorSpec, shape: Shape, kernel: Shape, stride: Shape, padding: Shape) -> TensorSpec:
@@ -198,7 +198,7 @@ def _averaged_shape(
     require(divisor is None or ne(divisor, 0), "divisor_override cannot be 0")
     shape = pooled_shape(dims, x, kernel, stride, padding, (1,), ceil_mode)
     if dims < 3:
-        check_kernel(x, AVERAGE_DTYPES, shape)
+        check_image_kernel(x, AVERAGE_DTYPES, shape)
     else:
         check_dtype(x.dtype, x.device, AVERAGE_3D_DTYPES)
         for size, k in zip(x.shape[-3:], per_dim(kernel, 3, "kernel_size"), strict=True):
@@ -209,7 +209,7 @@ def _averaged_shape(
 def _is_unbatched_channels_last(volume: TensorSpec) -> bool:
     if volume.stride == contiguous_strides(volume.shape):
         return False
-    batched = with_unit_dim(volume, 0)
+    batched = unsqueeze(volume, 0)
     if negate(is_contiguous(batched)) & is_contiguous(batched, torch.channels_last_3d):
         return True
     if not volume.is_cuda and suggested_format(volume) is torch.channels_last:

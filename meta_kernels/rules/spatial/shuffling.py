@@ -12,10 +12,8 @@ from meta_kernels.core import (
     Shape,
     Size,
     TensorSpec,
-    any_of,
     check_dtype,
     contiguous,
-    eq,
     fail,
     in_format,
     preserving,
@@ -27,6 +25,7 @@ from meta_kernels.core import (
     suggested_format,
     viewed,
 )
+from meta_kernels.rules.common import divided, is_empty
 from meta_kernels.rules.spatial.images import require_at_least, require_length, split_filled_image, window_counts
 
 _COLUMN_DTYPES = FLOAT | COMPLEX | BOOL
@@ -35,15 +34,15 @@ _COLUMN_DTYPES = FLOAT | COMPLEX | BOOL
 @rule("pixel_shuffle")
 def pixel_shuffle(self: TensorSpec, upscale_factor: Size) -> TensorSpec:
     channels, height, width = _pixel_sizes(self, upscale_factor)
-    channels = _divided(channels, upscale_factor * upscale_factor, "the channels")
+    channels = divided(channels, upscale_factor * upscale_factor, "the channels")
     return _shuffled_pixels(self, (channels, height * upscale_factor, width * upscale_factor))
 
 
 @rule("pixel_unshuffle")
 def pixel_unshuffle(self: TensorSpec, downscale_factor: Size) -> TensorSpec:
     channels, height, width = _pixel_sizes(self, downscale_factor)
-    height, width = _divided(height, downscale_factor, "the height"), _divided(width, downscale_factor, "the width")
-    if not self.is_cuda and any_of([eq(size, 0) for size in self.shape]):
+    height, width = divided(height, downscale_factor, "the height"), divided(width, downscale_factor, "the width")
+    if not self.is_cuda and is_empty(self.shape):
         return preserving(self)  # the CPU clones an empty input, shape and all
     return _shuffled_pixels(self, (channels * downscale_factor * downscale_factor, height, width))
 
@@ -82,12 +81,7 @@ def col2im(
     (*batch, rows), (columns,) = split_filled_image(self, 1)
     blocks = _block_count(output_size, kernel_size, dilation, padding, stride)
     require_equal(columns, blocks, "the input's last size and the number of blocks")
-    return contiguous(self, (*batch, _divided(rows, product(kernel_size), "the rows"), *output_size))
-
-
-def _divided(size: Size, factor: Size, name: str) -> Size:
-    require(eq(size % factor, 0), "{} must be a multiple of {}, but got {}", name, factor, size)
-    return size // factor
+    return contiguous(self, (*batch, divided(rows, product(kernel_size), "the rows"), *output_size))
 
 
 def _pixel_sizes(x: TensorSpec, factor: Size) -> Shape:
@@ -110,7 +104,7 @@ def _shuffled_pixels(x: TensorSpec, image: Shape) -> TensorSpec:
 def _channels_per_group(x: TensorSpec, groups: Size) -> Size:
     require(x.ndim >= 3, "the input must have rank 3 or more, but has rank {}", x.ndim)
     require(groups > 0, "groups must be positive, but got {}", groups)
-    return _divided(x.shape[1], groups, "the channels")
+    return divided(x.shape[1], groups, "the channels")
 
 
 def _block_count(spatial: Shape, kernel_size: Shape, dilation: Shape, padding: Shape, stride: Shape) -> Size:

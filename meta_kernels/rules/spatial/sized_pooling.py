@@ -25,7 +25,7 @@ from meta_kernels.core import (
     suggested,
 )
 from meta_kernels.rules.spatial.images import (
-    check_kernel,
+    check_image_kernel,
     require_at_least,
     require_length,
     split_filled_image,
@@ -62,7 +62,7 @@ def adaptive_pool_backward(
     leading, _ = split_image(self, dims)
     _, pooled = split_filled_image(grad_output, dims, "grad_output")
     check_gradient(grad_output, self, leading + pooled, indices)
-    check_kernel(self, FLOAT, self.shape)
+    check_image_kernel(self, FLOAT, self.shape)
     return _laid_out(dims, self, self.shape)
 
 
@@ -71,7 +71,7 @@ def fractional_max_pool(
 ) -> tuple[TensorSpec, TensorSpec]:
     shape = _fractional_shape(dims, self, kernel_size, output_size)
     same_dtype(self, random_samples)
-    check_kernel(self, FLOAT, shape, cpu_skips_empty=True)
+    check_image_kernel(self, FLOAT, shape, cpu_skips_empty=True)
     rows, channels, columns = sizes(random_samples, 3, "random_samples")
     batch = shape[0] if len(shape) == dims + 2 else 1
     require(rows >= batch, "random_samples has {} rows, too few for a batch of {}", rows, batch)
@@ -84,7 +84,7 @@ def fractional_max_pool_backward(
     dims: int, grad_output: TensorSpec, self: TensorSpec, kernel_size: Shape, output_size: Shape, indices: TensorSpec
 ) -> TensorSpec:
     check_gradient(grad_output, self, _fractional_shape(dims, self, kernel_size, output_size), indices)
-    check_kernel(self, FLOAT, self.shape)
+    check_image_kernel(self, FLOAT, self.shape)
     return contiguous(self)
 
 
@@ -114,7 +114,7 @@ def _adaptive_pool(dims: int, x: TensorSpec, output_size: Shape, is_lenient: boo
     """A lenient kernel takes an input without channels, and any dtype for an empty result."""
     shape = _resized_shape(dims, x, output_size)
     require_at_least(x.shape[-dims:] if is_lenient else x.shape[1:], 1, "the input's sizes after the batch")
-    check_kernel(x, FLOAT, shape, cpu_skips_empty=is_lenient)
+    check_image_kernel(x, FLOAT, shape, cpu_skips_empty=is_lenient)
     return _laid_out(dims, x, shape)
 
 
@@ -136,7 +136,7 @@ def _unpooled_shape(dims: int, x: TensorSpec, indices: TensorSpec, output_size: 
     require_dtype(indices, torch.int64, "indices")
     shape = _resized_shape(dims, x, output_size)
     require_shape(indices, x.shape, "indices")
-    check_kernel(x, UNPOOL_DTYPES, x.shape, cpu_skips_empty=True)
+    check_image_kernel(x, UNPOOL_DTYPES, x.shape, cpu_skips_empty=True)
     require_at_least(x.shape[1:], 1, "the input's sizes after the batch")
     return shape
 

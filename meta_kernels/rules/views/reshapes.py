@@ -29,6 +29,7 @@ from meta_kernels.core import (
     viewed,
     wrap_dim,
 )
+from meta_kernels.rules.common import divided
 
 _PARTS = frozenset({torch.float16, torch.float32, torch.float64})
 
@@ -82,7 +83,7 @@ def view_dtype(self: TensorSpec, dtype: torch.dtype) -> TensorSpec:
     require(eq(self.stride[-1], 1), "the last stride must be 1 to view as {}, but is {}", dtype, self.stride[-1])
 
     def rescaled(count: Size, what: str) -> Size:
-        return count * (old // new) if old > new else _divided(count, new // old, what)
+        return count * (old // new) if old > new else divided(count, new // old, what)
 
     shape = (*self.shape[:-1], rescaled(self.shape[-1], "the last size"))
     stride = (*[rescaled(step, "each outer stride") for step in self.stride[:-1]], 1)
@@ -107,10 +108,5 @@ def view_as_complex(self: TensorSpec) -> TensorSpec:
     for size, step in zip(self.shape[:-1], self.stride, strict=False):
         require(eq(step % 2, 0) | eq(size, 1), "each outer stride must be even, but got {}", step)
     stride = tuple([step // 2 for step in self.stride[:-1]])
-    offset = _divided(self.storage_offset, 2, "the storage offset")
+    offset = divided(self.storage_offset, 2, "the storage offset")
     return make(self.shape[:-1], stride, to_complex(self.dtype), self.device, offset, False, self.is_neg)
-
-
-def _divided(count: Size, ratio: int, what: str) -> Size:
-    require(eq(count % ratio, 0), "{} must be a multiple of {}, but got {}", what, ratio, count)
-    return count // ratio

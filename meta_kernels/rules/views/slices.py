@@ -14,7 +14,6 @@ from meta_kernels.core import (
     any_device,
     ceil_div,
     eq,
-    fail,
     known,
     maximum,
     minimum,
@@ -28,17 +27,11 @@ from meta_kernels.core import (
     view_of,
     wrap_dim,
 )
+from meta_kernels.rules.common import existing_dim
 from meta_kernels.rules.copies import copy_
 
 # No size comes near this, so a larger position, such as the 2**63 - 1 of `x[1:]`, is past every end.
 _FAR = 1 << 62
-
-
-def existing_dim(x: TensorSpec, dim: int, like: type[Exception] = RuntimeError) -> int:
-    """`wrap_dim` for the ops that refuse a 0-dim tensor."""
-    if not x.shape:
-        fail("the tensor must have at least one dimension", like=like)
-    return wrap_dim(dim, len(x.shape))
 
 
 def part(x: TensorSpec, dim: int, start: Size, length: Size) -> TensorSpec:

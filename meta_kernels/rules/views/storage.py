@@ -18,7 +18,6 @@ from meta_kernels.core import (
     contiguous_strides,
     eq,
     in_format,
-    is_contiguous,
     make,
     preserving,
     require,
@@ -29,6 +28,7 @@ from meta_kernels.core import (
     view_of,
 )
 from meta_kernels.core.spec import as_device
+from meta_kernels.rules.common import require_contiguous
 
 
 @rule("alias", "detach", "lift_fresh")
@@ -122,6 +122,6 @@ def set_to_part(self: TensorSpec, source: Any, storage_offset: Size, size: Shape
     device = as_device(source.device)
     require(device is self.device, "self is on {}, but source is on {}", self.device, device)
     if isinstance(source, TensorSpec):
-        require(is_contiguous(source), "source must be contiguous")
+        require_contiguous(source, "source")
         storage_offset = storage_offset + source.storage_offset
     return as_strided(self, size, stride or contiguous_strides(size), storage_offset)

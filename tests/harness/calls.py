@@ -36,6 +36,7 @@ class Call:
     kwargs: dict
     varies: frozenset = frozenset({"layout", "dtype", "shape", "argument", "symbolic", "form", "cuda"})
     expected: object = None
+    stricter: tuple = ()
 
     def without(self, *kinds):
         """Leaves out variations on which eager's verdict means nothing. Say why beside each use."""
@@ -45,6 +46,10 @@ class Call:
     def trusting(self):
         """For an internal kernel that does not check its sizes, and would read out of bounds."""
         return self.without("shape", "argument")
+
+    def refusing(self, reason):
+        """Leaves out just the variations that our rule refuses with these words, although eager lets them through."""
+        return replace(self, stricter=(*self.stricter, reason))
 
     def gives(self, *results):
         """For a call that neither a CPU nor a dry run can answer: its results, or ShapeError, as read in the source."""

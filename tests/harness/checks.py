@@ -91,7 +91,7 @@ def concrete_faults(calls, wanted, check_kind=False):
         if want is None:
             continue
         try:
-            got = run(call, map(spec_of, call.tensors)).outputs
+            got = (report := run(call, map(spec_of, call.tensors))).outputs
         except ShapeError as error:
             got = error
         except Exception as error:
@@ -99,10 +99,14 @@ def concrete_faults(calls, wanted, check_kind=False):
             raise
         if isinstance(want, Refusal) and isinstance(got, ShapeError):
             fault = check_kind and not isinstance(got, getattr(builtins, want.kind)) and "exception class"
+        elif isinstance(got, ShapeError) and not check_kind and any(words in got.reason for words in call.stricter):
+            fault = None
         elif isinstance(want, Refusal) or isinstance(got, ShapeError):
             fault = "accepted" if isinstance(want, Refusal) else "refused"
         else:
             fault = difference(want[0], got, {}, every_stride=True)
+            if fault == "stride or offset" and report.guards and any(a.is_out for a in call.op._schema.arguments):
+                fault = None  # values gave the result the shape of its `out`, which the guard rules out
         if fault:
             found.append(f"[{fault}] {call}\n    eager {want}\n    ours  {getattr(got, 'reason', got)}")
     return found

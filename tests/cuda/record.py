@@ -1,10 +1,11 @@
 """Runs the rules' test calls on CUDA and writes their tables.
 
 Usage: python -m tests.cuda.record {gpu,dry-run} [MODULE ...]     such as `test_matmul`
+
+The first run is slow: torch compiles many elementwise kernels on first use, about a second each, and caches them.
 """
 
 import random
-import re
 import sys
 from dataclasses import replace
 
@@ -13,17 +14,11 @@ import torch
 from meta_kernels import TensorSpec
 from meta_kernels.report.trees import map_tree
 from tests.cuda import tables
+from tests.cuda.eager import cuda_verdicts
 from tests.harness import catalogue, variations
 from tests.harness.calls import T
 from tests.harness.checks import vary
-from tests.harness.eager import Refusal, verdicts
-
-# Failures of the stand-in runtime, not of torch.
-_ARTEFACT = re.compile(
-    r"dry run|cusolver|cublas|cudnn_status|cudnn front|cusparse|magma|nvrtc|vector::|CUDA error|allocate|"
-    r"INTERNAL ASSERT.*BatchLine|infs or NaNs",
-    re.I,
-)
+from tests.harness.eager import Refusal
 
 
 def moved(x, device):
@@ -52,26 +47,26 @@ def mixed(call):
             yield call.with_tensors([odd if at == pick else y for at, y in enumerate(tensors)]), is_read_as_number
 
 
-def record(calls):
+def record(calls, is_dry_run):
     calls = [on_cuda(call) for call in calls if "cuda" in call.varies and call.op is not None]
-    rows = list(zip(calls, verdicts(calls), strict=True))
+    rows = list(zip(calls, cuda_verdicts(calls, is_dry_run), strict=True))
     varied = []
     for call, verdict in rows:
         if isinstance(verdict, list):
             others = vary(call, random.Random(str(call)), 3)
             others += variations.forms(call, verdict[0]) if "form" in call.varies else []
             varied += [(other, True) for other in others] + list(mixed(call))
-    for (call, is_believable), verdict in zip(varied, verdicts([call for call, _ in varied]), strict=True):
+    found = cuda_verdicts([call for call, _ in varied], is_dry_run)
+    for (call, is_believable), verdict in zip(varied, found, strict=True):
         if is_believable or isinstance(verdict, Refusal):
             rows.append((call, verdict))
-    kept = [(c, v) for c, v in rows if isinstance(v, list) or (v and not _ARTEFACT.search(v.message))]
-    return list({str(call): (call, verdict) for call, verdict in kept}.values())
+    return list({str(call): (call, verdict) for call, verdict in rows if verdict is not None}.values())
 
 
 def main(source, *modules):
     torch.set_num_threads(1)
     for module in modules or catalogue.module_names():
-        if rows := record(catalogue.calls_of(module)):
+        if rows := record(catalogue.calls_of(module), source == "dry-run"):
             tables.write(tables.path_for(module), source, rows)
         print(f"{module}: {len(rows)} calls")
 

@@ -1,15 +1,16 @@
-import pytest
+"""Holds the rules against the tables, which were recorded on torch 2.13."""
 
+from meta_kernels.core.release import SINCE_2_14
 from tests.cuda import tables
-from tests.harness.checks import concrete_faults
+from tests.cuda.checks import each_table, fail_on_faults
 
 
-@pytest.mark.parametrize(
-    "path", sorted(tables.FOLDER.glob("*.jsonl.gz")), ids=lambda path: path.name.removesuffix(".jsonl.gz")
-)
+def changed_in_2_14(call):
+    return False
+
+
+@each_table
 def test_rules_give_the_recorded_answers(path):
-    rows = [(call, verdict) for call, verdict in zip(*tables.read(path), strict=True) if call.op is not None]
-    found = concrete_faults(*zip(*rows, strict=True))
-    if found:
-        first_of_each_kind = {fault.partition("(")[0]: fault for fault in reversed(found)}
-        pytest.fail(f"{len(found)} faults:\n" + "\n".join(first_of_each_kind.values()), pytrace=False)
+    rows = zip(*tables.read(path), strict=True)
+    rows = [(call, want) for call, want in rows if call.op is not None and not (SINCE_2_14 and changed_in_2_14(call))]
+    fail_on_faults([call for call, _ in rows], [want for _, want in rows])

@@ -9,24 +9,28 @@ import yaml
 
 from meta_kernels import has_rule
 from meta_kernels.core.registry import RULES, find_op, op_name
+from meta_kernels.core.release import SINCE_2_14
 from tests.harness import catalogue, variations
 
-PINNED = torch.__version__.startswith("2.13.")
 DENSE_KEYS = {"CPU", "CUDA", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"}
 OUT_OF_SCOPE = ("sparse", "nested", "quant", "mkldnn", "miopen", "mps", "_test_", "jagged", "spdiags")
 
-pytestmark = pytest.mark.skipif(not PINNED, reason="other releases have other overloads")
+ONLY_IN_2_13 = {"cholesky"}
+NEW_IN_2_14 = {"_philox_key_fold_in.Tensor", "linalg_matrix_sqrth", "linalg_polar", "shallow_copy_data_"}
+
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.13", reason="earlier releases have other overloads")
 
 
 def test_every_rule_names_an_op():
-    assert [name for name in RULES if name.startswith("aten::") and find_op(name) is None] == []
+    unknown = {name[6:] for name in RULES if name.startswith("aten::") and find_op(name) is None}
+    assert unknown == (ONLY_IN_2_13 if SINCE_2_14 else NEW_IN_2_14)
 
 
 def test_every_rule_is_run():
     called = set()
     for call in (call for module in catalogue.module_names() for call in catalogue.calls_of(module)):
         called.add(op_name(call.name))
-        if "form" in call.varies:
+        if "form" in call.varies and call.op is not None:
             called.update(op.name() for op in variations.variants_of(call.op))
     assert [name for name in RULES if name.startswith("aten::") and name not in called] == []
 

@@ -8,9 +8,9 @@ from tests.harness import T, boolean, call, f32, i64, matches_eager, u8
 
 aten = torch.ops.aten
 
-# A dry run cannot count the distinct elements, and values decide whether an `out` that is not empty is resized.
+# A dry run cannot count the distinct elements.
 CALLS = [
-    each.without("cuda", "form")
+    each.without("cuda")
     for each in (
         call("_unique", T(2, 3), True, True),
         call("_unique2", T(2, 3), True, False, True),

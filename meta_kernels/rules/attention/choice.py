@@ -7,6 +7,9 @@ from typing import Literal, TypeAlias
 import torch
 
 from meta_kernels.core import CPU, FLOAT, HALF, TensorSpec, Truth, all_of, eq, fail, ne, presume, rule
+from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.rules.common import Maybe
+from meta_kernels.rules.views.axes import unsqueeze
 
 Backend: TypeAlias = Literal["flash", "efficient", "cudnn", "math"]
 
@@ -33,7 +36,7 @@ def attention_backend(
     elif query.is_cuda:
         if query.dtype in HALF and attn_mask is None and presume(_fits_flash(query, key, value, is_causal, enable_gqa)):
             return "flash"
-        if query.dtype in EFFICIENT_DTYPES and presume(_fits_efficient(query, key, value, attn_mask)):
+        if query.dtype in EFFICIENT_DTYPES and presume(_fits_efficient(query, key, value, attn_mask, enable_gqa)):
             return "efficient"
     return "math"
 
@@ -49,7 +52,19 @@ def fused_sdp_choice(
     scale: float | None,
     enable_gqa: bool,
 ) -> int:
-    return _NUMBERS[attention_backend(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa)]
+    operands = as_batch_of_one(query, key, value, attn_mask) or (query, key, value, attn_mask)
+    return _NUMBERS[attention_backend(*operands, dropout_p, is_causal, enable_gqa)]
+
+
+def as_batch_of_one(
+    query: TensorSpec, key: TensorSpec, value: TensorSpec, mask: Maybe
+) -> tuple[TensorSpec, TensorSpec, TensorSpec, Maybe] | None:
+    """Since 2.14, operands without a batch are given one, so that a fused kernel can take them."""
+    if not (SINCE_2_14 and query.ndim == key.ndim == value.ndim == 3):
+        return None
+    while mask is not None and mask.ndim < 4:
+        mask = unsqueeze(mask, 0)
+    return unsqueeze(query, 0), unsqueeze(key, 0), unsqueeze(value, 0), mask
 
 
 def head_alignment(dtype: torch.dtype) -> int:
@@ -83,8 +98,8 @@ def _fits_flash(query: TensorSpec, key: TensorSpec, value: TensorSpec, is_causal
     )
 
 
-def _fits_efficient(query: TensorSpec, key: TensorSpec, value: TensorSpec, mask: TensorSpec | None) -> Truth:
-    conditions = [*_shared(query, key, value, False), _has_unit_strides(query, key, value)]
+def _fits_efficient(query: TensorSpec, key: TensorSpec, value: TensorSpec, mask: TensorSpec | None, gqa: bool) -> Truth:
+    conditions = [*_shared(query, key, value, gqa and SINCE_2_14), _has_unit_strides(query, key, value)]
     for width in (query.shape[3], value.shape[3]):
         conditions += [width > 0, eq(width % head_alignment(query.dtype), 0)]
     if mask is None:
@@ -98,10 +113,11 @@ def _shared(query: TensorSpec, key: TensorSpec, value: TensorSpec, gqa: bool) ->
     """What every fused kernel asks. The first three are about batches and heads."""
     batch, heads, length, width = query.shape
     key_batch, key_heads, key_length, key_width = key.shape
+    heads_fit = eq(heads % key_heads, 0) if gqa and key_heads != 0 else eq(heads, key_heads)
     return [
         eq(batch, key_batch) & eq(batch, value.shape[0]),
         eq(key_heads, value.shape[1]),
-        eq(heads % key_heads, 0) if gqa and key_heads != 0 else eq(heads, key_heads),
+        heads_fit | (eq(key_heads, 1) & (heads > 0)) if SINCE_2_14 else heads_fit,
         eq(width, key_width),
         ne(length, 0),
         ne(key_length, 0),

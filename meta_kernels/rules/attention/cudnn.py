@@ -22,6 +22,7 @@ from meta_kernels.core import (
     sizes,
 )
 from meta_kernels.core.ordering import nesting
+from meta_kernels.core.release import SINCE_2_14
 from meta_kernels.rules.attention.flash import FLASH
 from meta_kernels.rules.attention.operands import packed_batch, require_groups, require_unit_strides
 from meta_kernels.rules.common import Maybe
@@ -55,7 +56,8 @@ def cudnn_attention_forward(
         logsumexp = contiguous(query, (*query.shape[:3], 1), torch.float32)
     else:
         output = contiguous(query, (*query.shape[:2], value.shape[2]))
-        logsumexp = contiguous(query, (query.shape[1], query.shape[0]), torch.float32)
+        tokens, heads, _ = query.shape
+        logsumexp = contiguous(query, (heads, tokens) if SINCE_2_14 else (tokens, heads, 1), torch.float32)
     seed = contiguous(query, (), torch.int64)
     return output, logsumexp if compute_log_sumexp else None, cum_seq_q, cum_seq_k, max_q, max_k, seed, seed, None
 

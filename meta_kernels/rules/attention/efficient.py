@@ -25,12 +25,18 @@ from meta_kernels.core import (
     sizes,
     view_of,
 )
+from meta_kernels.core.release import SINCE_2_14
 from meta_kernels.rules.attention.choice import EFFICIENT_DTYPES, head_alignment
-from meta_kernels.rules.attention.operands import packed_batch, require_unit_strides, seeds_anywhere, swap_heads
+from meta_kernels.rules.attention.operands import (
+    packed_batch,
+    require_groups,
+    require_unit_strides,
+    seeds_anywhere,
+    swap_heads,
+)
 from meta_kernels.rules.common import Maybe, require_contiguous, round_up
 
 EFFICIENT = ByDevice(cpu=NO_KERNEL, cuda=EFFICIENT_DTYPES)
-_SEED = make((), (), torch.int64, CPU)  # on the GPU only while a CUDA graph is being captured
 
 
 @rule("_scaled_dot_product_efficient_attention", dtypes=EFFICIENT)
@@ -45,10 +51,10 @@ def scaled_dot_product_efficient_attention(
     scale: float | None,
 ) -> tuple[TensorSpec, ...]:
     query, key, value = swap_heads(query, "query"), swap_heads(key, "key"), swap_heads(value, "value")
-    output, logsumexp, *_ = efficient_attention_forward(
+    output, logsumexp, seed, offset, _, _ = efficient_attention_forward(
         query, key, value, attn_bias, None, None, None, None, dropout_p, int(is_causal), compute_log_sumexp
     )
-    return swap_heads(output), logsumexp, _SEED, _SEED
+    return swap_heads(output), logsumexp, seed, offset
 
 
 @rule("_efficient_attention_forward", dtypes=EFFICIENT)
@@ -82,7 +88,9 @@ def efficient_attention_forward(
     logsumexp = contiguous(query, (batch, heads, padded), torch.float32)
     if max_seqlen_k is None:
         max_seqlen_k = key.shape[1] if sequences is None else 0
-    return output, logsumexp, _SEED, _SEED, length, max_seqlen_k
+    # While a CUDA graph is being captured, the seed is always on the GPU.
+    seed = make((), (), torch.int64, query.device if SINCE_2_14 and dropout_p == 0 else CPU)
+    return output, logsumexp, seed, seed, length, max_seqlen_k
 
 
 @rule("_scaled_dot_product_efficient_attention_backward", dtypes=EFFICIENT, devices=seeds_anywhere)
@@ -165,9 +173,11 @@ def _check_operands(
 ) -> None:
     same_dtype(query, key, value, bias)
     batch, length, heads, width = sizes(query, 4, "query")
-    key_length = sizes(key, 4, "key")[1]
-    require_shape(key, (batch, key_length, heads, width), "key")
-    require_shape(value, (batch, key_length, heads, sizes(value, 4, "value")[3]), "value")
+    _, key_length, key_heads, _ = sizes(key, 4, "key")
+    if SINCE_2_14:
+        require_groups(heads, key_heads, "key")
+    require_shape(key, (batch, key_length, key_heads if SINCE_2_14 else heads, width), "key")
+    require_shape(value, (batch, key_length, key_heads, sizes(value, 4, "value")[3]), "value")
     require_unit_strides(query=query, key=key, value=value)
     require(0 <= mask_type <= 2, "custom_mask_type must be 0, 1 or 2, but is {}", mask_type)
     for name, x in (("query", query), ("key", key)):

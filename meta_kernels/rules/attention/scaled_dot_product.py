@@ -34,7 +34,8 @@ from meta_kernels.core import (
     to_accumulator,
     view_of,
 )
-from meta_kernels.rules.attention.choice import attention_backend
+from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend
 from meta_kernels.rules.attention.efficient import require_aligned
 from meta_kernels.rules.attention.flash import flash_output
 from meta_kernels.rules.attention.operands import SWAP_HEADS, require_groups, swap_heads
@@ -59,8 +60,12 @@ def scaled_dot_product_attention(
         require(len(x.shape) >= 2, "{} must have at least 2 dimensions, but has {}", name, len(x.shape))
     if attn_mask is not None and attn_mask.dtype not in (torch.bool, torch.float32, dtype):
         fail("attn_mask must be bool, float32 or of the query's dtype, but is {}", dtype_name(attn_mask.dtype))
+    require(not (SINCE_2_14 and is_causal) or attn_mask is None, "attn_mask cannot be given with is_causal")
     if 0 in value.shape or query.shape[-2] == 0:
         return contiguous(query, (*query.shape[:-1], value.shape[-1]))
+    if batched := as_batch_of_one(query, key, value, attn_mask):
+        output = scaled_dot_product_attention(*batched, dropout_p, is_causal, scale, enable_gqa)
+        return view_of(output, output.shape[1:], output.stride[1:])
     backend = attention_backend(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa)
     if backend == "math":
         return contiguous(query, _math_shape(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa))

@@ -41,7 +41,8 @@ from meta_kernels.core import (
     to_real,
     write_out,
 )
-from meta_kernels.rules.common import CUDA_FLOAT, check_kernel
+from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.rules.common import CUDA_FLOAT, check_kernel, require_one_element
 from meta_kernels.rules.creation.filled import empty, empty_like
 from meta_kernels.rules.creation.ranges import REAL_BUT_CUDA_BFLOAT16
 from symbolic.floats import OpaqueFloat
@@ -49,7 +50,7 @@ from symbolic.floats import OpaqueFloat
 _CONTINUOUS = FLOAT | COMPLEX | COMPLEX32
 _DISCRETE = BOOL | REAL
 _GAMMA = ByDevice(cpu=FLOAT32_64, cuda=FLOAT)
-_KEYS = ByDevice(cpu=NO_KERNEL, cuda=frozenset({torch.uint64}))
+_KEYS = ByDevice(cpu=WIDE_UNSIGNED if SINCE_2_14 else NO_KERNEL, cuda=WIDE_UNSIGNED)
 # The largest integer up to which a float dtype holds them all.
 _EXACT_UP_TO = {torch.float16: 1 << 11, torch.float32: 1 << 24, torch.float64: 1 << 53}
 
@@ -307,10 +308,16 @@ def philox_key_split(key: TensorSpec, num_splits: Size) -> TensorSpec:
 @rule("_philox_key_fold_in")
 def philox_key_fold_in(key: TensorSpec, data: Size) -> TensorSpec:
     _key_batch(key)
-    return preserving(key)
+    return contiguous(key) if SINCE_2_14 and not key.is_cuda else preserving(key)
 
 
-@rule("_philox_normal", "_philox_uniform", dtypes=CUDA_FLOAT)
+@rule("_philox_key_fold_in.Tensor")
+def philox_key_fold_in_tensor(key: TensorSpec, data: TensorSpec) -> TensorSpec:
+    require_one_element(data, "data", torch.uint64)
+    return philox_key_fold_in(key, 0)
+
+
+@rule("_philox_normal", "_philox_uniform", dtypes=FLOAT if SINCE_2_14 else CUDA_FLOAT)
 def philox_sample(self: TensorSpec, key: TensorSpec, *parameters: float) -> TensorSpec:
     if batch := _key_batch(key):
         require(len(batch) == self.ndim, "a batch of keys must have self's rank {}, not {}", self.ndim, len(batch))

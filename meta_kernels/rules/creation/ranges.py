@@ -38,6 +38,7 @@ from meta_kernels.core import (
     to_complex,
     view_of,
 )
+from meta_kernels.core.release import SINCE_2_14
 from meta_kernels.rules.creation.filled import empty
 
 REAL_BUT_CUDA_BFLOAT16 = ByDevice(cpu=REAL, cuda=REAL - {torch.bfloat16})
@@ -83,7 +84,7 @@ def arange_between(start: Scalar, end: Scalar, *options: Any) -> TensorSpec:
 @rule("arange.start_step")
 def arange(start: Scalar, end: Scalar, step: Scalar, dtype: torch.dtype | None, *options: Any) -> TensorSpec:
     is_whole = _is_whole(start, end, step)
-    span, gap = _forwards(start, end, step, dtype is torch.int64 and not is_whole)
+    span, gap = _forwards(start, end, step, dtype is torch.int64 and not (is_whole or SINCE_2_14))
     count = ceil_div(span, gap) if _is_whole(span, gap) else math.ceil(span / gap)
     require(not isinstance(count, int) or count < 1 << 63, "the range is too long")
     result = empty((count,), dtype or (torch.int64 if is_whole else None), *options)

@@ -15,6 +15,7 @@ from meta_kernels.core import (
     COMPLEX,
     COMPLEX32,
     FLOAT32_64,
+    HALF,
     ByDevice,
     Number,
     Out,
@@ -39,10 +40,11 @@ from meta_kernels.core import (
     write_out,
 )
 from meta_kernels.core.ordering import Layout, Order, choose_layout, dense_strides, is_static, orders_agree
+from meta_kernels.core.release import SINCE_2_14
 
 _CUFFT_MAX_DIMS = 3
 _HAS_MKL = torch.backends.mkl.is_available()
-SIGNALS = ByDevice(cpu=FLOAT32_64, cuda=FLOAT32_64 | {torch.float16})
+SIGNALS = ByDevice(cpu=FLOAT32_64, cuda=FLOAT32_64 | (HALF if SINCE_2_14 else {torch.float16}))
 _SPECTRA = ByDevice(cpu=COMPLEX, cuda=COMPLEX | COMPLEX32)
 
 
@@ -60,7 +62,7 @@ def complex_to_complex(self: TensorSpec, dim: Sequence[int], normalization: int,
 def real_to_complex(self: TensorSpec, dim: Sequence[int], normalization: int, onesided: bool) -> TensorSpec:
     dims = _checked_dims(self, dim, SIGNALS)
     _check_signal(self, self.shape, dims, normalization)
-    last, dtype = dims[-1], to_complex(self.dtype)
+    last, dtype = dims[-1], spectrum_dtype(self.dtype)
     shape = replaced(self.shape, last, self.shape[last] // 2 + 1) if onesided else self.shape
     if not self.is_cuda:
         return _transformed(self, shape, dtype, _mkl_r2c, dims)
@@ -103,6 +105,10 @@ def complex_to_real_out(
     self: TensorSpec, dim: Sequence[int], normalization: int, last_dim_size: Size, out: TensorSpec
 ) -> TensorSpec:
     return _write(out, complex_to_real(self, dim, normalization, last_dim_size))
+
+
+def spectrum_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.complex64 if dtype is torch.bfloat16 else to_complex(dtype)
 
 
 def _write(out: TensorSpec, result: TensorSpec) -> TensorSpec:

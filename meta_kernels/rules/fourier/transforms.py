@@ -20,13 +20,18 @@ from meta_kernels.core import (
     require,
     rule,
     suggested,
-    to_complex,
     to_floating,
     view_of,
     wrap_dims,
 )
 from meta_kernels.core.ordering import Order, is_static
-from meta_kernels.rules.fourier.kernels import SIGNALS, complex_to_complex, complex_to_real, real_to_complex
+from meta_kernels.rules.fourier.kernels import (
+    SIGNALS,
+    complex_to_complex,
+    complex_to_real,
+    real_to_complex,
+    spectrum_dtype,
+)
 
 _UNSCALED = 0  # scaling changes no metadata
 
@@ -115,7 +120,7 @@ def _as_complex(x: TensorSpec) -> TensorSpec:
     dtype = to_floating(x.dtype)
     if dtype not in SIGNALS.on(x.device):
         fail("there is no {} transform for {}", x.device.type, dtype_name(dtype))
-    return preserving(x, to_complex(dtype))
+    return preserving(x, spectrum_dtype(dtype))
 
 
 def _conjugated(x: TensorSpec) -> TensorSpec:

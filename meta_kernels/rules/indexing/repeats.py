@@ -6,9 +6,12 @@ import torch
 
 from meta_kernels.core import (
     INDEX,
+    INTEGER,
+    ByDevice,
     Shape,
     Size,
     TensorSpec,
+    check_dtype,
     contiguous,
     contiguous_strides,
     eq,
@@ -24,10 +27,13 @@ from meta_kernels.core import (
     sizes,
     unknown_size,
 )
+from meta_kernels.core.release import SINCE_2_14
 from meta_kernels.rules.common import existing_dim, has_elements
 
+_COUNTS = ByDevice(cpu=INTEGER if SINCE_2_14 else INDEX, cuda=INDEX)
 
-@rule("repeat_interleave.Tensor", dtypes=INDEX)
+
+@rule("repeat_interleave.Tensor", dtypes=_COUNTS)
 def repeated_positions(repeats: TensorSpec, output_size: Size | None) -> TensorSpec:
     (count,) = sizes(repeats, 1, "repeats")
     return contiguous(repeats, (_total(count, output_size),))
@@ -37,7 +43,7 @@ def repeated_positions(repeats: TensorSpec, output_size: Size | None) -> TensorS
 def repeat_each(self: TensorSpec, repeats: TensorSpec, dim: int | None, output_size: Size | None) -> TensorSpec:
     shape, dim = _along(self, dim)
     require(len(repeats.shape) <= 1, "repeats must be a vector or 0-dim, but has rank {}", len(repeats.shape))
-    require_dtype(repeats, INDEX, "repeats", like=NotImplementedError)
+    check_dtype(repeats.dtype, repeats.device, _COUNTS)
     given = numel(repeats)
     require(eq(given, shape[dim]) | eq(given, 1), "repeats must have 1 or {} entries, but has {}", shape[dim], given)
     is_uniform = given == 1 and output_size is None

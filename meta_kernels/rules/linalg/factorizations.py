@@ -20,6 +20,7 @@ from meta_kernels.core import (
     same_dtype,
     to_real,
 )
+from meta_kernels.core.release import SINCE_2_14
 from meta_kernels.rules.common import is_empty
 from meta_kernels.rules.linalg.matrices import (
     Results,
@@ -74,6 +75,8 @@ def lu_unpack(LU_data: TensorSpec, LU_pivots: TensorSpec, unpack_data: bool, unp
     permutation = lower = upper = absent(LU_data)
     if unpack_pivots:
         require_dtype(LU_pivots, torch.int32, "LU_pivots")
+        if SINCE_2_14:
+            require_shape(LU_pivots, (*batch, inner), "LU_pivots", ValueError)
         require(LU_pivots.ndim > 0 and LU_pivots.shape[-1] >= inner, "LU_pivots needs {} entries a matrix", inner)
         require_expandable(LU_pivots.shape[:-1], batch, "the batch of LU_pivots")
         permutation = contiguous(LU_data, (*batch, rows, rows))

@@ -93,6 +93,21 @@ def matrix_rank(self: TensorSpec, atol: float | None, rtol: float | None, hermit
     return contiguous(self, batch, torch.int64)
 
 
+@rule("linalg_polar")
+def polar(A: TensorSpec) -> Results:
+    batch, rows, columns = matrices(A)
+    require(rows >= columns, "the input must be tall, but has {} rows and {} columns", rows, columns)
+    check_inexact_lapack(A)
+    return contiguous(A), contiguous(A, (*batch, columns, columns))
+
+
+@rule("linalg_matrix_sqrth")
+def hermitian_square_root(self: TensorSpec) -> TensorSpec:
+    squares(self)
+    require_full_precision(self)
+    return contiguous(self)
+
+
 @rule("linalg_matrix_exp")
 def matrix_exp(self: TensorSpec) -> TensorSpec:
     _, order = squares(self)

@@ -103,6 +103,8 @@ def scaled_mm_v2(
         first, second = (sizes(x, 2)[wrap_dim(dim, 2)] for x, dim in zip((self, mat2), contraction_dim, strict=True))
         require_equal(first, second, "the contracted sizes", ValueError)
     result = _product(self, mat2, bias, out_dtype, use_fast_accum)
+    if bias is not None:
+        require_dtype(bias, HALF | {torch.float32}, "bias", ValueError)
     a, b = main_recipe(scale_a, recipe_a, swizzle_a), main_recipe(scale_b, recipe_b, swizzle_b)
     is_known = (a, b) in (_CUDA_PAIRS if self.is_cuda else _CPU_PAIRS) and len(scale_a) == len(scale_b)
     require(is_known, "no kernel pairs the recipes {} and {}", list(recipe_a), list(recipe_b), like=ValueError)

@@ -153,7 +153,8 @@ def instance_norm(
             if name.startswith("running"):
                 x = contiguous(x, None, dtype if casts_statistics else None)
                 require_dtype(x, FLOAT | COMPLEX, name)
-                require_shape(x, (channels,), name)
+                if use_input_stats or 0 not in input.shape:
+                    require_shape(x, (channels,), name)
             elif 0 not in input.shape:
                 require_equal(numel(x), channels, f"the size of {name} and the number of channels")
             x = contiguous(x, (batch * (numel(x) if 0 in input.shape else channels),))
@@ -269,10 +270,8 @@ def _cudnn_results(
     channels = _check_sizes(input, (weight, bias, running_mean, running_var), training)
     dtype = _check_cudnn(input, weight, bias, running_mean, running_var)
     statistic = contiguous(input, (channels if training else 0,), dtype)
-    output = suggested(input)
-    # Only cuDNN's float16 channels-last kernel keeps anything for the backward pass, and it picks the size.
-    has_reserve = training and input.dtype is torch.float16 and output.stride != contiguous_strides(output.shape)
-    return output, statistic, statistic, contiguous(input, (unknown_size() if has_reserve else 0,), torch.uint8)
+    reserve = contiguous(input, (unknown_size() if training else 0,), torch.uint8)  # cuDNN picks its size
+    return suggested(input), statistic, statistic, reserve
 
 
 def _check_cudnn(input: TensorSpec, weight: Maybe, bias: Maybe, *statistics: Maybe) -> torch.dtype:

@@ -7,6 +7,7 @@ import torch
 from meta_kernels.core import (
     FLOAT,
     HALF,
+    Shape,
     Size,
     TensorSpec,
     contiguous,
@@ -22,7 +23,8 @@ from meta_kernels.core import (
     suggested_format,
     viewed,
 )
-from meta_kernels.rules.common import Maybe
+from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.rules.common import Maybe, has_elements
 from meta_kernels.rules.norms.batch import channels_of
 from meta_kernels.rules.norms.parameters import parameter_dtype
 
@@ -32,6 +34,7 @@ def group_norm(
     input: TensorSpec, num_groups: int, weight: Maybe, bias: Maybe, eps: float, cudnn_enabled: bool
 ) -> TensorSpec:
     _check_parameters(input, channels_of(input), num_groups, weight, bias)
+    _check_sample(input.shape[1:])
     return _output(input)
 
 
@@ -41,8 +44,10 @@ def native_group_norm(
 ) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
     dtype = _check_parameters(input, channels, groups, weight, bias)
     require_equal(numel(input), batch * channels * area, "the number of elements and N * C * HxW")
-    memory_format = torch.contiguous_format if input.is_cuda else suggested_format(input, input.shape)
-    require(is_contiguous(input, memory_format), "the input must be contiguous, or on the CPU channels-last")
+    _check_sample((channels, area))
+    if not SINCE_2_14:  # which makes a copy instead
+        memory_format = torch.contiguous_format if input.is_cuda else suggested_format(input, input.shape)
+        require(is_contiguous(input, memory_format), "the input must be contiguous, or on the CPU channels-last")
     statistic = contiguous(input, (batch, groups), dtype)
     return _output(input), statistic, statistic
 
@@ -91,6 +96,10 @@ def _check_parameters(input: TensorSpec, channels: Size, groups: int, weight: Ma
         return parameter_dtype(input, weight, bias)
     casts_bias = weight is not None and input.dtype in HALF and all(size == 1 for size in input.shape[2:])
     return same_dtype(input, weight, None if casts_bias else bias)
+
+
+def _check_sample(shape: Shape) -> None:
+    require(not SINCE_2_14 or has_elements(shape), "only the batch can be empty")
 
 
 def _output(input: TensorSpec) -> TensorSpec:

@@ -16,6 +16,7 @@ from meta_kernels.core import (
     apply,
     check_dtype,
     contiguous,
+    eq,
     fail,
     is_integral,
     numel,
@@ -30,6 +31,7 @@ from meta_kernels.core import (
     write_out,
 )
 from meta_kernels.rules.pointwise.kernels import (
+    BOOL_REFUSAL,
     INEXACT,
     INEXACT_WITH_CUDA_COMPLEX32,
     SAFE,
@@ -76,7 +78,7 @@ def _with_parameters(result: TensorSpec, *parameters: Scalar) -> TensorSpec:
 @rule("relu", out=SAME)
 def relu(self: TensorSpec) -> TensorSpec:
     if self.dtype is torch.bool:
-        fail("self cannot be bool")
+        fail("self cannot be bool", like=BOOL_REFUSAL)
     return unary(REAL, self)
 
 
@@ -246,8 +248,19 @@ def rrelu_with_noise_backward(
     return gradient
 
 
-@rule("_prelu_kernel")
+# The composite branches on whether there is one weight.
+@rule("prelu")
 def prelu(self: TensorSpec, weight: TensorSpec) -> TensorSpec:
+    same_dtype(self, weight)
+    require(weight.ndim <= 1, "weight must be a vector or 0-dim, but has rank {}", weight.ndim)
+    count, channels = numel(weight), self.shape[1] if self.ndim > 1 else 1
+    require(eq(count, 1) | eq(count, channels), "weight must have 1 or {} elements, but has {}", channels, count)
+    check_dtype(self.dtype, self.device, FLOAT)
+    return preserving(self)
+
+
+@rule("_prelu_kernel")
+def prelu_kernel(self: TensorSpec, weight: TensorSpec) -> TensorSpec:
     return allocated_like(self, unpromoted(FLOAT, self, weight))
 
 

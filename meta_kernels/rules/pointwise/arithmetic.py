@@ -39,9 +39,11 @@ from meta_kernels.core import (
     to_complex,
     write_out,
 )
+from meta_kernels.core.release import SINCE_2_14
 from meta_kernels.rules.common import EXTENDED
 from meta_kernels.rules.pointwise.kernels import (
     ANY,
+    BOOL_REFUSAL,
     EVERY_DTYPE,
     INEXACT,
     INEXACT_WITH_CUDA_COMPLEX32,
@@ -100,7 +102,7 @@ def add(self: Operand, other: Operand, alpha: Scalar = 1) -> TensorSpec:
 @rule("sub.Tensor", "sub.Scalar", devices=ONE_CPU_SCALAR, out=SAFE)
 def sub(self: Operand, other: Operand, alpha: Scalar = 1) -> TensorSpec:
     if dtype_of(self) is torch.bool or dtype_of(other) is torch.bool:
-        fail("bool operands cannot be subtracted; `^` and `~` work on masks")
+        fail("bool operands cannot be subtracted; `^` and `~` work on masks", like=BOOL_REFUSAL)
     return add(self, other, -alpha if type(alpha) is int and alpha != 1 else alpha)
 
 
@@ -173,14 +175,19 @@ def square(self: TensorSpec) -> TensorSpec:
 @rule("pow.Scalar")
 def pow_of_number(self: Scalar, exponent: TensorSpec) -> TensorSpec:
     dtype = result_type(self, exponent)
-    if self != 1:  # which only fills
+    if not _only_fills(self):
         check_dtype(dtype, exponent.device, _POW)
     return contiguous(exponent, dtype=dtype)
 
 
 @rule("pow.Scalar_out")
 def pow_of_number_out(self: Scalar, exponent: TensorSpec, out: TensorSpec) -> TensorSpec:
-    return write_out(out, pow_of_number(self, exponent), ANY if self == 1 else SAFE)
+    return write_out(out, pow_of_number(self, exponent), ANY if _only_fills(self) else SAFE)
+
+
+def _only_fills(base: Scalar) -> bool:
+    """Eager's short cut for a base of 1 does not take True for one."""
+    return base == 1 and base is not True
 
 
 @rule("ldexp.Tensor", "ldexp.out", devices=ONE_CPU_SCALAR, out=SAFE)
@@ -192,7 +199,11 @@ def ldexp(self: TensorSpec, other: TensorSpec, out: TensorSpec | None = None) ->
         if not self.is_cuda:
             check_dtype(other.dtype, self.device, INTEGER)
         result = iterate((self, other), self.dtype)
-        return allocated_like(self, result) if out is None else write_out(out, result, SAFE if out.is_cuda else SAME)
+        return (
+            allocated_like(self, result)
+            if out is None
+            else write_out(out, result, SAFE if out.is_cuda or SINCE_2_14 else SAME)
+        )
     if is_integral(self.dtype) or self.dtype is torch.float32:
         power = pow_of_number(2.0, other)
     else:
@@ -248,5 +259,5 @@ def complex_(real: TensorSpec, imag: TensorSpec) -> TensorSpec:
 @rule("polar", out=SAME)
 def polar(abs: TensorSpec, angle: TensorSpec) -> TensorSpec:
     result = complex_(abs, angle)
-    check_dtype(abs.dtype, abs.device, FLOAT32_64)
+    check_dtype(abs.dtype, abs.device, FLOAT if SINCE_2_14 else FLOAT32_64)
     return result

@@ -36,6 +36,7 @@ from meta_kernels.core import (
     to_floating,
     write_out,
 )
+from meta_kernels.core.release import SINCE_2_14
 from meta_kernels.rules.common import EXTENDED
 
 Operand: TypeAlias = "TensorSpec | Scalar"
@@ -47,6 +48,7 @@ INEXACT_WITH_CUDA_COMPLEX32 = ByDevice(cpu=INEXACT, cuda=INEXACT | COMPLEX32)
 
 SAME, SAFE, ANY = Out("same"), Out("safe"), Out("any")
 ONE_CPU_SCALAR = cpu_scalar()
+BOOL_REFUSAL = NotImplementedError if SINCE_2_14 else RuntimeError  # from ops that make no sense for a mask
 
 _ZERO_DIM = make((), (), torch.float32, CPU)  # stands for a number, of which only the rank affects the layout
 

@@ -41,6 +41,7 @@ from meta_kernels.core import (
 from meta_kernels.rules.common import EXTENDED, ORDERED, refuse_complex
 from meta_kernels.rules.pointwise.kernels import (
     ANY,
+    BOOL_REFUSAL,
     EVERY_DTYPE,
     INEXACT,
     INEXACT_WITH_CUDA_COMPLEX32,
@@ -85,7 +86,7 @@ register(
 @rule("neg", out=SAME)
 def neg(self: TensorSpec) -> TensorSpec:
     if self.dtype is torch.bool:
-        fail("a bool tensor cannot be negated; `~` inverts a mask")
+        fail("a bool tensor cannot be negated; `~` inverts a mask", like=BOOL_REFUSAL)
     return unary(EXTENDED, self)
 
 

@@ -20,19 +20,21 @@ from meta_kernels.core import (
     cpu_scalar,
     dense,
     fail,
+    is_integral,
     make,
     promote_types,
     require,
     require_dtype,
     result_type,
     rule,
+    same_device,
     to_real,
     wrap_dim,
     wrap_dims,
     write_out,
 )
 from meta_kernels.rules.common import check_kernel, require_inexact
-from meta_kernels.rules.reductions.common import Dims, reduced, require_elements
+from meta_kernels.rules.reductions.common import Dims, reduced, require_elements, total_dtype
 from meta_kernels.rules.reductions.sums import INEXACT
 
 
@@ -95,7 +97,7 @@ def matrix_norm(
 @rule("linalg__powsum")
 def powsum(self: TensorSpec, order: Scalar, dim: Dims, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
     _require_real(order, "the order")
-    result = reduced(self, dim, keepdim, to_real(dtype or self.dtype))
+    result = reduced(self, dim, keepdim, to_real(total_dtype(self, dtype)))
     check_kernel(self, INEXACT, dtype=dtype)
     return result
 
@@ -105,6 +107,18 @@ def dist(self: TensorSpec, other: TensorSpec, p: Scalar) -> TensorSpec:
     require(torch.bool not in (self.dtype, other.dtype), "bool tensors cannot be subtracted")
     shape = broadcast_shapes(self.shape, other.shape)
     return norm(make(shape, contiguous_strides(shape), result_type(self, other), common_device(self, other)), p)
+
+
+# The composite branches on whether the operands' sizes are equal.
+@rule("cosine_similarity", devices=cpu_scalar())
+def cosine_similarity(x1: TensorSpec, x2: TensorSpec, dim: int, eps: float) -> TensorSpec:
+    shape, device, common = broadcast_shapes(x1.shape, x2.shape), common_device(x1, x2), result_type(x1, x2)
+    require(common.is_floating_point, "the operands must promote to floating point, but give {}", common)
+    require(not isinstance(eps, float) or eps >= 0, "eps cannot be negative, but is {}", eps)
+    if shape:  # both are expanded first, so a 0-dim operand counts as any other
+        same_device([("x1", x1), ("x2", x2)])
+    dtype = promote_types(*[common if is_integral(x.dtype) else x.dtype for x in (x1, x2)])
+    return vector_norm(make(shape, contiguous_strides(shape), dtype, device), 2, (dim,), False)
 
 
 @rule("renorm")

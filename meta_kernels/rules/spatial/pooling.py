@@ -180,7 +180,7 @@ def like_planar(x: TensorSpec, shape: Shape) -> TensorSpec:
     """The result of a 1-D pool that runs as a 2-D one of height 1."""
     if x.stride == contiguous_strides(x.shape):
         return contiguous(x, shape)
-    return without_unit_dim(suggested(unsqueeze(x, -1), (*shape[:-1], 1, shape[-1])), -2)
+    return without_unit_dim(suggested(unsqueeze(x, -2), (*shape[:-1], 1, shape[-1])), -2)
 
 
 def _in_suggested_format(x: TensorSpec, shape: Shape, kernel: Shape, stride: Shape, padding: Shape) -> TensorSpec:

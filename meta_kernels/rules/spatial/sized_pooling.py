@@ -24,6 +24,7 @@ from meta_kernels.core import (
     sizes,
     suggested,
 )
+from meta_kernels.core.release import SINCE_2_14
 from meta_kernels.rules.spatial.images import (
     check_image_kernel,
     require_at_least,
@@ -124,6 +125,8 @@ def _laid_out(dims: int, x: TensorSpec, shape: Shape) -> TensorSpec:
 
 def _fractional_shape(dims: int, x: TensorSpec, kernel_size: Shape, output_size: Shape) -> Shape:
     require_length(kernel_size, dims, "kernel_size")
+    if SINCE_2_14:
+        require_at_least(kernel_size, 1, "kernel_size")
     shape = _resized_shape(dims, x, output_size)
     require_at_least(x.shape[1:], 1, "the input's sizes after the batch")
     spare = dims - 2  # the 3-D op wants one element more than its windows cover

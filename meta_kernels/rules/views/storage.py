@@ -112,6 +112,12 @@ def set_to_tensor(self: TensorSpec, source: TensorSpec) -> TensorSpec:
     return view_of(self, source.shape, source.stride, source.storage_offset)
 
 
+@rule("shallow_copy_data_", devices=any_device)
+def shallow_copy_data_(self: TensorSpec, source: TensorSpec) -> TensorSpec:
+    """`self.data = source`, which also takes over the dtype and the device."""
+    return alias(source)
+
+
 @rule("set_.source_Storage", "set.source_Storage")
 def set_to_storage(self: TensorSpec, source: Any) -> TensorSpec:
     return set_to_part(self, source, 0, (source.nbytes() // self.dtype.itemsize,), ())

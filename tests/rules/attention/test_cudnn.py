@@ -1,4 +1,5 @@
 from meta_kernels import ShapeError
+from meta_kernels.core.release import SINCE_2_14
 from tests.harness import T, call, f16, f32, i32, i64, matches_eager
 
 BY_TOKEN = (0, 2, 1, 3)
@@ -11,6 +12,7 @@ def G(*shape, dtype=f16, order=None):
 Q, K, V = G(2, 4, 5, 8, order=BY_TOKEN), G(2, 2, 7, 8), G(2, 2, 7, 16)
 OUT, LSE, SEED = G(2, 4, 5, 16, order=BY_TOKEN), G(2, 4, 5, 1, dtype=f32), G(dtype=i64)
 PQ, PK, STARTS = G(300, 4, 8), G(400, 4, 8), G(3, dtype=i32)
+PACKED_LSE = G(4, 300, dtype=f32) if SINCE_2_14 else G(300, 4, 1, dtype=f32)
 FORWARD = "_scaled_dot_product_cudnn_attention"
 SAVED = (OUT, Q, K, V, OUT, LSE, SEED, SEED, None, None, None, 5, 7, 0.0, False)
 
@@ -20,7 +22,7 @@ CALLS = [
     call(FORWARD, Q, K, K, G(5, 7), False).gives(Q, None, None, None, 5, 7, SEED, SEED, None),
     call(FORWARD, Q, K, K, G(7), False).gives(ShapeError),
     call("_cudnn_attention_forward", PQ, PK, PK, None, STARTS, STARTS, 200, 300, True).gives(
-        PQ, G(4, 300, dtype=f32), STARTS, STARTS, 200, 300, SEED, SEED, None
+        PQ, PACKED_LSE, STARTS, STARTS, 200, 300, SEED, SEED, None
     ),
     call("_scaled_dot_product_cudnn_attention_backward", *SAVED).gives(Q, K, V),
     call("_cudnn_attention_backward", *SAVED).gives(Q, K, V),

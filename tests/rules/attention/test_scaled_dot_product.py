@@ -23,6 +23,8 @@ CALLS = [
     call(SDPA, H(3, 4, 1, 8, order=BY_TOKEN), H(3, 2, 7, 8), H(3, 2, 7, 8), enable_gqa=True),
     call(SDPA, H(2, 4, 5, 6, order=BY_TOKEN), H(2, 4, 7, 6), H(2, 4, 7, 6)),
     call(SDPA, T(4, 5, 8), T(2, 7, 8), T(2, 7, 3), enable_gqa=True),
+    call(SDPA, T(4, 5, 8, order=(1, 0, 2)), T(4, 7, 8), T(4, 7, 8), T(7)),
+    call(SDPA, T(2, 4, 5, 8, order=BY_TOKEN), T(2, 1, 7, 8), T(2, 1, 7, 8)),
     call(SDPA, T(5, 8), T(7, 8), T(2, 7, 3)),
     call(SDPA, T(2, 4, 0, 8), K, K),
     call(SDPA, Q, T(2, 3, 7, 8), T(2, 3, 7, 8), enable_gqa=True),
@@ -39,6 +41,8 @@ CALLS = [
         *(Q, Q, K, K, Q, [True] * 4, Q, LSE, Q, Q, 5, 7, 0.0, False, Q, Q),
     ),
 ]
+# With more values than keys, the CPU's flash kernel reads past the keys.
+CALLS = [each.refusing("values, but only") for each in CALLS]
 test_eager = matches_eager(CALLS)
 
 

@@ -63,6 +63,8 @@ CALLS = [
         for name in ("_philox_normal", "_philox_uniform")
         for key in (KEY, T(3, 1, 2, dtype=torch.uint64, device="cuda"))
     ],
+    *[call(name, T(3, 4), T(3, 1, 2, dtype=torch.uint64)) for name in ("_philox_normal", "_philox_uniform")],
+    call("_philox_key_fold_in.Tensor", T(3, 2, dtype=torch.uint64), T(dtype=torch.uint64)),
 ]
 test_eager = matches_eager(CALLS)
 

@@ -18,8 +18,8 @@ def M(*shape, **options):
 
 
 def by_values(masked):
-    # A dry run cannot count a mask, and the count decides whether an `out` is resized.
-    return masked.without("cuda", "form")
+    # A dry run cannot count a mask.
+    return masked.without("cuda")
 
 
 CALLS = [
@@ -33,7 +33,8 @@ CALLS = [
     call("index.Tensor", T(5, 3, 2), [I(4, 1, 1), T(6, 7, dtype=i32, order=(1, 0))]),
     by_values(call("index.Tensor", T(5, 3, 2), [torch.eye(5, 3, dtype=boolean)])),
     by_values(call("index.Tensor", T(5, 3, 2, order=(2, 1, 0)), [None, torch.tensor([1, 0, 1], dtype=u8)])),
-    by_values(call("index.Tensor", T(5, 3, 2), [torch.tensor([True, False, True, True, False]), None, I(1)])),
+    # Whether another index broadcasts with the mask depends on its count.
+    by_values(call("index.Tensor", T(5, 3, 2), [torch.tensor([1, 0, 1, 1, 0]).bool(), None, I(1)])).without("shape"),
     by_values(call("index.Tensor_out", T(5, 3), [M(5)], out=T(0))),
     call("index.Tensor", T(0, 3), [I(0)]),
     call("index.Tensor", T(5, 3), [M(4)]),

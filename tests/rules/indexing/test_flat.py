@@ -8,8 +8,8 @@ aten = torch.ops.aten
 
 
 def by_values(counting):
-    # A dry run cannot count elements, and the count decides whether an `out` is resized.
-    return counting.without("cuda", "form")
+    # A dry run cannot count elements.
+    return counting.without("cuda")
 
 
 CALLS = [

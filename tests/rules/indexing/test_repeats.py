@@ -9,8 +9,8 @@ REPEATS = torch.tensor([2, 0, 3])
 
 
 def by_values(counting):
-    # A dry run cannot add up the repeats, and their sum decides whether an `out` is resized.
-    return counting.without("cuda", "form")
+    # A dry run cannot add up the repeats.
+    return counting.without("cuda")
 
 
 CALLS = [

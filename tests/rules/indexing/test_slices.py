@@ -35,4 +35,6 @@ CALLS = [
     call("index_fill_.int_Scalar", T(5, 3), 1, NONE, 2),
     call("index_fill_.int_Tensor", T(5, 3), 1, INDEX, T(1)),
 ]
+# The CPU returns early from an empty self, without looking at the index.
+CALLS = [each.refusing("a dimension of size 0") for each in CALLS]
 test_eager = matches_eager(CALLS)

@@ -15,6 +15,8 @@ CALLS = [
     call("_linalg_eigh", T(3, 3), "X"),
     *[call("linalg_matrix_rank.atol_rtol_float", x) for x in ANY],
     call("linalg_matrix_rank.atol_rtol_float", T(3, 4), rtol=0.1, hermitian=True),
+    *[call("linalg_polar", x) for x in ANY],
+    *[call("linalg_matrix_sqrth", x) for x in SQUARE],
     call("_linalg_eigvals", T(2, 3, 3)),
     call("linalg_eig.out", T(3, 3), eigenvalues=T(2, dtype=c64), eigenvectors=T(2, dtype=c64)),
     call("linalg_eig.out", T(3, 3), eigenvalues=T(2, dtype=c64), eigenvectors=T(0, dtype=c64)),

@@ -14,7 +14,7 @@ FULL_TENSORS = tuple(torch.tensor(lengths, dtype=i32) for lengths in FULL)
 
 def with_tensor_lengths(name, *args):
     # Whether other sizes fit depends on the lengths' values, which a dry run does not have either.
-    return call(name, *args).trusting().without("symbolic", "cuda", "form")
+    return call(name, *args).trusting().without("symbolic", "cuda")
 
 
 CALLS = [

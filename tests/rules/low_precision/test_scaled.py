@@ -31,6 +31,7 @@ ON_CPU = [
     call("_scaled_mm", a, b, T(), T(), T(7, dtype=torch.complex64)),
     call("_scaled_mm_v2", a, b, [T()], [0], [0], [T()], [0], [0], None, None).trusting(),
     call("_scaled_mm_v2", a, b, [T(3, 1)], [1], [], [T(1, 7)], [1], [], T(7), bf16, [1, 0]).trusting(),
+    call("_scaled_mm_v2", a, b, [T()], [0], [], [T()], [0], [], T(7, dtype=torch.float64), bf16),
     call("_scaled_mm_v2", a, b, [T(3, 1)], [0], [], [T(1, 7)], [0], [], None, bf16),
     call("_scaled_mm_v2", a, b, [T(3, 1)], [4], [], [T(1, 7)], [4], [], None, bf16),
 ]

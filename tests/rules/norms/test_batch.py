@@ -34,6 +34,7 @@ CALLS = [
     call("instance_norm", NHWC, C, None, C, C, *EVAL, True),
     call("instance_norm", T(2, 3, 4), None, None, None, None, *TRAIN, True),
     call("instance_norm", T(2, 3, 4, dtype=bf16), T(3, dtype=bf16), None, T(3, dtype=f16), C, *TRAIN, True),
+    call("instance_norm", T(2, 0, 4), C, None, C, C, *EVAL, True).trusting(),
     call("instance_norm", X, C, C, None, None, *EVAL, True),
     call("native_batch_norm", X, C, C, C, C, *TRAIN).trusting(),
     call("native_batch_norm", NHWC, None, None, C, C, *EVAL).trusting(),
@@ -77,8 +78,8 @@ def test_cudnn_takes_only_what_is_within_its_limits():
     assert not uses_cudnn(X, C, C, C, C, True, 1e-5)
 
 
-def test_cudnn_picks_the_size_of_the_reserve_for_float16_channels_last():
-    x = G(2, 3, 4, 5, dtype=f16, order=(0, 2, 3, 1))
-    reserve = infer(torch.ops.aten.cudnn_batch_norm.default, x, *[G(3)] * 4, *TRAIN)[3]
-    assert reserve.dtype is torch.uint8
-    assert not isinstance(reserve.shape[0], int)
+def test_cudnn_picks_the_size_of_the_reserve_in_training():
+    operands = (G(2, 3, 4, 5), *[G(3)] * 4)
+    training, evaluation = (infer(torch.ops.aten.cudnn_batch_norm.default, *operands, *m)[3] for m in (TRAIN, EVAL))
+    assert not isinstance(training.shape[0], int)
+    assert evaluation == G(0, dtype=torch.uint8)

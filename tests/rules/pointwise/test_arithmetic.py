@@ -26,6 +26,7 @@ CALLS = [
     call("add.Tensor", T(2, 3), T(2, 4)),
     call("add.Tensor", T(0, 3), T(1, 3)),
     call("sub.Scalar", X, True),
+    *[call("pow.Scalar", True, T(3, dtype=dtype)) for dtype in (boolean, i32)],
     # With `out`, eager returns its temporary, in the operands' dtype.
     call("_add_relu.Tensor", X, ROW).without("form"),
     *[call("div.Tensor_mode", X, ROW, rounding_mode=mode) for mode in (None, "floor", "nearest")],

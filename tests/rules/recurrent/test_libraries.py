@@ -44,7 +44,7 @@ CALLS = [
     call("_cudnn_init_dropout_state", 0.5, False, 1, dtype=u8, device=torch.device("cuda:0")),
     # Which 16-bit dtypes oneDNN takes depends on the processor.
     *[
-        case.trusting().without("dtype", "symbolic", "form")
+        case.trusting().without("dtype", "symbolic")
         for case in (
             call("mkldnn_rnn_layer", *LAYER, False, [], 2, 4, 1, True, False, False, True),
             call("mkldnn_rnn_layer_backward", *LAYER, *RESULTS, RESULTS[0], None, None, *OPTIONS),

@@ -8,7 +8,7 @@ LENGTHS, STEPS = torch.tensor([3, 2]), torch.tensor([2, 2, 1])
 
 CALLS = [
     # The sizes go with the values of the counts, which stay on the CPU.
-    case.trusting().without("symbolic", "form", "cuda")
+    case.trusting().without("symbolic", "cuda")
     for case in (
         call("_pack_padded_sequence", T(4, 2, 6), LENGTHS, False),
         call("_pack_padded_sequence", T(2, 4), LENGTHS, True),

@@ -26,6 +26,8 @@ CALLS = [
     call("kthvalue", T(2, 3), 4),
     call("kthvalue", T(2, 0), 1),
 ]
+# Given an `out`, eager takes the extreme of no elements, and returns whatever was in memory.
+CALLS = [each.refusing("has no identity") if each.name.endswith("unary_out") else each for each in CALLS]
 test_eager = matches_eager(CALLS)
 
 

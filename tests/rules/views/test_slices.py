@@ -62,6 +62,15 @@ def test_chunks_of_a_multiple_need_no_guard():
     assert ([x.shape for x in report.outputs], report.guards) == ([(D,)] * 3, ())
 
 
+@pytest.mark.parametrize(("name", "argument", "hint"), [("split.Tensor", 3, 8), ("chunk", 4, 8), ("chunk", 4, 9)])
+def test_splitting_guards_only_the_number_of_pieces(name, argument, hint):
+    (N,) = dims("N")
+    splitting = call(name, T(N), argument)
+    report = run(splitting, splitting.tensors, {"N": hint})
+    for n in range(1, 30):
+        assert report.holds({"N": n}) == (len(splitting.op(torch.empty(n), argument)) == len(report.outputs))
+
+
 def test_a_number_of_sections_in_a_tensor_is_undecided():
     with pytest.raises(Undecided):
         infer(aten.tensor_split.tensor_indices_or_sections, T(6), T(dtype=i64))

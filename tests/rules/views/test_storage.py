@@ -11,6 +11,7 @@ CALLS = [
     # A spec is tried as a view, which cannot be detached in place.
     call("detach", T(2, 3)).without("form"),
     call("detach", torch.ones(2, 3)).without("cuda"),
+    call("shallow_copy_data_", T(2, 3), T(4, 5, dtype=c64)),
     call("_fw_primal", T(2, 3), 0).without("form"),  # the copy runs only in inference mode
     call("_make_dual", T(2, 3), T(2, 3), 0).gives(T(2, 3)),  # it needs a dual level
     call("_make_dual", T(2, 3), T(3), 0).gives(ShapeError),

@@ -1,0 +1,163 @@
+"""`annotate`: fills `node.meta["val"]`, as `FakeTensorProp` does."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Interpreter, Node
+from torch.fx.experimental.proxy_tensor import snapshot_fake
+from torch.fx.experimental.symbolic_shapes import compute_unbacked_bindings, rebind_unbacked
+from torch.fx.node import map_aggregate, map_arg
+
+from meta_kernels.core.errors import ShapeError
+from meta_kernels.fake import hooks, private, versions
+from meta_kernels.fake.answers import DECLINED, answer_directly
+from meta_kernels.fake.coverage import Coverage, coverage_of
+from meta_kernels.fake.private import FakeTensor
+from meta_kernels.graphs.origins import origin_of
+from meta_kernels.report.trees import leaves
+
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def annotate(graph_module: GraphModule, /, *fake_inputs: Any) -> Any:
+    """Runs the graph on FakeTensors with our answers, records each node's value, and returns the output.
+
+    It takes one input for each placeholder. Real tensors, among them or in the module, are made fake.
+    If it fails, the graph is as it was.
+    """
+    versions.check_torch()
+    if not isinstance(graph_module, GraphModule):
+        raise TypeError(f"annotate takes a torch.fx.GraphModule, but got {type(graph_module).__name__}")
+    mode = _mode_of(fake_inputs)
+    mode.epoch += 1  # sizes that values decide get new symbols, which are then tied to the old ones
+    mode.reset_nt_tensor_id_counter()
+    walk = _Pass(graph_module, mode)
+    inputs = map_aggregate(fake_inputs, walk.fake)
+    with hooks.fake_tensors, private.real_inputs_accepted(), mode, torch.no_grad():
+        output = walk.run(iter(graph_module.graph.process_inputs(*inputs)))  # type: ignore[no-untyped-call]
+    for node, value in walk.records.items():
+        if value is not None:
+            node.meta["val"] = value
+    for node, bindings in walk.bindings.items():
+        node.meta["unbacked_bindings"] = bindings
+    return graph_module.graph.process_outputs(output)
+
+
+def _mode_of(inputs: Any) -> Any:
+    modes = {id(mode): mode for leaf in leaves(inputs) if (mode := private.mode_of(leaf)) is not None}
+    if len(modes) > 1:
+        raise ValueError("the inputs come from different FakeTensorModes; make them all with one")
+    return next(iter(modes.values()), None) or private.ambient_mode(leaves(inputs))
+
+
+class _Pass:
+    """Skips the dispatcher and autograd wherever a rule answers, since a recorded value has no history."""
+
+    def __init__(self, module: GraphModule, mode: Any) -> None:
+        self.module, self.mode = module, mode
+        self.values: dict[Node, Any] = {}
+        self.records: dict[Node, Any] = {}
+        self.bindings: dict[Node, Any] = {}
+        self.has_grad = torch.is_grad_enabled()
+        self.trained: set[Node] = set()  # those that would require grad, which some composites ask
+        # A later call may change a tensor's metadata, so each record must be a copy.
+        self.copies = any(map(_may_reshape_in_place, module.graph.nodes))
+        self.interpreter: Any = None
+
+    def fake(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor) and private.mode_of(value) is None:
+            return self.mode.from_tensor(value, static_shapes=True)
+        return value
+
+    def run(self, inputs: Iterator[Any]) -> Any:
+        values, records, env = self.values, self.records, self.mode.shape_env
+        output = None
+        for node in self.module.graph.nodes:
+            if node.op == "placeholder":
+                value = self._input(node, inputs)
+            else:
+                try:
+                    value = self._call(node)
+                except ShapeError as error:
+                    error.origin = origin_of(node)
+                    raise
+                except Exception as error:
+                    error.add_note(f"  at {origin_of(node)}")
+                    raise
+            if type(value) is FakeTensor and value.requires_grad and self.has_grad:
+                self.trained.add(node)
+            values[node] = output = value
+            is_own = type(value) is FakeTensor and node.op == "call_function" and not self.copies
+            is_bare = is_own and value.constant is None and not value.requires_grad
+            records[node] = value if is_bare else map_aggregate(value, self._record)
+            if env is not None:
+                if "unbacked_bindings" in node.meta:
+                    rebind_unbacked(env, node, value)
+                if env.pending_fresh_unbacked_symbols and (bindings := compute_unbacked_bindings(env, value)):
+                    self.bindings[node] = bindings
+        if extra := sum(1 for _ in inputs):
+            raise TypeError(f"annotate got {extra} more inputs than the graph has placeholders")
+        return output
+
+    def _input(self, node: Node, inputs: Iterator[Any]) -> Any:
+        if str(node.target).startswith("*"):
+            return list(inputs)
+        value = next(inputs, DECLINED)
+        if value is DECLINED and not node.args:
+            raise TypeError(f"annotate got no input for the placeholder {node.name}")
+        return node.args[0] if value is DECLINED else value
+
+    def _call(self, node: Node) -> Any:
+        target, look_up = node.target, self.values.__getitem__
+        args, kwargs = map_arg(node.args, look_up), map_arg(node.kwargs, look_up) if node.kwargs else {}
+        is_trained = bool(self.trained) and not self.trained.isdisjoint(node.all_input_nodes)
+        if is_trained and target is not _DETACH:
+            self.trained.add(node)
+        if type(target) is private.OpOverload:
+            covered = coverage_of(target)
+            if covered and private.lone_fake_mode() is not None:
+                if is_trained and covered.is_composite and not covered.writes:
+                    value = self._call_as_in_training(covered, node, kwargs)
+                else:
+                    value = answer_directly(self.mode, covered, args, kwargs, has_history=False)
+                if value is not DECLINED:
+                    return value
+        if node.op == "call_function":
+            return target(*args, **kwargs)  # type: ignore[operator]
+        if node.op == "output":
+            return args[0]
+        self.interpreter = self.interpreter or Interpreter(self.module, garbage_collect_values=False)
+        return self.fake(getattr(self.interpreter, node.op)(target, args, kwargs))
+
+    def _call_as_in_training(self, covered: Coverage, node: Node, kwargs: Any) -> Any:
+        def look_up(source: Node) -> Any:
+            value = self.values[source]
+            is_real = type(value) is FakeTensor and (value.dtype.is_floating_point or value.dtype.is_complex)
+            if not is_real or value.requires_grad or source not in self.trained or not covered.heeds_grad:
+                return value
+            return private.snapshot(self.mode, value).requires_grad_()
+
+        return answer_directly(self.mode, covered, map_arg(node.args, look_up), kwargs, has_history=False)
+
+    def _record(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return snapshot_fake(self.fake(value))
+        return value if isinstance(value, _NUMBERS) else None
+
+
+_DETACH = torch.ops.aten.detach.default
+
+
+def _may_reshape_in_place(node: Node) -> bool:
+    target = node.target
+    if type(target) is private.OpOverload:
+        covered = coverage_of(target)
+        return target._schema.is_mutable if covered is None else covered.is_inplace_view or covered.has_outs  # type: ignore[no-any-return]
+    if node.op != "call_function":
+        return node.op in ("call_method", "call_module")
+    is_operator = getattr(target, "__module__", None) == operator.getitem.__module__
+    return not is_operator and not isinstance(target, torch._ops.HigherOrderOperator)

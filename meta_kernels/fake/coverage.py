@@ -1,0 +1,101 @@
+"""Which ops the rules answer under a FakeTensorMode, and what their results share with their arguments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from meta_kernels.core import registry
+from meta_kernels.core.variants import functional_form
+from meta_kernels.dispatch import Operator, operator_for
+from meta_kernels.fake import private
+
+# Their effect is on the ShapeEnv or on a storage, or their result is no ordinary tensor.
+_LEFT_TO_TORCH = (
+    "aten._assert_scalar",
+    "aten._efficientzerotensor",
+    "aten._functional_",
+    "aten._fw_primal",
+    "aten._lazy_clone",
+    "aten._make_dual",
+    "aten.set.",
+    "aten.set_.",
+    "aten.sym_constrain_range",
+    "aten.sym_is_contiguous",
+)
+# Composites that return a view where one exists, and else a copy.
+_RESHAPES = frozenset({"reshape", "reshape_as", "flatten"})
+# Composites that return their first argument itself, or else new memory.
+_CONVERSIONS = frozenset({"to", "type_as", "contiguous", "dropout"})
+# Composites that choose their steps by whether an argument requires grad.
+_HEED_GRAD = ("attention", "embedding_bag", "matmul")
+# Composites that may return an argument, or a view of one, although their schemas do not say so.
+_SECRET_ALIASES = frozenset(
+    """
+    _weight_norm alpha_dropout atleast_1d atleast_2d atleast_3d broadcast_tensors cartesian_prod combinations
+    conj_physical cumulative_trapezoid diff feature_alpha_dropout feature_dropout linalg_matrix_power
+    linalg_multi_dot meshgrid sum_to_size to_dense
+    """.split()  # noqa: SIM905
+)
+
+
+class Coverage:
+    """How one overload is served."""
+
+    def __init__(self, op: Any, operator: Operator) -> None:
+        self.op, self.operator, self.name = op, operator, operator.name
+        packet, tags, signature = op._opname, set(op.tags), operator.signature
+        self.is_composite = operator.is_composite
+        self.is_reshape = self.is_composite and packet in _RESHAPES
+        self.is_conversion = self.is_composite and packet in _CONVERSIONS
+        may_alias = operator.is_view or packet in _SECRET_ALIASES or torch.Tag.inplace_view in tags
+        # Only torch's definition knows what such a composite aliases, so the rule just vets the call.
+        self.only_vets = self.is_composite and may_alias and not (self.is_reshape or self.is_conversion)
+        self.is_view = operator.is_view and not self.is_composite
+        self.is_inplace_view = torch.Tag.inplace_view in tags
+        self.is_lift = packet in ("lift_fresh", "lift_fresh_copy")
+        self.is_random = torch.Tag.nondeterministic_seeded in tags
+        self.may_make_sizes = torch.Tag.dynamic_output_shape in tags and not self.is_composite
+        self.clones_storage = packet == "copy" or packet.endswith("_scatter")
+        self.picks_kernel = "scaled_dot_product_attention" in packet or "conv" in packet.replace("convert", "")
+        self.heeds_grad = self.is_composite and any(word in packet for word in _HEED_GRAD)
+        self.writes, self.has_outs = bool(signature.written), bool(signature.outs)
+        # The form whose results are what a list of outs, which is not returned, must hold.
+        self.functional = operator_for(functional_form(op)) if self._hides_outs() else None
+
+    def _hides_outs(self) -> bool:
+        signature = self.operator.signature
+        return bool(signature.outs) and not signature.returns and functional_form(self.op) is not None
+
+
+_coverage: dict[int, tuple[Any, Coverage | None]] = {}  # by id, as an overload hashes in Python
+registry.on_change.append(_coverage.clear)
+
+
+def coverage_of(op: Any) -> Coverage | None:
+    """None for an op that is torch's to answer."""
+    found = _coverage.get(id(op))
+    if found is None:
+        found = _coverage[id(op)] = op, _survey(op)
+    return found[1]
+
+
+def _survey(op: Any) -> Coverage | None:
+    if not isinstance(op, private.OpOverload):
+        return None
+    if op.namespace != "aten":  # only a rule of the user's: torch's other namespaces have conventions of their own
+        rule = registry.RULES.get(op.name())
+        if rule is None or getattr(rule.function, "__module__", "").startswith("meta_kernels."):
+            return None
+    elif str(op).startswith(_LEFT_TO_TORCH):
+        return None
+    operator = operator_for(op)
+    return Coverage(op, operator) if _has_own_answer(operator) and not operator.is_query else None
+
+
+def _has_own_answer(operator: Operator) -> bool:
+    """A rule answers, and not torch's composite, which FakeTensors can run for themselves."""
+    if operator.rule or not operator.source.startswith("derived"):
+        return operator.rule is not None
+    return not operator.is_composite or _has_own_answer(operator_for(functional_form(operator.op)))

@@ -1,0 +1,133 @@
+"""The rules as the kernels of plain `device="meta"` tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from meta_kernels.core.errors import NoKernelError, ShapeError, UnsupportedOp
+from meta_kernels.core.scope import Scope
+from meta_kernels.core.spec import CPU, TensorSpec, as_device, make
+from meta_kernels.dispatch import Operator
+from meta_kernels.fake import private
+from meta_kernels.fake.coverage import Coverage
+from meta_kernels.fake.recipes import extent, storage_bytes
+from meta_kernels.report.trees import leaves, map_tree
+from symbolic import Undecided
+
+_META, _CUDA = as_device("meta"), as_device("cuda")
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def is_plain(args: Any, kwargs: Any) -> bool:
+    """Whether a call that reached a meta kernel is on plain dense tensors, and no step of a FakeTensor's."""
+    if private.is_inside_fake_kernel():
+        return False
+    for leaf in leaves((args, kwargs)):
+        if isinstance(leaf, torch.Tensor):
+            is_dense = private.is_dense(private.dispatch_keys(leaf))
+            if isinstance(leaf, private.FakeTensor) or not is_dense or leaf._has_symbolic_sizes_strides:
+                return False
+        elif isinstance(leaf, _SYMBOLIC):
+            return False
+    return True
+
+
+def answer_on_meta(covered: Coverage, args: Any, kwargs: Any) -> Any:
+    """Raises `UnsupportedOp` to leave the call to torch's kernel."""
+    operator = covered.operator
+    with private.without_torch_function(), private.without_dispatch_modes(), Scope() as scope:
+        specs, named = map_tree(lambda x: TensorSpec.from_tensor(x) if torch.is_tensor(x) else x, (args, kwargs))
+        if covered.functional or _uses_others(operator, specs, named):
+            raise UnsupportedOp("torch has conventions for this")
+        try:
+            try:
+                answer = _answer_on(CPU, operator, scope, specs, named)
+            except ShapeError as refusal:
+                try:
+                    answer = answer_as_on_cuda(operator, scope, specs, named)
+                except ShapeError:
+                    if not isinstance(refusal, NoKernelError):
+                        refusal.operands = [(name, _moved(x, CPU, _META)) for name, x in refusal.operands]
+                        raise refusal from None
+                    raise
+        except Undecided:
+            raise UnsupportedOp("a meta tensor has no values") from None
+        if scope.value_reads:
+            raise UnsupportedOp("a meta tensor has no values")
+        results = list(answer) if operator.signature.returns > 1 else [answer]
+        places = [index for index, _ in operator.signature.returned_writes]
+        written = dict(zip(places, operator.written_tensors(args, kwargs, answer), strict=True))
+        built = [_update(*written[at]) if at in written else map_tree(_allocate, x) for at, x in enumerate(results)]
+        return tuple(built) if operator.signature.returns > 1 else built[0]
+
+
+def answer_as_on_cuda(operator: Operator, scope: Scope, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """For meta operands that only CUDA has a kernel for. The layouts are those of the CPU's float32 kernel."""
+    answer = _answer_on(_CUDA, operator, scope, args, kwargs)
+    first = next((x.dtype for x in leaves((args, kwargs)) if type(x) is TensorSpec), None)
+
+    def as_float(x: Any) -> Any:
+        is_first = type(x) is TensorSpec and x.dtype is first
+        return make(x.shape, x.stride, torch.float32, x.device, x.storage_offset) if is_first else x
+
+    try:
+        models = iter(leaves(_answer_on(CPU, operator, scope, *map_tree(as_float, (args, kwargs)))))
+    except ShapeError:
+        return answer
+
+    def like_model(x: Any) -> Any:
+        model = next(models, None)
+        if type(x) is not TensorSpec or type(model) is not TensorSpec or model.shape != x.shape:
+            return x
+        return make(x.shape, model.stride, x.dtype, x.device, x.storage_offset, x.is_conj, x.is_neg)
+
+    return map_tree(like_model, answer)
+
+
+def _answer_on(device: torch.device, operator: Operator, scope: Scope, args: Any, kwargs: Any) -> Any:
+    """The answer if the meta tensors were on a real device."""
+    args, kwargs = map_tree(lambda x: _moved(x, _META, device), (args, kwargs))
+    return map_tree(lambda x: _moved(x, device, _META), operator(scope, args, kwargs))
+
+
+def _uses_others(operator: Operator, args: Any, kwargs: Any) -> bool:
+    """Another device takes part, as more than a CPU scalar that is read: `cpu.copy_(meta)`, `meta.to("cpu")`."""
+    for x in leaves((args, kwargs)):
+        if type(x) is TensorSpec and x.device is not _META and (x.shape or x.device is not CPU):
+            return True
+        if type(x) is torch.device and x.type != "meta":
+            return True
+    values = operator.signature.bind(args, kwargs)
+    written = leaves([values[at] for at in operator.signature.written])
+    return any(type(x) is TensorSpec and x.device is not _META for x in written)
+
+
+def _moved(x: Any, source: torch.device, target: torch.device) -> Any:
+    if type(x) is TensorSpec and x.device is source:
+        return make(x.shape, x.stride, x.dtype, target, x.storage_offset, x.is_conj, x.is_neg, x.requires_grad)
+    return target if type(x) is torch.device and x.type == source.type else x
+
+
+def _allocate(spec: Any) -> Any:
+    if not isinstance(spec, TensorSpec):
+        return spec
+    if spec.device is not _META:
+        raise UnsupportedOp("a result is on the CPU, and would need values")
+    shape: Any = spec.shape, spec.stride
+    if spec.storage_offset:
+        elements: Any = storage_bytes(spec) // spec.dtype.itemsize
+        tensor = torch.empty(0, dtype=spec.dtype, device=_META)
+        tensor.resize_(elements).as_strided_(*shape, spec.storage_offset)  # type: ignore[call-arg]
+    else:
+        tensor = torch.empty_strided(*shape, dtype=spec.dtype, device=_META)
+    private.set_bits(tensor, spec.is_conj, spec.is_neg)
+    return tensor
+
+
+def _update(tensor: Any, spec: Any) -> Any:
+    if torch.is_tensor(tensor) and (tensor.shape, tensor.stride()) != (spec.shape, spec.stride):
+        tensor.resize_(extent(spec)).as_strided_(spec.shape, spec.stride, spec.storage_offset)
+    return tensor

@@ -1,0 +1,160 @@
+"""Runs the rule for a call that has not been seen, and turns its answer into a recipe."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from meta_kernels.core.checks import numel
+from meta_kernels.core.errors import NoKernelError, ShapeError, UnsupportedOp
+from meta_kernels.core.reshaping import reshape_strides
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.fake import private, unbacked
+from meta_kernels.fake.calls import Call
+from meta_kernels.fake.coverage import Coverage
+from meta_kernels.fake.formulas import Formulas
+from meta_kernels.fake.meta import answer_as_on_cuda
+from meta_kernels.fake.recipes import Argument, Layout, New, Number, Recipe, Several, Slot, View, storage_bytes
+from meta_kernels.fake.scope import EnvScope, commit
+from meta_kernels.report.trees import leaves, map_tree
+from symbolic import Cond, Expr, Facts, Size, TooComplex, Undecided
+
+_storage_bytes = lru_cache(1 << 12)(storage_bytes)
+
+
+class Planner:
+    def __init__(self, covered: Coverage, call: Call, formulas: Formulas) -> None:
+        self.covered, self.call, self.formulas = covered, call, formulas
+        self.env = call.mode.shape_env
+        self.recipe = Recipe()
+        self.is_reusable = True
+        self._slots: dict[Expr, Slot] = {}
+        self._own_sizes: dict[Size, int] = {}
+
+    def plan(self) -> Recipe | None:
+        """None leaves the call to torch. Raises `ShapeError` if eager would refuse it."""
+        try:
+            self.scope = self._scope()
+            with self.scope:
+                return self._plan()
+        except ShapeError:
+            commit(self.env, self.scope.claims)  # a program may catch it, and then depends on these
+            raise
+        except (UnsupportedOp, Undecided, TooComplex):
+            self.is_reusable = not self.call.numbers and self.is_reusable  # the env may know more next time
+            return None
+
+    def _scope(self) -> EnvScope:
+        env, call, formulas = self.env, self.call, self.formulas
+        self.memos = unbacked.memos(self.covered, call)
+        counts = [getattr(tensor, name) for tensor, name in self.memos]
+        self.is_reusable = not counts
+        facts = Facts()
+        if env is not None and (call.numbers or counts):
+            symbols = call.symbols().union(*[n.node.expr.free_symbols for n in counts if type(n) is torch.SymInt])
+            formulas.follow_ranges(env, symbols)
+            facts = formulas.facts(env, symbols)
+            for at, number in reversed(list(enumerate(call.numbers))):
+                if type(number) is torch.SymInt:
+                    self._own_sizes[formulas.size(env, number)] = at
+        return EnvScope(env, formulas, facts, [None if n is None else formulas.size(env, n) for n in counts])
+
+    def _plan(self) -> Recipe | None:
+        covered, call, scope = self.covered, self.call, self.scope
+        args = call.for_rules(call.args, self.formulas)
+        kwargs = {name: call.for_rules(value, self.formulas) for name, value in call.kwargs.items()}
+        if scope.facts.version:
+            args = scope.simplify(args)
+        if unbacked.is_wrapped_by_values(covered, args, scope):
+            raise Undecided("values decide which end an index counts from")
+        try:
+            answer = covered.operator(scope, args, kwargs)
+        except NoKernelError:
+            if not any(tensor.fake_device.type == "meta" for tensor in call.tensors):
+                raise
+            answer = answer_as_on_cuda(covered.operator, scope, args, kwargs)
+        if covered.only_vets:
+            return None
+        if covered.functional:
+            self._require_outs_fit(args, kwargs)
+        is_first = bool(args) and answer is args[0] and (covered.is_conversion or covered.is_reshape)
+        self.is_view = covered.is_view or (covered.is_reshape and reshape_strides(args[0], answer.shape) is not None)
+        self.first = next((leaf for leaf in leaves((args, kwargs)) if type(leaf) is TensorSpec), None)
+        if scope.facts.version:
+            answer = map_tree(scope.simplify, answer)
+        if scope.value_reads:
+            self.is_reusable = False
+        unbacked.bind(covered, call, scope, answer, self.memos)
+        self.recipe.result = Argument(0, "self") if is_first else self._results(answer, args, kwargs)
+        self.recipe.claims = scope.claims
+        return self.recipe
+
+    def _require_outs_fit(self, args: Any, kwargs: dict[str, Any]) -> None:
+        """The rule does not say how an out that is not returned is resized."""
+        signature, functional = self.covered.operator.signature, self.covered.functional
+        assert functional is not None
+        outs = [signature.names[at] for at in signature.outs]
+        results = functional(self.scope, args, {name: value for name, value in kwargs.items() if name not in outs})
+        for out, result in zip(leaves([kwargs[name] for name in outs]), leaves(results), strict=False):
+            if self.scope.simplify(out).shape != self.scope.simplify(result).shape:
+                raise UnsupportedOp("an out in a list needs resizing")
+
+    def _results(self, answer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        signature = self.covered.operator.signature
+        written = dict(signature.returned_writes)
+        parts = []
+        for index, spec in enumerate(answer if signature.returns > 1 else (answer,)):
+            if index in written:
+                at, name = written[index], signature.names[written[index]]
+                parts.append(self._written(at, name, args[at] if at < len(args) else kwargs[name], spec))
+            else:
+                parts.append(self._result(spec))
+        return Several(tuple, parts) if signature.returns > 1 else parts[0]
+
+    def _written(self, at: int, name: str, before: Any, after: Any) -> Argument:
+        if type(before) is not TensorSpec:
+            return Argument(at, name)
+        self._note_size(after)
+        if _placement(self.scope.simplify(before)) == _placement(after):
+            return Argument(at, name)
+        self.recipe.reshapes_argument = True
+        return Argument(at, name, self._layout(after, 0))
+
+    def _result(self, value: Any) -> Any:
+        if isinstance(value, (list, tuple)):
+            return Several(list, [self._result(part) for part in value])
+        if isinstance(value, Cond):
+            return Number(bool(value))
+        if not isinstance(value, TensorSpec):
+            if not isinstance(value, (Expr, int, float, complex, torch.dtype, type(None))):
+                raise UnsupportedOp("the result is neither a tensor nor a number that sizes decide")
+            return Number(self._slot(value) if isinstance(value, Expr) else value)
+        self._note_size(value)
+        first = self.first
+        if self.is_view and first:
+            return View(self._layout(value, 0), value.is_conj or value.is_neg or first.is_conj or first.is_neg)
+        is_alike = first is not None and _placement(self.scope.simplify(first)) == _placement(value)
+        return New(self._layout(value, _storage_bytes(value)), self.covered.clones_storage and is_alike)
+
+    def _note_size(self, spec: TensorSpec) -> None:
+        count = numel(spec)
+        if isinstance(count, Expr) or count > private.CONSTANT_LIMIT or spec.device.type == "meta":
+            self.recipe.is_small = False
+
+    def _layout(self, spec: TensorSpec, nbytes: Size) -> Layout:
+        sizes = (*spec.shape, *spec.stride, spec.storage_offset, nbytes)
+        return Layout(spec, tuple([self._slot(n) if isinstance(n, Expr) else int(n) for n in sizes]))
+
+    def _slot(self, size: Expr) -> Slot:
+        slot = self._slots.get(size)
+        if slot is None:
+            slot = self._slots[size] = Slot(len(self.recipe.sizes))
+            own = self._own_sizes.get(size)
+            self.recipe.sizes.append((self.formulas.sympy(size), self.formulas.hint(size)) if own is None else own)
+        return slot
+
+
+def _placement(spec: TensorSpec) -> tuple[Any, ...]:
+    return spec.shape, spec.stride, spec.storage_offset, spec.is_conj, spec.is_neg

@@ -1,0 +1,117 @@
+"""What our answers leave in the ShapeEnv."""
+
+import pytest
+import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true
+
+from meta_kernels import ShapeError
+from meta_kernels.fake import enabled
+from tests.fake.modes import allows, hinted, symbolic_mode
+
+
+@pytest.fixture(autouse=True)
+def context():
+    torch.compiler.reset()
+    with enabled() as opened:
+        yield opened
+
+
+def test_sizes_are_the_modes_own_and_need_no_guard():
+    mode, a, b = symbolic_mode(5, 7)
+    with mode:
+        y = torch.cat([torch.empty(a, b), torch.empty(b, b)]).t().sin()
+    assert y.shape[1].node.shape_env is mode.shape_env
+    assert (y.shape[1].node.expr, hinted(y.shape[1])) == ((a + b).node.expr, 12)
+    assert not mode.shape_env.guards
+
+
+def test_a_requirement_becomes_a_guard():
+    mode, a, b = symbolic_mode(5, 5)
+    with mode:
+        torch.empty(2, a) @ torch.empty(b, 3)
+    assert allows(mode.shape_env, [(a, 8), (b, 8)])
+    assert not allows(mode.shape_env, [(a, 8), (b, 9)])
+
+
+def test_a_refusal_is_guarded_too():
+    mode, a = symbolic_mode(5)
+    with mode, pytest.raises(ShapeError, match="false for these inputs"):
+        torch.empty(a).view(-1, 2)
+    assert allows(mode.shape_env, [(a, 7)])
+    assert not allows(mode.shape_env, [(a, 8)])
+
+
+def test_a_call_under_suppressed_guards_is_guarded_when_it_comes_again():
+    mode, a = symbolic_mode(6)
+    with mode:
+        x = torch.empty(a)
+        with mode.shape_env.suppress_guards():
+            x.view(-1, 3)
+        assert not mode.shape_env.guards
+        x.view(-1, 3)
+    assert not allows(mode.shape_env, [(a, 7)])
+
+
+def test_what_the_env_learns_later_is_used():
+    mode, a, b = symbolic_mode(20, 30)
+    with mode:
+        x, y = torch.empty(a), torch.empty(b)
+        assert not statically_known_true(x[:9].shape[0] == 9)
+        torch._check(a >= 12)
+        torch._check(a <= b)
+        assert x[:10].shape[0] == 10
+        assert y[:a].shape[0].node.expr == a.node.expr
+        torch._check(a == 20)
+        assert x.sin().shape == (20,)
+
+
+def test_a_size_outside_our_algebra_is_not_pinned():
+    mode, a = symbolic_mode(10)
+    with mode:
+        n = torch.sym_int(a * 1.7)
+        assert hinted(torch.empty(n, 2).flatten().shape[0]) == 34
+    assert allows(mode.shape_env, [(a, 23)])
+
+
+def test_value_dependent_sizes_are_unbacked_symbols(context):
+    mode, a = symbolic_mode(5)
+    env = mode.shape_env
+    with mode:
+        mask = torch.empty(4, 3, dtype=torch.bool)
+        picked, again = torch.empty(4, 3, a)[mask], torch.empty(4, 3)[mask]
+        other = mask.clone().nonzero()
+        symbol = picked.shape[0].node.expr
+        assert env.pending_fresh_unbacked_symbols == [symbol, other.shape[0].node.expr]
+        assert again.shape[0].node.expr == symbol
+        assert (env.var_to_range[symbol].lower, env.var_to_range[symbol].upper) == (0, 12)
+        again.max()
+        assert env.var_to_range[symbol].lower == 1
+        with pytest.raises(GuardOnDataDependentSymNode):
+            bool(again.shape[0] > 5)
+    assert not context.passed_on
+
+
+def test_a_compiled_function_is_guarded_where_the_result_differs():
+    def function(x):
+        return x.squeeze(0).split(4)[-1][:3] * x.shape[0]
+
+    compiled = torch.compile(function, backend="aot_eager", dynamic=True)
+    for n in (6, 7, 9, 2, 1, 16):
+        x = torch.randn(n, 5)
+        torch.testing.assert_close(compiled(x), function(x))
+
+
+def test_value_dependent_programs_export():
+    class Program(torch.nn.Module):
+        def forward(self, x, y, n):
+            mask, count = x > 0, n.item()
+            both = x[mask] + y[mask] + y[x > 0]
+            return both.unsqueeze(0).t().reshape(-1), x[:count].sum(), y[count], torch.unique(x.round()), mask.nonzero()
+
+    def inputs(size, n):
+        return torch.randn(size), torch.randn(size), torch.tensor(n)
+
+    size = torch.export.Dim("size", min=3)
+    exported = torch.export.export(Program(), inputs(9, 2), dynamic_shapes=({0: size}, {0: size}, None))
+    example = inputs(14, -3)
+    torch.testing.assert_close(exported.run_decompositions().module()(*example), Program()(*example))

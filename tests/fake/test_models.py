@@ -6,52 +6,22 @@ import os
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch.export import Dim
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from meta_kernels.fake import enabled
-from symbolic import evaluate
-from tests.models import FAMILIES
+from tests.fake.programs import Program
 
 IS_FULL = int(os.environ.get("TEST_VARIATIONS", "4")) > 4
 SIX = ["llama", "bert", "gpt2", "t5", "resnet", "vit"]
 SIZES = [
-    {"B": 3, "S": 7, "T": 5, "H": 70, "W": 90},
-    {"B": 5, "S": 11, "T": 6, "H": 97, "W": 66},
+    {"B": 5, "S": 13, "T": 7, "H": 70, "W": 90},
+    {"B": 3, "S": 11, "T": 6, "H": 97, "W": 66},
     {"B": 2, "S": 6, "T": 9, "H": 80, "W": 75},
 ]
 
 
 def families(*quick):
     return pytest.mark.parametrize("name", SIX if IS_FULL else quick)
-
-
-class Program(torch.nn.Module):
-    def __init__(self, name):
-        super().__init__()
-        torch.manual_seed(0)
-        self.family = FAMILIES[name]
-        self.model = self.family.build().eval()
-
-    def forward(self, *inputs):
-        return self.model(**dict(zip(self.family.inputs, inputs, strict=True)))[0]
-
-    def inputs(self, sizes):
-        def make(name, shape, dtype):
-            shape = [evaluate(n, sizes) for n in shape]
-            if dtype.is_floating_point:
-                return torch.randn(shape)
-            return torch.ones(shape, dtype=dtype) if "mask" in name else torch.randint(3, 99, shape)
-
-        return tuple(make(name, *form) for name, form in self.family.inputs.items())
-
-    def dynamic_dims(self):
-        shapes = [shape for shape, _ in self.family.inputs.values()]
-        return (tuple({d: Dim.DYNAMIC for d, n in enumerate(shape) if type(n) is not int} for shape in shapes),)
-
-    def outcome(self, function, inputs):
-        output = function(*inputs)
-        return output, torch.autograd.grad(output.sin().sum(), list(self.parameters()), allow_unused=True)
 
 
 @pytest.fixture(autouse=True)
@@ -105,12 +75,13 @@ def compilations(program, context, backend, dynamic, all_sizes):
     return counter.frame_count
 
 
-@families("bert")
+@families("vit")
 @pytest.mark.parametrize("dynamic", [False, True] if IS_FULL else [True])
 def test_compile_forward_and_backward(name, dynamic):
     program, context = Program(name), enabled()
     all_sizes = SIZES if dynamic else SIZES[:2]
     count = compilations(program, context, "aot_eager", dynamic, all_sizes)
+    print(f"{name}: {count} compilations, {context}, {dict(context.passed_on)}")
     least = 1 if dynamic else len(all_sizes)
     assert count == least or count <= compilations(program, contextlib.nullcontext(), "aot_eager", dynamic, all_sizes)
     assert share_answered(context) >= 0.99, context.passed_on

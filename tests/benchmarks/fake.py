@@ -1,0 +1,116 @@
+"""Times torch's tracing with and without our rules: `python -m tests.benchmarks.fake [propagation] [whole]`.
+
+Times are CPU times. The contestants take turns within one process, and each round has new sizes and a new
+ShapeEnv, so that nobody answers from an earlier round's cache.
+"""
+
+import contextlib
+import gc
+import statistics
+import sys
+import time
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch.fx.passes.fake_tensor_prop import FakeTensorProp
+
+from meta_kernels.fake import annotate, enabled
+from symbolic import evaluate
+from tests.fake.modes import symbolic_mode
+from tests.fake.programs import Program
+
+MODELS = ("llama", "bert", "resnet")
+
+
+def sizes_in(round):
+    return {"B": 3 + round, "S": 19 + 2 * round, "T": 9 + round, "H": 70 + 3 * round, "W": 91 + 3 * round}
+
+
+def seconds(work, *arguments):
+    gc.collect()
+    start = time.process_time()
+    work(*arguments)
+    return time.process_time() - start
+
+
+def fake_inputs(program, exported, sizes, is_dynamic):
+    """One for each placeholder: the weights, and then the user's inputs."""
+    mode, *symbols = symbolic_mode(*sizes.values())
+    named = dict(zip(sizes, symbols if is_dynamic else sizes.values(), strict=True))
+    weights = [node.meta["val"] for node in exported.graph.find_nodes(op="placeholder")][: -len(program.family.inputs)]
+    forms = [(weight.shape, weight.dtype) for weight in weights]
+    for shape, dtype in program.family.inputs.values():
+        forms.append(([named[str(n)] if str(n) in named else evaluate(n, sizes) for n in shape], dtype))
+    with mode:
+        return mode, [torch.empty(shape, dtype=dtype) for shape, dtype in forms]
+
+
+def outside(module, mode, inputs):
+    FakeTensorProp(module, mode).propagate_dont_convert_inputs(*inputs)
+
+
+def inside(module, mode, inputs):
+    with enabled():
+        outside(module, mode, inputs)
+
+
+def annotated(module, mode, inputs):
+    annotate(module, *inputs)
+
+
+def propagation(rounds=5):
+    print("model   sizes    dispatcher  nodes  outside ms  inside  annotate")
+    for name in MODELS:
+        program = Program(name)
+        exported = torch.export.export(program, program.inputs(sizes_in(0)), dynamic_shapes=program.dynamic_dims())
+        module, first = exported.graph_module, 0
+        for is_dynamic in (False, True):
+            for label, dispatcher in (("Python", enable_python_dispatcher), ("C++", contextlib.nullcontext)):
+                times = {work: [] for work in (outside, inside, annotated)}
+                for round in range(first, first := first + rounds + 1):
+                    for turn, (work, taken) in enumerate(times.items()):
+                        mode, inputs = fake_inputs(program, exported, sizes_in(3 * round + turn), is_dynamic)
+                        with dispatcher():
+                            taken.append(seconds(work, module, mode, inputs))
+                theirs, ours, direct = (statistics.median(taken[1:]) for taken in times.values())
+                print(
+                    f"{name:7} {'dynamic' if is_dynamic else 'static':8} {label:10} {len(module.graph.nodes):6}"
+                    f" {theirs * 1e3:11.0f} {theirs / ours:6.1f}x {theirs / direct:8.1f}x",
+                    flush=True,
+                )
+
+
+def export(program, inputs):
+    torch.export.export(program, inputs, dynamic_shapes=program.dynamic_dims())
+
+
+def compile_for_training(program, inputs):
+    torch.compiler.reset()
+    program.outcome(torch.compile(program, backend="aot_eager", dynamic=True), inputs)
+
+
+def whole(rounds=1):
+    print("model   task                  outside s  inside s  ratio  ATen calls answered")
+    for task in (export, compile_for_training):
+        warm_up = Program("vit")
+        with enabled():
+            task(warm_up, warm_up.inputs(sizes_in(0)))
+        for name in MODELS:
+            program, context = Program(name), enabled()
+            theirs = ours = 0
+            for round in range(rounds):
+                theirs += seconds(task, program, program.inputs(sizes_in(round))) / rounds
+                with context:
+                    ours += seconds(task, program, program.inputs(sizes_in(round))) / rounds
+            answered = context.answered.total()
+            calls = answered + sum(count for op, count in context.passed_on.items() if op.startswith("aten."))
+            print(
+                f"{name:7} {task.__name__:21} {theirs:9.1f} {ours:9.1f} {theirs / ours:5.1f}x  {answered} of {calls}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    print(f"torch {torch.__version__}")
+    for part in sys.argv[1:] or ("propagation", "whole"):
+        {"propagation": propagation, "whole": whole}[part]()

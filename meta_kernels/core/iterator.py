@@ -12,7 +12,6 @@ from meta_kernels.core.ordering import (
     Layout,
     Order,
     choose_layout,
-    dense_strides,
     is_static,
     iteration_order,
     orders_agree,
@@ -83,21 +82,22 @@ def _output_strides(shape: Shape, operands: Sequence[TensorSpec]) -> Shape:
     if len(shape) < 2:
         return contiguous_strides(shape)
     first = operands[0]
-    if all(is_static(x.shape, x.stride) for x in operands):
-        if all(x.shape == shape for x in operands):  # eager's short cuts, which differ on size-1 dimensions
-            if all(is_contiguous(x) for x in operands):
-                return contiguous_strides(shape)
-            if len(shape) == 4 and all(is_contiguous(x, torch.channels_last) for x in operands):
-                return packed_strides(shape, (0, 2, 3, 1))
-            if all(x.stride == first.stride for x in operands) and is_plainly_dense(first):
-                return first.stride
-        order = _order(tuple([(x.shape, x.stride) for x in operands]))
-        return contiguous_strides(shape) if order == tuple(range(len(shape))) else packed_strides(shape, order)
-    if 0 in shape:
-        return contiguous_strides(shape)
-    if first.shape == shape and is_plainly_dense(first):
+    if 1 not in shape and 0 not in shape and first.shape == shape and is_plainly_dense(first):
         return first.stride
-    return dense_strides(shape, choose_layout([_settled(x, shape) for x in operands], _order, orders_agree))
+    if all(x.shape == shape for x in operands):  # eager's short cuts, which differ on size-1 dimensions
+        if all(known(is_contiguous(x)) for x in operands):
+            return contiguous_strides(shape)
+        if len(shape) == 4 and all(known(is_contiguous(x, torch.channels_last)) for x in operands):
+            return packed_strides(shape, (0, 2, 3, 1))
+        if all(x.stride == first.stride for x in operands) and is_plainly_dense(first):
+            return first.stride
+    if all(is_static(x.shape, x.stride) for x in operands):
+        order = _order(tuple([(x.shape, x.stride) for x in operands]))
+    elif 0 in shape:
+        return contiguous_strides(shape)
+    else:
+        order = choose_layout([_settled(x, shape) for x in operands], _order, orders_agree)
+    return contiguous_strides(shape) if order == tuple(range(len(shape))) else packed_strides(shape, order)
 
 
 def _settled(x: TensorSpec, shape: Shape) -> TensorSpec:

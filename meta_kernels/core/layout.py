@@ -127,6 +127,8 @@ def suggested_format(x: TensorSpec, result_shape: Sequence[Size] | None = None) 
     else:
         keeps_shape = result_shape is not None and tuple(result_shape) == shape
         looks_so = choose_layout((x,), _looks_channels_last, _results_agree if keeps_shape else _formats_agree)
+        if looks_so and stride != dense_strides(shape, _ORDERS[_CHANNELS_LAST[len(shape)]]):
+            looks_so = _looks_channels_last(((shape, stride),))  # the stand-ins have no gaps
         # Where both formats fit x, eager reads strides of size-1 dimensions, which formulas do not follow.
         if looks_so and not keeps_shape:
             is_moot = result_shape is not None and ~_formats_differ(result_shape)

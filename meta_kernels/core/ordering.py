@@ -8,11 +8,11 @@ set of sizes that could be 1, and only the sets that change the answer are ruled
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
-from meta_kernels.core.checks import known, presume, product
+from meta_kernels.core.checks import known, presume, product, replaced
 from meta_kernels.core.spec import Shape, TensorSpec, contiguous_strides
 from symbolic import Expr, Size, eq, ne
 from symbolic.conditions import any_of
@@ -132,23 +132,41 @@ def _survey(
 ) -> tuple[Any, list[frozenset[int]]]:
     """The choice when just `ones` are 1, and the smallest larger sets at which it is wrong."""
 
-    def stand_ins(ones: frozenset[int]) -> tuple[Layout, ...]:
-        layouts = []
-        for kinds, order in patterns:
-            shape = tuple([1 if kind == 1 or kind in ones else 2 for kind in kinds])
-            stride = dense_strides(shape, order)
-            layouts.append((shape, tuple([stride[dim] if dim in order else 0 for dim in range(len(shape))])))
-        return tuple(layouts)
+    def is_wrong_at(more: frozenset[int]) -> bool:
+        cases = _restrided(tuple([_stand_in(pattern, more) for pattern in patterns]))
+        return not all(agree(choice, choose(layouts), layouts) for layouts in cases)
 
-    choice = choose(stand_ins(ones))
+    choice = choose(tuple([_stand_in(pattern, ones) for pattern in patterns]))
     others = sorted({kind for kinds, _ in patterns for kind in kinds if kind < 0} - ones)
     exceptions: list[frozenset[int]] = []
     for count in range(1, len(others) + 1):
         for more in map(ones.union, itertools.combinations(others, count)):
-            layouts = stand_ins(more)
-            if not any(smaller <= more for smaller in exceptions) and not agree(choice, choose(layouts), layouts):
+            if not any(smaller <= more for smaller in exceptions) and is_wrong_at(more):
                 exceptions.append(more)
     return choice, exceptions
+
+
+def _stand_in(pattern: _Pattern, ones: frozenset[int]) -> Layout:
+    kinds, order = pattern
+    shape = tuple([1 if kind == 1 or kind in ones else 2 for kind in kinds])
+    return shape, tuple([step if dim in order else 0 for dim, step in enumerate(dense_strides(shape, order))])
+
+
+def _restrided(layouts: tuple[Layout, ...]) -> Iterator[tuple[Layout, ...]]:
+    """The layouts, and then with other strides on their size-1 dimensions.
+
+    Once a symbol is 1, earlier ops may have given those any stride. That can sway the sort only if the
+    first operand is expanded or broadcast, and so leaves the order of some dimensions open.
+    """
+    yield layouts
+    wide = {dim - len(shape) for shape, _ in layouts for dim, size in enumerate(shape) if size != 1}
+    first, steps = layouts[0]
+    if all(-dim <= len(first) and first[dim] != 1 and steps[dim] for dim in wide):
+        return
+    for at, (shape, stride) in enumerate(layouts):
+        for dim in [dim for dim in range(len(shape)) if dim - len(shape) not in wide]:
+            for step in {1, *stride, 2 * max(stride)} - {0, stride[dim]}:
+                yield (*layouts[:at], (shape, replaced(stride, dim, step)), *layouts[at + 1 :])
 
 
 @lru_cache(1 << 12)

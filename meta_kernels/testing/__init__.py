@@ -1,6 +1,7 @@
 """Shape tests that hold for all sizes, or give the sizes that break them."""
 
 from meta_kernels.testing.entry import assert_shapes, verify
+from meta_kernels.testing.rule_checks import check_rule
 from meta_kernels.testing.verdict import Verdict
 
-__all__ = ["Verdict", "assert_shapes", "verify"]
+__all__ = ["Verdict", "assert_shapes", "check_rule", "verify"]

@@ -95,7 +95,7 @@ class Verdict:
         parts = [] if report.error else compare(self._found.returns, report.outputs)
         wrong = {part.place: (part.expected, part.actual) for part in failure.mismatches[:_MAX_LINES]}
         return [
-            f"on this path {part.place} is {_brief(part.actual)}, for {_brief(part.expected)}"
+            f"in symbols, {part.place} is {_brief(part.actual)} and not {_brief(part.expected)}"
             for part in parts
             if wrong.get(part.place, (part.expected, part.actual)) != (part.expected, part.actual)
         ]

@@ -69,8 +69,10 @@ def _plainer(condition: Cond, assumed: Sequence[Cond]) -> Cond:
     ends = [dim >= good[0], dim <= good[-1]]
     guesses = [all_of([*pattern, *extra]) for extra in ([], ends[:1], ends[1:], ends, limits, [ends[0], *limits])]
     for guess in sorted(dict.fromkeys(guesses), key=lambda c: len(str(c))):
-        if len(str(guess)) < len(str(condition)) and all(
-            solver.is_ruled_out((*assumed, a, ~b)) for a, b in ((guess, condition), (condition, guess))
+        if (
+            guess is not condition
+            and len(str(guess)) <= len(str(condition))
+            and all(solver.is_ruled_out((*assumed, a, ~b)) for a, b in ((guess, condition), (condition, guess)))
         ):
             return guess
     return condition

@@ -4,36 +4,19 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from meta_kernels import TensorSpec
-from meta_kernels.core.ordering import dense_strides
-from meta_kernels.core.registry import find_op
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.report.trees import leaves
+from meta_kernels.testing import calls
 
 boolean, u8, i8, i16, i32, i64 = torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 f16, bf16, f32, f64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
 c64, c128 = torch.complex64, torch.complex128
-
-
-def T(*shape, dtype=f32, order=None, device="cpu"):
-    """A dense tensor argument. `order` lists its dimensions from outermost to innermost."""
-    return TensorSpec(shape, dtype, device, order and dense_strides(shape, tuple(order)))
-
-
-def is_tensor(value):
-    return isinstance(value, (TensorSpec, torch.Tensor))
-
-
-def spec_of(value):
-    return TensorSpec.from_tensor(value) if isinstance(value, torch.Tensor) else value
+T, spec_of = calls.dense, calls.spec_of
 
 
 @dataclass(frozen=True)
-class Call:
-    """Tensor arguments are specs, or real tensors where their values matter."""
+class Call(calls.Call):
+    """A call, with what the tests may vary and what they expect."""
 
-    name: str
-    args: tuple
-    kwargs: dict
     varies: frozenset = frozenset({"layout", "dtype", "shape", "argument", "symbolic", "form", "cuda"})
     expected: object = None
     stricter: tuple = ()
@@ -56,29 +39,9 @@ class Call:
         return replace(self, varies=frozenset(), expected=results)
 
     @property
-    def op(self):
-        return find_op(self.name)
-
-    @property
-    def tensors(self):
-        return [leaf for leaf in leaves((self.args, self.kwargs)) if is_tensor(leaf)]
-
-    @property
     def is_on_cpu(self):
         devices = [getattr(leaf, "device", leaf) for leaf in leaves((self.args, self.kwargs))]
         return all(device.type == "cpu" for device in devices if isinstance(device, torch.device))
-
-    def bind(self, convert):
-        return map_tree(lambda leaf: convert(leaf) if is_tensor(leaf) else leaf, (self.args, self.kwargs))
-
-    def with_tensors(self, tensors):
-        queue = iter(tensors)
-        args, kwargs = self.bind(lambda _: next(queue))
-        return replace(self, args=args, kwargs=kwargs)
-
-    def __str__(self):
-        args, kwargs = self.bind(spec_of)
-        return f"{self.name}({', '.join([*map(repr, args), *(f'{k}={v!r}' for k, v in kwargs.items())])})"
 
 
 def call(name, /, *args, **kwargs):

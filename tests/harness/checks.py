@@ -7,12 +7,9 @@ import random
 import pytest
 import torch
 
-from meta_kernels import ShapeError, TensorSpec, propagate
-from meta_kernels.report.trees import leaves
-from symbolic import Cond, Expr
-from symbolic.bounds import bounds
-from symbolic.evaluation import substitute
-from symbolic.floats import OpaqueFloat
+from meta_kernels import ShapeError
+from meta_kernels.testing.calls import run
+from meta_kernels.testing.differences import difference
 from tests.harness import variations
 from tests.harness.calls import spec_of
 from tests.harness.eager import Refusal, verdicts
@@ -78,13 +75,6 @@ def vary(call, rng, count):
     return list({str(other): other for other in varied}.values())
 
 
-def run(call, specs, hints=None):
-    graph = torch.fx.Graph()
-    args, kwargs = call.bind(lambda _: graph.placeholder(f"x{len(graph.nodes)}"))
-    graph.output(graph.call_function(call.op, args, kwargs))
-    return propagate(graph, *specs, hints=hints)
-
-
 def concrete_faults(calls, wanted, check_kind=False):
     found = []
     for call, want in zip(calls, wanted, strict=True):
@@ -134,39 +124,3 @@ def symbolic_faults(call, specs, probes, wanted):
             conditions = f"requires {list(map(str, report.requirements))}, guards {list(map(str, report.guards))}"
             found.append(f"[symbolic: {fault}] {probe}\n    eager {want}\n    ours  {report.outputs}; {conditions}")
     return found
-
-
-def difference(want, got, sizes, every_stride=False):
-    """The first way in which two results differ. Strides of size-1 dimensions count if `every_stride`."""
-    want, got = ([] if result is None else leaves(result) for result in (want, got))
-    if len(want) != len(got):
-        return "outputs"
-    for w, g in zip(want, got, strict=True):
-        if not (isinstance(w, TensorSpec) and isinstance(g, TensorSpec)):
-            if not _admits(g, w, sizes):
-                return "value"
-        elif w.ndim != g.ndim or not all(_admits(n, m, sizes) for n, m in zip(g.shape, w.shape, strict=True)):
-            return "shape"
-        elif (w.dtype, w.device, w.is_conj, w.is_neg) != (g.dtype, g.device, g.is_conj, g.is_neg):
-            return "dtype, device or bits"
-        elif 0 not in w.shape:
-            actual = {n: m for n, m in zip(g.shape, w.shape, strict=True) if isinstance(n, Expr)}
-            is_exact = every_stride and not actual
-            for size, a, b in zip(
-                (*w.shape, 2), (*w.stride, w.storage_offset), (*g.stride, g.storage_offset), strict=True
-            ):
-                if (size > 1 or is_exact) and not _admits(substitute(b, actual), a, sizes):
-                    return "stride or offset"
-    return None
-
-
-def _admits(ours, actual, sizes):
-    """Whether eager's value is ours, or is within the bounds of our value-dependent one."""
-    if isinstance(ours, Expr):
-        limit = getattr(ours, "limit", None)
-        if isinstance(limit, Expr):
-            limit = substitute(limit, {dim: sizes[dim.name] for dim in limit.symbols if dim.name in sizes})
-        return bounds(ours)[0] <= actual <= min(bounds(ours)[1], bounds(ours if limit is None else limit)[1])
-    if isinstance(ours, (Cond, OpaqueFloat)):
-        return isinstance(actual, bool if isinstance(ours, Cond) else (float, complex))
-    return ours == actual

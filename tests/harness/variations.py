@@ -6,49 +6,14 @@ from functools import cache
 import torch
 
 from meta_kernels import TensorSpec
-from meta_kernels.core.ordering import dense_strides
 from meta_kernels.core.variants import functional_form
 from meta_kernels.report.trees import leaves, map_tree
-from tests.harness.calls import Call, T, bf16, boolean, c64, c128, f16, f32, f64, i8, i16, i32, i64, spec_of, u8
+from meta_kernels.testing.variations import dtypes, layouts, resized
+from tests.harness.calls import Call, T, f32, f64, i32
 
-DTYPES = (boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64, c64, c128)
+__all__ = ["arguments", "dtypes", "forms", "layouts", "resized", "shapes", "variants_of"]
+
 _ENUMS = {"reduction", "mode", "interpolation_mode", "padding_mode", "normalization"}
-
-
-def order_of(x):
-    return tuple(sorted(range(x.ndim), key=lambda dim: -x.stride[dim]))
-
-
-def layouts(call, rng, count):
-    def relaid(x):
-        if not isinstance(x, TensorSpec) or rng.random() < 0.25:
-            return x
-        is_channels_last = x.ndim in (4, 5) and rng.random() < 0.5
-        order = (0, *range(2, x.ndim), 1) if is_channels_last else tuple(rng.sample(range(x.ndim), x.ndim))
-        step, offset = (2, 3) if rng.random() < 0.3 else (1, 0)
-        return TensorSpec(x.shape, x.dtype, x.device, [step * s for s in dense_strides(x.shape, order)], offset)
-
-    return [call.with_tensors(map(relaid, call.tensors)) for _ in range(count)]
-
-
-def dtypes(call, rng, count):
-    def cast(x, dtype):
-        return (
-            TensorSpec(x.shape, dtype, x.device, x.stride, x.storage_offset)
-            if isinstance(x, TensorSpec)
-            else x.to(dtype)
-        )
-
-    tensors = call.tensors
-    if any(0 in x.shape for x in tensors):  # many kernels return before they look at an empty tensor's dtype
-        return []
-    varied = [[cast(x, dtype) if x.dtype == tensors[0].dtype else x for x in tensors] for dtype in DTYPES]
-    for _ in range(count if len(tensors) > 1 else 0):
-        pick, dtype = rng.randrange(len(tensors)), rng.choice(DTYPES)
-        varied.append(
-            [cast(x, dtype) if at == pick and isinstance(x, TensorSpec) else x for at, x in enumerate(tensors)]
-        )
-    return list(map(call.with_tensors, varied))
 
 
 def shapes(call, rng, count):
@@ -104,27 +69,6 @@ def forms(call, result):
             ):
                 found.append(Call(name, call.args, kwargs | dict(zip(outs, map_tree(make, results), strict=False))))
     return found
-
-
-def resized(call):
-    """Names for the call's sizes above 1, the call in those symbols, and (sizes, call) at other values."""
-    from symbolic import Dim
-
-    specs = [x for x in call.tensors if isinstance(x, TensorSpec)]
-    fixed = {n for x in call.tensors if not isinstance(x, TensorSpec) for n in x.shape}
-    sizes = sorted({n for x in specs for n in x.shape if n > 1} - fixed)
-
-    def at(move):
-        return call.with_tensors(
-            T(*(move.get(n, n) for n in x.shape), dtype=x.dtype, order=order_of(x)) if isinstance(x, TensorSpec) else x
-            for x in call.tensors
-        )
-
-    same = {n: n for n in sizes}
-    moves = [same, {n: 2 * n for n in sizes}, dict.fromkeys(sizes, 1)]
-    moves += [same | {n: value} for n in sizes[:5] for value in (1, n + 1, 2 * n + 3)]
-    symbolic = at({n: Dim(f"n{n}") for n in sizes})
-    return list(map(spec_of, symbolic.tensors)), [({f"n{n}": v for n, v in move.items()}, at(move)) for move in moves]
 
 
 def variants_of(op):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import linecache
 import sys
 from collections.abc import Iterator
+from types import TracebackType
 from typing import Any
 
 import pytest
@@ -39,9 +40,17 @@ def pytest_assertrepr_compare(op: str, left: object, right: object) -> list[str]
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     if call.excinfo is None or "symbolic" not in sys.modules or item.config.getoption("fulltrace", False):
         return
-    entries = call.excinfo.traceback
+    error = call.excinfo.value
+    entries = []
+    entry = error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
     if any(_package(entry) in _OURS for entry in entries) and not _is_our_crash(entries[-1]):
-        call.excinfo.traceback = entries.filter(lambda entry: _package(entry) not in _LIBRARIES)
+        shown = None
+        for kept in reversed([entry for entry in entries if _package(entry) not in _LIBRARIES]):
+            shown = TracebackType(shown, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
+        call.excinfo = pytest.ExceptionInfo.from_exception(error.with_traceback(shown))
 
 
 def _pairs(left: Any, right: Any, place: str) -> Iterator[tuple[str, Any, Any]]:
@@ -71,11 +80,11 @@ def _differences(place: str, a: Any, b: Any) -> Iterator[str]:
             yield f"{stem}{field}: {first} != {second}"
 
 
-def _package(entry: Any) -> str:
-    return str(entry.frame.f_globals.get("__name__")).partition(".")[0]
+def _package(entry: TracebackType) -> str:
+    return str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _is_our_crash(innermost: Any) -> bool:
+def _is_our_crash(innermost: TracebackType) -> bool:
     """An error that the library did not mean to raise keeps its frames, for the bug report."""
-    line = linecache.getline(str(innermost.path), innermost.lineno + 1)
+    line = linecache.getline(innermost.tb_frame.f_code.co_filename, innermost.tb_lineno)
     return _package(innermost) in _OURS and not line.lstrip().startswith("raise")

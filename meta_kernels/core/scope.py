@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,8 @@ from symbolic.witness import find_sizes, generic_size
 
 MEMO_SIZE = 1 << 14
 PINNED = "was used as a Python int"  # ends the reason of a guard that holds a size to one value
+# Set by a caller that picks hints itself, so that the program does not start a loop over a huge one.
+LARGEST_PINNED: ContextVar[int | None] = ContextVar("largest_pinned", default=None)
 
 
 @dataclass(frozen=True)
@@ -168,7 +171,10 @@ class Scope:
             return simple
         if any(isinstance(symbol, Unknown) for symbol in simple.symbols):
             raise self._undecided(f"`{simple}` is needed as a Python int", simple, f"torch._check({simple} == ...)")
-        value = value_at(simple, self.hints(simple))
+        hints, largest = self.hints(simple), LARGEST_PINNED.get()
+        if largest is not None and any(hints[dim] > largest for dim in simple.symbols):
+            raise Undecided(f"{simple} {PINNED}, and is too large to loop over, at {self.describe_place()}")
+        value = value_at(simple, hints)
         self._guard(eq(simple, value), f"{simple} {PINNED}")
         return value
 

@@ -22,7 +22,7 @@ from meta_kernels.testing import solver
 from meta_kernels.testing.expectations import compare
 from meta_kernels.testing.failures import Failure, failure_at, is_our_limit
 from meta_kernels.testing.solver import Point
-from meta_kernels.testing.subject import Subject
+from meta_kernels.testing.subject import LONGEST_LOOP, Subject
 from symbolic import Cond, Dim, Facts, Undecided
 from symbolic.conditions import TRUE, Comparison
 
@@ -31,7 +31,6 @@ Region = tuple[Cond, ...]
 # Paths found at such sizes tend to be the widest, and a loop over one is still quick.
 _ROOMY = (67, 71, 73, 79, 83, 89, 97)
 _ENDLESS_TRIES = 16  # values that are tried of a pinned size that has more than the budget allows
-_LONGEST_LOOP = 100_000
 _CHECKS = ("aten._assert_scalar", "aten.sym_constrain_range", "aten.sym_constrain_range_for_size")
 
 
@@ -66,8 +65,6 @@ class Exploration:
                 self.gaps.append(Gap(region, f"there are more paths than max_paths={self._max_paths}"))
             elif self.paths and time.monotonic() > deadline:
                 self.gaps.append(Gap(region, f"the time-out of {self._timeout:g} s ran out"))
-            elif counted := [dim for dim in self.subject.dims if dim in self._pinned and point[dim] > _LONGEST_LOOP]:
-                self.gaps.append(Gap(region, f"{counted[0]} {PINNED}, and is too large to loop over"))
             else:
                 self._visit(region, point)
         return self
@@ -177,7 +174,8 @@ class Exploration:
     def _try(self, region: Region, reason: str, *, is_uniform: bool = False) -> None:
         """Unless the region `is_uniform`, a failure at one point says nothing of the others."""
         if (point := self._smallest(region)) is not None:
-            failure = failure_at(self.subject, self.returns, point)
+            may_not_end = not is_uniform and max(point.values(), default=0) > LONGEST_LOOP
+            failure = None if may_not_end else failure_at(self.subject, self.returns, point)
             if failure is not None:
                 self.failures.append((region, failure))
             if failure is None or not is_uniform:

@@ -85,7 +85,7 @@ def _trials(sample: Call, kinds: set[str], must_refuse: bool) -> Iterator[tuple[
     call = next(filter(lambda other: isinstance(verdict(other), list), _without_values(sample)), given)
     rng, check = Random(str(call)), partial(_concrete_fault, must_refuse)
     varied = [call]
-    varied += variations.layouts(call, rng, _COUNT) if "layout" in kinds else []
+    varied += [*_usual_layouts(call), *variations.layouts(call, rng, _COUNT)] if "layout" in kinds else []
     varied += variations.dtypes(call, rng, _COUNT) if "dtype" in kinds else []
     if "size" in kinds:
         varied += [probe for _, probe in variations.resized(call)[1]]
@@ -93,6 +93,19 @@ def _trials(sample: Call, kinds: set[str], must_refuse: bool) -> Iterator[tuple[
     yield from ((check, other) for other in {str(other): other for other in varied}.values())
     if "size" in kinds:
         yield partial(_symbolic_fault, must_refuse), call
+
+
+def _usual_layouts(call: Call) -> Iterator[Call]:
+    """Every tensor transposed, and then channels-last. Random layouts might miss them."""
+
+    def relaid(x: Any, innermost: int) -> Any:
+        if not isinstance(x, TensorSpec) or x.ndim < 2:
+            return x
+        moving = innermost % x.ndim
+        order = [*(dim for dim in range(x.ndim) if dim != moving), moving]
+        return dense(*x.shape, dtype=x.dtype, order=order, device=x.device)
+
+    return (call.with_tensors(relaid(x, dim) for x in call.tensors) for dim in (-2, 1))
 
 
 def _without_values(call: Call) -> Iterator[Call]:

@@ -9,7 +9,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule
 
-from meta_kernels.core.scope import Scope
+from meta_kernels.core.scope import LARGEST_PINNED, Scope
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.graphs.entry import propagate
 from meta_kernels.graphs.exported import own_inputs
@@ -17,6 +17,8 @@ from meta_kernels.report.report import Report, result_at
 from meta_kernels.report.trees import leaves, map_tree
 from meta_kernels.tracing.entry import trace
 from symbolic import Dim
+
+LONGEST_LOOP = 100_000
 
 
 class Subject:
@@ -50,6 +52,7 @@ class Subject:
 
     def _run(self, inputs: tuple[Any, ...], kwargs: dict[str, Any], hints: dict[str, int] | None) -> Report:
         """A failure of the program is the report's `error`. One of the call itself is raised."""
+        token = LARGEST_PINNED.set(LONGEST_LOOP)
         try:
             return (propagate if self.is_graph else trace)(self.fn, *inputs, hints=hints, **kwargs)
         except Exception as error:
@@ -57,3 +60,5 @@ class Subject:
             if not isinstance(report, Report):
                 raise
             return report
+        finally:
+            LARGEST_PINNED.reset(token)

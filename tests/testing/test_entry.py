@@ -1,4 +1,3 @@
-import subprocess
 import sys
 import textwrap
 
@@ -114,7 +113,10 @@ def test_the_users_own_exception():
 
 
 def test_an_error_that_only_symbols_cause_is_no_refutation():
-    verdict = verify(lambda x: {x.shape[0]: x}, X)
+    def strict(x):
+        assert type(x.shape[0]) is int
+
+    verdict = verify(strict, X)
     assert verdict.status == "unknown" and "only with symbolic sizes" in verdict.reason
 
 
@@ -257,10 +259,8 @@ def test_a_verdict_is_not_a_bool():
         assert verify(torch.relu, X)
 
 
-def test_z3_is_imported_on_demand():
-    code = (
-        "import sys, torch, meta_kernels as m, symbolic as s;"
-        "m.testing.assert_shapes(torch.relu, m.TensorSpec(s.dims('B S')));"
-        "assert 'meta_kernels.testing.smt' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_z3_is_imported_only_on_demand(monkeypatch):
+    monkeypatch.setitem(sys.modules, "meta_kernels.testing.smt", None)
+    assert verify(pooled, X, returns=TensorSpec((B, 8))).status == "refuted"
+    with pytest.raises(ImportError):
+        verify(lambda x: x[:, 0] if x.shape[1] == 54_321 else x, X)

@@ -25,7 +25,7 @@ def test_the_smallest_sizes():
     assert solver.smallest([], [A, C]) == {A: 1, C: 8}
     assert solver.smallest([C > 1000], [C]) == {C: 1004}
     assert solver.smallest([eq(A % 97, 13), A > 10**9], [A]) == {A: 10**9 + (13 - 10**9) % 97}
-    assert sorted(solver.smallest([eq(A * B, 10403)], [A, B]).values()) == [101, 103]
+    assert sorted(solver.smallest([eq(A * B, 391)], [A, B]).values()) == [17, 23]
 
 
 def test_what_only_z3_rules_out():

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import symbolic
 from symbolic import oracle
-from symbolic.expr import Dim, Expr, intern
+from symbolic.expr import Dim, Expr
+from symbolic.interning import intern
 
 Truth: TypeAlias = "bool | Cond"
 _MAX_PAIRWISE = 8  # longer junctions are not searched for parts that imply each other

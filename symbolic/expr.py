@@ -9,14 +9,13 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-import threading
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any, TypeAlias, TypeVar, overload
-from weakref import WeakValueDictionary
+from typing import Any, TypeAlias, overload
 
 from symbolic import oracle
 from symbolic.errors import TooComplex
+from symbolic.interning import find, intern, keep
 
 MAX_WEIGHT = 10_000  # terms and factors, counted through every level of nesting
 MAX_DEPTH = 64  # nested //, %, min and max
@@ -28,21 +27,8 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "dict[Monomial, int]"
 Interval: TypeAlias = tuple[float, float]  # ints, or an infinity
 
-_T = TypeVar("_T")
-_interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
-_interning = threading.RLock()
 _serials = itertools.count()
 _by_serial = operator.attrgetter("serial")
-
-
-def intern(key: object, build: Callable[..., _T], *parts: Any) -> _T:
-    """The one live object for `key`."""
-    found: _T | None = _interned.get(key)
-    if found is None:
-        made = build(*parts)
-        with _interning:
-            found = _interned.setdefault(key, made)
-    return found
 
 
 class Expr:
@@ -306,7 +292,7 @@ def from_terms(terms: Terms) -> Size:
         if coefficient == 1 and len(monomial) == 1:
             return monomial[0]
     key = frozenset(terms.items())
-    found: Expr | None = _interned.get(key)
+    found: Expr | None = find(key)
     if found is not None:
         return found
     weight, depth, has_exact = len(terms), 0, False
@@ -323,8 +309,7 @@ def from_terms(terms: Terms) -> Size:
     made = object.__new__(Expr)
     made.terms, made.weight, made.depth, made.interval, made._symbols = terms, weight, depth, None, None
     _check_limits(made)
-    with _interning:
-        return _interned.setdefault(key, made)  # type: ignore[no-any-return]
+    return keep(key, made)
 
 
 def cofactor(size: Expr, atom: Atom) -> tuple[Size, Size]:

@@ -6,7 +6,8 @@ from functools import lru_cache
 
 from symbolic.atoms import Max, Min
 from symbolic.bounds import STATIC, Prover, without_constant
-from symbolic.expr import CACHE_SIZE, Atom, Expr, Size, intern
+from symbolic.expr import CACHE_SIZE, Atom, Expr, Size
+from symbolic.interning import intern
 
 
 def minimum(*sizes: Size) -> Size:

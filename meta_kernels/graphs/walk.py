@@ -21,6 +21,7 @@ from meta_kernels.graphs.origins import origin_of
 
 _OpOverload = torch._ops.OpOverload
 _BATCH = 2048
+_NESTED = frozenset({Node, immutable_list, list, tuple})
 _SEQUENCES: tuple[type, ...] = (list, tuple)
 
 
@@ -95,7 +96,8 @@ class Walk:
                     args.append(arg)
                 kwargs = node._kwargs
                 if kwargs:
-                    kwargs = {name: self._argument(value) for name, value in kwargs.items()}
+                    if not _NESTED.isdisjoint(map(type, kwargs.values())):
+                        kwargs = {name: self._argument(value) for name, value in kwargs.items()}
                     key = (id(target), *args, *map(type, args), *kwargs.items(), *map(type, kwargs.values()))
                 else:
                     key = (id(target), *args, *map(type, args))  # 1, 1.0 and True are equal keys

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from torch.fx import GraphModule
@@ -22,7 +23,7 @@ _SHOWN = 6
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """What `meta_eager` makes of `fn(*args, **kwargs)`: its groups, why other calls stay slow, and the code.
 
-    Specs may stand for tensors, on any device. No graph is run, and the tensors given are left as they are.
+    Specs may stand for tensors, on any device. The graphs run on fake tensors, so they change no real one.
     """
     if not callable(fn):
         raise TypeError(f"explain takes a function or module, but got {type(fn).__name__}")
@@ -32,12 +33,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     def backend(graph: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         plan = Plan(Check(stand_ins.revealed(restored(graph)), example_inputs, stand_ins.spec_of))
         sections.append("\n".join([f"Graph {len(sections) + 1}", *_described(plan)]))
-
-        def run(*inputs: Any) -> Any:
-            with stand_ins.mode:
-                return graph(*inputs)
-
-        return run
+        return partial(stand_ins.run, graph)
 
     args, kwargs = private.tree_map(stand_ins.make, (args, kwargs))
     try:

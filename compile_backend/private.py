@@ -68,6 +68,15 @@ def example_of(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, Node) else None
 
 
+def fixed_float(node: Node) -> float | None:
+    """Dynamo passes a dynamic Python float in a tensor. If the node reads one that a guard has fixed, its value."""
+    number = example_of(node) if node.target == "item" else None
+    if not isinstance(number, torch.SymFloat) or not number.node.expr.is_number:
+        return None
+    source: Any = node.args[0]
+    return float(number.node.expr) if getattr(source.meta.get("grapharg"), "pass_arg_as_tensor", False) else None
+
+
 def hint_of(size: Any) -> int | None:
     """The value that a size had in the call being compiled. Reading it adds no guard."""
     return size.node.hint if isinstance(size, torch.SymInt) else size  # type: ignore[no-any-return]

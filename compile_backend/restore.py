@@ -1,4 +1,4 @@
-"""Puts back the single calls that Dynamo opens for Inductor's sake, as eager would run each part as a kernel."""
+"""Puts back what Dynamo takes apart for Inductor's sake: floats, and calls whose parts eager would run one by one."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_arg
 
-from compile_backend.private import example_of, name_of
+from compile_backend.private import example_of, fixed_float, name_of
 
 _FUSED = {torch.mul: "addcmul_", torch.div: "addcdiv_"}
 
 
 def restored(module: GraphModule) -> GraphModule:
     """A copy of the module, if there is anything to put back."""
-    if not any(_is_opened_update(node) or _opened_lerp(node) for node in module.graph.nodes):
+    nodes = module.graph.nodes
+    if not any(_is_opened_update(node) or _opened_lerp(node) or fixed_float(node) is not None for node in nodes):
         return module
     graph = _copy(module.graph)
     for node in list(graph.nodes):
@@ -23,6 +25,8 @@ def restored(module: GraphModule) -> GraphModule:
             _close_update(node)
         elif lerp := _opened_lerp(node):
             _close_lerp(node, *lerp)
+        elif (number := fixed_float(node)) is not None:
+            _replace(node, number)
     return GraphModule(module, graph)
 
 
@@ -34,6 +38,12 @@ def _copy(graph: Graph) -> Graph:
     twin = Graph()
     twin.output(twin.graph_copy(graph, {}))
     return twin
+
+
+def _replace(node: Node, number: float) -> None:
+    for user in list(node.users):
+        user.args, user.kwargs = map_arg((user.args, user.kwargs), lambda x: number if x is node else x)
+    node.graph.erase_node(node)
 
 
 def _is_opened_update(node: Node) -> bool:

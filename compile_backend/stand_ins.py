@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.node import map_aggregate
 
 from compile_backend import private
@@ -34,6 +34,18 @@ class StandIns:
             if isinstance(size, Expr):
                 private.mark_dynamic(tensor, dim)
         return tensor.requires_grad_(value.requires_grad)
+
+    def run(self, module: GraphModule, *inputs: Any) -> Any:
+        """Even a fake mode would really write a real tensor, so every value is made fake first."""
+        mode = self.mode
+
+        class Faking(Interpreter):
+            def run_node(self, node: Node) -> Any:
+                value = super().run_node(node)
+                return mode.from_tensor(value) if type(value) in (torch.Tensor, torch.nn.Parameter) else value
+
+        with mode:
+            return Faking(module).run(*inputs)
 
     def spec_of(self, x: torch.Tensor) -> TensorSpec:
         spec, device = TensorSpec.from_tensor(x), self._revealed(x.device)

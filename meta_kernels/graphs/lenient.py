@@ -9,6 +9,7 @@ import torch
 from torch.fx import Node
 
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
+from meta_kernels.core.spec import TensorSpec
 from meta_kernels.graphs.origins import describe_target
 from meta_kernels.graphs.walk import Walk
 
@@ -35,7 +36,7 @@ class LenientWalk(Walk):
             values[node] = cause
             for source in _reshaped_by(node):
                 self.change(source, cause)
-            if not causes and not node.all_input_nodes:
+            if not any(type(values[source]) is TensorSpec for source in node.all_input_nodes):
                 self._unsettled |= {later: cause for word, later in _SETTINGS.items() if word in describe_target(node)}
         return outputs
 

@@ -196,6 +196,17 @@ def test_no_guard_is_added():
         assert_same(fn, compiled, lambda n=n: (tensors(4, (5, abs(n))), n))
 
 
+def test_dynamic_floats_are_followed_and_leave_nothing_unchecked(caplog):
+    def fn(xs, eps, scale):
+        return [y * scale for y in [F.layer_norm(x, (3,), eps=eps) for x in xs]]
+
+    compiled = torch.compile(fn, backend="meta_eager", dynamic=True)
+    with caplog.at_level(logging.INFO, "compile_backend"):
+        for floats in ((0.1, 2.0), (0.1, 3.0), (0.7, 3.0)):
+            assert_same(fn, compiled, lambda floats=floats: (tensors(), *floats))
+    assert "unchecked" not in caplog.text
+
+
 def test_bad_arguments():
     with pytest.raises(TypeError, match="name or a callable"):
         checked(3)

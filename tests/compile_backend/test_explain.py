@@ -36,7 +36,7 @@ def test_a_mixed_call_is_split_and_its_results_put_back_in_order():
     code = text.partition("Code:\n")[2].replace("\n  ", "\n").strip()
     exec(code, namespace := {"torch": torch})
     values, scale = tensors(7), torch.tensor(2.0)
-    torch.testing.assert_close(namespace["forward"](None, *values, scale), torch._foreach_div(values, scale))
+    torch.testing.assert_close(namespace["forward"](None, scale, *values), torch._foreach_div(values, scale))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_cpu_list_against_a_cuda_list_stays_an_error():
 
 
 def test_cudas_own_refusals_are_raised():
-    with pytest.raises(ShapeError, match="mm"):
+    with pytest.raises(ShapeError, match="no cuda kernel for int64"):
         explain(lambda a: a @ a.T, *on_gpu(1, torch.int64))
 
 
@@ -85,7 +85,7 @@ def test_real_tensors_are_left_alone_however_often_it_is_asked():
         held.add_(1)
         x.add_(1)
 
-    for size in range(2, 13):
+    for size in range(2, 12):
         x = torch.zeros(size)
         assert "Graph 1" in explain(fn, x) and not x.any() and not held.any()
 

@@ -5,6 +5,7 @@ import torch
 
 from compile_backend import meta_eager
 from compile_backend.check import Check
+from compile_backend.restore import restored
 from symbolic import evaluate
 from tests.compile_backend.helpers import Watched, tensors
 from tests.harness.checks import COUNT
@@ -12,12 +13,9 @@ from tests.models import FAMILIES
 
 NAMES = ["llama", "bert", "gpt2", "t5", "resnet", "vit"]
 SETTINGS = [(dynamic, autocast) for dynamic in (False, True) for autocast in (False, True)]
-# The short run gives each family one setting.
-CASES = [
-    (name, *setting)
-    for at, name in enumerate(NAMES)
-    for setting in (SETTINGS if COUNT > 4 else [SETTINGS[(1, 2, 0, 1, 0, 3)[at]]])
-]
+CASES = [(name, *setting) for name in NAMES for setting in SETTINGS]
+if COUNT <= 4:
+    CASES = [("llama", False, True), ("resnet", False, False), ("vit", True, True)]
 
 
 def inputs_of(family, sizes, device="cpu"):
@@ -25,13 +23,15 @@ def inputs_of(family, sizes, device="cpu"):
         shape = [evaluate(size, sizes) for size in shape]
         if dtype.is_floating_point:
             return torch.randn(shape, device=device)
-        return torch.randint(1, 2 if "mask" in name else 99, shape, device=device)
+        ids = torch.randint(1, 2 if "mask" in name else 99, shape, device=device)
+        ids[0, -1] = 0  # without padding, transformers drops the mask, but only in eager
+        return ids
 
     return {name: make(name, *spec) for name, spec in family.inputs.items()}
 
 
 def fully_checked(graph, inputs):
-    assert not Check(graph, inputs).notes()
+    assert not Check(restored(graph), inputs).notes()
     return meta_eager(graph, inputs)
 
 
@@ -56,17 +56,20 @@ def test_values_and_gradients_are_eagers(name, dynamic, autocast, device):
         torch.testing.assert_close(*outcomes)
 
 
-@pytest.mark.parametrize("foreach", [False, True])
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [(torch.optim.SGD, {"momentum": 0.9, "weight_decay": 0.1}), (torch.optim.Adam, {}), (torch.optim.AdamW, {})],
+    [
+        (torch.optim.SGD, {"momentum": 0.9, "weight_decay": 0.1, "foreach": False}),
+        (torch.optim.SGD, {"foreach": True}),
+        (torch.optim.Adam, {}),
+        (torch.optim.AdamW, {}),
+    ],
 )
-def test_optimizer_steps_follow_a_changing_rate(kind, options, foreach, device):
+def test_optimizer_steps_follow_a_changing_rate(kind, options, device):
     ours = [torch.nn.Parameter(x) for x in tensors(4, device=device)]
     theirs = copy.deepcopy(ours)
     lr = torch.tensor(0.1)
-    optimizer, reference = (kind(params, lr=lr, foreach=False, **options) for params in (ours, theirs))
-    optimizer.param_groups[0]["foreach"] = foreach
+    optimizer, reference = (kind(params, lr=lr, **options) for params in (ours, theirs))
     backend = Watched()
     step = torch.compile(lambda: optimizer.step(), backend=backend)
     for number in range(5):

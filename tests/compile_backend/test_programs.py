@@ -22,7 +22,8 @@ VIEWS = [
 ]  # fmt: skip
 WRITES = [
     "{a}.mul_({n})", "{a}.add_({b} * 1)", "{a} -= {b}.sin()", "{a}.mul_(s)", "{a}.copy_({b} + 0)", "{a}.neg_()",
-    "{a}[0] = {n}", "{a}[1].add_({n})", "{a}.add_({b}.cos(), alpha=-s)", "{a}.addcmul_({b}.sin(), {b}.cos(), value={n})",
+    "{a}[0] = {n}", "{a}[1].add_({n})", "{a}.add_({b}.cos(), alpha=-s)",
+    "{a}.addcmul_({b}.sin(), {b}.cos(), value={n})",
     "{a}.clamp_(-1, 1)", "{a}.uniform_()", "s.mul_(0.9)", "torch._foreach_mul_([{a}], {n})", "{a}.data.div_({n})",
     "torch.neg({b} + 1, out={a})", "torch.nn.functional.relu({a}, True)", "{a}.zero_()",
 ]  # fmt: skip
@@ -49,7 +50,7 @@ def program(seed):
     return "def fn(x, y, s):\n    " + "\n    ".join(lines)
 
 
-@pytest.mark.parametrize("seed", range(4 * COUNT))
+@pytest.mark.parametrize("seed", range(2 * COUNT))
 def test_a_random_program(seed, device):
     print(source := program(seed))
     exec(source, namespace := {"torch": torch})

@@ -1,6 +1,6 @@
 """Which devices may meet in one call. A rule's policy runs only when its tensors are on more than one.
 
-CUDA answers assume an NVIDIA GPU of compute capability 8.0 or later, with cuDNN on.
+CUDA answers assume an NVIDIA GPU of compute capability 8.0, with cuDNN on.
 """
 
 from __future__ import annotations

@@ -21,6 +21,7 @@ from meta_kernels.core import (
     wrap_dim,
     write_in_place,
 )
+from meta_kernels.core.release import SINCE_2_14
 from meta_kernels.rules.common import ORDERED, check_kernel
 from meta_kernels.rules.reductions.common import Pair, total_dtype
 
@@ -45,7 +46,8 @@ def logcumsumexp(self: TensorSpec, dim: int) -> TensorSpec:
 
 @rule("cummax", "cummin")
 def running_extreme(self: TensorSpec, dim: int) -> Pair:
-    values = contiguous(self) if 0 in self.shape else _scan(self, dim, ORDERED)  # then even dim goes unread
+    ignores_dim = 0 in self.shape and not SINCE_2_14
+    values = contiguous(self) if ignores_dim else _scan(self, dim, ORDERED)
     return values, contiguous(self, dtype=torch.int64)
 
 

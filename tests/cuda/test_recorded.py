@@ -1,12 +1,38 @@
 """Holds the rules against the tables, which were recorded on torch 2.13."""
 
+import torch
+
+from meta_kernels.core import HALF
 from meta_kernels.core.release import SINCE_2_14
 from tests.cuda import tables
 from tests.cuda.checks import each_table, fail_on_faults
 
 
 def changed_in_2_14(call):
-    return False
+    name = call.name.removeprefix("aten::").partition(".")[0]
+    dtypes = {x.dtype for x in call.tensors}
+    if name.startswith(("fft_", "_fft_", "stft")):
+        return torch.bfloat16 in dtypes
+    if name in ("angle", "polar"):
+        return bool(dtypes & HALF)
+    if name in ("scaled_dot_product_attention", "_fused_sdp_choice"):
+        query, key, *_ = call.tensors
+        is_masked_twice = len(call.tensors) == 4 and call.args[5:6] == (True,)
+        return query.ndim == 3 or query.shape[1:2] != key.shape[1:2] or is_masked_twice
+    if name.startswith("replication_pad"):
+        padding = call.args[-1]
+        return any(
+            size + a + b == 0
+            for size, a, b in zip(call.tensors[0].shape[::-1], padding[::2], padding[1::2], strict=False)
+        )
+    if name == "arange":
+        return any(isinstance(argument, float) for argument in call.args)
+    return name in (
+        "_efficient_attention_forward",
+        "_scaled_dot_product_efficient_attention",
+        "native_group_norm",
+        "native_group_norm_backward",
+    )
 
 
 @each_table

@@ -39,6 +39,7 @@ from meta_kernels.core import (
     view_of,
 )
 from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.rules.copies import fill_
 from meta_kernels.rules.creation.filled import empty
 
 REAL_BUT_CUDA_BFLOAT16 = ByDevice(cpu=REAL, cuda=REAL - {torch.bfloat16})
@@ -107,11 +108,20 @@ def closed_range(start: Scalar, end: Scalar, step: Scalar, dtype: torch.dtype | 
 
 @rule("linspace", "linspace.Tensor_Tensor", "linspace.Tensor_Scalar", "linspace.Scalar_Tensor", devices=any_device)
 def linspace(start: Any, end: Any, steps: Size, dtype: torch.dtype | None, *options: Any) -> TensorSpec:
+    return _linear(start, end, steps, _spaced_dtype(start, end, dtype), *options)
+
+
+def _spaced_dtype(start: Any, end: Any, dtype: torch.dtype | None) -> torch.dtype | None:
     for value in (start, end):
         if (value.dtype if isinstance(value, TensorSpec) else scalar_dtype(value)).is_complex:
             dtype = dtype or to_complex(torch.get_default_dtype())
             require(dtype.is_complex, "a complex start or end needs a complex dtype, not {}", dtype_name(dtype))
-    return _spaced(start, end, steps, dtype, *options)
+    return dtype
+
+
+def _linear(start: Any, end: Any, steps: Size, *options: Any) -> TensorSpec:
+    result = _spaced(start, end, steps, *options)
+    return fill_(result, start) if known(steps > 0) else result  # a single step is a fill
 
 
 def _spaced(start: Any, end: Any, steps: Size, *options: Any) -> TensorSpec:
@@ -128,8 +138,8 @@ def _spaced(start: Any, end: Any, steps: Size, *options: Any) -> TensorSpec:
 
 
 @rule("logspace", "logspace.Tensor_Tensor", "logspace.Tensor_Scalar", "logspace.Scalar_Tensor", devices=any_device)
-def logspace(start: Any, end: Any, steps: Size, base: float, *options: Any) -> TensorSpec:
-    return linspace(start, end, steps, *options)
+def logspace(start: Any, end: Any, steps: Size, base: float, dtype: torch.dtype | None, *options: Any) -> TensorSpec:
+    return _spaced(start, end, steps, _spaced_dtype(start, end, dtype), *options)
 
 
 def _filling(make_range: Callable[..., TensorSpec]) -> Callable[..., TensorSpec]:
@@ -150,7 +160,7 @@ rule("arange.start_out")(_filling(arange))
 rule("range.out_")(_filling(closed_range_between))
 rule("range.out")(_filling(closed_range))
 for _form in ("out", "Tensor_Tensor_out", "Tensor_Scalar_out", "Scalar_Tensor_out"):
-    rule(f"linspace.{_form}", devices=any_device)(_filling(_spaced))
+    rule(f"linspace.{_form}", devices=any_device)(_filling(_linear))
     rule(f"logspace.{_form}", devices=any_device)(
         _filling(lambda start, end, steps, base, *options: _spaced(start, end, steps, *options))
     )

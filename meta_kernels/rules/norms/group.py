@@ -73,7 +73,7 @@ def native_group_norm_backward(
         require_equal(numel(x), batch * channels * area, "the number of elements and N * C * HxW")
     for x in (mean, rstd):
         require_equal(numel(x), batch * groups, "the numbers of saved statistics and of groups")
-    if input.is_cuda and for_input:  # the kernel takes views of them, a row for each group
+    if input.is_cuda and for_input and not SINCE_2_14:  # the kernel takes views of them, a row for each group
         width = channels // groups
         rows = (batch * groups, width * area) if weight is None else (batch * groups, width, area)
         for x in (input, grad_out):

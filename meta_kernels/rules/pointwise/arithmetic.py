@@ -199,11 +199,9 @@ def ldexp(self: TensorSpec, other: TensorSpec, out: TensorSpec | None = None) ->
         if not self.is_cuda:
             check_dtype(other.dtype, self.device, INTEGER)
         result = iterate((self, other), self.dtype)
-        return (
-            allocated_like(self, result)
-            if out is None
-            else write_out(out, result, SAFE if out.is_cuda or SINCE_2_14 else SAME)
-        )
+        if out is None:
+            return allocated_like(self, result)
+        return write_out(out, result, SAFE if out.is_cuda or SINCE_2_14 else SAME)
     if is_integral(self.dtype) or self.dtype is torch.float32:
         power = pow_of_number(2.0, other)
     else:

@@ -38,6 +38,7 @@ from meta_kernels.core import (
     write_in_place,
     write_out,
 )
+from meta_kernels.core.release import SINCE_2_14
 from meta_kernels.rules.common import EXTENDED, ORDERED, refuse_complex
 from meta_kernels.rules.pointwise.kernels import (
     ANY,
@@ -56,7 +57,7 @@ from meta_kernels.rules.pointwise.kernels import (
 )
 
 _ABS = ByDevice(cpu=NUMERIC | COMPLEX32 | FLOAT8, cuda=EXTENDED)
-_ANGLE = ByDevice(cpu=INEXACT, cuda=FLOAT32_64 | COMPLEX | COMPLEX32)
+_ANGLE = ByDevice(cpu=INEXACT, cuda=(FLOAT if SINCE_2_14 else FLOAT32_64) | COMPLEX | COMPLEX32)
 _ISINF = ByDevice(cpu=EXTENDED | WIDE_UNSIGNED | {torch.float8_e5m2}, cuda=EXTENDED | WIDE_UNSIGNED)
 _COPIED = Out("safe", "contiguous")  # computed apart, and then copied to `out`
 

@@ -17,7 +17,7 @@ from meta_kernels.core import (
     eq,
     fail,
     in_format,
-    is_plainly_dense,
+    is_contiguous,
     known,
     negate,
     preserving,
@@ -115,7 +115,7 @@ def convolution_backward(
         memory_format = result_format(input, weight, conv, None)
         grad_input, grad_weight = in_format(input, memory_format), in_format(weight, memory_format)
         if weight.shape[2:] == (1, 1) and not input.is_cuda and known(negate(uses_onednn(input, weight, conv))):
-            grad_weight = suggested(weight) if is_plainly_dense(weight) else grad_weight  # both formats fit it
+            grad_weight = suggested(weight) if known(is_contiguous(weight)) else grad_weight  # both formats fit it
         grad_bias = contiguous(weight, shape[1:2])
     # oneDNN computes the bias's gradient with the weight's, and hands both back.
     has_weight = wants_weight or (wants_bias and not is_empty and bool(uses_onednn(input, weight, conv)))

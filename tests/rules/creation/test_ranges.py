@@ -26,6 +26,7 @@ CALLS = [
     *[call("arange.out", end, out=T(2, 3, order=(1, 0))) for end in (5, 6)],
     call("arange.start_out", 1, 7, out=T(0, dtype=i64)),
     *in_each_dtype("range", 1, 4),
+    call("linspace", -2.0, 3, 1, dtype=torch.uint8, **ON),
     *[call("range.step", *steps, **ON) for steps in STEPS],
     *[call("range.step", 0.5, 5.2, 1.5, dtype=dtype, **ON).without("form") for dtype in (i32, i64)],
     call("range.out", 0, 5, 1, out=T(2, 3)),

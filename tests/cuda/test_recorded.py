@@ -25,6 +25,10 @@ def changed_in_2_14(call):
             size + a + b == 0
             for size, a, b in zip(call.tensors[0].shape[::-1], padding[::2], padding[1::2], strict=False)
         )
+    if name.startswith("fractional_max_pool") and "backward" not in name:
+        return min(call.args[1], default=1) < 1
+    if name in ("cummax", "cummin"):
+        return 0 in call.tensors[0].shape
     if name == "arange":
         return any(isinstance(argument, float) for argument in call.args)
     return name in (

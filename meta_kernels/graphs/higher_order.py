@@ -150,6 +150,14 @@ def _invoke_subgraph(walk: Walk, body: Any, identifier: Any, *operands: Any) -> 
     return walk.subgraph(body, operands)
 
 
+@_handles("autograd_function_apply")
+def _custom_function(walk: Walk, forward: Any, backward: Any, *operands: Any, **options: Any) -> Any:
+    """The forward graph returns its results, and what it saves."""
+    if len(forward.graph.find_nodes(op="placeholder")) != len(operands):
+        raise UnsupportedOp("this release of torch passes an autograd.Function's arguments in another way")
+    return walk.subgraph(forward, operands)[0]
+
+
 @_handles("hints_wrapper", "strict_mode")
 def _with_operand_list(walk: Walk, body: Any, operands: Sequence[Any], *rest: Any, **options: Any) -> Any:
     return walk.subgraph(body, operands)

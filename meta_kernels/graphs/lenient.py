@@ -45,8 +45,9 @@ class LenientWalk(Walk):
         try:
             super()._run([node], None)
         except ShapeError as error:
-            # With no op named, this is torch's argument parser, which knows more kinds of value than we supply.
-            if error.op or not isinstance(error, TypeError):
+            # With no op named, torch's own code objects. If that is its argument parser, or if Dynamo has run
+            # the same code without objection, the fault lies with our stand-ins.
+            if error.op or not (isinstance(error, TypeError) or "example_value" in node.meta):
                 raise
             return UnsupportedOp(f"{describe_target(node)} cannot be called on specs: {error.reason}")
         except Exception as error:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from meta_kernels.graphs.walk import Walk
 
 _AUTOCAST_DEVICES = ("cpu", "cuda")
+_NEED_AUTOGRAD = ("backward", "retain_grad", "register_hook")
 
 
 class _Answer(NamedTuple):
@@ -42,6 +43,11 @@ class PythonCalls:
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
         self._tracer: Any = None
+        self._patches = contextlib.ExitStack()
+
+    def close(self) -> None:
+        self._tracer = None
+        self._patches.close()
 
     def call(self, node: Node, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         walk = self._walk
@@ -64,6 +70,8 @@ class PythonCalls:
                 target = torch.detach
             elif private.is_machinery(target):
                 raise UnsupportedOp(f"{target.__name__} works on torch's own state, and is not run")
+        elif target in _NEED_AUTOGRAD:
+            raise UnsupportedOp(f"{target} needs autograd, which propagate does not follow; use trace")
         return self._memoised(node, target)
 
     def _enter_autocast(self, device_type: str, dtype: Any = None, enabled: bool = True, cache: Any = None) -> Any:
@@ -96,6 +104,8 @@ class PythonCalls:
         if self._tracer is None:
             self._tracer = importlib.import_module("meta_kernels.tracing.tracer").Tracer(walk.scope)
             self._tracer.log.is_silent = True
+            # They are inert between nodes, and applying them costs several times what a node does.
+            self._patches.enter_context(importlib.import_module("meta_kernels.tracing.patches").applied())
         tracer = self._tracer
         try:
             with private.without_modes(), tracer, torch.no_grad(), _casting(walk.autocast):

@@ -63,6 +63,7 @@ class Walk:
             raise
         finally:
             scope.locate = outer
+            self.python.close()
 
     def subgraph(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         return Walk(self.scope, module.graph, module, self.autocast).run(inputs)

@@ -1,7 +1,11 @@
-"""Compile time and CPU run time of `meta_eager` and `aot_eager` as ratios to `backend="eager"`, and planning time."""
+"""Compile time and CPU run time of `meta_eager` and `aot_eager` as ratios to `backend="eager"`, and planning time.
+
+Usage: python -m tests.benchmarks.backend [CASE ...]
+"""
 
 import gc
 import statistics
+import sys
 import time
 
 import torch
@@ -16,19 +20,19 @@ from tests.compile_backend.test_models import inputs_of
 from tests.models import FAMILIES
 
 BACKENDS = ("eager", compile_backend.meta_eager, "aot_eager")
-ROUNDS = 3
-CALLS = 60
+ROUNDS = 2
+CALLS = 40
 
 
 def model_call(name):
     family = FAMILIES[name]
     model, inputs = family.build().eval(), inputs_of(family, family.sizes[2])
-    return lambda: (lambda inputs: model(**inputs)[0], inputs)
+    return lambda inputs: model(**inputs)[0], inputs
 
 
 def momentum_call(width):
     lists = [[torch.randn(width + at, 8) for at in range(100)] for _ in range(3)]
-    return lambda: (momentum, *lists, torch.tensor(0.01))
+    return momentum, *lists, torch.tensor(0.01)
 
 
 def adam_call():
@@ -37,7 +41,7 @@ def adam_call():
         p.grad = torch.randn_like(p)
     optimizer = torch.optim.Adam(params, torch.tensor(0.01))
     optimizer.step()
-    return lambda: (lambda: optimizer.step(),)
+    return (lambda: optimizer.step(),)
 
 
 def seconds(fn, *args):
@@ -48,35 +52,32 @@ def seconds(fn, *args):
 
 def ratios(make_call, dynamic):
     """For each backend after the first, its compile time and its run time over the first's."""
-    fn, *args = make_call()
-    compile_times = [[] for _ in BACKENDS]
-    for _ in range(ROUNDS):
-        for times, backend in zip(compile_times, BACKENDS, strict=True):
-            torch.compiler.reset()
-            gc.collect()
-            times.append(seconds(torch.compile(fn, backend=backend, dynamic=dynamic), *args))
-    # Each backend's graph is called alone: Dynamo's guards are the same for all, and slower for later entries.
-    calls = [graph_calls(fn, args, backend, dynamic) for backend in BACKENDS]
-    run_times = zip(*[[seconds(call) for call in calls] for _ in range(CALLS)], strict=True)
-    compiling, running = list(map(min, compile_times)), list(map(statistics.median, run_times))
+    call = make_call()
+    compiled(call, compile_backend.meta_eager, dynamic)  # imports, and the caches that all backends share
+    rounds = [[compiled(call, backend, dynamic) for backend in BACKENDS] for _ in range(ROUNDS)]
+    compiling = [min(time for time, _ in results) for results in zip(*rounds, strict=True)]
+    run_times = [[seconds(run) for _, run in rounds[-1] for _ in range(2)][1::2] for _ in range(CALLS)]
+    running = list(map(statistics.median, zip(*run_times, strict=True)))
     return [(c / compiling[0], r / running[0]) for c, r in zip(compiling[1:], running[1:], strict=True)]
 
 
-def graph_calls(fn, args, backend, dynamic):
+def compiled(call, backend, dynamic):
+    """The time of the first call, and a function that runs its graphs without the guards, which all backends share."""
+    fn, *args = call
     made = []
 
     def keeping(graph, inputs):
-        compiled = torch._dynamo.lookup_backend(backend)(graph, inputs)
-        return lambda *inputs: made.append((compiled, inputs, torch.is_grad_enabled())) or compiled(*inputs)
+        code = torch._dynamo.lookup_backend(backend)(graph, inputs)
+        return lambda *inputs: made.append((code, inputs, torch.is_grad_enabled())) or code(*inputs)
 
-    def call():
-        for compiled, inputs, has_grad in made:
+    def run():
+        for code, inputs, has_grad in made:
             with torch.set_grad_enabled(has_grad):
-                compiled(*inputs)
+                code(*inputs)
 
     torch.compiler.reset()
-    torch.compile(fn, backend=keeping, dynamic=dynamic)(*args)
-    return call
+    gc.collect()
+    return seconds(torch.compile(fn, backend=keeping, dynamic=dynamic), *args), run
 
 
 def planning_seconds(nodes):
@@ -88,20 +89,29 @@ def planning_seconds(nodes):
         graph.call_method("sub_", (p, graph.call_function(torch.mul, (m, 0.1))))
     graph.output(())
     module, inputs = GraphModule({}, graph), [torch.zeros(4) for _ in range(3 * len(triples))]
-    return min(seconds(lambda: emit(Plan(Check(module, inputs)))) for _ in range(5))
+    return min(seconds(lambda: emit(Plan(Check(module, inputs)))) for _ in range(3))
 
 
-def main():
+CASES = {
+    "llama": (lambda: model_call("llama"), False),
+    "llama-dynamic": (lambda: model_call("llama"), True),
+    "resnet": (lambda: model_call("resnet"), False),
+    "momentum-small": (lambda: momentum_call(8), False),
+    "momentum-large": (lambda: momentum_call(1024), False),
+    "adam": (adam_call, False),
+}
+
+
+def main(names):
     torch.set_num_threads(1)
-    cases = [(name, model_call(name), dynamic) for name in ("llama", "bert", "resnet") for dynamic in (False, True)]
-    cases += [(f"momentum, {size}", momentum_call(width), False) for size, width in (("small", 8), ("large", 4096))]
-    print(f"{'':26}{'meta_eager':>16}{'aot_eager':>16}\n{'':26}{'compile     run':>16}{'compile     run':>16}")
-    for name, make_call, dynamic in [*cases, ("Adam", adam_call(), False)]:
-        figures = "".join(f"{figure:8.2f}" for pair in ratios(make_call, dynamic) for figure in pair)
-        print(f"{name + ', dynamic' * dynamic:26}{figures}", flush=True)
-    small, large = planning_seconds(500), planning_seconds(5000)
-    print(f"planning: {small * 1e3:.0f} ms for 500 nodes, {large * 1e3:.0f} ms for 5,000: {large / small:.1f} times")
+    print(f"{'':16}{'meta_eager':>16}{'aot_eager':>16}\n{'':16}{'compile     run':>16}{'compile     run':>16}")
+    for name in names or [*CASES, "planning"]:
+        if name == "planning":
+            small, large = planning_seconds(500), planning_seconds(5000)
+            print(f"planning: 500 nodes {small * 1e3:.0f} ms, 5,000 {large * 1e3:.0f} ms, {large / small:.1f} times")
+        else:
+            print(f"{name:16}" + "".join(f"{x:8.2f}" for pair in ratios(*CASES[name]) for x in pair), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

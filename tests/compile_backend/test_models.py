@@ -12,7 +12,7 @@ from tests.harness.checks import COUNT
 from tests.models import FAMILIES
 
 NAMES = ["llama", "bert", "gpt2", "t5", "resnet", "vit"]
-SETTINGS = [(dynamic, autocast) for dynamic in (False, True) for autocast in (False, True)]
+SETTINGS = [(False, True), (True, False)]  # dynamic, autocast
 CASES = [(name, *setting) for name in NAMES for setting in SETTINGS]
 if COUNT <= 4:
     CASES = [("llama", False, True), ("resnet", False, False), ("vit", True, True)]

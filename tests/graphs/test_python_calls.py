@@ -64,6 +64,26 @@ def test_autocast_is_the_callers_until_the_graph_sets_it():
     assert [x.dtype for x in outputs] == [torch.bfloat16, torch.float32, torch.bfloat16]
 
 
+def test_an_autograd_function_is_its_forward():
+    class Outer(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x[:, None] * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return (grad + grad.T) @ ctx.saved_tensors[0]
+
+    graph = captured(lambda x: Outer.apply(x) + 1, torch.ones(3, requires_grad=True))
+    assert propagate(graph, TensorSpec((N,))).outputs[0].shape == (N, N)
+
+
+def test_a_backward_call_is_not_refused():
+    with pytest.raises(UnsupportedOp, match="needs autograd"):
+        propagate(symbolic_trace(lambda x: x.sum().backward()), TensorSpec((N,), requires_grad=True))
+
+
 def test_the_callers_fake_mode_sees_nothing():
     graph = symbolic_trace(lambda x: x.to(torch.float64).flatten() + x.new_ones(1))
     with FakeTensorMode() as mode:

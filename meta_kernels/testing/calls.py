@@ -17,6 +17,7 @@ from meta_kernels.report.report import Report
 from meta_kernels.report.trees import leaves, map_tree
 from symbolic import Size
 
+_LINALG_ERROR = torch.linalg.LinAlgError  # type: ignore[attr-defined]
 _BY_VALUE = re.compile(
     r"out of bounds|index out of range in self|ZeroDivision|distribution \(|singular|positive-definite", re.I
 )
@@ -101,6 +102,6 @@ def verdict(call: Call) -> list[Any] | Refusal | None:
         except Exception as error:
             kind = next(c.__name__ for c in type(error).__mro__ if c.__module__ == "builtins")
             refusal = Refusal(kind, str(error).partition("\n")[0][:200])
-            by_value = isinstance(error, torch.linalg.LinAlgError) or _BY_VALUE.search(refusal.message)
+            by_value = isinstance(error, _LINALG_ERROR) or _BY_VALUE.search(refusal.message)
     has_values = any(not isinstance(x, TensorSpec) or x.dtype != call.tensors[0].dtype for x in call.tensors)
     return None if by_value and (has_values or "out of bounds" not in refusal.message) else refusal

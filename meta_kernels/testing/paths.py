@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from meta_kernels.core.errors import Origin, UnsupportedOp
+from meta_kernels.core.errors import Origin, ShapeError, UnsupportedOp
 from meta_kernels.core.scope import PINNED, Condition, is_within
 from meta_kernels.report.report import Report
 from meta_kernels.testing import solver
@@ -23,7 +23,7 @@ from meta_kernels.testing.expectations import compare
 from meta_kernels.testing.failures import Failure, failure_at, is_our_limit
 from meta_kernels.testing.solver import Point
 from meta_kernels.testing.subject import LONGEST_LOOP, Subject
-from symbolic import Cond, Dim, Facts, Undecided
+from symbolic import Cond, Dim, Facts, Undecided, ne
 from symbolic.conditions import TRUE, Comparison
 
 Region = tuple[Cond, ...]
@@ -81,14 +81,14 @@ class Exploration:
         if (point := self._smallest(region)) is not None:
             heapq.heappush(self._queue, (sum(point.values()), next(self._serials), region, point))
 
-    def _visit(self, region: Region, smallest: Point) -> None:
+    def _visit(self, region: Region, smallest: Point, known: Sequence[Dim] = ()) -> None:
         point = self._roomy(region, smallest)
-        report = self.subject.follow(point)
+        report = self.subject.follow(point, known)
         recorded = _in_order(report)
         pinned = {dim for c in recorded if c.reason.endswith(PINNED) for dim in c.condition.symbols} - self._pinned
         self._pinned |= pinned
         if any(point.get(dim) != smallest.get(dim) for dim in pinned):  # values are best counted from the least
-            return self._visit(region, smallest)
+            return self._visit(region, smallest, known)
         self.paths += 1
         on_sizes = [c for c in recorded if c.condition.symbols <= point.keys()]
         if not solver.meets(point, [c.condition for c in on_sizes]):
@@ -100,10 +100,16 @@ class Exploration:
             if step.condition not in region:
                 self._branch_off(region, step)
                 region = (*region, step.condition)
-        if report.error is not None:
-            self._confirm(region, report.error)
-        else:
+        if report.error is None:
             self._judge(region, report, [c for c in recorded if c not in on_sizes])
+        elif not isinstance(report.error, ShapeError) and len(fixed := self._fixed(region, point)) > len(known):
+            self._visit(region, point, fixed)  # code that refuses a symbol may take an int
+        else:
+            self._confirm(region, report.error)
+
+    def _fixed(self, region: Region, point: Point) -> list[Dim]:
+        """The dimensions that have one value in the region."""
+        return [dim for dim, size in point.items() if solver.is_ruled_out((*self.assumed, *region, ne(dim, size)))]
 
     def _roomy(self, region: Region, smallest: Point) -> Point:
         point, conditions = dict(smallest), (*self.assumed, *region)
@@ -155,12 +161,21 @@ class Exploration:
                     )
                 )
         given = (*self.assumed, *region)
-        if solver.is_ruled_out(given):
+        if (point := self._smallest(region)) is None:
             return
         for condition, reason in doubts:
             if not solver.is_ruled_out((*given, *promised, ~condition)):
                 return self._try(region, reason)
-        self.working.append(region)
+        # Code can tell a symbol from an int, and more of the values are known without symbols.
+        if (failure := self._failure_if_small(point) if point else None) is None:
+            return self.working.append(region)
+        self.failures.append((region, failure))
+        self.gaps.append(Gap(region, "the code fails at known sizes, but not in symbols"))
+
+    def _failure_if_small(self, point: Point) -> Failure | None:
+        """With no symbols, nothing would stop a loop over a huge size."""
+        is_small = max(point.values(), default=0) <= LONGEST_LOOP
+        return failure_at(self.subject, self.returns, point) if is_small else None
 
     def _confirm(self, region: Region, error: Exception | None) -> None:
         """A region counts as failing only if the program fails at its smallest point, with no symbols."""
@@ -174,8 +189,7 @@ class Exploration:
     def _try(self, region: Region, reason: str, *, is_uniform: bool = False) -> None:
         """Unless the region `is_uniform`, a failure at one point says nothing of the others."""
         if (point := self._smallest(region)) is not None:
-            may_not_end = not is_uniform and max(point.values(), default=0) > LONGEST_LOOP
-            failure = None if may_not_end else failure_at(self.subject, self.returns, point)
+            failure = failure_at(self.subject, self.returns, point) if is_uniform else self._failure_if_small(point)
             if failure is not None:
                 self.failures.append((region, failure))
             if failure is None or not is_uniform:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -39,9 +39,10 @@ class Subject:
         self.dims = tuple(scope.dims.values())
         self.preconditions = [needed.condition for needed in scope.requirements]  # no input's size is negative
 
-    def follow(self, point: Mapping[Dim, int]) -> Report:
-        """The path that those sizes take, in symbols."""
-        return self._run(self.inputs, self.kwargs, {dim.name: size for dim, size in point.items()})
+    def follow(self, point: Mapping[Dim, int], known: Sequence[Dim] = ()) -> Report:
+        """The path that those sizes take, in symbols. The `known` dimensions are passed as plain ints."""
+        part = Subject(self.fn, *self.inputs_at({dim: point[dim] for dim in known})) if known else self
+        return self._run(part.inputs, part.kwargs, {dim.name: point[dim] for dim in part.dims})
 
     def run_at(self, point: Mapping[Dim, int]) -> Report:
         """With no symbol in the inputs, so that nothing rests on reasoning about them."""

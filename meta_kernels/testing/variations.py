@@ -22,7 +22,7 @@ DTYPES = (
 
 
 def order_of(x: TensorSpec) -> tuple[int, ...]:
-    return tuple(sorted(range(x.ndim), key=lambda dim: -x.stride[dim]))  # type: ignore[arg-type,return-value]
+    return tuple(sorted(range(x.ndim), key=lambda dim: -x.stride[dim]))
 
 
 def with_shape(x: TensorSpec, shape: Any) -> TensorSpec:

@@ -9,6 +9,7 @@ from torch import nn
 from meta_kernels import ShapeError, TensorSpec, trace
 from meta_kernels.testing import assert_shapes, smt, verify
 from symbolic import Contradiction, Dim, dims, eq, evaluate
+from tests.models import FAMILIES
 
 B, S, H, W = dims("B S H W")
 X = TensorSpec((B, S, 8))
@@ -110,6 +111,24 @@ def test_the_users_own_exception():
     verdict = verify(limited, X)
     assert isinstance(verdict.error, TooLongError) and "raise TooLongError" in verdict.origin.code
     assert sum(verdict.counterexample.values()) == 201
+
+
+def test_a_dimension_with_one_value_on_a_path_is_passed_as_an_int():
+    def summed(x):
+        is_long = x.shape[1] > 1
+        return x.sum(1, keepdim=is_long and True)  # torch takes no symbolic False
+
+    assert_shapes(summed, X)
+    assert verify(summed, X, returns=(B, 1, 8)).counterexample == {"B": 1, "S": 1}
+
+
+@pytest.mark.parametrize(("name", "needs"), [("llama", "True"), ("gpt2", "S <= 1024"), ("wav2vec2", "S >= 20")])
+def test_model_families(name, needs):
+    assert str(verify(FAMILIES[name].build().eval(), **FAMILIES[name].specs()).works_if) == needs
+
+
+def test_code_that_works_only_on_symbols_is_not_proved():
+    assert verify(lambda x: x[0] if type(x.shape[0]) is int else x, X, returns=X).counterexample == {"B": 1, "S": 1}
 
 
 def test_an_error_that_only_symbols_cause_is_no_refutation():

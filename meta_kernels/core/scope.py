@@ -148,6 +148,17 @@ class Scope:
             self.deferred.append(Condition(open_question, "a layout", self.locate()))
         return True
 
+    def is_possible(self, condition: Cond) -> bool:
+        """Whether it could be required, given the facts and the user's hints."""
+        needed = self.facts.reduce(condition)
+        if needed is FALSE or (self._given and substitute(needed, self._given) is FALSE):
+            return False
+        try:
+            self.facts.copy().learn(needed)
+        except Contradiction:
+            return False
+        return True
+
     def is_up_to_values(self, condition: Cond) -> bool:
         return depends_on_values(self.facts.reduce(condition))
 
@@ -221,6 +232,8 @@ class Scope:
         return Number(self.simplify(value.value)) if type(value) is Number else value
 
     def _guard(self, condition: Cond, reason: str, origin: Origin | None = None) -> None:
+        if condition is TRUE:  # `2*n // n` is 2 wherever it is defined
+            return
         if self.is_rehearsing:
             parts = condition.parts if type(condition) is And else (condition,)
             if any(type(part) is Comparison and part.relation == "==" for part in parts):

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from meta_kernels.core.checks import fail, known, require, require_equal, unknown_size
+from meta_kernels.core.checks import require_equal, unknown_size
+from meta_kernels.core.control import either, require_one_element, require_steady
 from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.core.layout import contiguous, dense, view_of
+from meta_kernels.core.layout import contiguous, view_of
 from meta_kernels.core.operators import apply, operator_for
-from meta_kernels.core.ordering import nesting
 from meta_kernels.core.spec import TensorSpec
-from symbolic import Cond, Expr, eq, maximum
-from symbolic.bounds import bounds
+from symbolic import Cond, Expr
 
 if TYPE_CHECKING:
     from meta_kernels.graphs.walk import Walk
@@ -40,27 +39,10 @@ def _handles(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 def _cond(walk: Walk, predicate: Any, if_true: Any, if_false: Any, operands: Sequence[Any]) -> Any:
     """A predicate on sizes is a branch. One on values may go either way, so both ways must work."""
     if isinstance(predicate, TensorSpec):
-        _require_one_element(predicate, "the predicate")
+        require_one_element(predicate, "the predicate")
     elif not isinstance(predicate, Cond) or not walk.scope.is_up_to_values(predicate):
         return walk.subgraph(if_true if predicate else if_false, operands)
-    return _either(walk.subgraph(if_true, operands), walk.subgraph(if_false, operands))
-
-
-def _either(a: Any, b: Any) -> Any:
-    if isinstance(a, (list, tuple)):
-        require(len(a) == len(b), "the branches return {} and {} results", len(a), len(b))
-        return tuple(map(_either, a, b))
-    if not isinstance(a, TensorSpec) or not isinstance(b, TensorSpec):
-        if isinstance(a, (int, Expr)) and isinstance(b, (int, Expr)) and not known(eq(a, b)):
-            low = min(bounds(a)[0], bounds(b)[0])
-            return unknown_size(maximum(a, b), None if low == float("-inf") else int(low))
-        return a
-    if (a.ndim, a.dtype, a.device) != (b.ndim, b.dtype, b.device):
-        fail("the branches return {} and {}, which differ in rank, dtype or device", a, b)
-    shape = _either(a.shape, b.shape)
-    if shape != a.shape and (order := nesting(a)) == nesting(b) and len(order or ()) == a.ndim:
-        return dense(a, shape, order)  # type: ignore[arg-type]
-    return view_of(a, shape, _either(a.stride, b.stride), _either(a.storage_offset, b.storage_offset))
+    return either(walk.subgraph(if_true, operands), walk.subgraph(if_false, operands))
 
 
 @_handles("while_loop")
@@ -69,8 +51,8 @@ def _while_loop(walk: Walk, test: Any, body: Any, carried: Sequence[Any], others
     state = [unknown_size(None, None) if isinstance(value, (int, Expr)) else value for value in carried]
     verdict = walk.subgraph(test, [*state, *others])
     if isinstance(verdict := verdict[0] if isinstance(verdict, (list, tuple)) else verdict, TensorSpec):
-        _require_one_element(verdict, "the loop's condition")
-    _require_steady(state, walk.subgraph(body, [*state, *others]))
+        require_one_element(verdict, "the loop's condition")
+    require_steady(state, walk.subgraph(body, [*state, *others]))
     return tuple(unknown_size(None, None) if isinstance(value, Expr) else value for value in state)
 
 
@@ -80,7 +62,7 @@ def _scan(
 ) -> Any:
     length, rows = _rows(xs)
     results = walk.subgraph(body, [*initial, *rows, *others])
-    _require_steady(initial, results[: len(initial)])
+    require_steady(initial, results[: len(initial)])
     return (*results[: len(initial)], *_stacked(length, results[len(initial) :]))
 
 
@@ -88,7 +70,7 @@ def _scan(
 def _associative_scan(walk: Walk, body: Any, xs: Sequence[TensorSpec], others: Sequence[Any]) -> Any:
     length, rows = _rows(xs)
     results = walk.subgraph(body, [*rows, *rows, *others])
-    _require_steady(rows, results)
+    require_steady(rows, results)
     return _stacked(length, results)
 
 
@@ -107,21 +89,6 @@ def _rows(xs: Sequence[TensorSpec]) -> tuple[Any, list[TensorSpec]]:
 
 def _stacked(length: Any, results: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(None if y is None else contiguous(y, (length, *y.shape)) for y in results)
-
-
-def _require_steady(before: Sequence[Any], after: Sequence[Any]) -> None:
-    require(len(before) == len(after), "the body takes {} carried values, but returns {}", len(before), len(after))
-    for old, new in zip(before, after, strict=True):
-        if isinstance(old, TensorSpec):
-            reason = "a carried tensor must keep its shape, dtype and device, but {} becomes {}"
-            require((old.ndim, old.dtype, old.device) == (new.ndim, new.dtype, new.device), reason, old, new)
-            for a, b in zip(old.shape, new.shape, strict=True):
-                require(eq(a, b), reason, old, new)
-
-
-def _require_one_element(x: TensorSpec, name: str) -> None:
-    for size in x.shape:
-        require(eq(size, 1), "{} must have one element, but is {}", name, x)
 
 
 @_handles("wrap_with_set_grad_enabled")

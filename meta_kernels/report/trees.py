@@ -5,15 +5,19 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from meta_kernels.core.spec import TensorSpec
+from meta_kernels.tensors.tensor import SpecTensor
+
+_OPAQUE = ("torch", "meta_kernels", "symbolic", "logging")
 
 
 def map_tree(convert: Callable[[Any], Any], tree: Any) -> Any:
-    """A copy of nested lists, tuples, dicts and dataclasses, with each leaf converted."""
+    """A copy of nested lists, tuples, dicts, dataclasses and objects that hold specs, with each leaf converted."""
     if isinstance(tree, (TensorSpec, torch.Tensor, int)):
         return convert(tree)
     if isinstance(tree, list):
@@ -33,7 +37,48 @@ def map_tree(convert: Callable[[Any], Any], tree: Any) -> Any:
         for field in dataclasses.fields(tree):
             object.__setattr__(twin, field.name, map_tree(convert, getattr(tree, field.name)))
         return twin
+    if holds_specs(tree):
+        twin = copy.copy(tree)
+        vars(twin).update(map_tree(convert, dict(vars(tree))))
+        return twin
     return convert(tree)
+
+
+def attributes_of(value: Any) -> dict[str, Any] | None:
+    """Those of a plain object, such as a cache: not a tensor, module, function, class, or part of torch's workings."""
+    attributes = getattr(value, "__dict__", None)
+    if type(attributes) is not dict or callable(value) or isinstance(value, (torch.Tensor, ModuleType, BaseException)):
+        return None
+    home = type(value).__module__
+    return attributes if home.startswith("torch.distributions") or home.partition(".")[0] not in _OPAQUE else None
+
+
+def holds_specs(value: Any) -> bool:
+    """Whether it is a plain object with specs, or their stand-ins, inside it, and no cycle."""
+    if attributes_of(value) is None:
+        return False
+    path: list[int] = []
+
+    def search(item: Any) -> bool:
+        if isinstance(item, (TensorSpec, SpecTensor)):
+            return True
+        members = item if isinstance(item, (list, tuple, dict)) else attributes_of(item)
+        if not members or id(item) in cleared:
+            return False
+        if id(item) in path:
+            raise RecursionError
+        path.append(id(item))
+        found = any([search(x) for x in (members.values() if isinstance(members, dict) else members)])  # noqa: C419
+        path.pop()
+        if not found:
+            cleared.add(id(item))
+        return found
+
+    cleared: set[int] = set()
+    try:
+        return search(value)
+    except RecursionError:
+        return False
 
 
 def leaves(tree: Any) -> list[Any]:

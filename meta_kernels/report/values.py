@@ -10,6 +10,7 @@ import torch
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.spec import TensorSpec, contiguous_strides
 from meta_kernels.report.steps import FAILED
+from meta_kernels.report.trees import holds_specs, leaves
 from symbolic import Cond, Expr
 from symbolic.floats import OpaqueFloat
 
@@ -26,7 +27,7 @@ def fields_of(value: Any) -> dict[str, Any] | None:
         return dict(zip(names, value, strict=False)) if names else None
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return None
+    return {name: item for name, item in vars(value).items() if specs_in(leaves(item))} if holds_specs(value) else None
 
 
 def named_leaves(tree: Any, path: str = "output") -> list[tuple[str, Any]]:

@@ -11,6 +11,7 @@ from meta_kernels.core import (
     Out,
     Size,
     TensorSpec,
+    any_device,
     apply,
     ceil_div,
     contiguous,
@@ -25,6 +26,7 @@ from meta_kernels.core import (
     promote_types,
     replaced,
     require,
+    require_fits,
     require_shape,
     rule,
     same_dtype,
@@ -167,3 +169,16 @@ def block_diag(tensors: Sequence[TensorSpec]) -> TensorSpec:
         require(x.ndim <= 2, "tensors[{}] must have at most 2 dimensions, but has {}", at, x.ndim)
     blocks = [(1, 1, *x.shape)[-2:] for x in tensors]
     return contiguous(tensors[0], [sum(lengths) for lengths in zip(*blocks, strict=True)], _common_dtype(tensors))
+
+
+@rule("pad_sequence", devices=any_device)
+def pad_sequence(sequences: Sequence[TensorSpec], batch_first: bool, value: float, padding_side: str) -> TensorSpec:
+    require(len(sequences) > 0, "there must be at least one sequence")
+    require(padding_side in ("left", "right"), "padding_side must be left or right, but is {}", padding_side)
+    require(all(x.shape for x in sequences), "a sequence cannot be 0-dim", like=IndexError)
+    first = sequences[0]
+    require_fits(value, first.dtype, "padding_value")
+    for x in sequences:
+        apply("copy_", contiguous(first, (x.shape[0], *first.shape[1:])), x)
+    length, count = reduce(maximum, [x.shape[0] for x in sequences]), len(sequences)
+    return contiguous(first, (*((count, length) if batch_first else (length, count)), *first.shape[1:]))

@@ -26,7 +26,7 @@ class DeviceMode(TorchFunctionMode):
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         # A method that calls the C++ method of its own name comes back here as itself.
-        if type(func) is types.FunctionType and func is not self._entered and (body := _unchecked(func)):
+        if type(func) is types.FunctionType and func is not self._entered and (body := unchecked(func)):
             outer, self._entered = self._entered, func
             try:
                 with self:  # torch turns a mode off while it handles a call, but the body may name devices too
@@ -44,7 +44,7 @@ _TO = torch.Tensor.to
 
 
 @lru_cache(1024)
-def _unchecked(func: types.FunctionType) -> Callable[..., Any] | None:
+def unchecked(func: types.FunctionType) -> Callable[..., Any] | None:
     """For one of torch's Python functions, a twin that does not hand itself to `__torch_function__` again."""
     checks = [name for name in _TORCH_FUNCTION_CHECKS if name in func.__code__.co_names and name in func.__globals__]
     if not checks:

@@ -53,7 +53,7 @@ class SpecMode(private.DispatchMode):
                 value = value.spec
             elif kind in _PLAIN:
                 pass
-            elif kind is list or kind is tuple:
+            elif kind is list or kind is tuple or kind is torch.Size:
                 value = tuple(self.to_specs(value, tensors))
             elif kind in SYMBOLIC_TYPES:
                 value = value.node.value

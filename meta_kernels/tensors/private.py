@@ -22,6 +22,8 @@ _AUTOCAST = functools.reduce(operator.or_, [_C.DispatchKeySet(getattr(_Key, n)) 
 _make_wrapper = torch.Tensor._make_wrapper_subclass
 _set_data = _C.TensorBase.data.__set__
 
+_SKIP_ONES = ("AccumulateGrad", "CopySlices", "AsStridedBackward0", "MmBackward0", "AddmmBackward0", "RepeatBackward0")
+
 # What C++ says when it needs a plain int and meets a symbol.
 NEEDS_KNOWN_SIZES = ("with symbolic sizes/strides", "only concrete integers", "when unpacking SymInt", "NYI")
 # And when it reads the memory that a spec-backed tensor lacks.
@@ -49,10 +51,15 @@ def copy_metadata(tensor: torch.Tensor, source: torch.Tensor) -> None:
         _set_data(tensor, source)
 
 
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    with without_torch_function():
+        return tensor._base
+
+
 def is_copying_gradients() -> bool:
     """Autograd is in a node that skips dimensions of size 1 only to save work."""
     node = _C._current_autograd_node()
-    return node is not None and node.name().endswith(("AccumulateGrad", "CopySlices", "AsStridedBackward0"))
+    return node is not None and node.name().endswith(_SKIP_ONES)
 
 
 def run_composite(op: Any, args: Any, kwargs: Any) -> Any:

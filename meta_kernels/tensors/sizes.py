@@ -185,8 +185,6 @@ class SizeNode:
     bitwise_and = _binary(lambda a, b: int(a) & int(b))
     bitwise_or = _binary(lambda a, b: int(a) | int(b))
     bitwise_xor = _binary(lambda a, b: int(a) ^ int(b))
-    eq = _binary(equal)
-    ne = _binary(lambda a, b: ~equal(a, b))
     lt = _binary(operator.lt)
     le = _binary(operator.le)
     gt = _binary(operator.gt)
@@ -205,6 +203,12 @@ class SizeNode:
     sym_float = _unary(floats.to_float)
     is_integer = _unary(lambda value: float(value).is_integer())
 
+    def eq(self, other: SizeNode) -> SizeNode:
+        return (_IsOne if type(other.value) is int and other.value == 1 else SizeNode)(equal(self.value, other.value))
+
+    def ne(self, other: SizeNode) -> SizeNode:
+        return SizeNode(~equal(self.value, other.value))
+
     def round(self, digits: int | None = None) -> SizeNode:
         return SizeNode(round(self.value) if digits is None else round(self.value, digits))
 
@@ -220,6 +224,17 @@ class SizeNode:
     is_channels_last_strides_2d = _layout(lambda x: suggested_format(x) is torch.channels_last)
     is_channels_last_strides_3d = _layout(lambda x: suggested_format(x) is torch.channels_last_3d)
     is_non_overlapping_and_dense = _layout(is_plainly_dense)
+
+
+class _IsOne(SizeNode):
+    """`size == 1`, whose form no longer shows that once it is simplified."""
+
+    __slots__ = ()
+
+    def guard_or_false(self, *place: object) -> bool:
+        if isinstance(self.value, Cond) and substitute(self.value, current_scope().hints(self.value)) is FALSE:
+            return False
+        return super().guard_or_false()
 
 
 for _name in ("sqrt", "cos", "cosh", "sin", "sinh", "tan", "tanh", "asin", "acos", "atan", "log2"):

@@ -10,11 +10,15 @@ from typing import Any
 
 import torch
 
+from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import CPU, TensorSpec, as_device
 from meta_kernels.tensors import private
 from meta_kernels.tensors.sizes import to_torch
+from symbolic import oracle
 
 NO_VALUES = "this tensor stands for a spec, and has no values"
+_SUBCLASSING = (torch.ops.aten.alias.default, torch.ops.aten.detach.default)  # called with the modes off
 
 
 class Storage:
@@ -35,6 +39,7 @@ class SpecTensor(torch.Tensor):
     step: int = -1
     constant: torch.Tensor | None = None
     doubts: frozenset[Any] = frozenset()
+    first: Any = None  # the first value of a packed sequence's `batch_sizes`
     extent: Any = None  # its least and greatest values, when its memory had this version
     extent_version: int = -1
 
@@ -42,6 +47,8 @@ class SpecTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if isinstance(oracle.current.get(), Scope) and op in _SUBCLASSING:
+            raise UnsupportedOp("a stand-in for a tensor cannot become an instance of another tensor subclass")
         raise RuntimeError(f"{op} got a tensor from a trace that has ended, or from another thread; {NO_VALUES}")
 
     # These spare the user's code a trip through the function mode and C++.

@@ -42,6 +42,19 @@ _LISTS = {
     "refused": "binary_cross_entropy",
 }
 POLICIES = {f"aten::{name}": policy for policy, names in _LISTS.items() for name in names.split()}
+# A function transform hides ops from the dispatch key that casts them, so there Python's names must do.
+_BY_FUNCTION = {name[6:].partition(".")[0]: policy for name, policy in POLICIES.items()}
+_BY_FUNCTION |= {"cross_entropy_loss": "float32"}
+
+
+def call_function(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """`NotImplemented` if it is not one that autocast casts."""
+    policy = _BY_FUNCTION.get(getattr(func, "__name__", "").removeprefix("__").removesuffix("__"))
+    if policy is None or not applies(args):
+        return NotImplemented
+    if policy == "float32 result":
+        policy = "float32"
+    return call(func, policy, args, kwargs)
 
 
 def applies(args: Any) -> bool:

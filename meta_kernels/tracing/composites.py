@@ -17,24 +17,25 @@ from meta_kernels.core.scope import PinRefused
 from meta_kernels.report.trees import leaves
 from meta_kernels.tensors import private
 from meta_kernels.tensors.tensor import SpecTensor
-from meta_kernels.tracing import autocast, hooks
+from meta_kernels.tracing import autocast, hooks, opaque
 from meta_kernels.tracing.active import ACTIVE
 from meta_kernels.tracing.kernels import KERNELS
 
 if TYPE_CHECKING:
     from meta_kernels.tracing.recording import RecordingMode
 
-# Their schemas do not say that they may return their input, so torch's own definition must run.
-_MAY_RETURN_INPUT = (
-    "dropout",
-    "type_as",
-    "atleast_",
-    "broadcast_tensors",
-    "meshgrid",
-    "sum_to_size",
-    "conj_physical",
-    "einsum",
-    "diff",
+# Composites that may return an input, or a view of one, although neither their schema nor their rule says so.
+_MAY_ALIAS = frozenset(
+    f"aten::{name}"
+    for name in ("broadcast_tensors", "meshgrid", "meshgrid.indexing", "sum_to_size", "cartesian_prod", "diff")
+)
+# Their C++ reads `batch_sizes` through a pointer, which would end the process.
+_READS_MEMORY = frozenset(
+    f"aten::{name}"
+    for name in (
+        *("lstm.data", "gru.data", "rnn_tanh.data", "rnn_relu.data"),
+        *("_pad_packed_sequence", "_pack_padded_sequence_backward"),
+    )
 )
 _registering = threading.Lock()
 _registered: set[str] = set()
@@ -53,7 +54,7 @@ def intercepted() -> contextlib.AbstractContextManager[None]:
 
 
 def _is_worth_it(op: Any) -> bool:
-    if not is_composite(op) or any(word in op.name() for word in _MAY_RETURN_INPUT):
+    if not is_composite(op):
         return False
     schema = op._schema
     return any("Tensor" in str(r.type) for r in schema.returns) and not any(a.alias_info for a in schema.arguments)
@@ -67,13 +68,17 @@ def _intercept(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> A
         if name in autocast.POLICIES and torch.is_autocast_enabled("cuda") and autocast.applies(args):
             return autocast.call(op, autocast.POLICIES[name], args, kwargs)
         operator, is_plain, needs_grad = operator_for(op), not hooks.is_transforming(), False
-        for arg in args:
+        for arg in (*args, *kwargs.values()) if kwargs else args:
             for x in arg if type(arg) is list else (arg,):
                 if isinstance(x, torch.Tensor):
                     is_plain = is_plain and type(x) is SpecTensor
                     needs_grad = needs_grad or x.requires_grad
         is_casting = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
         carry_on = partial(hooks.pass_on, op, keys, args, kwargs)
+        if name in _READS_MEMORY:
+            if hooks.is_transforming() or (torch.is_autocast_enabled("cpu") and name.endswith(".data")):
+                raise UnsupportedOp(f"{operator.name} cannot be traced under CPU autocast or a function transform")
+            return _by_rule(tracer.mode, operator, args, kwargs)
         if not (is_plain and operator.is_composite and operator.rule) or (is_casting and hooks.casts_on_cpu(op, args)):
             return carry_on()
         if name in KERNELS:
@@ -81,18 +86,34 @@ def _intercept(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> A
             tracer.mode.answer(operator, args, kwargs, [])  # for its checks
             if (result := KERNELS[name](tracer.mode, *values)) is not None:
                 return result
-        if operator.may_alias or is_casting or any(word in name for word in _MAY_RETURN_INPUT):
+        if operator.may_alias or is_casting:  # a rule knows nothing of the casts inside a composite
             return carry_on()
-        if not (needs_grad and torch.is_grad_enabled()):
+        may_alias, needs_grad = operator.is_view or name in _MAY_ALIAS, needs_grad and torch.is_grad_enabled()
+        if not (needs_grad or may_alias):
             return tracer.mode.run(operator, args, kwargs)
-        return _differentiable(tracer.mode, operator, args, kwargs, carry_on)
+        if (result := _rehearsed(tracer.mode, operator, args, kwargs, carry_on)) is not None:
+            return result
+        return _by_rule(tracer.mode, operator, args, kwargs)
 
 
-def _differentiable(
-    mode: RecordingMode, operator: Operator, args: Any, kwargs: Any, composite: Callable[[], Any]
-) -> Any:
-    """torch's definition, for its real backward, unless that pins a size or differs from the rule."""
-    expected, _ = mode.answer(operator, args, kwargs, [])
+def _by_rule(mode: RecordingMode, operator: Operator, args: Any, kwargs: Any) -> Any:
+    is_recurrent = operator.name.endswith((".input", ".data")) and "hx" in operator.signature.names
+    gradient = partial(_recurrent_gradient, args[0], operator.name.endswith(".input") and args[-1])
+    return opaque.differentiable(
+        partial(mode.run, operator, args, kwargs), (args, kwargs), gradient if is_recurrent else None
+    )
+
+
+def _recurrent_gradient(sequence: Any, batch_first: bool, x: Any) -> Any:
+    """Time is outermost in memory."""
+    if x is sequence and batch_first:
+        return x.new_empty(x.shape[1], x.shape[0], x.shape[2]).transpose(0, 1)
+    return x.new_empty(x.shape)
+
+
+def _rehearsed(mode: RecordingMode, operator: Operator, args: Any, kwargs: Any, composite: Callable[[], Any]) -> Any:
+    """torch's definition, for its real backward and aliases. None if that pins a size or differs from the rule."""
+    expected, doubts = mode.answer(operator, args, kwargs, [])
     scope, rows = mode.scope, len(mode.log.rows)
     outer, scope.is_rehearsing = scope.is_rehearsing, True
     try:
@@ -103,15 +124,16 @@ def _differentiable(
             or scope.simplify(got) == scope.simplify(leaves(expected))
             or _is_alike(got, leaves(expected))
         ):
+            for x in leaves(result) if doubts else ():
+                if type(x) is SpecTensor:
+                    x.doubts |= doubts
             return result
     except (PinRefused, ShapeError, UnsupportedOp, RuntimeError):
         pass
     finally:
         scope.is_rehearsing = outer
     del mode.log.rows[rows:]
-    tensors = [x for x in leaves(args) if isinstance(x, torch.Tensor)]
-    results = _Opaque.apply(lambda: mode.run(operator, args, kwargs), *tensors)
-    return list(results) if isinstance(expected, list) else results
+    return None
 
 
 def _is_alike(got: list[Any], expected: list[Any]) -> bool:
@@ -123,18 +145,3 @@ def _is_alike(got: list[Any], expected: list[Any]) -> bool:
         return x.shape, x.dtype, x.device, [step for size, step in zip(x.shape, x.stride, strict=True) if size != 1]
 
     return list(map(essence, got)) == list(map(essence, expected))
-
-
-class _Opaque(torch.autograd.Function):
-    """An op whose gradients are taken to be contiguous tensors like its inputs."""
-
-    @staticmethod
-    def forward(ctx: Any, answer: Callable[[], Any], *tensors: SpecTensor) -> Any:
-        ctx.inputs = tensors
-        result = answer()
-        return tuple(result) if isinstance(result, list) else result
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
-        wanted = zip(ctx.inputs, ctx.needs_input_grad[1:], strict=True)
-        return None, *[x.new_empty(x.shape) if is_needed else None for x, is_needed in wanted]

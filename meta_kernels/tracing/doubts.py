@@ -15,6 +15,9 @@ from meta_kernels.core.checks import product
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.spec import TensorSpec
 
+# A doubt that no guard settles: the tensor's strides are reported as unknown.
+UNKNOWN_LAYOUT = "an unknown layout"
+
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(f"aten.{name}" for name in text.split())

@@ -33,6 +33,18 @@ def _kind(file: str) -> int:
     return _LIBRARY if file.startswith((_TORCH, *_OURS)) or file == contextlib.__file__ else _USER
 
 
+def is_ours(file: str) -> bool:
+    return file.startswith(_OURS)
+
+
+def is_users(file: str) -> bool:
+    return _kind(file) == _USER
+
+
+def is_entry(file: str) -> bool:
+    return file == _ENTRY
+
+
 def current_place() -> Place | None:
     """The innermost line of the traced code that is outside torch; failing that, of a `torch.nn` module."""
     frame: FrameType | None = sys._getframe(2)
@@ -65,13 +77,10 @@ def is_raised_by_torch(error: BaseException) -> bool:
     """By a check in torch's Python, or in its C++ under the function mode."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     return frame.f_code.co_filename.startswith(_TORCH) or (
-        frame.f_code.co_name in _CALLERS_OF_TORCH and _kind(frame.f_code.co_filename) == _LIBRARY
+        is_ours(frame.f_code.co_filename) and "func" in frame.f_code.co_varnames  # the mode and its handlers
     )
 
 
 def is_called_by(*packages: str) -> bool:
     """Whether the caller of the function that asks is in one of the packages."""
     return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0] in packages
-
-
-_CALLERS_OF_TORCH = {"__torch_function__", "call", "index"}

@@ -11,7 +11,7 @@ from meta_kernels.tensors.devices import DeviceMode
 from meta_kernels.tensors.fallbacks import needs_known_sizes, pin_sizes
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor
-from meta_kernels.tracing import hooks, indexing
+from meta_kernels.tracing import autocast, control, hooks, indexing, packing, transforms, unpinned  # noqa: F401
 from meta_kernels.tracing.active import ACTIVE
 from meta_kernels.tracing.methods import HANDLERS
 
@@ -37,9 +37,14 @@ class FunctionMode(DeviceMode):
         kwargs = dict(zip(kwargs, self.stand_ins(kwargs.values()), strict=True)) if kwargs else {}
         if func in hooks.FACTORIES and kwargs.get("device") is None and (default := hooks.default_device()):
             kwargs["device"] = default
+        is_cast_here = hooks.is_under_transform() and torch.is_autocast_enabled("cuda")
+        if is_cast_here and (result := autocast.call_function(func, args, kwargs)) is not NotImplemented:
+            return result
         handler = _HANDLERS.get(func)
         if handler:
             return handler(self, func, *args, **kwargs)
+        if type(type(func)) is not type and isinstance(func, hooks.HigherOrderOperator):  # an ABC, so slow to ask
+            return control.call(self, func, args, kwargs)
         try:
             return self.call(func, args, kwargs)
         except RuntimeError as error:

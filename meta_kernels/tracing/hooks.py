@@ -18,8 +18,10 @@ _KEY = _C._dispatch_key_parse(_KEY_NAME)
 _BELOW_KEY = _C._dispatch_keyset_full_after(_KEY)
 _CUDA_AUTOCAST = _C.DispatchKeySet(_C.DispatchKey.AutocastCUDA)
 
+HigherOrderOperator = torch._ops.HigherOrderOperator
 FACTORIES = torch.utils._device._device_constructors()
 is_transformed: Callable[[torch.Tensor], bool] = _C._functorch.is_functorch_wrapped_tensor
+is_under_transform: Callable[[], bool] = _C._are_functorch_transforms_active
 next_autograd_node: Callable[[], int] = _C._autograd._get_sequence_nr
 swap_contents: Callable[[torch.Tensor, torch.Tensor], None] = _C._swap_tensor_impl
 
@@ -52,19 +54,31 @@ def casts_on_cpu(op: Any, args: Any) -> bool:
     return torch.is_autocast_enabled("cpu") and _C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCPU")
 
 
+def is_cast(name: str) -> bool:
+    """Whether autocast is on for a device on which it casts the op."""
+    return any(
+        torch.is_autocast_enabled(device) and _C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", key)
+        for device, key in (("cpu", "AutocastCPU"), ("cuda", "AutocastCUDA"))
+    )
+
+
 def without_cuda_autocast() -> contextlib.AbstractContextManager[None]:
     return _C._ExcludeDispatchKeyGuard(_CUDA_AUTOCAST)  # type: ignore[no-any-return]
 
 
 def is_transforming() -> bool:
     """Under vmap, grad or jvp, or with forward-mode tangents about."""
-    return bool(_C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0)
+    return bool(is_under_transform() or torch.autograd.forward_ad._current_level >= 0)
 
 
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     while is_transformed(tensor):
         tensor = _C._functorch.get_unwrapped(tensor)
     return tensor
+
+
+def form_without_flag(func: Any) -> Any:
+    return torch._jit_internal.boolean_dispatched[func]["if_false"]
 
 
 def running_backward_node() -> int | None:
@@ -74,3 +88,8 @@ def running_backward_node() -> int | None:
 
 def default_device() -> torch.device | None:
     return torch.utils._device.CURRENT_DEVICE
+
+
+def chosen_default_device() -> torch.device | None:
+    """What `torch.set_default_device` was last given in this thread."""
+    return getattr(getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None), "device", None)

@@ -6,24 +6,31 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from meta_kernels.core.checks import require_equal
 from meta_kernels.core.dtypes import INTEGER
 from meta_kernels.core.spec import CPU
+from meta_kernels.tensors import private
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor
-from meta_kernels.tracing.methods import device_of, from_data
+from meta_kernels.tracing import constants
+from meta_kernels.tracing.methods import device_of, from_data, handles
 
 if TYPE_CHECKING:
     from meta_kernels.tracing.functions import FunctionMode
 
-_AS_THEY_ARE = frozenset({int, slice, type(None), type(...)})
+_AS_THEY_ARE = frozenset({int, type(None), type(...)})
 
 
 def index(mode: FunctionMode, func: Any, x: Any, key: Any, *value: Any) -> Any:
     """`__getitem__`, or with a value `__setitem__`."""
+    if type(key) is int and key == 0 and not value and getattr(x, "first", None) is not None:
+        return _holding(func(x, key), x.first)
     is_sequence_of_parts = type(key) is list and not all(isinstance(item, (int, torch.SymInt)) for item in key)
     parts = key if type(key) is tuple else (key,)
-    if not is_sequence_of_parts and not _AS_THEY_ARE.issuperset(map(type, parts)):
+    if not is_sequence_of_parts and not all(map(_is_plain, parts)):
         x, key = _select_symbols(x, [_prepared(mode, part) for part in parts])
+        if not value:
+            return _picked(mode, func, x, key)
     if (
         value
         and not isinstance(value[0], torch.Tensor)
@@ -33,7 +40,41 @@ def index(mode: FunctionMode, func: Any, x: Any, key: Any, *value: Any) -> Any:
     return func(x, key, *value)
 
 
+@handles(torch.narrow, torch.Tensor.narrow)
+def _narrow(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -> Any:
+    """torch branches on the sign of a start that values decide."""
+    if len(args) == 3 and type(args[0]) is int and -x.dim() <= args[0] < x.dim():
+        dim, start, length = args[0], _prepared(mode, args[1]), args[2]
+        is_open = type(start) is torch.SymInt and mode.tracer.scope.is_up_to_values(start.node.value >= 0)
+        args = dim, start % x.shape[dim] if is_open else start, length
+    return func(x, *args, **options)
+
+
+def _picked(mode: FunctionMode, func: Any, x: Any, key: tuple[Any, ...]) -> Any:
+    """A mask that is a constant picks a known number of elements."""
+    unknowns = mode.tracer.scope.unknowns
+    count, result = len(unknowns), func(x, key)
+    masks = [part for part in key if type(part) is SpecTensor and part.dtype is torch.bool]
+    if len(masks) == 1 == len(unknowns) - count and (values := constants.value_of(masks[0])) is not None:
+        with private.without_dispatch_modes():
+            require_equal(unknowns[-1], int(values.sum()), "the elements picked and the mask's count")
+    return result
+
+
+def _holding(element: Any, value: Any) -> Any:
+    element.first = value
+    return element
+
+
+def _is_plain(part: Any) -> bool:
+    if type(part) is slice:
+        return type(part.stop) is not SpecTensor and type(part.start) is not SpecTensor
+    return type(part) in _AS_THEY_ARE
+
+
 def _prepared(mode: FunctionMode, part: Any) -> Any:
+    if type(part) is slice:
+        return slice(_prepared(mode, part.start), _prepared(mode, part.stop), part.step)
     if isinstance(part, (list, range, tuple)):
         return from_data(mode, torch.tensor, part, dtype=None if len(part) else torch.int64)
     is_integer = type(part) is SpecTensor and not part.spec.shape and part.dtype in INTEGER - {torch.uint8}

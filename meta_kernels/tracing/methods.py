@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from meta_kernels.core.layout import is_contiguous
+from meta_kernels.core.operators import operator_for
 from meta_kernels.core.spec import CPU, as_device
 from meta_kernels.report.trees import leaves, map_tree
 from meta_kernels.tensors import private
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.tensor import SpecTensor, disguised, revealed, wrap
-from meta_kernels.tracing import constants, hooks
+from meta_kernels.tracing import assertions, constants, hooks
 from symbolic import Undecided
 from symbolic.conditions import all_of
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from meta_kernels.tracing.functions import FunctionMode
 
 Tensor: Any = torch.Tensor
+aten = torch.ops.aten
 Handler = Callable[..., Any]
 HANDLERS: dict[Any, Handler] = {}
 
@@ -118,6 +120,39 @@ def _new_tensor(
 @handles(torch.tensor_split, Tensor.tensor_split)
 def _tensor_split(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -> Any:
     return func(x, *[_tolist(mode, func, arg) if type(arg) is SpecTensor else arg for arg in args], **options)
+
+
+@handles(Tensor.new)
+def _new(mode: FunctionMode, func: Any, x: Any, *args: Any, device: Any = None) -> Any:
+    if len(args) == 1 and isinstance(args[0], torch.Tensor):
+        return torch.ops.aten.alias(args[0])
+    if len(args) == 1 and not isinstance(args[0], (int, torch.SymInt, torch.Size)):
+        return _new_tensor(mode, func, x, args[0], device=device)
+    return mode.call(
+        Tensor.new_empty, (x, args[0] if args and type(args[0]) is torch.Size else args or (0,)), {"device": device}
+    )
+
+
+@handles(Tensor.__bool__)
+def _bool(mode: FunctionMode, func: Any, x: Any) -> bool:
+    if type(x) is not SpecTensor or constants.value_of(x) is not None:
+        return func(x)  # type: ignore[no-any-return]
+    return assertions.truth(
+        mode.tracer.scope, mode.tracer.mode.run(operator_for(aten.is_nonzero.default), (x,), {}).node.value
+    )
+
+
+@handles(torch.equal, Tensor.equal, torch.allclose, Tensor.allclose)
+def _comparison(mode: FunctionMode, func: Any, /, *args: Any, **options: Any) -> Any:
+    """A symbolic bool, which may yet be asserted, or never looked at."""
+    if len(args) < 2 or any(type(x) is not SpecTensor for x in args[:2]):
+        return func(*args, **options)
+    return mode.tracer.mode.run(operator_for(getattr(aten, func.__name__).default), args, options)
+
+
+@handles(Tensor.nbytes.__get__)
+def _nbytes(mode: FunctionMode, func: Any, x: Any) -> Any:
+    return x.numel() * x.dtype.itemsize
 
 
 @handles(Tensor.tolist)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -16,23 +15,18 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.nn import Module
 
-from meta_kernels.report.trees import map_tree
-from meta_kernels.tensors.sizes import SizeNode, to_torch
-from meta_kernels.tensors.tensor import SpecTensor, revealed
-from meta_kernels.tracing import runtime
-from meta_kernels.tracing.active import ACTIVE
-from meta_kernels.tracing.frames import is_called_by
-from symbolic import floats
+from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tracing import library, numbers, runtime
+from meta_kernels.tracing.active import ACTIVE, Patch, Replacement, while_tracing
 
 if TYPE_CHECKING:
     from meta_kernels.tracing.tracer import Tracer
 
-Replacement = Callable[[Any], Any]  # from the original attribute to what stands in its place
 
 _lock = threading.Lock()
 _users = 0
 _undo = contextlib.ExitStack()
-_MATH = ("sqrt", "log", "log2", "log10", "log1p", "exp", "pow", "sin", "cos", "tan", "tanh", "fabs")
+_ADDED = ("__format__", "__divmod__", "__rdivmod__", "max")  # any other that this torch lacks needs no patch
 
 
 @contextlib.contextmanager
@@ -59,6 +53,9 @@ def _apply() -> None:
             original = vars(owner)[name]
             setattr(owner, name, _replaced(replace, original))
             _undo.callback(setattr, owner, name, original)
+        elif name in _ADDED:
+            setattr(owner, name, _replaced(replace, getattr(owner, name, None)))
+            _undo.callback(delattr, owner, name)
     for module in ("torch.optim.optimizer", "torch.utils._foreach_utils"):
         supported = importlib.import_module(module)._foreach_supported_types
         supported.append(SpecTensor)
@@ -73,41 +70,28 @@ def _replaced(replace: Replacement, original: Any) -> Any:
 
 
 @functools.cache
-def _table() -> list[tuple[Any, str, Replacement]]:
+def _table() -> list[Patch]:
     return [
         (Module, "_call_impl", _module_call),
         (Module, "__init__", while_tracing(_module_init)),
         *[
             (Module, name, while_tracing(_module_change))
-            for name in ("__setattr__", "__delattr__", "_apply", "register_buffer")
+            for name in vars(Module)
+            if name.startswith("register_") or name in ("__setattr__", "__delattr__", "_apply", "add_module")
         ],
         (
             torch.autograd.Function,
             "apply",
             lambda original: classmethod(while_tracing(_function_apply)(original.__func__)),
         ),
-        (torch._C, "_group_tensors_by_device_and_dtype", while_tracing(_group_tensors)),
-        (torch.compiler, "is_compiling", _is_compiling),
-        (torch.SymInt, "__hash__", _hash),
-        (torch.nn.init, "_no_grad_trunc_normal_", while_tracing(_truncated_normal)),
-        *[(math, name, _math) for name in _MATH],
+        (torch.optim.lr_scheduler.LRScheduler, "step", while_tracing(_scheduler_step)),
+        *[(torch.amp.GradScaler, name, while_tracing(_scaler_change)) for name in ("scale", "unscale_", "step")],
+        *numbers.PATCHES,
+        *library.patches(),
         *[(owner, name, while_tracing(answer)) for owner, name, answer in runtime.FUNCTIONS],
         *[(owner, name, runtime.stand_in_class(make)) for owner, name, make in runtime.CLASSES],
         (torch.cuda, "is_available", runtime.is_available),
     ]
-
-
-def while_tracing(replacement: Callable[..., Any]) -> Replacement:
-    """`replacement` gets the tracer and the original before the call's own arguments."""
-
-    def replace(original: Callable[..., Any]) -> Callable[..., Any]:
-        def patched(*args: Any, **kwargs: Any) -> Any:
-            tracer = ACTIVE.get()
-            return original(*args, **kwargs) if tracer is None else replacement(tracer, original, *args, **kwargs)
-
-        return patched
-
-    return replace
 
 
 def _module_call(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -116,6 +100,10 @@ def _module_call(original: Callable[..., Any]) -> Callable[..., Any]:
         if tracer is None:
             return original(module, *args, **kwargs)
         modules = tracer.modules
+        if not type(module).__module__.startswith("torch.nn."):
+            tracer.journal.keep_holdings(module)
+        elif module._forward_pre_hooks:  # such as a lazy module's, which removes itself
+            tracer.journal.keep_module(module)
         outer, modules.current = modules.current, modules.path(module)
         modules.depth += 1
         try:
@@ -145,48 +133,19 @@ def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> No
         tracer.journal.keep_optimizer(optimizer)
 
 
-def _stand_ins(tracer: Tracer, tree: Any) -> Any:
-    return map_tree(lambda leaf: tracer.twin(leaf) if isinstance(leaf, torch.Tensor) else leaf, tree)
+def _scheduler_step(tracer: Tracer, original: Any, scheduler: Any, /, *args: Any, **kwargs: Any) -> Any:
+    tracer.journal.keep_attributes(scheduler)
+    tracer.journal.keep_optimizer(scheduler.optimizer)
+    return original(scheduler, *args, **kwargs)
+
+
+def _scaler_change(tracer: Tracer, original: Any, scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
+    tracer.journal.keep(vars(scaler))
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, torch.optim.Optimizer):
+            tracer.journal.keep_optimizer(value)
+    return original(scaler, *args, **kwargs)
 
 
 def _function_apply(tracer: Tracer, original: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:
     return original(cls, *[tracer.twin(x) if isinstance(x, torch.Tensor) else x for x in args], **kwargs)
-
-
-def _group_tensors(tracer: Tracer, original: Any, lists: Any, with_indices: bool = False) -> Any:
-    groups = original(_stand_ins(tracer, [list(members) for members in lists]), with_indices)
-    return {(revealed(device), dtype): group for (device, dtype), group in groups.items()}
-
-
-def _truncated_normal(tracer: Tracer, original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    """torch draws again until the values are in range."""
-    with torch.no_grad():
-        return tensor.normal_()
-
-
-def _is_compiling(original: Callable[[], bool]) -> Callable[[], bool]:
-    """Libraries skip their checks of values when this is true. torch itself must go on as in eager."""
-    return lambda: (ACTIVE.get() is not None and not is_called_by("torch")) or original()
-
-
-def _hash(original: Callable[[Any], int]) -> Callable[[Any], int]:
-    def pinning_hash(size: torch.SymInt) -> int:
-        # These two catch the TypeError, and then do without their caches.
-        return (
-            hash(int(size)) if type(size.node) is SizeNode and not is_called_by("torch", "einops") else original(size)
-        )
-
-    return pinning_hash
-
-
-def _math(original: Callable[..., float]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def patched(*numbers: Any) -> Any:
-        nodes = [getattr(number, "node", None) for number in numbers]
-        if SizeNode not in map(type, nodes):
-            return original(*numbers)
-        return to_torch(
-            floats.apply(original, *[n if node is None else node.value for n, node in zip(numbers, nodes, strict=True)])
-        )
-
-    return patched

@@ -15,15 +15,14 @@ from meta_kernels.report.steps import FAILED
 from meta_kernels.tensors import private
 from meta_kernels.tensors.mode import SpecMode, answer_query
 from meta_kernels.tensors.tensor import SpecTensor
-from meta_kernels.tracing import constants, doubts, extents
+from meta_kernels.tracing import constants, doubts, extents, overlap
+from meta_kernels.tracing.internals import ANSWERS
 
 if TYPE_CHECKING:
     from meta_kernels.tracing.tracer import Tracer
 
 _T = TypeVar("_T")
 _NO_DOUBTS: frozenset[Condition] = frozenset()
-_SAME_STORAGE_SIZE = torch.ops.aten._has_same_storage_numel.default
-_LIFT = torch.ops.aten.lift_fresh.default
 
 
 class RecordingMode(SpecMode):
@@ -33,11 +32,9 @@ class RecordingMode(SpecMode):
         self._memo: dict[Any, tuple[Any, frozenset[Condition]]] = {}
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op is _LIFT:  # what `torch.tensor` built
-            return self.tracer.twin(args[0])
-        if op is _SAME_STORAGE_SIZE:  # forward-mode autograd asks, to decide whether to copy a tangent
-            return True
         operator, kwargs = operator_for(op), kwargs or {}
+        if id(op) in ANSWERS and (answer := ANSWERS[id(op)](self, *args, **kwargs)) is not NotImplemented:
+            return answer
         if operator.is_query:
             return self._query(operator, args[0])
         if op.namespace == "profiler":
@@ -64,10 +61,13 @@ class RecordingMode(SpecMode):
         if operator.name in extents.MAKERS:
             extent = extents.of_result(operator, args, kwargs, result, self.adopt)
         elif operator.name in extents.USERS:
-            self._check_indices(operator, args, kwargs, tensors, result)
+            self._checked(operator, tensors, extents.check, operator, args, kwargs, result, self.adopt)
         for at in operator.signature.written:
             for x in _written(operator, args, kwargs, at):
-                self.adopt(x).memory.version += 1
+                target = self.adopt(x)
+                target.memory.version += 1
+                if len(tensors) > 1 and operator.signature.returned_writes:
+                    self._checked(operator, tensors, overlap.check, operator, target, tensors)
         values = self._values(operator, args, kwargs, tensors, result)
         if values is not None and operator.reads_values:
             with private.without_torch_function():
@@ -89,19 +89,6 @@ class RecordingMode(SpecMode):
         if extent is not None:
             returned.extent, returned.extent_version = extent, returned.memory.version
         return returned
-
-    def _check_indices(
-        self, operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[SpecTensor], result: TensorSpec
-    ) -> None:
-        self.log.op = operator.name
-        try:
-            extents.check(operator, args, kwargs, result, self.adopt)
-        except ShapeError as error:
-            error.op, error.origin = operator.name, self.scope.locate()
-            self.log.add(operator.name, FAILED, tensors, [])
-            raise
-        finally:
-            self.log.op = None
 
     def answer(
         self, operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[SpecTensor]
@@ -143,11 +130,23 @@ class RecordingMode(SpecMode):
     def settle(self, tensor: Any) -> None:
         """The tensor's strides matter now, so records the guards that they need."""
         for doubt in sorted(getattr(tensor, "doubts", ()), key=str):
-            self.scope.confirm(doubt)
+            if doubt is not doubts.UNKNOWN_LAYOUT:
+                self.scope.confirm(doubt)
 
     def made(self, tensor: SpecTensor, step: int) -> SpecTensor:
         tensor.step, tensor.owner = step, self.log
         return tensor
+
+    def _checked(self, operator: Operator, tensors: list[SpecTensor], check: Callable[..., None], *args: Any) -> None:
+        self.log.op = operator.name
+        try:
+            check(*args)
+        except ShapeError as error:
+            error.op, error.origin = operator.name, self.scope.locate()
+            self.log.add(operator.name, FAILED, tensors, [])
+            raise
+        finally:
+            self.log.op = None
 
     def _inherited(
         self,

@@ -17,12 +17,27 @@ from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.tensor import SpecTensor, revealed, wrap
 from meta_kernels.tracing import composites, constants, hooks, patches
 from meta_kernels.tracing.active import ACTIVE
+from meta_kernels.tracing.doubts import UNKNOWN_LAYOUT
 from meta_kernels.tracing.frames import is_raised_by_torch, place_of_error
 from meta_kernels.tracing.functions import FunctionMode
 from meta_kernels.tracing.journal import Journal
 from meta_kernels.tracing.log import Log
 from meta_kernels.tracing.modules import ModulePaths
 from meta_kernels.tracing.recording import RecordingMode
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def _spec_of_subclass(tensor: torch.Tensor) -> TensorSpec:
+    """A lazy parameter refuses to tell its shape, but its data does."""
+    return with_grad(TensorSpec.from_tensor(tensor.data), tensor.requires_grad)
+
+
+def _restore_defaults(dtype: torch.dtype, device: torch.device | None) -> None:
+    if torch.get_default_dtype() is not dtype:
+        torch.set_default_dtype(dtype)
+    if hooks.chosen_default_device() != device:
+        torch.set_default_device(device)
 
 
 class Tracer:
@@ -50,6 +65,7 @@ class Tracer:
             stack.enter_context(composites.intercepted())
             stack.enter_context(self.mode)
             stack.enter_context(FunctionMode(self))
+            stack.callback(_restore_defaults, torch.get_default_dtype(), hooks.chosen_default_device())
             self._entered.append(stack.pop_all())
         return self
 
@@ -59,6 +75,7 @@ class Tracer:
     def admit(self, value: Any) -> Any:
         """An input, as the traced code gets it."""
         if type(value) is not TensorSpec:
+            self.journal.keep(value)
             return to_torch(value)
         with private.without_torch_function():
             return self._leaf(value, "input", None)
@@ -71,7 +88,11 @@ class Tracer:
             return value
         tensor = self.twin(hooks.unwrapped(value))
         self.mode.settle(tensor)
-        return with_grad(tensor.spec, tensor.requires_grad)
+        spec = with_grad(tensor.spec, tensor.requires_grad)
+        if UNKNOWN_LAYOUT in tensor.doubts:
+            *stride, offset = [self.scope.unknown(0, None) for _ in range(spec.ndim + 1)]
+            return make(spec.shape, tuple(stride), spec.dtype, spec.device, offset, requires_grad=spec.requires_grad)
+        return spec
 
     def twin(self, tensor: torch.Tensor) -> Any:
         """What stands in for a tensor from outside this trace, which is itself never used or changed."""
@@ -90,7 +111,7 @@ class Tracer:
                 spec = with_grad(tensor.spec, tensor.requires_grad)
                 self.scope.declare(spec)
             else:
-                spec = TensorSpec.from_tensor(tensor)
+                spec = TensorSpec.from_tensor(tensor) if type(tensor) in _PLAIN else _spec_of_subclass(tensor)
             is_parameter = isinstance(tensor, torch.nn.Parameter)
             is_moved = self.device is not None and (is_parameter or id(tensor) in self.modules.tensor_names)
             if is_moved or spec.device.type == "meta":
@@ -100,7 +121,7 @@ class Tracer:
             twin = self._leaf(spec, "parameter" if is_parameter else "constant", id(tensor))
             if is_parameter:
                 twin._is_param = True  # type: ignore[attr-defined]
-            elif tensor.device == CPU:
+            elif tensor.device == CPU and not torch.nn.parameter.is_lazy(tensor):
                 twin.constant = constants.copy_if_small(tensor)
             if spec.requires_grad and tensor.is_leaf:
                 self.journal.keep_grad(tensor)

@@ -5,6 +5,9 @@ from tests.harness.checks import run
 LAST = (0, 2, 3, 1)
 
 CALLS = [
+    call("pad_sequence", [T(2, 3), T(5, 3), T(4, 3)], True),
+    call("pad_sequence", [T(2), T(5, dtype=i64)], False, 1.0, "left"),
+    call("pad_sequence", [T(2, 3), T(5, 4)]),
     *[call(name, [T(2, 3), T(2, 4, dtype=i64)], -1) for name in ("cat", "concat", "concatenate")],
     call("cat", [T(2, 3, 4, 5, order=LAST), T(2, 6, 4, 5, order=LAST)], 1),
     call("cat", [T(0, dtype=f64), T(2, 3, 4, 5, order=LAST)], 2),

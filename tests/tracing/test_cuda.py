@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from meta_kernels import ShapeError, trace
+from meta_kernels import ShapeError, Undecided, trace
 from meta_kernels.tracing.autocast import POLICIES
 from symbolic import dims
 from tests.harness import T, f16
@@ -74,3 +74,25 @@ def test_gradient_scaling():
         return model.weight.grad
 
     assert trace(step, T(B, 8, device="cuda")).outputs == T(2, 8, device="cuda")
+
+
+def test_gradient_scaling_branches_on_values_unless_the_optimizer_is_fused():
+    def step(x):
+        model, scaler = nn.Linear(8, 2).cuda(), torch.amp.GradScaler()
+        scaler.scale(model(x).sum()).backward()
+        scaler.step(torch.optim.SGD(model.parameters()))
+
+    with pytest.raises(Undecided, match=r"scaler\.step\(torch"):
+        trace(step, T(B, 8, device="cuda"))
+
+
+def test_recurrent_layers_are_cast_to_float16_whatever_the_dtype_asked_for():
+    def step(x):
+        model = nn.LSTM(8, 4).cuda()
+        with torch.autocast("cuda", torch.bfloat16):
+            output = model(x)[0]
+        output.sum().backward()
+        return output.dtype, model.weight_ih_l0.grad
+
+    report = trace(step, T(S, B, 8, device="cuda"))
+    assert (report.outputs, report.guards) == ((f16, T(16, 8, device="cuda")), ())

@@ -237,3 +237,29 @@ def test_a_bad_subscript_is_a_shape_error(key):
     with pytest.raises(ShapeError) as caught:
         trace(lambda x: x[key], TensorSpec((2, 3)))
     assert isinstance(caught.value, IndexError) and caught.value.origin.file == __file__
+
+
+def test_writing_memory_that_is_also_read():
+    def shift(x):
+        x[1:] = x[:-1]
+
+    def swap_halves(x):
+        x[: x.shape[0] // 2] += x[x.shape[0] - x.shape[0] // 2 :]
+        return x.mul_(x)
+
+    report = trace(shift, T(S, 3))
+    assert [report.holds({"S": n}) for n in (1, 2, 3)] == [True, True, False]
+    with pytest.raises(RuntimeError, match="single memory location"):
+        shift(torch.ones(3, 3))
+    with pytest.raises(ShapeError, match="share some memory"):
+        trace(lambda x: x.add_(x.t()), T(3, 3))
+    traced_like_eager(swap_halves, T(S, 3))
+
+
+def test_bodies_that_values_choose_must_agree():
+    with pytest.raises(ShapeError, match="differ in rank, dtype or device"):
+        trace(lambda x: torch.cond(x.sum() > 0, torch.sin, lambda y: y.long(), (x,)), T(S))
+    with pytest.raises(ShapeError, match="must keep its shape"):
+        trace(lambda x: torch.while_loop(lambda y: y.sum() > 0, lambda y: (y.repeat(2),), (x,)), T(S))
+    (size,) = trace(lambda x: torch.cond(x.sum() > 0, torch.sin, lambda y: y.repeat(2), (x,)), T(S)).outputs.shape
+    assert size.limit == 2 * S

@@ -1,0 +1,40 @@
+"""Packed sequences, whose `batch_sizes` the recurrent layers read."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from meta_kernels.core.checks import require_equal
+from meta_kernels.tensors import private
+from meta_kernels.tracing import constants, unpinned
+from meta_kernels.tracing.methods import handles
+
+if TYPE_CHECKING:
+    from meta_kernels.tracing.functions import FunctionMode
+
+_FUNCTIONS: Any = torch._C._VariableFunctions
+
+
+@handles(_FUNCTIONS._pack_padded_sequence)
+def _pack(mode: FunctionMode, func: Any, x: Any, lengths: Any, batch_first: bool) -> Any:
+    data, batch_sizes = func(x, lengths, batch_first)
+    batch_sizes.first = lengths.shape[0]
+    if (values := constants.value_of(lengths)) is not None:
+        with private.without_dispatch_modes():
+            tokens, batch_sizes.constant = func(torch.empty(max(int(values.max()), 1), len(values)), values, False)
+        require_equal(batch_sizes.spec.shape[0], len(batch_sizes.constant), "the longest length and the steps")
+        require_equal(data.spec.shape[0], len(tokens), "the total length and the tokens")
+    return data, batch_sizes
+
+
+@handles(_FUNCTIONS._pad_packed_sequence)
+def _pad(mode: FunctionMode, func: Any, data: Any, batch_sizes: Any, *options: Any) -> Any:
+    padded, lengths = unpinned.from_rule("_pad_packed_sequence", mode, func, data, batch_sizes, *options)
+    if batch_sizes.first is not None:
+        torch._check(lengths.shape[0] == batch_sizes.first)
+    if (values := constants.value_of(batch_sizes)) is not None:
+        with private.without_dispatch_modes():
+            lengths.constant = func(torch.empty(int(values.sum())), values, False, 0.0, -1)[1]
+    return padded, lengths

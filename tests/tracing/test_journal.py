@@ -1,0 +1,100 @@
+"""What outlives a trace is left as it was."""
+
+import collections
+
+import pytest
+import torch
+from torch import nn
+
+from meta_kernels import ShapeError, trace
+from symbolic import dims
+from tests.harness import T
+
+(B,) = dims("B")
+
+
+class Cache:
+    def __init__(self):
+        self.rows, self.length = [], 0
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.cache = nn.Linear(8, 8), Cache()
+        self.seen, self.by_name, self.recent = [1], {"x": []}, collections.deque(maxlen=2)
+
+    def forward(self, x):
+        self.linear.register_forward_hook(lambda *args: None)
+        for store in (self.seen, self.by_name["x"], self.recent, self.cache.rows):
+            store.append(self.linear(x))
+        self.by_name["y"] = x
+        self.cache.length += 1
+        return self.cache
+
+
+def test_containers_and_hooks_on_a_module():
+    model = Remembering()
+    cache = trace(model, T(B, 8)).outputs
+    assert (cache.rows[0].shape, cache.length) == ((B, 8), 1)
+    assert (model.seen, model.by_name, list(model.recent)) == ([1], {"x": []}, [])
+    assert (vars(model.cache), model.linear._forward_hooks) == (vars(Cache()), {})
+
+
+def test_an_object_given_as_an_input():
+    cache = Cache()
+    trace(lambda x, cache: cache.rows.append(x), T(B), cache)
+    assert not cache.rows
+
+
+def test_an_object_that_refers_to_itself_is_returned_as_it_is():
+    def fn(x):
+        cache = Cache()
+        cache.rows += [x, cache]
+        return cache
+
+    assert isinstance(trace(fn, T(B)).outputs, Cache)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_lazy_module_stays_lazy(device):
+    model = nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d())
+    assert trace(model, T(B, 8, device=device), device=device).outputs.shape == (B, 4)
+    assert model[0].has_uninitialized_params()
+    assert model(torch.ones(2, 5)).shape == (2, 4)
+
+
+def test_a_scheduler_and_a_scaler():
+    model = nn.Linear(8, 2)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1.0, fused=True)
+    schedule, scaler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5), torch.amp.GradScaler("cpu")
+
+    def step(x):
+        scaler.scale(model(x).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        schedule.step()
+
+    trace(step, T(B, 8))
+    assert (schedule.last_epoch, optimizer.param_groups[0]["lr"], scaler._scale) == (0, 1.0, None)
+    step(torch.ones(2, 8))
+
+
+def test_the_default_dtype_and_device():
+    def fn(x):
+        torch.set_default_dtype(torch.float64)
+        torch.set_default_device("cuda")
+        return torch.ones(3) @ x
+
+    with pytest.raises(ShapeError, match="cuda"):
+        trace(fn, T(3))
+    assert (torch.ones(1).dtype, torch.ones(1).device.type) == (torch.float32, "cpu")
+    assert not torch._C._len_torch_function_stack()
+
+
+def test_a_compiled_function_still_compiles():
+    graphs = []
+    compiled = torch.compile(lambda x: x + 1, backend=lambda graph, inputs: graphs.append(graph) or graph)
+    assert (trace(compiled, T(B)).outputs, graphs) == (T(B), [])
+    compiled(torch.ones(2))
+    assert len(graphs) == 1

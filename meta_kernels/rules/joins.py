@@ -145,6 +145,8 @@ def cartesian_prod(tensors: Sequence[TensorSpec]) -> TensorSpec:
 
 @rule("diff")
 def diff(self: TensorSpec, n: int, dim: int, prepend: TensorSpec | None, append: TensorSpec | None) -> TensorSpec:
+    if n == 0 and self.shape and prepend is None and append is None:  # dim then goes unread
+        return preserving(self)
     dim = existing_dim(self, dim)
     require(n >= 0, "n cannot be negative, but is {}", n)
     pieces = [x for x in (prepend, self, append) if x is not None]

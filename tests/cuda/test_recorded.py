@@ -4,6 +4,7 @@ import torch
 
 from meta_kernels.core import HALF
 from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.report.trees import leaves
 from tests.cuda import tables
 from tests.cuda.checks import each_table, fail_on_faults
 
@@ -11,6 +12,9 @@ from tests.cuda.checks import each_table, fail_on_faults
 def changed_in_2_14(call):
     name = call.name.removeprefix("aten::").partition(".")[0]
     dtypes = {x.dtype for x in call.tensors}
+    has_complex = any(isinstance(argument, complex) for argument in leaves((call.args, call.kwargs)))
+    if torch.bfloat16 in dtypes and (has_complex or any(dtype.is_complex for dtype in dtypes)):
+        return True  # they may now promote to bcomplex32
     if name.startswith(("fft_", "_fft_", "stft")):
         return torch.bfloat16 in dtypes
     if name in ("angle", "polar"):

@@ -23,6 +23,7 @@ CALLS = [
     call("_chunk_cat", [T(2, 5), T(2, 7)], -1, 3),
     call("cartesian_prod", [T(2), T(3), T(1)]),
     call("cartesian_prod", [T(2)]),
+    call("diff", T(5, 1), 0, 7),
     call("diff", T(3, 5), 2, 1),
     call("diff", T(3, 5), 4, 0),
     call("diff", T(3, 5), 1, -1, T(3, 2), T(3, 1)),

@@ -37,6 +37,7 @@ def patches() -> list[Patch]:
         (torch.compiler, "is_compiling", _is_compiling),
         (torch.overrides, "has_torch_function", _has_torch_function),
         (stance, "stance", _stance),
+        (nn.functional, "scaled_dot_product_attention", while_tracing(_with_plain_flags)),
         (torch, "load", while_tracing(_load)),
         (nn.init, "_no_grad_trunc_normal_", while_tracing(_truncated_normal)),
         (nn.modules.transformer, "_detect_is_causal_mask", while_tracing(_false_if_undecided)),
@@ -50,6 +51,15 @@ def patches() -> list[Patch]:
         (nn.RNNBase, "get_expected_hidden_size", while_tracing(_state_size)),
         (nn.LSTM, "get_expected_cell_size", while_tracing(_state_size)),
     ]
+
+
+def _with_plain_flags(tracer: Tracer, original: Any, *args: Any, **kwargs: Any) -> Any:
+    """`is_causal=length > 1 and ...` is symbolic where it is false, and torch refuses that before any mode sees it."""
+
+    def plain(value: Any) -> Any:
+        return bool(value) if isinstance(value, torch.SymBool) else value
+
+    return original(*map(plain, args), **{name: plain(value) for name, value in kwargs.items()})
 
 
 def _group_tensors(tracer: Tracer, original: Any, lists: Any, with_indices: bool = False) -> Any:

@@ -263,3 +263,11 @@ def test_bodies_that_values_choose_must_agree():
         trace(lambda x: torch.while_loop(lambda y: y.sum() > 0, lambda y: (y.repeat(2),), (x,)), T(S))
     (size,) = trace(lambda x: torch.cond(x.sum() > 0, torch.sin, lambda y: y.repeat(2), (x,)), T(S)).outputs.shape
     assert size.limit == 2 * S
+
+
+def test_attention_takes_a_flag_made_from_a_size():
+    def attend(x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=x.shape[2] > 1)
+
+    x = TensorSpec((2, 2, S, 8))
+    assert trace(attend, x).at({"S": 1}).shape == (2, 2, 1, 8)

@@ -65,7 +65,7 @@ def answer_directly(mode: Any, covered: Coverage, args: Any, kwargs: Any, *, has
             if (needs_graph and tensor.requires_grad) or tensor.is_conj() or tensor.is_neg():
                 return DECLINED
             has_constant |= tensor.constant is not None
-        if not call.tensors or (has_constant and (covered.writes or constants.is_computable(covered, call))):
+        if not (args and call.tensors) or (has_constant and (covered.writes or constants.is_computable(covered, call))):
             return DECLINED
         recipe = _recipe(covered, call)
         if recipe is None:
@@ -125,6 +125,9 @@ def _answer_with_real_inputs(mode: Any, covered: Coverage, args: Any, kwargs: An
         return converter.from_real_tensor(mode, value, make_constant=is_constant)
     if not private.accepts_real_inputs(mode):
         return DECLINED
+    is_all_real = not any(map(mode.is_our_fake, leaves((args, dict(kwargs)))))
+    if is_all_real and not covered.writes and all(map(mode.may_turn_const, foreign)):
+        return DECLINED  # torch does arithmetic on these for real, and keeps the value
     args, kwargs = map_tree(
         lambda x: converter.from_real_tensor(mode, x) if type(x) in _PLAIN_TENSORS else x, (args, dict(kwargs))
     )

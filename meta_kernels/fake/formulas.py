@@ -18,7 +18,7 @@ from symbolic.atoms import Max
 from symbolic.bounds import bounds
 from symbolic.conditions import FALSE, TRUE, all_of, any_of, as_condition, negate
 from symbolic.evaluation import map_atoms, value_at
-from symbolic.expr import Atom, Unknown
+from symbolic.expr import Atom, Unknown, symbols_of
 
 _UNBOUNDED = 2**62
 _INTEGER: dict[str, Callable[..., Any]] = {
@@ -54,7 +54,7 @@ class Formulas:
         self.recipes: dict[Any, Any] = {}
         self._ranges: dict[Any, Any] = {}
         self._ours: dict[Any, Size] = {}
-        self._theirs: dict[Expr | Cond, Any] = {}
+        self._theirs: dict[Size | Cond, Any] = {}
         self._conditions: dict[Any, None] = {}
         self._facts: dict[frozenset[Any], tuple[Facts, int]] = {}
         self._replacements: Any = None
@@ -77,8 +77,9 @@ class Formulas:
         if type(size) is int:
             return size
         formula = self._size(env, theirs := size.node.expr)
-        if isinstance(formula, Expr):
-            self._theirs.setdefault(formula, theirs)  # results then use the env's own forms
+        is_new = isinstance(formula, Expr) and not isinstance(formula, Dim) and formula not in self._theirs
+        if is_new and len(symbols_of([formula])) == len(theirs.free_symbols):
+            self._theirs[formula] = theirs  # results then use the env's own forms
         return formula
 
     def spec(self, env: Any, tensor: Any) -> TensorSpec:

@@ -91,6 +91,7 @@ def _patched(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Iterator[None
 
 
 def _dispatch(theirs: Any) -> Any:
+    @private.unseen_by_dynamo
     def dispatch(mode: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is _DEVICE:
             return private.META if args[0].fake_mode.in_kernel_invocation else args[0].fake_device
@@ -157,6 +158,7 @@ def _forget_handlers() -> None:
     torch._ops.reset_cached_ops()  # type: ignore[no-untyped-call]
 
 
+@private.unseen_by_dynamo
 def _composite(covered: Coverage, theirs: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A composite's own rule, if nobody needs its steps: those differ from eager's for a FakeTensor."""
     mode = private.lone_fake_mode()
@@ -165,6 +167,7 @@ def _composite(covered: Coverage, theirs: Any, /, *args: Any, **kwargs: Any) -> 
     return theirs(*args, **kwargs)
 
 
+@private.unseen_by_dynamo
 def _python_meta_kernel(op: Any, theirs: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _meta_kernel(op, theirs, args, kwargs) if plain_meta_tensors.users else theirs(*args, **kwargs)
 

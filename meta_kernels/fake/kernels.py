@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from meta_kernels.core.registry import find_op
+from meta_kernels.fake.private import unseen_by_dynamo
 
 _C: Any = torch._C
 _Key = _C.DispatchKey
@@ -54,6 +55,7 @@ class MetaKernels:
         # torch also files a Python kernel under the key given here, and never puts back the one that it replaced.
         library.impl(name, _Key.Undefined, partial(self._call, name), False)
 
+    @unseen_by_dynamo
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         theirs = partial(self._call_theirs, name)
         return self._kernel(_op(name), theirs, args, kwargs) if self._is_open else theirs(*args, **kwargs)

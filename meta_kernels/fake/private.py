@@ -6,8 +6,8 @@ import meta_kernels.fake.versions  # noqa: F401
 
 # isort: split
 import contextlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch._subclasses import fake_tensor as _fake
@@ -16,6 +16,7 @@ from torch.fx.experimental import symbolic_shapes as _shapes
 
 _C: Any = torch._C
 _Key = _C.DispatchKey
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 FakeTensor: Any = _fake.FakeTensor
 FakeTensorMode: Any = _fake.FakeTensorMode
@@ -148,8 +149,8 @@ def has_default_kernel_choice() -> bool:
         _C._get_flash_sdp_enabled()
         and _C._get_mem_efficient_sdp_enabled()
         and _C._get_math_sdp_enabled()
-        and _C._get_mkldnn_enabled()
-        and _C._get_cudnn_enabled()
+        # Export turns these two off while it traces, but its program runs with them.
+        and ((_C._get_mkldnn_enabled() and _C._get_cudnn_enabled()) or torch.compiler.is_exporting())
     )
 
 
@@ -199,6 +200,14 @@ def new_backed_symbol(env: Any, name: str, hint: int, low: int, high: int | None
     )
     env.constrain_symbol_range(symbol, low, int_oo if high is None else high)
     return symbol
+
+
+def unseen_by_dynamo(function: _F) -> _F:
+    """For code that C++ may call between two compiled graphs, where Dynamo would try to compile it."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def mode_of(value: Any) -> Any:

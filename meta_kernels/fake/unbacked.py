@@ -31,7 +31,8 @@ def memos(covered: Coverage, call: Call) -> list[tuple[Any, str]]:
         return []
     if covered.name == "aten.index.Tensor":
         return [(x, "nonzero_memo") for x in call.tensors[1:] if x.dtype in (torch.bool, torch.uint8)]
-    if covered.name in _MEMOS and call.argument(3 if "consecutive" in covered.name else 9, "dim") is None:
+    is_along_dim = covered.name == "aten.unique_consecutive" and call.argument(3, "dim") is not None
+    if covered.name in _MEMOS and not is_along_dim:
         return [(call.tensors[0], _MEMOS[covered.name])]
     return []
 

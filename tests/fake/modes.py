@@ -8,7 +8,8 @@ def symbolic_mode(*hints, **options):
     """A mode with a ShapeEnv, and one of torch's own symbols for each hint."""
     env = ShapeEnv(**options)
     symbols = [env.create_symbol(n, ConstantSource(f"n{at}"), DimDynamic.DYNAMIC) for at, n in enumerate(hints)]
-    return FakeTensorMode(shape_env=env), *[env.create_symintnode(s, hint=n) for s, n in zip(symbols, hints)]
+    sizes = [env.create_symintnode(symbol, hint=n) for symbol, n in zip(symbols, hints, strict=True)]
+    return FakeTensorMode(shape_env=env), *sizes
 
 
 def allows(env, sizes):

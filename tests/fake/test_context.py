@@ -151,12 +151,13 @@ def test_a_users_rule_serves_a_custom_op():
 
 
 def test_the_modes_options_hold():
-    real = torch.ones(3)
+    real, one = torch.ones(3), torch.tensor(1)
     with enabled():
         with FakeTensorMode(), pytest.raises(AssertionError, match="allow_non_fake_inputs"):
             real + torch.empty(3)
         with FakeTensorMode(allow_non_fake_inputs=True):
             assert type(real + torch.empty(3)) is FakeTensor
+            assert (one * 2).item() == 2
         with FakeTensorMode(), pytest.raises(fake_tensor.DynamicOutputShapeException):
             torch.empty(3).nonzero()
         with FakeTensorMode(), pytest.raises(fake_tensor.DataDependentOutputException):

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.testing import CompileCounter
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from meta_kernels import ShapeError
@@ -60,6 +61,18 @@ def test_modules_build_and_train_on_meta():
         layer(torch.randn(3, 2, 8)).sum().backward()
         torch.optim.AdamW(layer.parameters()).step()
     assert layer.linear1.weight.grad.shape == (16, 8)
+
+
+def test_dynamo_does_not_compile_the_kernels():
+    counter = CompileCounter()
+
+    def function(x):
+        return torch.compiler.disable(torch.sin, recursive=False)(x.cos()).tan()
+
+    with enabled() as context:
+        assert torch.compile(function, backend=counter)(meta(3)).is_meta
+    assert context.answered["aten.sin"] == 1
+    assert counter.frame_count == 2
 
 
 def test_values_are_left_to_torch():

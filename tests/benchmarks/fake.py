@@ -58,12 +58,13 @@ def annotated(module, mode, inputs):
     annotate(module, *inputs)
 
 
-def propagation(rounds=5):
+def propagation(rounds=3):
     print("model   sizes    dispatcher  nodes  outside ms  inside  annotate")
     for name in MODELS:
         program = Program(name)
         exported = torch.export.export(program, program.inputs(sizes_in(0)), dynamic_shapes=program.dynamic_dims())
         module, first = exported.graph_module, 0
+        gc.freeze()  # or each collection would walk all of torch and transformers
         for is_dynamic in (False, True):
             for label, dispatcher in (("Python", enable_python_dispatcher), ("C++", contextlib.nullcontext)):
                 times = {work: [] for work in (outside, inside, annotated)}

@@ -55,6 +55,7 @@ class Coverage:
         self.is_view = operator.is_view and not self.is_composite
         self.is_inplace_view = torch.Tag.inplace_view in tags
         self.is_lift = packet in ("lift_fresh", "lift_fresh_copy")
+        self.is_item = packet in ("item", "_local_scalar_dense")
         self.is_random = torch.Tag.nondeterministic_seeded in tags
         self.may_make_sizes = torch.Tag.dynamic_output_shape in tags and not self.is_composite
         self.clones_storage = packet == "copy" or packet.endswith("_scatter")

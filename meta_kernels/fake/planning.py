@@ -16,7 +16,7 @@ from meta_kernels.fake.calls import Call
 from meta_kernels.fake.coverage import Coverage
 from meta_kernels.fake.formulas import Formulas
 from meta_kernels.fake.meta import answer_as_on_cuda
-from meta_kernels.fake.recipes import Argument, Layout, New, Number, Recipe, Several, Slot, View, storage_bytes
+from meta_kernels.fake.recipes import Argument, Item, Layout, New, Number, Recipe, Several, Slot, View, storage_bytes
 from meta_kernels.fake.scope import EnvScope, commit
 from meta_kernels.report.trees import leaves, map_tree
 from symbolic import Cond, Expr, Facts, Size, TooComplex, Undecided
@@ -77,6 +77,9 @@ class Planner:
             answer = answer_as_on_cuda(covered.operator, scope, args, kwargs)
         if covered.only_vets:
             return None
+        if covered.is_item and call.tensors and not call.tensors[0].dtype.is_complex:
+            self.recipe.result, self.recipe.claims = Item(), scope.claims
+            return self.recipe
         if covered.functional:
             self._require_outs_fit(args, kwargs)
         is_first = bool(args) and answer is args[0] and (covered.is_conversion or covered.is_reshape)

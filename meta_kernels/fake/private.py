@@ -189,6 +189,15 @@ def new_unbacked_size(env: Any, high: int | None) -> Any:
     return size
 
 
+def new_unbacked_value(mode: Any, dtype: torch.dtype) -> Any:
+    env = mode.shape_env
+    if env is None or not (env.allow_scalar_outputs or mode.allow_scalar_outputs):
+        raise _fake.DataDependentOutputException(torch.ops.aten._local_scalar_dense.default)
+    if dtype.is_floating_point:
+        return env.create_unbacked_symfloat()
+    return env.create_unbacked_symbool() if dtype is torch.bool else env.create_unbacked_symint()
+
+
 def new_backed_symbol(env: Any, name: str, hint: int, low: int, high: int | None) -> Any:
     """A symbol that is not taken to be above 1."""
     from torch._dynamo.source import ConstantSource

@@ -87,6 +87,20 @@ class Number(NamedTuple):
         return symbolic[self.value.place] if type(self.value) is Slot else self.value
 
 
+class Item:
+    """The one value of the call's tensor."""
+
+    def build(self, call: Call, symbolic: list[Any]) -> Any:
+        tensor = call.tensors[0]
+        if tensor.constant is not None:
+            with private.without_dispatch_modes():
+                return tensor.constant.reshape(-1)[0].item()
+        value = tensor.item_memo
+        if value is None:
+            value = tensor.item_memo = private.new_unbacked_value(call.mode, tensor.dtype)
+        return value
+
+
 class Several(NamedTuple):
     kind: type
     parts: list[Any]

@@ -92,7 +92,7 @@ def test_constants_keep_their_values():
         wide.expand(3)
         assert wide.constant is None
         assert torch.tensor(1.0).uniform_().constant is None
-    assert set(context.passed_on) == {"aten._local_scalar_dense"}
+    assert not context.passed_on
 
 
 def aliasing(call, convert):

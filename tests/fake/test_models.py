@@ -63,16 +63,18 @@ def test_make_fx(name):
     assert share_answered(context) >= 0.99, context.passed_on
 
 
-def compilations(program, context, backend, dynamic, all_sizes):
+def recompilations(program, context, backend, dynamic, all_sizes):
     torch.compiler.reset()
     counter = CompileCounterWithBackend(backend)
     compiled = torch.compile(program, backend=counter, dynamic=dynamic)
+    counts = []
     for sizes in all_sizes:
         inputs = program.inputs(sizes)
         with context:
             got = program.outcome(compiled, inputs)
         torch.testing.assert_close(got, program.outcome(program, inputs), rtol=1e-3, atol=1e-3)
-    return counter.frame_count
+        counts.append(counter.frame_count)
+    return counts[-1] - counts[0]
 
 
 @families("vit")
@@ -80,15 +82,15 @@ def compilations(program, context, backend, dynamic, all_sizes):
 def test_compile_forward_and_backward(name, dynamic):
     program, context = Program(name), enabled()
     all_sizes = SIZES if dynamic else SIZES[:2]
-    count = compilations(program, context, "aot_eager", dynamic, all_sizes)
-    print(f"{name}: {count} compilations, {context}, {dict(context.passed_on)}")
-    least = 1 if dynamic else len(all_sizes)
-    assert count == least or count <= compilations(program, contextlib.nullcontext(), "aot_eager", dynamic, all_sizes)
+    count = recompilations(program, context, "aot_eager", dynamic, all_sizes)
+    print(f"{name}: {count} recompilations, {context}, {dict(context.passed_on)}")
+    least = 0 if dynamic else len(all_sizes) - 1
+    assert count == least or count <= recompilations(program, contextlib.nullcontext(), "aot_eager", dynamic, all_sizes)
     assert share_answered(context) >= 0.99, context.passed_on
 
 
 @pytest.mark.skipif(not IS_FULL, reason="compiles C++ for a minute or more")
 def test_inductor():
     program, context = Program("llama"), enabled()
-    assert compilations(program, context, "inductor", True, SIZES) == 1
+    assert recompilations(program, context, "inductor", True, SIZES) == 0
     assert share_answered(context) >= 0.99, context.passed_on

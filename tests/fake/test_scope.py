@@ -91,6 +91,19 @@ def test_value_dependent_sizes_are_unbacked_symbols(context):
     assert not context.passed_on
 
 
+def test_a_value_is_one_symbol_until_it_is_overwritten(context):
+    (mode,) = symbolic_mode()
+    with mode:
+        flag, count, real = (torch.empty(1, dtype=dtype) for dtype in (torch.bool, torch.int32, torch.float32))
+        assert [type(x.item()) for x in (flag, count, real)] == [torch.SymBool, torch.SymInt, torch.SymFloat]
+        first = count.item().node.expr
+        assert count.item().node.expr == first
+        assert count.add_(1).item().node.expr != first
+        with pytest.raises(RuntimeError):
+            torch.empty(2).item()
+    assert not context.passed_on
+
+
 def test_a_compiled_function_is_guarded_where_the_result_differs():
     def function(x):
         return x.squeeze(0).split(4)[-1][:3] * x.shape[0]

@@ -38,7 +38,7 @@ def annotate(graph_module: GraphModule, /, *fake_inputs: Any) -> Any:
     walk = _Pass(graph_module, mode)
     inputs = map_aggregate(fake_inputs, walk.fake)
     with hooks.fake_tensors, private.real_inputs_accepted(), mode, torch.no_grad():
-        output = walk.run(iter(graph_module.graph.process_inputs(*inputs)))  # type: ignore[no-untyped-call]
+        output = walk.run(iter(graph_module.graph.process_inputs(*inputs)))
     for node, value in walk.records.items():
         if value is not None:
             node.meta["val"] = value
@@ -153,10 +153,10 @@ _DETACH = torch.ops.aten.detach.default
 
 
 def _may_reshape_in_place(node: Node) -> bool:
-    target = node.target
+    target: Any = node.target
     if type(target) is private.OpOverload:
         covered = coverage_of(target)
-        return target._schema.is_mutable if covered is None else covered.is_inplace_view or covered.has_outs  # type: ignore[no-any-return]
+        return bool(target._schema.is_mutable) if covered is None else covered.is_inplace_view or covered.has_outs
     if node.op != "call_function":
         return node.op in ("call_method", "call_module")
     is_operator = getattr(target, "__module__", None) == operator.getitem.__module__

@@ -104,6 +104,6 @@ def _require_dense(tensor: Any, keys: int) -> None:
 
 
 def _with_index(device: torch.device) -> torch.device:
-    if device.type == "cuda" and device.index is None and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if device.type == "cuda" and device.index is None and torch.cuda.is_initialized():
         return torch.device("cuda", torch.cuda.current_device())
     return device

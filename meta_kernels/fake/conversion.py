@@ -79,4 +79,4 @@ def _declare(env: Any, formulas: Formulas, dim: Dim, hint: int | None) -> None:
         formulas.hints[dim] = hint
     formulas.meanings[dim], formulas.declared[symbol] = symbol, dim
     if dim.multiple_of > 1:
-        torch._check(private.number(env, symbol, hint) % dim.multiple_of == 0)  # type: ignore[no-untyped-call]
+        torch._check(private.number(env, symbol, hint) % dim.multiple_of == 0)

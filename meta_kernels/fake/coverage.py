@@ -11,16 +11,26 @@ from meta_kernels.core.variants import functional_form
 from meta_kernels.dispatch import Operator, operator_for
 from meta_kernels.fake import private
 
-# Their effect is on the ShapeEnv or on a storage, or their result is no ordinary tensor.
+# They concern the ShapeEnv, a storage or autograd's state, or their result is no ordinary tensor.
 _LEFT_TO_TORCH = (
     "aten._assert_scalar",
+    "aten._backward.",
     "aten._efficientzerotensor",
     "aten._functional_",
     "aten._fw_primal",
     "aten._lazy_clone",
     "aten._make_dual",
+    "aten._unpack_dual",
+    "aten._version",
+    "aten.data.",
+    "aten.is_leaf",
+    "aten.output_nr",
+    "aten.requires_grad_",
+    "aten.retain",
     "aten.set.",
     "aten.set_.",
+    "aten.set_data",
+    "aten.shallow_copy_data",
     "aten.sym_constrain_range",
     "aten.sym_is_contiguous",
 )

@@ -162,7 +162,7 @@ class Formulas:
 
 def _as_if_not_empty(stride: Size) -> Size:
     """torch writes `max(1, n)` in a stride where we write `n`. They differ only if the tensor is empty."""
-    return map_atoms(stride, _without_floor) if isinstance(stride, Expr) and stride.depth else stride  # type: ignore[no-any-return]
+    return map_atoms(stride, _without_floor) if isinstance(stride, Expr) and stride.depth else stride
 
 
 def _without_floor(atom: Atom) -> Size:

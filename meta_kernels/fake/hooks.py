@@ -153,9 +153,9 @@ def _get_dispatch(theirs: Any) -> Any:
 
 
 def _forget_handlers() -> None:
-    for op in torch._ops.get_cached_ops():  # type: ignore[no-untyped-call]
+    for op in torch._ops.get_cached_ops():
         op._dispatch_cache.clear()
-    torch._ops.reset_cached_ops()  # type: ignore[no-untyped-call]
+    torch._ops.reset_cached_ops()
 
 
 @private.unseen_by_dynamo

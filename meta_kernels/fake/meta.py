@@ -129,5 +129,6 @@ def _allocate(spec: Any) -> Any:
 
 def _update(tensor: Any, spec: Any) -> Any:
     if torch.is_tensor(tensor) and (tensor.shape, tensor.stride()) != (spec.shape, spec.stride):
-        tensor.resize_(extent(spec)).as_strided_(spec.shape, spec.stride, spec.storage_offset)
+        elements: Any = extent(spec)
+        tensor.resize_(elements).as_strided_(spec.shape, spec.stride, spec.storage_offset)
     return tensor

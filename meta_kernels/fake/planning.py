@@ -119,6 +119,8 @@ class Planner:
     def _written(self, at: int, name: str, before: Any, after: Any) -> Argument:
         if type(before) is not TensorSpec:
             return Argument(at, name)
+        if after.dtype is not before.dtype or after.device is not before.device:
+            raise UnsupportedOp("the op gives its argument another tensor's storage")
         self._note_size(after)
         if _placement(self.scope.simplify(before)) == _placement(after):
             return Argument(at, name)

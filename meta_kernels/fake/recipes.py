@@ -136,7 +136,7 @@ def storage_bytes(spec: TensorSpec) -> Size:
     return 0 if 0 in spec.shape else (spec.storage_offset + extent(spec)) * spec.dtype.itemsize
 
 
-def tensors_in(result: Any) -> list[torch.Tensor]:
+def tensors_in(result: Any) -> list[Any]:
     if isinstance(result, (list, tuple)):
         return [tensor for part in result for tensor in tensors_in(part)]
     return [result] if isinstance(result, torch.Tensor) else []

@@ -1,6 +1,6 @@
 """Runs torch's own OpInfo and ModuleInfo samples through `trace`, and holds each answer against eager.
 
-`python -m tests.tracing.sweep [SAMPLES] [REGEX]` prints every fault, and also the pins.
+`python -m tests.tracing.sweep [SAMPLES] [REGEX]` prints every fault, and also the guards.
 """
 
 import contextlib

@@ -1,0 +1,50 @@
+"""torch's own samples through `trace`: a seeded share of the ops and modules, or all under TEST_VARIATIONS=32."""
+
+import random
+import re
+
+import pytest
+
+from tests.harness.checks import COUNT, SEED
+from tests.tracing.sweep import subjects, sweep
+
+# A pattern for a fault's text, and why a trace differs from eager there.
+LIMITS = {
+    r"\[bad input: accepted\] .*(cannot be negative|multinomial|probability|index \d+ is out of bounds|overflow)": (
+        "only the values are wrong"
+    ),
+    r"\[bad input: accepted\] unsupported operation": "the inputs share memory, which their specs do not say",
+    r"^as_strided\S* \[.*accepted\].*out of bounds for storage": "a spec does not know the size of its storage",
+    r"^(cartesian_prod|complex|polar) \[symbolic backward: wrong\] stride or offset at .*: 1\b": (
+        "where a size is 1, eager's backward skips a sum, and hands on a view"
+    ),
+    r"^ormqr \[static backward: wrong\] stride": "torch's derivative takes another path for a tensor subclass",
+    r"^cov \[symbolic backward: accepted\].*view of a leaf": "eager fails by accident with one observation",
+    r"^linalg.lstsq.grad_oriented \[\w+ backward: raised\] UnsupportedOp": "values decide the size of the residuals",
+    r"^(chunk|(unsafe_|tensor_)?split|unbind(_copy)?|\S+multi_head_attention_forward) \[.*pin\]": (
+        "the number of results depends on the size"
+    ),
+    r"^nn.functional.(interpolate|fractional_max_pool)\S+ \[.*pin\]": "a size is scaled by a float",
+    r"^(linalg.householder_product|linalg.vander|\S+linear_cross_entropy\S+) \[symbolic backward: pin\]": (
+        "torch's derivative loops over a size, or asks for a plain int"
+    ),
+}
+IS_FULL = COUNT >= 32
+
+
+@pytest.fixture(scope="module")
+def faults():
+    names = list(subjects())
+    found = sweep(names, 4) if IS_FULL else sweep(random.Random(SEED).sample(names, 10 * COUNT), 2)
+    return [str(fault) for fault in found if not fault.kind.endswith("guard")]
+
+
+def test_every_difference_is_a_known_limit(faults):
+    unknown = [fault for fault in faults if not any(re.search(limit, fault) for limit in LIMITS)]
+    assert not unknown, "\n".join(unknown[:20])
+
+
+@pytest.mark.skipif(not IS_FULL or SEED != "0", reason="needs the whole sweep, with the samples of seed 0")
+@pytest.mark.parametrize("limit", LIMITS)
+def test_each_limit_is_still_one(faults, limit):
+    assert any(re.search(limit, fault) for fault in faults), f"mended: {LIMITS[limit]}"

@@ -21,7 +21,7 @@ class SpecMode(private.DispatchMode):
     """`opens_composites` runs torch's definition even of those with a rule, which shows what they alias."""
 
     def __init__(self, scope: Scope, *, opens_composites: bool = False) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.scope, self.opens_composites = scope, opens_composites
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

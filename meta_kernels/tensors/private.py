@@ -38,7 +38,7 @@ class DispatchMode(TorchDispatchMode):
 
 def wrapper_subclass(cls: type, shape: Any, stride: Any, offset: Any, dtype: torch.dtype, where: torch.device) -> Any:
     # A storage size spares C++ working one out with symbolic arithmetic.
-    return _make_wrapper(cls, shape, stride, offset, dtype=dtype, device=where, storage_size=0)  # type: ignore[type-var]
+    return _make_wrapper(cls, shape, stride, offset, dtype=dtype, device=where, storage_size=0)
 
 
 def set_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:

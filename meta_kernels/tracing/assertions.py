@@ -96,9 +96,9 @@ def _is_in_try(code: CodeType, offset: int) -> bool:
     """Whether an `except` clause covers the instruction. `with` and `finally` hand the exception on."""
     steps, positions = _instructions(code)
     table = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    seen = set()
-    while (target := next((row.target for row in table if row.start <= offset < row.end), None)) not in (None, *seen):
-        seen.add(offset := target)
+    seen = {-1}
+    while (offset := next((row.target for row in table if row.start <= offset < row.end), -1)) not in seen:
+        seen.add(offset)
         names = [step.opname for step in steps[positions[offset] :]]
         if names[0] == "PUSH_EXC_INFO" and names[1] != "WITH_EXCEPT_START":
             clause = names[: names.index("RERAISE")]

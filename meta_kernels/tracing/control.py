@@ -82,9 +82,9 @@ def _scan(mode: FunctionMode, body: Any, initial: Any, xs: Any, additional_input
 
 def _associative_scan(mode: FunctionMode, body: Any, xs: Any, additional_inputs: Any) -> Any:
     rows = _first_rows(xs)
-    results = body(*rows, *rows, *additional_inputs)
+    results, structure = _pytree.tree_flatten(body(*rows, *rows, *additional_inputs))
     require_steady(_specs(mode, rows), _specs(mode, results))
-    return _stacked(xs, results)
+    return structure.unflatten(_stacked(xs, results))
 
 
 def _map(mode: FunctionMode, body: Any, xs: Any, others: Any) -> Any:

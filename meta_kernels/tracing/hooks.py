@@ -19,6 +19,7 @@ _BELOW_KEY = _C._dispatch_keyset_full_after(_KEY)
 _CUDA_AUTOCAST = _C.DispatchKeySet(_C.DispatchKey.AutocastCUDA)
 
 HigherOrderOperator = torch._ops.HigherOrderOperator
+NAMESPACES = (_C._VariableFunctions, _C.TensorBase, _C._nn, _C._fft)  # of the functions that C++ defines
 FACTORIES = torch.utils._device._device_constructors()
 is_transformed: Callable[[torch.Tensor], bool] = _C._functorch.is_functorch_wrapped_tensor
 is_under_transform: Callable[[], bool] = _C._are_functorch_transforms_active

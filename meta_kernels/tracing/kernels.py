@@ -44,7 +44,7 @@ def dropout(mode: RecordingMode, x: Any, p: float, train: bool) -> Any:
 
 def batch_norm(mode: RecordingMode, x: Any, *rest: Any) -> Any:
     *tensors, training, momentum, eps, may_use_cudnn = rest
-    if not (may_use_cudnn and uses_cudnn(*mode.to_specs([x, *tensors], []), training, eps)):
+    if not (may_use_cudnn and uses_cudnn(*mode.to_specs([x, *tensors, training, eps], []))):
         return None
     packed = (
         torch.channels_last

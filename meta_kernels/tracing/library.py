@@ -47,7 +47,7 @@ def patches() -> list[Patch]:
         *[(kind, "check", while_tracing(_check_square)) for kind in constraints._Symmetric.__subclasses__()],
         (adafactor, "max", _larger),
         *[(kind, "__new__", lambda new: staticmethod(while_tracing(_lazy_tensor)(new.__func__))) for kind in lazy],
-        (nn.parameter.UninitializedTensorMixin, "materialize", while_tracing(_materialize)),
+        (nn.parameter.UninitializedTensorMixin, "materialize", while_tracing(_materialize)),  # type: ignore[attr-defined]
         (nn.RNNBase, "get_expected_hidden_size", while_tracing(_state_size)),
         (nn.LSTM, "get_expected_cell_size", while_tracing(_state_size)),
     ]
@@ -133,7 +133,8 @@ def _set_anomaly(tracer: Tracer, original: Any, enabled: bool, check_nan: bool =
 
 def _larger(missing: None) -> Callable[..., Any]:
     def larger(*numbers: Any) -> Any:
-        return (torch.sym_max if torch.SymFloat in map(type, numbers) else builtins.max)(*numbers)
+        pick: Any = torch.sym_max if torch.SymFloat in map(type, numbers) else builtins.max
+        return pick(*numbers)
 
     return larger
 

@@ -207,7 +207,8 @@ def _set_data(mode: FunctionMode, func: Any, x: Any, source: Any) -> None:
     if (x.spec.device is CPU) == (source.spec.device is CPU):
         func(x, source)
     else:  # to C++ these are tensors of different types
-        grad, moved = x.grad, wrap(source.spec).requires_grad_(x.requires_grad)
+        grad, moved = x.grad, wrap(source.spec)
+        moved.requires_grad = x.requires_grad
         hooks.swap_contents(x, moved)
         moved.spec = x.spec
         if grad is not None:

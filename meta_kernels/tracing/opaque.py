@@ -23,9 +23,7 @@ def differentiable(answer: Callable[[], Any], arguments: Any, gradient: Callable
         is_list.append(isinstance(result, list))
         return tuple(result) if is_list[0] else result
 
-    result = _Opaque.apply(
-        as_tuple, gradient or _gradient, *[x for x in leaves(arguments) if isinstance(x, torch.Tensor)]
-    )
+    result = _apply(as_tuple, gradient or _gradient, *[x for x in leaves(arguments) if isinstance(x, torch.Tensor)])
     return list(result) if is_list[0] else result
 
 
@@ -42,6 +40,10 @@ class _Opaque(torch.autograd.Function):
             return tuple(ctx.gradient(x) if is_needed else None for x, is_needed in wanted)
 
         return None, None, *(differentiable(gradients, (ctx.inputs, grads)) if torch.is_grad_enabled() else gradients())
+
+
+def _apply(*args: Any) -> Any:
+    return _Opaque.apply(*args)  # type: ignore[no-untyped-call]
 
 
 def _gradient(x: Any) -> Any:

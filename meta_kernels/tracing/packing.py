@@ -8,13 +8,13 @@ import torch
 
 from meta_kernels.core.checks import require_equal
 from meta_kernels.tensors import private
-from meta_kernels.tracing import constants, unpinned
+from meta_kernels.tracing import constants, hooks, unpinned
 from meta_kernels.tracing.methods import handles
 
 if TYPE_CHECKING:
     from meta_kernels.tracing.functions import FunctionMode
 
-_FUNCTIONS: Any = torch._C._VariableFunctions
+_FUNCTIONS: Any = hooks.NAMESPACES[0]
 
 
 @handles(_FUNCTIONS._pack_padded_sequence)

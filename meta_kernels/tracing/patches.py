@@ -48,20 +48,27 @@ def applied() -> Iterator[None]:
 def _apply() -> None:
     # Optimizers import Dynamo on first use, and its tables must hold the originals.
     importlib.import_module("torch._dynamo")
+    originals = []
     for owner, name, replace in _table():
-        if name in vars(owner):
-            original = vars(owner)[name]
-            setattr(owner, name, _replaced(replace, original))
-            _undo.callback(setattr, owner, name, original)
-        elif name in _ADDED:
-            setattr(owner, name, _replaced(replace, getattr(owner, name, None)))
-            _undo.callback(delattr, owner, name)
+        original = vars(owner).get(name)
+        if original is not None or name in _ADDED:
+            setattr(owner, name, _replaced(replace, getattr(owner, name, None) if original is None else original))
+            originals.append((owner, name, original))
+    _undo.callback(_put_back, originals)
     for module in ("torch.optim.optimizer", "torch.utils._foreach_utils"):
         supported = importlib.import_module(module)._foreach_supported_types
         supported.append(SpecTensor)
         _undo.callback(supported.remove, SpecTensor)
     hook = importlib.import_module("torch.optim.optimizer").register_optimizer_step_pre_hook(_before_step)
     _undo.callback(hook.remove)
+
+
+def _put_back(originals: list[tuple[Any, str, Any]]) -> None:
+    for owner, name, original in originals:
+        if original is None:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)
 
 
 @functools.lru_cache(256)

@@ -121,7 +121,8 @@ class RecordingMode(SpecMode):
     def doubting(self, work: Callable[..., _T], *args: Any) -> tuple[_T, frozenset[Condition]]:
         """Calls `work`, and returns its guards on layouts in place of recording them."""
         scope, outer = self.scope, self.scope.deferred
-        scope.deferred = found = []
+        found: list[Condition] = []
+        scope.deferred = found
         try:
             return work(*args), frozenset(found) if found else _NO_DOUBTS
         finally:

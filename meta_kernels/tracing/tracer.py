@@ -120,7 +120,7 @@ class Tracer:
                 spec = make(spec.shape, spec.stride, spec.dtype, device, *layout)  # type: ignore[arg-type]
             twin = self._leaf(spec, "parameter" if is_parameter else "constant", id(tensor))
             if is_parameter:
-                twin._is_param = True  # type: ignore[attr-defined]
+                twin._is_param = True
             elif tensor.device == CPU and not torch.nn.parameter.is_lazy(tensor):
                 twin.constant = constants.copy_if_small(tensor)
             if spec.requires_grad and tensor.is_leaf:

@@ -26,7 +26,6 @@ _TAKE_PLAIN_INTS = """
     max_pool3d adaptive_avg_pool1d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d
 """
 _PIN_IN_BACKWARD = "cumprod masked_select block_diag sgn"
-_NAMESPACES = (torch._C._VariableFunctions, torch._C.TensorBase, torch._C._nn, torch._C._fft)
 
 
 def from_rule(name: str, mode: FunctionMode, func: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -66,7 +65,7 @@ def _overload(mode: FunctionMode, name: str, args: Any, kwargs: dict[str, Any]) 
 
 
 for _name in (*_TAKE_PLAIN_INTS.split(), *_PIN_IN_BACKWARD.split()):
-    for _function in filter(None, [getattr(space, _name, None) for space in _NAMESPACES]):
+    for _function in filter(None, [getattr(space, _name, None) for space in hooks.NAMESPACES]):
         HANDLERS[_function] = partial(from_rule, _name)
 
 

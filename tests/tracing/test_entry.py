@@ -271,3 +271,8 @@ def test_attention_takes_a_flag_made_from_a_size():
 
     x = TensorSpec((2, 2, S, 8))
     assert trace(attend, x).at({"S": 1}).shape == (2, 2, 1, 8)
+
+
+def test_an_associative_scan():
+    x = T(S, 8, device="cuda")
+    assert trace(lambda x: torch._higher_order_ops.associative_scan(torch.add, x, 0), x).outputs == x

@@ -45,8 +45,10 @@ def _narrow(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -
     """torch branches on the sign of a start that values decide."""
     if len(args) == 3 and type(args[0]) is int and -x.dim() <= args[0] < x.dim():
         dim, start, length = args[0], _prepared(mode, args[1]), args[2]
-        is_open = type(start) is torch.SymInt and mode.tracer.scope.is_up_to_values(start.node.value >= 0)
-        args = dim, start % x.shape[dim] if is_open else start, length
+        if type(start) is torch.SymInt and not start.node.has_hint():
+            torch._check(length <= x.shape[dim], lambda: f"length {length} exceeds the size {x.shape[dim]}")
+            start = start % x.shape[dim]
+        args = dim, start, length
     return func(x, *args, **options)
 
 

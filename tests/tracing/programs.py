@@ -149,6 +149,7 @@ PROGRAMS |= {
     "assertions_on_values": lambda x: checked(x),
     "logging": lambda x: (f"{x.sum().item():.3f} {x.shape[0]:d}", math.isnan(x.sum().item()), x)[2],
     "slice_to_a_value": lambda x: (x[:, : ids(x).max()].sum(1), x.narrow(2, ids(x).min(), 2).sum(2)),
+    "narrow_at_a_size": lambda x: x.narrow(1, x.shape[1] - 1, 1).clone(),
     "shifted_loss": lambda x: grad(lambda y: y.square().sum())(x[:, :-1] * 2),
     "gumbel_softmax": lambda x: F.gumbel_softmax(x, hard=True),
     "gaussian_loss": lambda x: F.gaussian_nll_loss(x, x, x.exp()),

@@ -18,6 +18,8 @@ LIMITS = {
     r"^(cartesian_prod|complex|polar) \[symbolic backward: wrong\] stride or offset at .*: 1\b": (
         "where a size is 1, eager's backward skips a sum, and hands on a view"
     ),
+    r"^fft\.\w+ \[symbolic backward: wrong\] stride": "where a size is the signal's length, eager skips the padding",
+    r"^native_batch_norm \[cuda forward: wrong\] shape": "rightly: in eval mode only CUDA saves statistics",
     r"^ormqr \[static backward: wrong\] stride": "torch's derivative takes another path for a tensor subclass",
     r"^cov \[symbolic backward: accepted\].*view of a leaf": "eager fails by accident with one observation",
     r"^linalg.lstsq.grad_oriented \[\w+ backward: raised\] UnsupportedOp": "values decide the size of the residuals",

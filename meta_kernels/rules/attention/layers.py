@@ -69,7 +69,7 @@ def multi_head_attention(
     check_dtype(same_dtype(query, qkv_bias), query.device, FLOAT)
     weights = contiguous(query, (batch, num_head, length, length))
     if mask is not None:
-        apply("_masked_softmax", weights, preserving(mask, torch.bool), 3, mask_type)
+        apply("_masked_softmax", weights, contiguous(mask, mask.shape, torch.bool), 3, mask_type)
     output = _linear(query, proj_weight, proj_bias, "proj")
     if not need_weights:
         return output, None

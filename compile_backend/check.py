@@ -87,7 +87,7 @@ class Check:
 
 def _with_dynamic_sizes(given: Any, traced: Any) -> Any:
     """Dynamo passes real tensors, and keeps their dynamic sizes on the graph."""
-    if type(given) not in private.PLAIN_TENSORS or not isinstance(traced, torch.Tensor):
+    if not private.is_plain_tensor(given) or not isinstance(traced, torch.Tensor):
         return given
     if given.layout is not torch.strided or given.is_nested or all(type(n) is int for n in _sizes_in(traced)):
         return given
@@ -99,7 +99,7 @@ def _with_dynamic_sizes(given: Any, traced: Any) -> Any:
 def _described(value: Any, spec_of: _SpecOf) -> Any:
     """An input as `propagate` takes it."""
     try:
-        if type(value) in private.PLAIN_TENSORS:
+        if private.is_plain_tensor(value):
             return spec_of(value)
         if isinstance(value, torch.SymInt):
             size = from_symint(value)
@@ -108,7 +108,11 @@ def _described(value: Any, spec_of: _SpecOf) -> Any:
             return Dim(size.name, min=0) if is_signed and hint is not None and hint >= 0 else size
     except (UnsupportedOp, ValueError) as error:
         return error
-    return value if value is None or type(value) in _NUMBERS else UnsupportedOp(f"it is a {type(value).__name__}")
+    return (
+        value
+        if value is None or type(value) in _NUMBERS
+        else UnsupportedOp(f"it is no plain tensor or number, but a {type(value).__name__}")
+    )
 
 
 def _sizes_in(value: Any) -> Sequence[Any]:

@@ -10,6 +10,7 @@ from typing import Any
 import networkx as nx
 import torch
 from torch.fx import Node
+from torch.fx.node import map_arg
 
 from compile_backend import private
 from compile_backend.private import name_of
@@ -119,6 +120,8 @@ class Effects:
         plain = [x for x in node.all_input_nodes if x not in marked and marked.isdisjoint(self._stamps(x))]
         is_fed = len(plain) < len(node.all_input_nodes)
         is_opaque = isinstance(self._report[node], Exception) or "requires_grad" in (name.rstrip("_"), *node.kwargs)
+        if is_enabled and not name and not str(getattr(node.target, "__module__", "")).startswith("torch."):
+            is_opaque = True  # a module, or a function of the user's, may hold parameters
         if is_fed and is_enabled:
             self.differentiated.add(node)
         is_alias = node not in self.memory[node] and (bool(written) or not name.startswith("_foreach_"))
@@ -158,21 +161,15 @@ class Effects:
         for source in node.all_input_nodes:
             if _is_scalar(self._report[source]):
                 writes = tuple(self._writer.get(token) for token in self.memory[source])
-                state = (source, writes, self._barrier) if writes else (source,)
+                state: Any = (source, writes, self._barrier) if writes else (source,)
                 if source in self.scalars and not any(w is not None for w in writes) and self._is_recent(source):
-                    state = (self.scalars[source],)  # type: ignore[assignment]
+                    state = (self.scalars[source],)
                 self._states[source, node] = state
-        is_own = self.memory[node] <= {node}
-        if (
-            is_pure
-            and is_own
-            and node.all_input_nodes
-            and _is_scalar(self._report[node])
-            and "empty" not in name_of(node)
-        ):
-            recipe = repr(torch.fx.node.map_arg((node.args, node.kwargs), lambda x: repr(self.identity(x, node))))
-            if all(_is_scalar(self._report[source]) for source in node.all_input_nodes):
-                self.scalars[node] = self._numbers.setdefault((node.target, recipe, self._barrier), len(self._numbers))
+        sources = node.all_input_nodes
+        is_new = self.memory[node] <= {node} and "empty" not in name_of(node)
+        if is_pure and is_new and sources and all(_is_scalar(self._report[x]) for x in (node, *sources)):
+            recipe = repr(map_arg((node.args, node.kwargs), lambda x: repr(self.identity(x, node))))
+            self.scalars[node] = self._numbers.setdefault((node.target, recipe, self._barrier), len(self._numbers))
 
     def _is_recent(self, node: Node) -> bool:
         return not self.memory[node] or self._position[node] > self._barrier

@@ -43,7 +43,7 @@ class _Writer:
 
     def merged(self, members: list[Member]) -> None:
         first = members[0]
-        args = []
+        args: list[Any] = []
         for at, role in enumerate(first.roles):
             if role == LIST:
                 args.append([self._new[member.operands[at]] for member in members])

@@ -18,7 +18,7 @@ class OverlapTest:
         self._attributes = [attrgetter(source)(module) for source in sources if isinstance(source, str)]
         self._are_written = are_written
         self._is_needed = any(are_written)
-        self._last: tuple[Any, bool] = (None, False)
+        self._last: tuple[Any, list[int], list[int], bool] = (None, [], [], False)  # sizes, extents, starts, verdict
 
     def __call__(self, sizes: tuple[int, ...], inputs: Sequence[Any]) -> bool:
         """Whether a tensor that is written may share bytes with another."""
@@ -29,21 +29,24 @@ class OverlapTest:
             starts = list(map(torch.Tensor.data_ptr, tensors))
         except RuntimeError:  # tensors without memory of their own, as under vmap
             return True
-        key, verdict = self._last
-        if key != (sizes, starts):
-            verdict = self._overlap(tensors, starts)
-            self._last = (sizes, starts), verdict
+        last_sizes, extents, last_starts, verdict = self._last
+        if sizes != last_sizes or starts != last_starts:
+            extents = extents if sizes == last_sizes else list(map(_extent, tensors))
+            verdict = self._overlap(starts, extents)
+            self._last = sizes, extents, starts, verdict
         return verdict
 
-    def _overlap(self, tensors: list[torch.Tensor], starts: list[int]) -> bool:
+    def _overlap(self, starts: list[int], extents: list[int]) -> bool:
         end_of_any = end_of_written = 0
-        for start, extent, is_written in sorted(zip(starts, map(_extent, tensors), self._are_written, strict=True)):
-            if extent:
-                if start < (end_of_any if is_written else end_of_written):
-                    return True
-                end_of_any = max(end_of_any, start + extent)
-                if is_written:
-                    end_of_written = start + extent
+        for at in sorted(range(len(starts)), key=starts.__getitem__):
+            start, is_written = starts[at], self._are_written[at]
+            if start < (end_of_any if is_written else end_of_written) and extents[at]:
+                return True
+            end = start + extents[at]
+            if end > end_of_any:
+                end_of_any = end
+            if is_written and end > end_of_written:
+                end_of_written = end
         return False
 
 

@@ -17,10 +17,12 @@ from compile_backend.effects import Effects
 from compile_backend.elementwise import LIST, NUMBERS, SHARED, Member, as_member
 from compile_backend.private import name_of
 from compile_backend.splitting import Parts, split
+from meta_kernels import TensorSpec
 
-# Elsewhere a foreach op rounds or overflows a number in another way than the ordinary op.
-_CPU_DTYPES = (torch.float32, torch.float64, torch.int64)
-_CUDA_DTYPES = (*_CPU_DTYPES, torch.float16, torch.bfloat16)
+# A foreach op on the CPU is a loop, which gains nothing and uses the cache less well.
+MERGES_ON = ("cuda",)
+# For others, a foreach op converts or range-checks a number in another way than the ordinary op.
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int64)
 
 
 class Plan:
@@ -32,7 +34,8 @@ class Plan:
         self.slow: dict[Node, list[str]] = {}  # why a call is not on a fast route
         members = {at: member for at, node in enumerate(self.nodes) if (member := as_member(node, self.report))}
         counts = Counter((member.name, member.lead.device) for member in members.values())
-        members = {at: m for at, m in members.items() if counts[m.name, m.lead.device] >= _fewest(m)}
+        members = {at: m for at, m in members.items() if counts[m.name, m.lead.device] > 1}
+        members = {at: m for at, m in members.items() if self._accepts(m, _type_objection(m.lead))}
         on_lists = [node for node in self.nodes if name_of(node).startswith("_foreach_")]
         if not members and not on_lists:
             return
@@ -102,12 +105,12 @@ class Plan:
                 free += [] if waiting[later] else [later]
 
     def _add_group(self, members: list[Member]) -> None:
-        if members and len(members) >= _fewest(members[0]):
+        if len(members) > 1:
             members = [member for member in members if self._accepts(member, self._rules_objection(member))]
-        if members and len(members) >= _fewest(members[0]):
+        if len(members) > 1:
             self.merged.append(members)
         else:
-            self.slow |= {member.node: ["too few calls of its kind are independent of it"] for member in members}
+            self.slow |= {member.node: ["no other call of its kind is independent of it"] for member in members}
 
     def _accepts(self, member: Member, objection: str | None) -> bool:
         if objection:
@@ -128,8 +131,6 @@ class Plan:
         lead, memory = member.lead, self.effects.memory
         if member.node in self.effects.differentiated:
             return "autograd records it"
-        if lead.dtype not in (_CUDA_DTYPES if lead.is_cuda else _CPU_DTYPES) or lead.device.type == "meta":
-            return f"calls on {lead.dtype} are not merged on {lead.device}"
         first, *rest = [operand for operand in member.operands if isinstance(operand, Node)]
         if member.is_in_place and any(x is not first and not memory[x].isdisjoint(memory[first]) for x in rest):
             return "it writes memory that another of its operands may share"
@@ -153,6 +154,7 @@ class Plan:
         return f"{member.name} would give {found.result}, not {self.report[member.node]}"
 
 
-def _fewest(member: Member) -> int:
-    """The smallest group that pays."""
-    return 2 if member.lead.is_cuda else 4
+def _type_objection(x: TensorSpec) -> str | None:
+    if x.device.type not in MERGES_ON:
+        return f"there is no multi-tensor route on {x.device}"
+    return None if x.dtype in _DTYPES else f"calls on {x.dtype} are not merged"

@@ -17,8 +17,8 @@ from torch.utils._pytree import tree_map
 
 __all__ = ["lookup_backend", "tree_map"]
 
-PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter, FakeTensor)
 OpOverload = torch._ops.OpOverload
+_GET_DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
 mark_dynamic = torch._dynamo.maybe_mark_dynamic
 _TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft", "torch._ops.aten")
 
@@ -29,17 +29,23 @@ def register(backend: Callable[..., Any]) -> None:
         torch._dynamo.register_backend(backend)
 
 
+def is_plain_tensor(value: Any) -> bool:
+    """Neither a subclass, which may give an op any meaning, nor a wrapper of `torch.func`."""
+    is_plain = type(value) in (torch.Tensor, torch.nn.Parameter, FakeTensor)
+    return is_plain and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+
+
 def name_of(node: Node) -> str:
     """The name of the method, ATen op or function of torch or Python that a node calls. For others, ""."""
     target: Any = node.target
     if node.op != "call_function":
         return str(target) if node.op == "call_method" else ""
     if isinstance(target, OpOverload):
-        return target._opname if target.namespace in ("aten", "prims") else ""  # type: ignore[no-any-return]
+        return target._opname if target.namespace in ("aten", "prims") else ""
     module = getattr(target, "__module__", None)
     if module in (*_TORCH_MODULES, "_operator", "builtins", "math") or target is torch.norm:
         return target.__name__  # type: ignore[no-any-return]
-    return "detach" if target is torch._C._autograd._get_data_attr else ""
+    return "detach" if target is _GET_DATA else ""
 
 
 def grad_mode_after(node: Node, was_enabled: bool) -> bool:

@@ -76,7 +76,7 @@ def _close_update(node: Node) -> None:
         and _are_alike(x, *term.args)
         and not term.kwargs
     ):
-        node.target, node.args, node.kwargs = _FUSED[term.target], (x, *term.args), {"value": scale}  # type: ignore[index]
+        node.target, node.args, node.kwargs = _FUSED[term.target], (x, *term.args), {"value": scale}
         parts.append(term)
     else:
         node.target, node.args, node.kwargs = "add_", (x, term), {"alpha": scale}

@@ -13,9 +13,7 @@ from meta_kernels.foreach import group
 from symbolic import evaluate
 
 # A multi-tensor launch holds 320 chunks of 65,536 elements, so larger members would not share one.
-MAX_CUDA_ELEMENTS = 160 * 65536
-# The CPU saves only Python's time, and with larger members loses more than that to its cache.
-MAX_CPU_ELEMENTS = 4096
+MAX_ELEMENTS = 160 * 65536
 
 
 class Route(NamedTuple):
@@ -41,7 +39,7 @@ def overload_for(name: str, args: tuple[Any, ...], has_alpha: bool) -> Any:
 
 
 def route(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Route:
-    kinds = tuple(type(arg[0] if isinstance(arg, tuple) else arg) for arg in (*args, *kwargs.values()))
+    kinds: Any = tuple(type(arg[0] if isinstance(arg, tuple) else arg) for arg in (*args, *kwargs.values()))
     return _route(op, args, tuple(kwargs.items()), kinds, torch.get_default_dtype())
 
 
@@ -78,7 +76,7 @@ def size_obstacle(x: TensorSpec, hints: dict[str, int]) -> str | None:
         count = math.prod(size if type(size) is int else evaluate(size, hints) for size in x.shape)
     except KeyError:
         return "its size depends on a tensor's values"
-    if count > (MAX_CUDA_ELEMENTS if x.is_cuda else MAX_CPU_ELEMENTS):
+    if count > MAX_ELEMENTS:
         return "it is too large to gain from a group"
     return None if count else "it is empty"
 

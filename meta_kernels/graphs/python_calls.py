@@ -53,7 +53,9 @@ class PythonCalls:
         walk = self._walk
         if node.op == "call_function":
             if target in private.ASSERTIONS and isinstance(args[0], scalars.SCALARS):
-                return require(args[0], "the graph asserts `{}`", args[0])  # type: ignore[arg-type, func-returns-value]
+                return require(args[0], "the graph asserts `{}`", args[0])  # type: ignore[arg-type]
+            if target is torch.Size:
+                return tuple(*args)
             if target is torch.sym_sum:
                 return sum(args[0] if len(args) == 1 else args)
             function = scalars.FUNCTIONS.get(target)

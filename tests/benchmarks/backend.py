@@ -15,6 +15,7 @@ import compile_backend
 from compile_backend.check import Check
 from compile_backend.emit import emit
 from compile_backend.plan import Plan
+from meta_kernels import TensorSpec
 from tests.compile_backend.record import momentum
 from tests.compile_backend.test_models import inputs_of
 from tests.models import FAMILIES
@@ -30,8 +31,8 @@ def model_call(name):
     return lambda inputs: model(**inputs)[0], inputs
 
 
-def momentum_call(width):
-    lists = [[torch.randn(width + at, 8) for at in range(100)] for _ in range(3)]
+def momentum_call():
+    lists = [[torch.randn(8 + at, 8) for at in range(100)] for _ in range(3)]
     return momentum, *lists, torch.tensor(0.01)
 
 
@@ -81,23 +82,26 @@ def compiled(call, backend, dynamic):
 
 
 def planning_seconds(nodes):
-    """To check, plan and emit a momentum loop of that many nodes."""
+    """To check, plan and emit a momentum loop on a GPU, of that many nodes."""
     graph = Graph()
     triples = [[graph.placeholder(f"{name}{at}") for name in "pgm"] for at in range(nodes // 7)]
     for p, g, m in triples:
         graph.call_method("add_", (graph.call_method("mul_", (m, 0.9)), g))
         graph.call_method("sub_", (p, graph.call_function(torch.mul, (m, 0.1))))
     graph.output(())
-    module, inputs = GraphModule({}, graph), [torch.zeros(4) for _ in range(3 * len(triples))]
-    return min(seconds(lambda: emit(Plan(Check(module, inputs)))) for _ in range(3))
+    module, inputs, spec = (
+        GraphModule({}, graph),
+        [torch.zeros(4)] * (3 * len(triples)),
+        TensorSpec((4,), device="cuda"),
+    )
+    return min(seconds(lambda: emit(Plan(Check(module, inputs, lambda x: spec)))) for _ in range(3))
 
 
 CASES = {
     "llama": (lambda: model_call("llama"), False),
     "llama-dynamic": (lambda: model_call("llama"), True),
     "resnet": (lambda: model_call("resnet"), False),
-    "momentum-small": (lambda: momentum_call(8), False),
-    "momentum-large": (lambda: momentum_call(1024), False),
+    "momentum": (momentum_call, False),
     "adam": (adam_call, False),
 }
 

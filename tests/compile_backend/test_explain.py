@@ -49,7 +49,8 @@ def test_a_mixed_call_is_split_and_its_results_put_back_in_order():
         (lambda xs, s: [x * 2 for x in xs], on_gpu(requires_grad=True), "autograd records it"),
         (lambda xs, s: [x * 2 for x in xs], on_gpu(stride=(6, 2)), "not dense"),
         (lambda xs, s: [x * 2 for x in xs], on_gpu(shape=(1 << 25,)), "too large"),
-        (lambda xs, s: xs[0].sin().sin(), on_gpu(), "too few"),
+        (lambda xs, s: xs[0].sin().sin(), on_gpu(), "no other call"),
+        (lambda xs, s: [x * 2 for x in xs], on_gpu(device="cpu"), "no multi-tensor route on cpu"),
     ],
 )
 def test_why_a_call_stays_slow(fn, xs, reason):

@@ -65,7 +65,7 @@ def test_values_and_gradients_are_eagers(name, dynamic, autocast, device):
         (torch.optim.AdamW, {}),
     ],
 )
-def test_optimizer_steps_follow_a_changing_rate(kind, options, device):
+def test_optimizer_steps_follow_a_changing_rate(kind, options, device, merging_on_cpu):
     ours = [torch.nn.Parameter(x) for x in tensors(4, device=device)]
     theirs = copy.deepcopy(ours)
     lr = torch.tensor(0.1)

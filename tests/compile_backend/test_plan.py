@@ -7,6 +7,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from compile_backend import meta_eager
 from tests.compile_backend.helpers import Ops, Watched, assert_same, tensors
 
+pytestmark = pytest.mark.usefixtures("merging_on_cpu")
+
 
 def momentum(params, grads, buffers, lr):
     for p, g, m in zip(params, grads, buffers, strict=True):
@@ -89,6 +91,19 @@ def test_a_view_of_what_came_to_need_grad_is_not_merged():
 
     ys = torch.compile(fn, backend="meta_eager")(tensors(), torch.ones(3, requires_grad=True))
     assert [y.requires_grad for y in ys] == [True, False, False, False, False]
+
+
+def test_a_modules_own_parameters_are_not_overlooked():
+    class Heads(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head = torch.nn.Linear(3, 3)
+
+        def forward(self, a, b, c):
+            return [x.exp() for x in (self.head(a), a, b, c)]
+
+    outputs = meta_eager(torch.fx.symbolic_trace(Heads()), tensors(3))(*tensors(3))
+    assert [y.requires_grad for y in outputs] == [True, False, False, False]
 
 
 def through_data(params):

@@ -51,7 +51,7 @@ def program(seed):
 
 
 @pytest.mark.parametrize("seed", range(2 * COUNT))
-def test_a_random_program(seed, device):
+def test_a_random_program(seed, device, merging_on_cpu):
     print(source := program(seed))
     exec(source, namespace := {"torch": torch})
     fn = namespace["fn"]

@@ -79,6 +79,14 @@ def test_an_autograd_function_is_its_forward():
     assert propagate(graph, TensorSpec((N,))).outputs[0].shape == (N, N)
 
 
+def test_a_size_built_in_the_graph():
+    graph = Graph()
+    x = graph.placeholder("x")
+    size = graph.call_function(torch.Size, ([graph.call_method("size", (x, 1)), -1],))
+    graph.output(graph.call_method("view", (x, size)))
+    assert propagate(graph, TensorSpec((N, M))).outputs.shape == (M, N)
+
+
 def test_a_backward_call_is_not_refused():
     with pytest.raises(UnsupportedOp, match="needs autograd"):
         propagate(symbolic_trace(lambda x: x.sum().backward()), TensorSpec((N,), requires_grad=True))

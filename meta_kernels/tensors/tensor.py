@@ -79,7 +79,7 @@ class SpecTensor(torch.Tensor):
     def is_meta(self) -> bool:  # type: ignore[override]
         return self.spec.device.type == "meta"
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"tensor({self.spec})"
 
     def __format__(self, format_spec: str) -> str:

@@ -22,7 +22,15 @@ _AUTOCAST = functools.reduce(operator.or_, [_C.DispatchKeySet(getattr(_Key, n)) 
 _make_wrapper = torch.Tensor._make_wrapper_subclass
 _set_data = _C.TensorBase.data.__set__
 
-_SKIP_ONES = ("AccumulateGrad", "CopySlices", "AsStridedBackward0", "MmBackward0", "AddmmBackward0", "RepeatBackward0")
+_SKIP_ONES = (
+    "AccumulateGrad",
+    "CopySlices",
+    "AsStridedBackward0",
+    "AsStridedBackward1",
+    "MmBackward0",
+    "AddmmBackward0",
+    "RepeatBackward0",
+)
 
 # What C++ says when it needs a plain int and meets a symbol.
 NEEDS_KNOWN_SIZES = ("with symbolic sizes/strides", "only concrete integers", "when unpacking SymInt", "NYI")

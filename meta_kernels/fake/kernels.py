@@ -30,6 +30,7 @@ class MetaKernels:
         self._libraries: dict[str, Any] = {}
         self._removed: set[str] | None = None
         self._retired: dict[str, Any] = {}
+        self._called: set[str] = set()
         self._is_open = False
         self._openings = 0
 
@@ -47,8 +48,13 @@ class MetaKernels:
 
     def remove_all(self) -> None:
         while self._libraries:
-            self._libraries.popitem()[1].reset()
+            self._remove(*self._libraries.popitem())
         self._removed = None
+
+    def _remove(self, name: str, library: Any) -> None:
+        library.reset()
+        if name in self._called:  # the Python dispatcher remembers that the op had a meta kernel
+            _op(name)._dispatch_cache.pop(_Key.Meta, None)
 
     def _register(self, name: str) -> None:
         library = self._libraries[name] = _C._dispatch_library("IMPL", "aten", "Meta")
@@ -57,6 +63,7 @@ class MetaKernels:
 
     @unseen_by_dynamo
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        self._called.add(name)
         theirs = partial(self._call_theirs, name)
         return self._kernel(_op(name), theirs, args, kwargs) if self._is_open else theirs(*args, **kwargs)
 
@@ -65,7 +72,7 @@ class MetaKernels:
         if (library := self._libraries.pop(name, None)) is not None:
             ours = _C._dispatch_get_computed_kernel_for_dispatch_key(name, _Key.Meta)
             self._retired[name] = ours  # it is still running, and must outlive its registration
-            library.reset()
+            self._remove(name, library)
         try:
             for key in _SERVING_META:
                 if _C._dispatch_has_kernel_for_dispatch_key(name, key):

@@ -12,7 +12,7 @@ import torch
 
 from meta_kernels.core.checks import numel
 from meta_kernels.core.reshaping import infer_shape, reshape_strides
-from meta_kernels.rules.attention.choice import attention_backend
+from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend
 from meta_kernels.rules.dropout import uses_fused_dropout
 from meta_kernels.rules.norms.batch import uses_cudnn
 from meta_kernels.tensors.sizes import to_torch
@@ -60,6 +60,9 @@ def attention(
     mode: RecordingMode, query: Any, key: Any, value: Any, mask: Any, p: float, is_causal: bool, scale: Any, gqa: bool
 ) -> Any:
     specs = mode.to_specs([query, key, value, mask], [])
+    if as_batch_of_one(*specs):
+        mask = None if mask is None else mask[(None,) * (4 - mask.dim())]
+        return attention(mode, query[None], key[None], value[None], mask, p, is_causal, scale, gqa).squeeze(0)
     backend, doubts = mode.doubting(attention_backend, *specs, p, is_causal, gqa)
     if mask is not None and mask.requires_grad and backend == "flash":
         backend = "math"

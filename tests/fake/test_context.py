@@ -192,3 +192,16 @@ def test_a_single_use_leaves_no_kernel_registered():
         "assert table() == before\n"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_python_dispatcher_forgets_our_meta_kernels():
+    script = (
+        "import torch, meta_kernels.fake\n"
+        "from torch._dispatch.python import enable_python_dispatcher\n"
+        "def use():\n"
+        "    with enable_python_dispatcher(): torch.select_copy(torch.empty(2, 2, device='meta'), 0, 0)\n"
+        "for _ in range(3):\n"
+        "    with meta_kernels.fake.enabled(): use()\n"
+        "    use(); use()\n"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

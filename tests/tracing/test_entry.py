@@ -39,6 +39,7 @@ def test_inputs_and_outputs_nest():
         lambda x: x.view(x.shape[0], -1),
         lambda x: x[:, :3, 1:] + 1,
         lambda x: x[:, -1],
+        lambda x: F.scaled_dot_product_attention(*[x.transpose(0, 1)] * 3).contiguous(),
         lambda x: x[..., None, x.shape[1] - 1, [0, 1]],
         lambda x: x[x.sum().long().clamp(max=0)].clone(),
         lambda x: torch.tensor_split(x, torch.tensor([1, 2]), 2),

@@ -75,7 +75,7 @@ def _associative_scan(walk: Walk, body: Any, xs: Sequence[TensorSpec], others: S
 
 
 @_handles("map_impl")
-def _map(walk: Walk, body: Any, xs: Sequence[TensorSpec], others: Sequence[Any]) -> Any:
+def _map(walk: Walk, body: Any, xs: Sequence[TensorSpec], others: Sequence[Any], **options: Any) -> Any:
     length, rows = _rows(xs)
     return _stacked(length, walk.subgraph(body, [*rows, *others]))
 

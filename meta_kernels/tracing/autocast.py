@@ -21,7 +21,7 @@ _LISTS = {
     """,
     # These reach cuDNN, whose autocast is to float16 whatever the dtype asked for.
     "float16": """
-        lstm.input lstm.data gru.input gru.data rnn_tanh.input rnn_tanh.data rnn_relu.input rnn_relu.data
+        lstm.input lstm.data gru.input gru.data rnn_tanh.input rnn_tanh.data rnn_relu.input rnn_relu.data _cudnn_rnn
     """,
     "float32": """
         acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan pow.Tensor_Scalar
@@ -32,7 +32,7 @@ _LISTS = {
         binary_cross_entropy_with_logits dist pdist cdist renorm logsumexp upsample_nearest1d upsample_nearest2d
         upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
         upsample_linear1d upsample_bilinear2d _upsample_bilinear2d_aa upsample_trilinear3d upsample_bicubic2d
-        _upsample_bicubic2d_aa norm.Scalar norm.ScalarOpt_dim
+        _upsample_bicubic2d_aa norm.Scalar norm.ScalarOpt_dim linalg_matrix_sqrth
     """,
     "float32 result": """
         prod prod.dim_int softmax.int log_softmax.int cumprod cumsum linalg_vector_norm linalg_matrix_norm

@@ -61,7 +61,9 @@ def _cond(mode: FunctionMode, predicate: Any, if_true: Any, if_false: Any, opera
     return structure.unflatten(_results(mode, "cond", either(_specs(mode, a), _specs(mode, b)), a + b))
 
 
-def _while_loop(mode: FunctionMode, test: Any, body: Any, carried: Sequence[Any], others: Sequence[Any]) -> Any:
+def _while_loop(
+    mode: FunctionMode, test: Any, body: Any, carried: Sequence[Any], others: Sequence[Any], **options: Any
+) -> Any:
     def forgotten(values: Sequence[Any]) -> list[Any]:
         return [unknown_size(None, None) if isinstance(x, (int, Expr)) else x for x in _specs(mode, values)]
 
@@ -87,7 +89,7 @@ def _associative_scan(mode: FunctionMode, body: Any, xs: Any, additional_inputs:
     return structure.unflatten(_stacked(xs, results))
 
 
-def _map(mode: FunctionMode, body: Any, xs: Any, others: Any) -> Any:
+def _map(mode: FunctionMode, body: Any, xs: Any, others: Any, **options: Any) -> Any:
     results, structure = _pytree.tree_flatten(body(*_first_rows(xs), *others))
     return structure.unflatten(_stacked(xs, results))
 

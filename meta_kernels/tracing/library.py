@@ -49,6 +49,7 @@ def patches() -> list[Patch]:
         *[(kind, "__new__", lambda new: staticmethod(while_tracing(_lazy_tensor)(new.__func__))) for kind in lazy],
         (nn.parameter.UninitializedTensorMixin, "materialize", while_tracing(_materialize)),  # type: ignore[attr-defined]
         (nn.RNNBase, "get_expected_hidden_size", while_tracing(_state_size)),
+        (nn.RNNBase, "flatten_parameters", while_tracing(lambda *_: None)),  # a CUDA build would start cuDNN
         (nn.LSTM, "get_expected_cell_size", while_tracing(_state_size)),
     ]
 

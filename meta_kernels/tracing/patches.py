@@ -34,7 +34,11 @@ def applied() -> Iterator[None]:
     global _users
     with _lock:
         if not _users:
-            _apply()
+            try:
+                _apply()
+            except BaseException:
+                _undo.close()
+                raise
         _users += 1
     try:
         yield
@@ -48,13 +52,13 @@ def applied() -> Iterator[None]:
 def _apply() -> None:
     # Optimizers import Dynamo on first use, and its tables must hold the originals.
     importlib.import_module("torch._dynamo")
-    originals = []
+    originals: list[tuple[Any, str, Any]] = []
+    _undo.callback(_put_back, originals)
     for owner, name, replace in _table():
         original = vars(owner).get(name)
         if original is not None or name in _ADDED:
             setattr(owner, name, _replaced(replace, getattr(owner, name, None) if original is None else original))
             originals.append((owner, name, original))
-    _undo.callback(_put_back, originals)
     for module in ("torch.optim.optimizer", "torch.utils._foreach_utils"):
         supported = importlib.import_module(module)._foreach_supported_types
         supported.append(SpecTensor)
@@ -86,11 +90,7 @@ def _table() -> list[Patch]:
             for name in vars(Module)
             if name.startswith("register_") or name in ("__setattr__", "__delattr__", "_apply", "add_module")
         ],
-        (
-            torch.autograd.Function,
-            "apply",
-            lambda original: classmethod(while_tracing(_function_apply)(original.__func__)),
-        ),
+        (torch.autograd.Function, "apply", _class_method(while_tracing(_function_apply))),
         (torch.optim.lr_scheduler.LRScheduler, "step", while_tracing(_scheduler_step)),
         *[(torch.amp.GradScaler, name, while_tracing(_scaler_change)) for name in ("scale", "unscale_", "step")],
         *numbers.PATCHES,
@@ -99,6 +99,15 @@ def _table() -> list[Patch]:
         *[(owner, name, runtime.stand_in_class(make)) for owner, name, make in runtime.CLASSES],
         (torch.cuda, "is_available", runtime.is_available),
     ]
+
+
+def _class_method(replace: Replacement) -> Replacement:
+    """The original may be written in Python or in C++."""
+
+    def wrap(original: Any) -> Any:
+        return classmethod(replace(lambda cls, /, *args, **kwargs: original.__get__(None, cls)(*args, **kwargs)))
+
+    return wrap
 
 
 def _module_call(original: Callable[..., Any]) -> Callable[..., Any]:

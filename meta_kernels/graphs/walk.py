@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import operator
 from collections.abc import Sequence
 from itertools import islice
@@ -46,6 +47,7 @@ class Walk:
         """The graph's output, given one input for each placeholder."""
         scope, outer = self.scope, self.scope.locate
         scope.locate = self.locate
+        has_paused_collector = False
         try:
             nodes, queue = iter(self.graph.nodes), iter(inputs)
             while True:
@@ -54,6 +56,9 @@ class Walk:
                 if len(batch) < _BATCH or batch[-1].op == "output":
                     return output
                 self._retire(batch)
+                if gc.isenabled():  # a long walk would set off full collections, each over the whole of torch's heap
+                    has_paused_collector = True
+                    gc.disable()
         except ShapeError as error:
             error.origin = error.origin or self.locate()
             raise
@@ -64,6 +69,8 @@ class Walk:
         finally:
             scope.locate = outer
             self.python.close()
+            if has_paused_collector:
+                gc.enable()
 
     def subgraph(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         return Walk(self.scope, module.graph, module, self.autocast).run(inputs)

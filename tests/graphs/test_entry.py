@@ -1,3 +1,4 @@
+import gc
 import operator
 import sys
 
@@ -157,6 +158,7 @@ def test_a_long_graph_needs_no_recursion():
     graph = graph_of(build)
     report = propagate(graph, T(B, S))
     assert report.outputs == T(B, S)
+    assert gc.isenabled()
     assert report.aliases("x0", graph.output_node().args[0])
 
 

@@ -28,6 +28,8 @@ def map_tree(convert: Callable[[Any], Any], tree: Any) -> Any:
             return type(tree)(*items)
         return type(tree)(items) if hasattr(tree, "n_fields") else tuple(items)  # torch.return_types
     if isinstance(tree, dict):
+        if torch.SymInt in map(type, tree):  # being used as a key has pinned it
+            tree = {int(key) if type(key) is torch.SymInt else key: value for key, value in tree.items()}
         twin: Any = {} if type(tree).__module__.startswith("torch.fx") else copy.copy(tree)
         for key, value in tree.items():
             twin[key] = map_tree(convert, value)

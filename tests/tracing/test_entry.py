@@ -94,6 +94,10 @@ def test_using_a_size_as_an_int_pins_it(pin):
     assert report.guards[0].origin.file == __file__
 
 
+def test_a_size_as_a_key_of_the_output_is_an_int():
+    assert trace(lambda x: {x.shape[0]: x}, T(S), hints={"S": 5}).outputs == {5: T(5)}
+
+
 def test_default_hints_meet_the_requirements():
     report = trace(lambda x: x.view(-1, 32)[0] if x.view(-1, 32).shape[0] > 2 else x, T(Dim("S", max=512)))
     assert [str(c) for c in report.requirements + report.guards] == ["S % 32 == 0", "S >= 96"]

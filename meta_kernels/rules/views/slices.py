@@ -27,11 +27,13 @@ from meta_kernels.core import (
     view_of,
     wrap_dim,
 )
+from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.rules.common import existing_dim
 from meta_kernels.rules.copies import copy_
 
 # No size comes near this, so a larger position, such as the 2**63 - 1 of `x[1:]`, is past every end.
 _FAR = 1 << 62
+_MOST_RESULTS = 1 << 20
 
 
 def part(x: TensorSpec, dim: int, start: Size, length: Size) -> TensorSpec:
@@ -94,11 +96,20 @@ def narrow(self: TensorSpec, dim: int, start: Size, length: Size) -> TensorSpec:
     return part(self, dim, start, length)
 
 
+def _result_count(count: Size) -> int:
+    """A spec's sizes cost nothing, so they can ask for more results than memory holds."""
+    count = int(count)
+    if count > _MOST_RESULTS:
+        raise UnsupportedOp(f"a call with {count:,} results is not supported: the limit is {_MOST_RESULTS:,}")
+    return count
+
+
 @rule("unbind.int")
 def unbind(self: TensorSpec, dim: int) -> list[TensorSpec]:
     dim = existing_dim(self, dim, IndexError)
     shape, stride = replaced(self.shape, dim), replaced(self.stride, dim)
-    return [view_of(self, shape, stride, self.storage_offset + at * self.stride[dim]) for at in range(self.shape[dim])]
+    count = _result_count(self.shape[dim])
+    return [view_of(self, shape, stride, self.storage_offset + at * self.stride[dim]) for at in range(count)]
 
 
 def _parts(x: TensorSpec, dim: int, lengths: Shape) -> list[TensorSpec]:
@@ -126,7 +137,7 @@ def split(self: TensorSpec, split_size: Size, dim: int) -> list[TensorSpec]:
     dim = existing_dim(self, dim)
     size = self.shape[dim]
     require((split_size > 0) | eq(size, 0), "split_size can be 0 only for a size of 0, but the size is {}", size)
-    full = 0 if size <= split_size else int((size - 1) // split_size)
+    full = 0 if size <= split_size else _result_count((size - 1) // split_size + 1) - 1
     return _parts(self, dim, (*[split_size] * full, size - full * split_size))
 
 
@@ -147,7 +158,7 @@ def chunk(self: TensorSpec, chunks: int, dim: int) -> list[TensorSpec]:
     size, full = self.shape[dim], int(chunks) - 1
     length = ceil_div(size, full + 1)
     if (full * length < size) | eq(size, 0):  # rounding up has left something for the last chunk
-        return _parts(self, dim, (*[length] * full, size - full * length))
+        return _parts(self, dim, (*[length] * (_result_count(chunks) - 1), size - full * length))
     return split(self, length, dim)
 
 
@@ -155,7 +166,7 @@ def chunk(self: TensorSpec, chunks: int, dim: int) -> list[TensorSpec]:
 def split_in_sections(self: TensorSpec, sections: Size, dim: int) -> list[TensorSpec]:
     dim = existing_dim(self, dim)
     require(sections > 0, "sections must be positive, but is {}", sections)
-    count = int(sections)
+    count = _result_count(sections)
     return _parts(self, dim, tuple([ceil_div(self.shape[dim] - at, count) for at in range(count)]))
 
 
@@ -174,7 +185,7 @@ def split_at_tensor(self: TensorSpec, places: TensorSpec, dim: int) -> list[Tens
     if not places.shape:
         return split_in_sections(self, unknown_size(None, 1), dim)
     size = self.shape[dim]
-    starts = [0, *[unknown_size(size) for _ in range(places.shape[0])]]
+    starts = [0, *[unknown_size(size) for _ in range(_result_count(places.shape[0] + 1) - 1)]]
     return [part(self, dim, start, unknown_size(size) if len(starts) > 1 else size) for start in starts]
 
 

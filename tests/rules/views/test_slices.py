@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 
-from meta_kernels import Undecided, infer, propagate
+from meta_kernels import Undecided, UnsupportedOp, infer, propagate
 from symbolic import dims, minimum
 from tests.harness import T, call, i32, i64, matches_eager
 from tests.harness.checks import run
@@ -74,3 +74,18 @@ def test_splitting_guards_only_the_number_of_pieces(name, argument, hint):
 def test_a_number_of_sections_in_a_tensor_is_undecided():
     with pytest.raises(Undecided):
         infer(aten.tensor_split.tensor_indices_or_sections, T(6), T(dtype=i64))
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments"),
+    [
+        (aten.unbind.int, ()),
+        (aten.split.Tensor, (1,)),
+        (aten.chunk.default, (10**9,)),
+        (aten.tensor_split.sections, (10**9,)),
+        (aten.tensor_split.tensor_indices_or_sections, (T(10**9, dtype=i64),)),
+    ],
+)
+def test_more_results_than_memory_holds_are_refused_at_once(op, arguments):
+    with pytest.raises(UnsupportedOp, match="results is not supported: the limit is 1,048,576"):
+        infer(op, T(10**12), *arguments)

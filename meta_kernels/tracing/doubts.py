@@ -13,7 +13,11 @@ import torch
 
 from meta_kernels.core.checks import product
 from meta_kernels.core.operators import Operator
-from meta_kernels.core.spec import TensorSpec
+from meta_kernels.core.spec import TensorSpec, contiguous_strides
+from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tracing import hooks
+from symbolic import Cond, from_symint, ne
+from symbolic.conditions import any_of
 
 # A doubt that no guard settles: the tensor's strides are reported as unknown.
 UNKNOWN_LAYOUT = "an unknown layout"
@@ -37,6 +41,18 @@ def is_blind(operator: Operator, kwargs: dict[str, Any], result: Any) -> bool:
     if operator.name in _BLIND or kwargs.get("memory_format") is torch.contiguous_format:
         return not operator.is_view
     return type(result) is TensorSpec and len(result.shape) < 2 and not operator.is_view
+
+
+def skipped_sum(x: SpecTensor, result: TensorSpec) -> Cond | None:
+    """The condition for a sum in backward to happen. Autograd sums the gradient of a broadcast operand only over
+    sizes other than 1, and if there are none it hands on `x` in the layout that it has."""
+    if not x.doubts and x.spec.storage_offset == 0 and x.spec.stride == contiguous_strides(x.spec.shape):
+        return None
+    if result.ndim != x.spec.ndim or result.shape not in [
+        tuple(map(from_symint, shape)) for shape in hooks.gradient_shapes()
+    ]:
+        return None
+    return any_of([ne(size, kept) for size, kept in zip(x.spec.shape, result.shape, strict=True)])
 
 
 def depends_on_strides(operator: Operator, x: TensorSpec, result: Any) -> bool:

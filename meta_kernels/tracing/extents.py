@@ -2,12 +2,14 @@
 
 `table(torch.arange(S))` fails once S outgrows the table, whatever the data. So a trace follows the two ends of such
 tensors through the ops that keep them exact, and requires them to be in range where they are used as indices.
+Where the ends meet, as in `positions.max()`, the value is known, and can go back to being a size or a condition.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import ge, gt, le, lt
 from typing import Any
 
 import torch
@@ -18,7 +20,7 @@ from meta_kernels.core.spec import TensorSpec
 from meta_kernels.tensors import private
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tracing.constants import value_of
-from symbolic import Expr, Size, eq, maximum, minimum
+from symbolic import Expr, Size, eq, maximum, minimum, ne
 from symbolic.conditions import any_of
 
 Extent = tuple[Size, Size]  # both are values of the tensor, unless it is empty
@@ -30,9 +32,23 @@ _INDEX = (torch.int64, torch.int32)
 
 def of_result(operator: Operator, args: Any, kwargs: Arguments, result: Any, adopt: Adopt) -> Extent | None:
     """For an op in `MAKERS`."""
-    if type(result) is not TensorSpec or result.dtype not in _INDEX:
+    if type(result) is not TensorSpec or (result.dtype not in _INDEX and operator.name not in _COMPARISONS):
         return None
     return MAKERS[operator.name](_named(operator, args, kwargs, adopt), result)
+
+
+def fill(x: SpecTensor, value: Any) -> SpecTensor:
+    """Notes that every element of `x` is `value`."""
+    if x.spec.dtype in _INDEX:
+        x.extent, x.extent_version = (value, value), x.memory.version
+    return x
+
+
+def only_value(x: Any) -> Any:
+    """The size or condition that a tensor of one element holds, if that is known."""
+    if type(x) is not SpecTensor or x.extent_version != x.memory.version or numel(x.spec) != 1:
+        return None
+    return x.extent[0] if x.extent[0] == x.extent[1] else None
 
 
 def check(operator: Operator, args: Any, kwargs: Arguments, result: TensorSpec, adopt: Adopt) -> None:
@@ -116,6 +132,35 @@ def _divided(a: Extent, b: Extent) -> Extent | None:
     return (a[0] // b[0], a[1] // b[0]) if b[0] == b[1] and known(b[0] > 0) else None
 
 
+def _rounded(named: Arguments, result: TensorSpec) -> Extent | None:
+    pair = _pairs(named)
+    return _divided(*pair) if pair and (named.get("rounding_mode") == "floor" or known(pair[0][0] >= 0)) else None
+
+
+def _remainder(a: Extent, b: Extent) -> Extent | None:
+    return (a[0] % b[0],) * 2 if a[0] == a[1] and b[0] == b[1] and known(b[0] > 0) else None
+
+
+def _compared(relation: Callable[[Size, Size], Any], named: Arguments, result: TensorSpec) -> Extent | None:
+    if numel(result) != 1 or (pair := _pairs(named)) is None or any(low != high for low, high in pair):
+        return None
+    return (relation(pair[0][0], pair[1][0]),) * 2
+
+
+def _end(at: int, named: Arguments, result: TensorSpec) -> Extent | None:
+    extent = _extent(named["self"])
+    return extent and (extent[at], extent[at])
+
+
+def _part(named: Arguments, result: TensorSpec) -> Extent | None:
+    """That of a slice or a row, if it holds every value that the whole does."""
+    extent, whole = _extent(named["self"]), named["self"].spec
+    if extent is None or extent[0] == extent[1] or result.shape == whole.shape:
+        return extent
+    dim = named.get("dim", 0)
+    return extent if whole.stride[dim] == 0 or (whole.shape[dim] == 1 and result.ndim < whole.ndim) else None
+
+
 def _clamped(named: Arguments, result: TensorSpec) -> Extent | None:
     extent = _extent(named["self"])
     for limit, pick in ((named.get("min"), maximum), (named.get("max"), minimum)):
@@ -140,19 +185,27 @@ def _table(entries: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., An
     return {f"aten.{name}": entry for names, entry in entries.items() for name in names.split()}
 
 
-MAKERS: dict[str, Callable[[Arguments, TensorSpec], Extent | None]] = _table(
+_COMPARISONS = _table(
+    {f"{test.__name__}.Scalar {test.__name__}.Tensor": partial(_compared, test) for test in (eq, ne, lt, le, gt, ge)}
+)
+MAKERS: dict[str, Callable[[Arguments, TensorSpec], Extent | None]] = _COMPARISONS | _table(
     {
         "arange arange.start arange.start_step": _range,
         "full full_like new_full": lambda named, _: _extent(named["fill_value"]),
         "unsqueeze squeeze squeeze.dim squeeze.dims view _unsafe_view reshape expand t transpose.int permute clone "
         "_to_copy alias detach repeat flip roll": lambda named, _: _extent(named["self"]),
-        "slice.Tensor": lambda named, x: _extent(named["self"]) if x.shape == named["self"].spec.shape else None,
+        "scalar_tensor": lambda named, _: _extent(named["s"]),
+        "slice.Tensor select.int": _part,
+        "min": partial(_end, 0),
+        "max": partial(_end, 1),
         "neg": partial(_monotonic, lambda value: -value),
         "add.Tensor add_.Tensor add.Scalar": partial(_arithmetic, lambda a, b: (a[0] + b[0], a[1] + b[1])),
         "sub.Tensor sub_.Tensor sub.Scalar": partial(_arithmetic, lambda a, b: (a[0] - b[1], a[1] - b[0])),
         "rsub.Scalar rsub.Tensor": partial(_arithmetic, lambda a, b: (b[0] - a[1], b[1] - a[0])),
         "mul.Tensor mul_.Tensor mul.Scalar": partial(_arithmetic, _scaled),
         "floor_divide floor_divide.Scalar": partial(_arithmetic, _divided),
+        "div.Tensor_mode div.Scalar_mode": _rounded,
+        "remainder.Tensor remainder.Scalar": partial(_arithmetic, _remainder),
         "clamp clamp_ clamp_min clamp_max": _clamped,
     }
 )

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch._functorch.pyfunctorch
 import torch.utils._device
 
 _C: Any = torch._C
@@ -24,6 +25,7 @@ FACTORIES = torch.utils._device._device_constructors()
 is_transformed: Callable[[torch.Tensor], bool] = _C._functorch.is_functorch_wrapped_tensor
 is_under_transform: Callable[[], bool] = _C._are_functorch_transforms_active
 next_autograd_node: Callable[[], int] = _C._autograd._get_sequence_nr
+run_under_transform: Callable[..., Any] = torch._functorch.pyfunctorch.dispatch_functorch
 swap_contents: Callable[[torch.Tensor, torch.Tensor], None] = _C._swap_tensor_impl
 
 
@@ -85,6 +87,13 @@ def form_without_flag(func: Any) -> Any:
 def running_backward_node() -> int | None:
     node = _C._current_autograd_node()
     return None if node is None else node._sequence_nr()
+
+
+def gradient_shapes() -> list[Any]:
+    """The shapes that the running backward node's results must have. Autograd sums them down to these."""
+    node = _C._current_autograd_node()
+    edges = () if node is None else node.next_functions
+    return [target._input_metadata[at].shape for target, at in edges if target is not None]
 
 
 def default_device() -> torch.device | None:

@@ -12,8 +12,9 @@ from meta_kernels.core.spec import CPU
 from meta_kernels.tensors import private
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor
-from meta_kernels.tracing import constants
+from meta_kernels.tracing import constants, extents
 from meta_kernels.tracing.methods import device_of, from_data, handles
+from symbolic import from_symint
 
 if TYPE_CHECKING:
     from meta_kernels.tracing.functions import FunctionMode
@@ -24,7 +25,7 @@ _AS_THEY_ARE = frozenset({int, type(None), type(...)})
 def index(mode: FunctionMode, func: Any, x: Any, key: Any, *value: Any) -> Any:
     """`__getitem__`, or with a value `__setitem__`."""
     if type(key) is int and key == 0 and not value and getattr(x, "first", None) is not None:
-        return _holding(func(x, key), x.first)
+        return extents.fill(func(x, key), from_symint(x.first))
     is_sequence_of_parts = type(key) is list and not all(isinstance(item, (int, torch.SymInt)) for item in key)
     parts = key if type(key) is tuple else (key,)
     if not is_sequence_of_parts and not all(map(_is_plain, parts)):
@@ -61,11 +62,6 @@ def _picked(mode: FunctionMode, func: Any, x: Any, key: tuple[Any, ...]) -> Any:
         with private.without_dispatch_modes():
             require_equal(unknowns[-1], int(values.sum()), "the elements picked and the mask's count")
     return result
-
-
-def _holding(element: Any, value: Any) -> Any:
-    element.first = value
-    return element
 
 
 def _is_plain(part: Any) -> bool:

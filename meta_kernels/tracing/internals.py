@@ -9,7 +9,9 @@ import torch
 
 from meta_kernels.core.spec import CPU, contiguous_strides, make
 from meta_kernels.tensors import private
+from meta_kernels.tensors.sizes import to_torch
 from meta_kernels.tensors.tensor import SpecTensor, wrap
+from meta_kernels.tracing import extents
 
 if TYPE_CHECKING:
     from meta_kernels.tracing.recording import RecordingMode
@@ -36,7 +38,8 @@ def _tangents_like(mode: RecordingMode, tangent: Any, primal: Any, *, self_num_b
 
 
 def _item(mode: RecordingMode, x: Any) -> Any:
-    return NotImplemented if getattr(x, "first", None) is None else x.first
+    value = extents.only_value(x)
+    return NotImplemented if value is None else to_torch(value)
 
 
 # By the op's id, as an overload hashes in Python.

@@ -14,8 +14,8 @@ from meta_kernels.report.trees import leaves, map_tree
 from meta_kernels.tensors import private
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.tensor import SpecTensor, disguised, revealed, wrap
-from meta_kernels.tracing import assertions, constants, hooks
-from symbolic import Undecided
+from meta_kernels.tracing import assertions, constants, extents, hooks
+from symbolic import Cond, Undecided, ne
 from symbolic.conditions import all_of
 
 if TYPE_CHECKING:
@@ -97,6 +97,8 @@ def from_data(mode: FunctionMode, func: Any, data: Any, *args: Any, device: Any 
     tensor = func(map_tree(_placeholder, data) if is_open else data, *args, device=CPU, **options)
     if is_open:
         tensor.constant = None
+        if len(values := leaves(data)) == 1 and type(values[0]) is torch.SymInt:
+            extents.fill(tensor, values[0].node.value)
     return (tensor if device is None else tensor.to(device)).requires_grad_(requires_grad)
 
 
@@ -137,9 +139,9 @@ def _new(mode: FunctionMode, func: Any, x: Any, *args: Any, device: Any = None) 
 def _bool(mode: FunctionMode, func: Any, x: Any) -> bool:
     if type(x) is not SpecTensor or constants.value_of(x) is not None:
         return func(x)  # type: ignore[no-any-return]
-    return assertions.truth(
-        mode.tracer.scope, mode.tracer.mode.run(operator_for(aten.is_nonzero.default), (x,), {}).node.value
-    )
+    if (value := extents.only_value(x)) is None:
+        value = mode.tracer.mode.run(operator_for(aten.is_nonzero.default), (x,), {}).node.value
+    return assertions.truth(mode.tracer.scope, value if isinstance(value, Cond) else ne(value, 0))
 
 
 @handles(torch.equal, Tensor.equal, torch.allclose, Tensor.allclose)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
+from meta_kernels.core.checks import presume
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.operators import Operator, operator_for
 from meta_kernels.core.scope import MEMO_SIZE, Condition
@@ -62,6 +63,10 @@ class RecordingMode(SpecMode):
             extent = extents.of_result(operator, args, kwargs, result, self.adopt)
         elif operator.name in extents.USERS:
             self._checked(operator, tensors, extents.check, operator, args, kwargs, result, self.adopt)
+        elif (
+            operator.name == "aten.sum.dim_IntList" and (happens := doubts.skipped_sum(tensors[0], result)) is not None
+        ):
+            new_doubts |= self.doubting(presume, happens)[1]
         for at in operator.signature.written:
             for x in _written(operator, args, kwargs, at):
                 target = self.adopt(x)

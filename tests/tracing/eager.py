@@ -4,10 +4,20 @@ import torch
 
 from meta_kernels import TensorSpec, trace
 from meta_kernels.report.report import result_at
-from meta_kernels.report.trees import map_tree
+from meta_kernels.report.trees import leaves, map_tree
 from tests.harness.calls import spec_of
 from tests.harness.checks import difference
 from tests.harness.eager import materialise
+
+
+def training_step(model):
+    def step(inputs):
+        model.zero_grad()
+        outputs = [x for x in leaves(model(**inputs)) if isinstance(x, torch.Tensor)]
+        sum(x.mean() for x in outputs).backward()
+        return outputs, [parameter.grad for parameter in model.parameters()]
+
+    return step
 
 
 def tensors_at(inputs, report, sizes):

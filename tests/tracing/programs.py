@@ -64,6 +64,7 @@ PROGRAMS |= {
     "divmod": lambda x: x.new_zeros(divmod(x.shape[1], 3)),
     "sym_min_and_max": lambda x: x[:, : torch.sym_min(x.shape[1], 5)].new_ones(torch.sym_max(x.shape[0], 2)),
     "pad_to_a_multiple": lambda x: F.pad(x, (0, 0, 0, -x.shape[1] % 4)).unflatten(1, (-1, 4)),
+    "pad_heads_to_a_multiple": lambda x: F.pad(x.transpose(0, 1), (0, 0, 0, -x.shape[0] % 4)) @ x.new_ones(8, 2),
     "size_in_a_string": lambda x: (f"{x.shape} {x.size(1)} {x}", x)[1],
     "nbytes": lambda x: x.new_zeros(x.nbytes // x.element_size() + x.nelement()),
     "diagonal_at_a_size": lambda x: x.new_ones(x.shape[1], x.shape[1] + 3).triu(x.shape[1] - 2),

@@ -9,6 +9,8 @@ from meta_kernels import ShapeError, Undecided, trace
 from meta_kernels.tracing.autocast import POLICIES
 from symbolic import dims
 from tests.harness import T, f16
+from tests.models import FAMILIES
+from tests.tracing import cuda_families
 from tests.tracing.cuda_programs import PROGRAMS, RECORDED, described, eager_results
 
 B, S = dims("B S")
@@ -23,6 +25,21 @@ def test_cuda_code_gives_the_recorded_results(name):
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_the_recorded_results_are_the_devices():
     assert eager_results() == RESULTS
+
+
+@pytest.mark.parametrize("name", cuda_families.NAMES)
+def test_a_models_training_step_gives_the_recorded_results(name):
+    step = cuda_families.mixed_precision_step(FAMILIES[name].build())
+    report = trace(step, FAMILIES[name].specs("cuda"), device="cuda")
+    sizes = {dim.name: cuda_families.SIZES[dim.name] for dim in report.dims}
+    assert report.holds(sizes)
+    assert "; ".join(described(report.at(sizes))) == json.loads(cuda_families.RECORDED.read_text())["results"][name]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", cuda_families.NAMES)
+def test_a_models_recorded_results_are_the_devices(name):
+    assert cuda_families.eager_result(name) == json.loads(cuda_families.RECORDED.read_text())["results"][name]
 
 
 def test_autocast_lists_hold_every_op_that_torch_casts():

@@ -98,3 +98,42 @@ def test_a_large_known_range_is_checked():
     with pytest.raises(ShapeError, match=r"aten\.embedding: index 512 is out of range for size 512") as caught:
         trace(lambda x: F.embedding(positions(x), torch.zeros(512, 2)), TensorSpec((513,)))
     assert isinstance(caught.value, IndexError) and caught.value.origin.file == __file__
+
+
+@pytest.mark.parametrize(
+    "size",
+    [
+        lambda n: torch.tensor(n),
+        lambda n: torch.tensor([n], dtype=torch.int32)[0] * 2,
+        lambda n: torch.scalar_tensor(n, dtype=torch.int64) % 3,
+        lambda n: torch.div(n, 4, rounding_mode="trunc"),
+        lambda n: torch.div(torch.tensor(n) - 7, 2, rounding_mode="floor") + 4,
+        lambda n: torch.arange(n).max() + 1,
+        lambda n: (torch.arange(n) + 2)[None].expand(3, -1)[1].min(),
+    ],
+)
+def test_a_size_that_passes_through_a_tensor_is_still_a_formula(size):
+    def program(x):
+        return x.new_zeros(size(x.shape[0]).item())
+
+    report = trace(program, TensorSpec((Dim("N"),)))
+    assert not report.guards and not report.unknowns
+    for n in range(1, 10):
+        assert report.at({"N": n}).shape == program(torch.zeros(n)).shape
+
+
+def test_a_branch_on_the_last_position_is_a_guard():
+    report = trace(lambda x: x[:8] if positions(x).max() + 1 > 8 else x, TensorSpec((Dim("N"),)))
+    assert [str(guard) for guard in report.guards] == ["N >= 9"]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda x: positions(x)[1:].min(),
+        lambda x: overwritten_through_a_view(x).max(),
+        lambda x: torch.div(positions(x).max() - 5, 2, rounding_mode="trunc"),
+    ],
+)
+def test_a_value_that_is_not_followed_is_a_fresh_symbol(value):
+    assert trace(lambda x: value(x).item(), TensorSpec((Dim("N", min=2),))).unknowns

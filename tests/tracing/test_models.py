@@ -8,19 +8,8 @@ from meta_kernels.report.trees import leaves
 from symbolic import dims
 from tests.harness.checks import COUNT
 from tests.models import DECODER, FAMILIES, MASKED, from_config
-from tests.tracing.eager import assert_like_eager
+from tests.tracing.eager import assert_like_eager, training_step
 from tests.tracing.families import MORE_FAMILIES
-
-
-def training_step(model):
-    def step(inputs):
-        model.zero_grad()
-        outputs = [x for x in leaves(model(**inputs)) if isinstance(x, torch.Tensor)]
-        sum(x.mean() for x in outputs).backward()
-        return outputs, [parameter.grad for parameter in model.parameters()]
-
-    return step
-
 
 ALL = FAMILIES | dict(list(MORE_FAMILIES.items())[:: 1 if COUNT >= 32 else 8])
 B, S = dims("B S")

@@ -15,9 +15,6 @@ LIMITS = {
     ),
     r"\[bad input: accepted\] unsupported operation": "the inputs share memory, which their specs do not say",
     r"^as_strided\S* \[.*accepted\].*out of bounds for storage": "a spec does not know the size of its storage",
-    r"^(cartesian_prod|complex|polar) \[symbolic backward: wrong\] stride or offset at .*: 1\b": (
-        "where a size is 1, eager's backward skips a sum, and hands on a view"
-    ),
     r"^fft\.\w+ \[symbolic backward: wrong\] stride": "where a size is the signal's length, eager skips the padding",
     r"^native_batch_norm \[cuda forward: wrong\] shape": "rightly: in eval mode only CUDA saves statistics",
     r"^ormqr \[static backward: wrong\] stride": "torch's derivative takes another path for a tensor subclass",

@@ -5,6 +5,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from meta_kernels import ShapeError, TensorSpec, trace
+from meta_kernels.report.trees import leaves
 from symbolic import dims
 from tests.harness import T, bf16, i64
 from tests.tracing.eager import traced_like_eager
@@ -64,6 +65,18 @@ def test_autograd_grad_and_a_second_derivative():
     traced_like_eager(fn, X)
 
 
+def test_a_gradient_that_is_not_summed_at_batch_1_is_guarded_only_where_that_shows():
+    def gradient(x, take):
+        token = torch.ones(1, 2, 8, requires_grad=True)
+        joined = torch.cat([x, token.expand(x.shape[0], -1, -1)], 1)
+        return take(torch.autograd.grad(joined.square().sum(), token)[0])
+
+    assert not traced_like_eager(lambda x: gradient(x, torch.sum), X).guards
+    report = trace(gradient, X, lambda found: found)
+    assert [str(guard) for guard in report.guards] == ["B != 1"]
+    assert report.at({"B": 1, "S": 3}).storage_offset == gradient(torch.ones(1, 3, 8), lambda g: g).storage_offset() > 0
+
+
 def test_backward_ops_are_filed_under_their_forward_module():
     report = trace(lambda x: MODEL(x).sum().backward(), X)
     assert [step.origin.module for step in report.steps if step.origin.op == "aten.gelu_backward"] == ["Sequential.1"]
@@ -119,6 +132,42 @@ def test_an_optimizer_from_outside_keeps_its_state():
     assert any(step.origin.op.startswith("aten._foreach") for step in report.steps)
     assert not optimizer.state
     assert model[0].weight.grad is None
+
+
+class Widened(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x):
+        return torch.cat([x * WEIGHT.detach(), torch.ones(x.shape, device=x.device)], -1)
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        pass
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad[..., :8] * 2
+
+    @staticmethod
+    def jvp(ctx, tangent):
+        return tangent.repeat_interleave(2, -1)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        torch.func.vmap,
+        lambda fn: torch.func.grad(lambda x: fn(x).sum()),
+        lambda fn: torch.func.vmap(torch.func.grad(lambda x: fn(x).sum())),
+        lambda fn: lambda x: torch.func.jvp(fn, (x,), (x,)),
+    ],
+)
+def test_a_custom_function_under_a_transform(transform):
+    fn = transform(Widened.apply)
+    traced_like_eager(fn, T(3, 5, 8), sizes=[{}])
+    on_cuda = trace(transform(lambda x: Widened.apply(x.cpu()).cuda()), T(3, 5, 8, device="cuda")).outputs
+    assert all(x.is_cuda for x in leaves(on_cuda))
 
 
 @pytest.mark.parametrize(

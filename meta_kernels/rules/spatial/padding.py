@@ -23,6 +23,7 @@ from meta_kernels.core import (
     known,
     minimum,
     preserving,
+    presume,
     require,
     require_fits,
     require_shape,
@@ -54,7 +55,7 @@ def constant_pad_nd(self: TensorSpec, pad: Shape, value: Scalar) -> TensorSpec:
         if not known(only_crops):
             require_fits(value, self.dtype)
         return suggested(self, shape)
-    if only_crops:
+    if not presume(~only_crops):
         return preserving(view_of(self, shape, self.stride))
     require_fits(value, self.dtype)
     return suggested(self, shape)

@@ -8,7 +8,7 @@ import meta_kernels.rules  # noqa: F401
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.operators import FALLBACKS, Operator, operator_for
 from meta_kernels.core.registry import rule
-from meta_kernels.core.scope import Scope
+from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.tensors import fallbacks
 from symbolic import oracle
 
@@ -27,13 +27,16 @@ def infer(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     outer = oracle.current.get()
     if isinstance(outer, Scope):  # a rule that builds on another op
         return operator(outer, args, kwargs)
-    with Scope() as scope:
+
+    def run(scope: Scope) -> Any:
         scope.locate = lambda: Origin(op=operator.name)
         for value in (*args, *kwargs.values()):
             for member in value if isinstance(value, (list, tuple)) else (value,):
                 scope.declare(member)
         result = operator(scope, args, kwargs)
         return scope.simplify(result) if scope.facts.version else result
+
+    return in_new_scope(run)
 
 
 def has_rule(op: Any) -> bool:

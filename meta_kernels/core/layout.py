@@ -21,6 +21,7 @@ from meta_kernels.core.ordering import (
     orders_agree,
     packed_strides,
 )
+from meta_kernels.core.scope import current_scope
 from meta_kernels.core.spec import Shape, TensorSpec, contiguous_strides, make
 from symbolic import Cond, Size, eq, ne
 from symbolic.conditions import Truth, all_of, any_of
@@ -129,6 +130,8 @@ def suggested_format(x: TensorSpec, result_shape: Sequence[Size] | None = None) 
         looks_so = choose_layout((x,), _looks_channels_last, _results_agree if keeps_shape else _formats_agree)
         if looks_so and stride != dense_strides(shape, _ORDERS[_CHANNELS_LAST[len(shape)]]):
             looks_so = _looks_channels_last(((shape, stride),))  # the stand-ins have no gaps
+        if looks_so and current_scope().is_viewed(x):
+            looks_so = presume(ne(shape[0], 1))
         # Where both formats fit x, eager reads strides of size-1 dimensions, which formulas do not follow.
         if looks_so and not keeps_shape:
             is_moot = result_shape is not None and ~_formats_differ(result_shape)

@@ -8,6 +8,7 @@ from itertools import pairwise
 from meta_kernels.core.checks import fail, is_hinted, known, presume, product, require, simplified
 from meta_kernels.core.layout import contiguous, is_contiguous, view_of
 from meta_kernels.core.ordering import is_static
+from meta_kernels.core.scope import current_scope
 from meta_kernels.core.spec import Shape, TensorSpec, contiguous_strides
 from symbolic import Cond, Size, eq, ne
 from symbolic.conditions import Truth, all_of, any_of
@@ -86,6 +87,10 @@ def _view_strides(x: TensorSpec, shape: Shape, holds: Callable[[Truth], bool]) -
         if dim and not holds(eq(dealt, run)):
             return contiguous_strides(shape) if holds(eq(product(old), 0)) else None
         base, run = old_stride[dim - 1], 1
+    if len(shape) > 3 and type(shape[0]) is not int and not known(stride[1] >= stride[-1]):  # as in channels-last
+        if not is_hinted(ne(shape[0], 1)) and not presume(ne(shape[0], 1)):
+            return _view_strides(x, (1, *shape[1:]), holds)
+        current_scope().note_view(shape[0], tuple(stride))
     return tuple(stride)
 
 

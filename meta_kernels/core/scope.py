@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
-from meta_kernels.core.errors import Origin, refusal
-from meta_kernels.core.spec import Number, TensorSpec, map_sizes
+from meta_kernels.core.errors import Origin, ShapeError, refusal
+from meta_kernels.core.spec import Number, Shape, TensorSpec, map_sizes
 from symbolic import Cond, Contradiction, Dim, Expr, Facts, Size, Undecided, eq, oracle
 from symbolic.bounds import bounds
 from symbolic.conditions import FALSE, TRUE, And, Comparison
@@ -16,6 +16,8 @@ from symbolic.evaluation import substitute, truth_at, value_at
 from symbolic.expr import Unknown, cofactor
 from symbolic.witness import find_sizes, generic_size
 
+_T = TypeVar("_T")
+_RETRIES = 3
 MEMO_SIZE = 1 << 14
 PINNED = "was used as a Python int"  # ends the reason of a guard that holds a size to one value
 # Set by a caller that picks hints itself, so that the program does not start a loop over a huge one.
@@ -42,7 +44,7 @@ class PinRefused(Exception):
 class Scope:
     """Rules reach the current scope through `meta_kernels.core.checks`. Enter it with `with`."""
 
-    def __init__(self) -> None:
+    def __init__(self, expected: Sequence[Cond] = ()) -> None:
         self.facts = Facts()
         self.dims: dict[str, Dim] = {}
         self.unknowns: list[Unknown] = []
@@ -53,7 +55,10 @@ class Scope:
         self.value_reads = 0  # a call that raises this made a symbol of its own, and is not memoised
         self.locate: Callable[[], Origin] = Origin
         self.deferred: list[Condition] | None = None  # where guards on layouts go, if not into `guards`
+        self.viewed: set[tuple[Size, Shape]] = set()  # the batch and strides of views that look channels-last
         self.is_rehearsing = False  # running code whose answer a rule has given, so that its guards are moot
+        self._expected = expected  # conditions that will be needed, which the hints should meet from the start
+        self._unmet: Cond | None = None  # the last requirement that earlier conditions ruled out
         self._given: dict[Dim, int] = {}
         self._hints: dict[Dim, int] = {}
         self._hinted = 0  # how many of the requirements the hints have been checked against
@@ -107,6 +112,7 @@ class Scope:
         if needed is FALSE:
             error = refusal(text, like, values)
             if condition is not FALSE:
+                self._unmet = condition
                 earlier = [c for c in self.requirements + self.guards if c.condition.symbols & condition.symbols]
                 error.notes += [f"`{condition}` cannot hold, as `{c}` was needed at {c.origin}" for c in earlier[:5]]
             raise error
@@ -114,6 +120,7 @@ class Scope:
         try:
             self._record(self.requirements, needed, text)
         except Contradiction:
+            self._unmet = condition
             raise refusal(f"{text}; `{needed}` contradicts the earlier conditions", like) from None
         for implied in _implied_by_limits(needed):
             self.require(implied, "{}", (text,), like)
@@ -147,6 +154,15 @@ class Scope:
         else:
             self.deferred.append(Condition(open_question, "a layout", self.locate()))
         return True
+
+    def note_view(self, batch: Size, stride: Shape) -> None:
+        """At batch 1 a view's first stride is not this formula, and later ops do not take it for channels-last."""
+        if (batch, stride) not in self.viewed:
+            self.viewed.add((batch, stride))
+            self.memo.clear()  # it may hold answers for an equal spec that was no view
+
+    def is_viewed(self, x: TensorSpec) -> bool:
+        return any(self.simplify(view) == (x.shape[0], x.stride) for view in self.viewed)
 
     def is_possible(self, condition: Cond) -> bool:
         """Whether it could be required, given the facts and the user's hints."""
@@ -213,10 +229,24 @@ class Scope:
             self._declare(condition.symbols)
         if len(self._hints) < len(self.dims) or not all(truth_at(c, self._hints) for c in unchecked):
             free = [dim for dim in self.dims.values() if dim not in self._given]
-            found = find_sizes(free, _on_dims(self.requirements + self.guards), self._given) if free else None
+            conditions = _on_dims(self.requirements + self.guards)
+            found = find_sizes(free, [*conditions, *self._expected], self._given) if free and self._expected else None
+            found = found or (find_sizes(free, conditions, self._given) if free else None)
             # A hint only picks a path, so one that misses a requirement is still sound.
             self._hints = found or {**{d: generic_size(d, i, self.facts) for i, d in enumerate(free)}, **self._given}
         return self._hints
+
+    def better_expectations(self) -> list[Cond]:
+        """After a failure: conditions for hints that avoid it, if it came of a branch that an op took at ours."""
+        unmet = self._unmet
+        if unmet is None or depends_on_values(unmet):
+            return []
+        if not any(guard.origin.op and guard.condition.symbols & unmet.symbols for guard in self.guards):
+            return []
+        path = [guard for guard in self.guards if not guard.origin.op]  # the program's own branches
+        expected = [*self._expected, *_on_dims(self.requirements + path), unmet]
+        free = [dim for dim in self.dims.values() if dim not in self._given]
+        return expected if free and find_sizes(free, expected, self._given) else []
 
     def simplify(self, value: Any) -> Any:
         """An argument or result, with what has been learnt applied to its sizes."""
@@ -263,6 +293,20 @@ class Scope:
         lines = [f"{problem}: it depends on a tensor's values", f"  at {self.describe_place()}"]
         lines += sorted(f"  {s} came from {s.origin}" for s in formula.symbols if isinstance(s, Unknown))
         return Undecided("\n".join([*lines, f"  {remedy} before this point would settle it"]))
+
+
+def in_new_scope(run: Callable[[Scope], _T]) -> _T:
+    """`run(scope)`. An op may branch at hints that a later op's requirement rules out, so it may be run again."""
+    expected: list[Cond] = []
+    retries = _RETRIES
+    while True:
+        with Scope(expected) as scope:
+            try:
+                return run(scope)
+            except ShapeError:
+                if not retries or not (expected := scope.better_expectations()):
+                    raise
+        retries -= 1
 
 
 def current_scope() -> Scope:

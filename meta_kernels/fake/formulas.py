@@ -101,6 +101,16 @@ class Formulas:
             raise UnsupportedOp(f"`{theirs}` is not a condition on integers")
         return as_condition(_RELATIONS[theirs.rel_op](*[self._size(env, side) for side in theirs.args]))
 
+    def are_one_size(self, env: Any, a: Any, b: Any) -> bool:
+        """Whether two of the env's expressions are forms of one formula."""
+        backed = env.backed_var_to_val.keys()
+        if not all(side.is_integer and side.free_symbols and side.free_symbols <= backed for side in (a, b)):
+            return False
+        try:
+            return self._size(env, a) == self._size(env, b)
+        except (UnsupportedOp, TooComplex):
+            return False
+
     def sympy(self, formula: Expr | Cond) -> Any:
         found = self._theirs.get(formula)
         if found is None:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import torch
 from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.fake import meta, private
 from meta_kernels.fake.answers import DECLINED, answer_directly, answer_in_mode, tallies
 from meta_kernels.fake.coverage import Coverage, coverage_of
+from meta_kernels.fake.formulas import formulas_of
 from meta_kernels.fake.kernels import MetaKernels
 
 _Key: Any = torch._C.DispatchKey
@@ -55,6 +57,7 @@ def _patch_fake_tensors() -> Iterator[None]:
         _patched(private.OpOverload, "_get_dispatch", _get_dispatch),
         _patched(proxy_tensor, "fast_detach", _snapshot),
         _patched(FakeTensorProp, "call_function", _call_function),
+        _patched(ShapeEnv, "_maybe_evaluate_static", _evaluate_statically),
     ):
         _forget_handlers()
         try:
@@ -102,6 +105,19 @@ def _dispatch(theirs: Any) -> Any:
         return theirs(mode, func, types, args, kwargs)
 
     return dispatch
+
+
+def _evaluate_statically(theirs: Any) -> Any:
+    """Our answers fold nested quotients and torch's arithmetic does not, so it would guard that the two agree."""
+
+    @wraps(theirs)
+    def evaluate(env: Any, question: Any, **options: Any) -> Any:
+        is_plain = not any(options.values()) and getattr(question, "rel_op", None) in ("==", "!=")
+        if is_plain and formulas_of(env).are_one_size(env, *question.args):
+            return question.func(0, 0)
+        return theirs(env, question, **options)
+
+    return evaluate
 
 
 def _uncached(mode: Any, *call: Any) -> Any:

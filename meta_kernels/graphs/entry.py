@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule
 
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
-from meta_kernels.core.scope import Scope
+from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.graphs import exported
 from meta_kernels.graphs.inputs import declared
 from meta_kernels.graphs.lenient import LenientWalk
@@ -47,7 +47,8 @@ def propagate(graph: Any, /, *inputs: Any, hints: Mapping[str, int] | None = Non
         kind = type(graph).__name__
         advice = "; use trace for a module" if isinstance(graph, torch.nn.Module) else ""
         raise TypeError(f"propagate takes an fx.Graph, GraphModule or ExportedProgram, but got {kind}{advice}")
-    with Scope() as scope:
+
+    def run(scope: Scope) -> Report:
         walk = (LenientWalk if keep_going else Walk)(scope, graph, root, ambient_autocast())
         try:
             if program:
@@ -60,6 +61,8 @@ def propagate(graph: Any, /, *inputs: Any, hints: Mapping[str, int] | None = Non
             error.report = explain(Report(scope, None, GraphRecord(walk, walk.node), error))  # type: ignore[union-attr]
             raise
         return Report(scope, outputs, GraphRecord(walk), again=lambda hints: again(hints=hints))
+
+    return in_new_scope(run)
 
 
 def _checked_count(graph: Graph, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

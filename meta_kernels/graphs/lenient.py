@@ -40,6 +40,9 @@ class LenientWalk(Walk):
                 self._unsettled |= {later: cause for word, later in _SETTINGS.items() if word in describe_target(node)}
         return outputs
 
+    def _vmap(self, node: Node) -> Any:
+        raise UnsupportedOp("the nodes of a vmap are answered together, and so not with keep_going")
+
     def _attempt(self, node: Node) -> Exception | None:
         autocast = self.autocast
         try:

@@ -7,7 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._functorch import predispatch
+from torch._higher_order_ops.flat_apply import flat_apply
 from torch.utils._python_dispatch import _disable_current_modes
+
+from meta_kernels.core.errors import UnsupportedOp
 
 _C: Any = torch._C
 
@@ -19,8 +23,18 @@ GET_DATA = _C._autograd._get_data_attr
 IGNORED = (
     _C._set_grad_enabled,
     _C._log_api_usage_once,
+    predispatch.lazy_load_decompositions,
     torch.autograd.grad_mode._enter_inference_mode,
     torch.autograd.grad_mode._exit_inference_mode,
+)
+ENTER_VMAP = (predispatch._vmap_increment_nesting, _C._functorch._vmap_increment_nesting)
+EXIT_VMAP = (predispatch._vmap_decrement_nesting, _C._functorch._vmap_decrement_nesting)
+VMAP_STEPS = (
+    *ENTER_VMAP,
+    *EXIT_VMAP,
+    *[getattr(home, f"_{verb}_batch_dim") for home in (predispatch, _C._functorch) for verb in ("add", "remove")],
+    predispatch.lazy_load_decompositions,
+    flat_apply,  # how export writes an `autograd.Function` under vmap
 )
 _TENSOR_API = (
     *[f"torch._C._{name}" for name in ("nn", "fft", "linalg", "special")],
@@ -28,7 +42,19 @@ _TENSOR_API = (
 )
 
 
-def is_machinery(function: Any) -> bool:
+def require_runnable(function: Any, allowed: tuple[Any, ...] = ()) -> None:
+    if function not in allowed and _is_machinery(function):
+        raise UnsupportedOp(f"{function.__name__} works on torch's own state, and is not run")
+
+
+def batch_dims(tensor: torch.Tensor) -> list[int]:
+    """The dimensions that vmap hides, in the order in which to take them off the plain tensor."""
+    if not _C._functorch.is_batchedtensor(tensor):
+        return []
+    return [*batch_dims(_C._functorch.get_unwrapped(tensor)), _C._functorch.maybe_get_bdim(tensor)]
+
+
+def _is_machinery(function: Any) -> bool:
     """Whether it is a function of torch's that is no op on tensors. It may switch a mode, a stream or a transform."""
     module = getattr(function, "__module__", None) or ""
     if module == "torch":

@@ -70,8 +70,7 @@ class PythonCalls:
                 return None
             if target is private.GET_DATA:
                 target = torch.detach
-            elif private.is_machinery(target):
-                raise UnsupportedOp(f"{target.__name__} works on torch's own state, and is not run")
+            private.require_runnable(target)
         elif target in _NEED_AUTOGRAD:
             raise UnsupportedOp(f"{target} needs autograd, which propagate does not follow; use trace")
         return self._memoised(node, target)
@@ -101,7 +100,9 @@ class PythonCalls:
             walk.returned[node] = sources[answer.returned]
         return answer.result
 
-    def _traced(self, node: Node, target: Any) -> _Answer:
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[Any]:
+        """The walk's tracer, entered."""
         walk = self._walk
         if self._tracer is None:
             self._tracer = importlib.import_module("meta_kernels.tracing.tracer").Tracer(walk.scope)
@@ -111,30 +112,37 @@ class PythonCalls:
         tracer = self._tracer
         try:
             with private.without_modes(), tracer, torch.no_grad(), _casting(walk.autocast):
-                inputs = {source: map_tree(tracer.admit, walk.values[source]) for source in node.all_input_nodes}
-                args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), inputs.__getitem__)
-                args, kwargs = map_tree(lambda x: x, (args, kwargs))  # as plain lists and dicts
-                result = (
-                    getattr(args[0], target)(*args[1:], **kwargs)
-                    if node.op == "call_method"
-                    else target(*args, **kwargs)
-                )
-                used = {tracer.twin(x).memory for x in leaves(result) if isinstance(x, torch.Tensor)}
-                outputs = map_tree(lambda x: _without_grad(tracer.release(x)), result)
+                yield tracer
+        except UnsupportedOp:
+            raise  # the walk says where
         except Exception as raised:
             if (error := tracer.diagnose(raised)) is raised:
                 raise
             error.origin = walk.locate()
             raise error from None
+
+    def _traced(self, node: Node, target: Any) -> _Answer:
+        walk = self._walk
+        with self.tracing() as tracer:
+            inputs = {source: map_tree(tracer.admit, walk.values[source]) for source in node.all_input_nodes}
+            result = invoke(node, target, inputs)
+            used = {tracer.twin(x).memory for x in leaves(result) if isinstance(x, torch.Tensor)}
+            outputs = map_tree(lambda x: without_grad(tracer.release(x)), result)
         shared, returned, reshaped = [], None, []
         for at, (source, value) in enumerate(inputs.items()):
             if any(getattr(x, "memory", None) in used for x in leaves(value)) or _may_be_kept(target, value):
                 shared.append(at)
             if type(value) is SpecTensor:
                 returned = at if value is result else returned
-                if value.spec != _without_grad(walk.values[source]):
+                if value.spec != without_grad(walk.values[source]):
                     reshaped.append((at, value.spec))
         return _Answer(outputs, shared, returned, reshaped)
+
+
+def invoke(node: Node, target: Any, inputs: dict[Node, Any]) -> Any:
+    args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), inputs.__getitem__)
+    args, kwargs = map_tree(lambda x: x, (args, kwargs))  # as plain lists and dicts
+    return getattr(args[0], target)(*args[1:], **kwargs) if node.op == "call_method" else target(*args, **kwargs)
 
 
 @contextlib.contextmanager
@@ -171,5 +179,5 @@ def _frozen(value: Any, positions: dict[Node, Any]) -> Any:
     return (slice, _frozen((value.start, value.stop, value.step), positions)) if kind is slice else (kind, value)
 
 
-def _without_grad(value: Any) -> Any:
+def without_grad(value: Any) -> Any:
     return with_grad(value, False) if type(value) is TensorSpec else value

@@ -17,7 +17,7 @@ from meta_kernels.core.errors import Origin, ShapeError, UnsupportedOp
 from meta_kernels.core.scope import MEMO_SIZE, Scope
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.dispatch import Operator, operator_for
-from meta_kernels.graphs import higher_order, python_calls
+from meta_kernels.graphs import batching, higher_order, private, python_calls
 from meta_kernels.graphs.origins import origin_of
 
 _OpOverload = torch._ops.OpOverload
@@ -38,6 +38,7 @@ class Walk:
         self.autocast = autocast or {}  # the dtype for each device type that casts
         self.shared: dict[Node, list[Node]] = {}  # for calls of Python, the inputs that the result is a view of
         self.returned: dict[Node, Node] = {}  # and the input that the result is
+        self._ahead: set[Node] = set()  # those that were answered with an earlier node
         self.python = python_calls.PythonCalls(self)
 
     def locate(self) -> Origin:
@@ -89,7 +90,7 @@ class Walk:
 
     def _run(self, nodes: list[Any], inputs: Any) -> Any:
         values, scope, getitem = self.values, self.scope, operator.getitem
-        memo, overload = scope.memo, None if self.autocast else _OpOverload
+        memo, overload = scope.memo, None if self.autocast or self._ahead else _OpOverload
         key: Any
         whole: Any
         for node in nodes:
@@ -122,12 +123,13 @@ class Walk:
                 and type(node._args[1]) is int
             ):
                 values[node] = whole[node._args[1]]
+                self._ahead.discard(node)
             elif node.op == "output":
                 return map_arg(node._args[0], values.__getitem__)
             else:
                 self.node = node
                 values[node] = self._other(node)
-                overload = None if self.autocast else _OpOverload
+                overload = None if self.autocast or self._ahead else _OpOverload
         return None
 
     def _argument(self, value: Any) -> Any:
@@ -172,18 +174,28 @@ class Walk:
         return outer
 
     def _other(self, node: Node) -> Any:
+        if node in self._ahead:
+            self._ahead.remove(node)
+            return self.values[node]
+        if node.target in private.ENTER_VMAP:
+            return self._vmap(node)
         if node.op == "get_attr":
-            found = self._attribute(node)
+            found = self.target_of(node)
             return TensorSpec.from_tensor(found) if isinstance(found, torch.Tensor) else found
         args, kwargs = map_arg((node.args, node.kwargs), self.values.__getitem__)
         if isinstance(node.target, torch._ops.HigherOrderOperator):
             return higher_order.call(self, node.target, args, kwargs)
         if isinstance(node.target, _OpOverload) and not self.autocast:  # a subclass
             return self._call(node, list(args), kwargs, None)
-        target = self._attribute(node) if node.op == "call_module" else node.target
-        return self.python.call(node, target, args, kwargs)
+        return self.python.call(node, self.target_of(node), args, kwargs)
 
-    def _attribute(self, node: Node) -> Any:
+    def _vmap(self, node: Node) -> Any:
+        self._ahead = batching.run_vmap(self, node)
+        return self.values[node]
+
+    def target_of(self, node: Node) -> Any:
+        if node.op not in ("get_attr", "call_module"):
+            return node.target
         if self.root is None:
             raise ValueError(
                 f"node {node.name} reads `{node.target}`, but the graph has no module; pass its GraphModule"

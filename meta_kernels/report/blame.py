@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.report.report import Report
@@ -26,7 +28,7 @@ def explain(report: Report) -> Report:
         ]
         notes = [f"{size} came from {_describe(_source(step, size, steps))}" for size, step in found]
         if not notes:
-            notes = [f"{step.result} came from {_describe(step)}" for step in operands]
+            notes = [f"{step.result} came from {_describe(step)}" for step in operands if _is_data(step)]
         error.notes += list(dict.fromkeys(notes))[:_MAX_NOTES]
         if report.guards:
             error.notes.append(
@@ -40,6 +42,10 @@ def _source(step: Step, size: Size, steps: dict[str, Step]) -> Step:
     while earlier := [steps[name] for name in step.inputs if _has(steps[name], size)]:
         step = earlier[0]
     return step
+
+
+def _is_data(step: Step) -> bool:
+    return not isinstance(step.result, torch.nn.Module)  # such as the body of a `cond`
 
 
 def _has(step: Step, size: Size) -> bool:

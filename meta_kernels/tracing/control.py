@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 
 def call(mode: FunctionMode, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if op.name() == "custom_function_call":  # an `autograd.Function` under vmap, grad or jvp
+    if op.name() in hooks.PLAIN_CALLS:
         with mode:
-            return hooks.run_under_transform(op, args, kwargs)
+            return hooks.PLAIN_CALLS[op.name()](op, args, kwargs)
     if op.name() not in _HANDLERS:
         raise UnsupportedOp(f"the higher-order op {op.name()} has no rule; those that do are {', '.join(_HANDLERS)}")
     with mode:  # torch turns a mode off while it handles a call

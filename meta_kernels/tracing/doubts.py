@@ -34,7 +34,8 @@ _BLIND = _names(
     "layer_norm sum.dim_IntList mean.dim new_empty new_empty_strided new_zeros new_ones new_full slice_backward "
     "select_backward index_select repeat"
 )
-_READS_STRIDES = _names("as_strided as_strided_ as_strided_scatter view.dtype view_as_complex")
+# They might fail, or mean something else, on other strides.
+READS_STRIDES = _names("as_strided as_strided_ as_strided_scatter view.dtype view_as_complex")
 
 
 def is_blind(operator: Operator, kwargs: dict[str, Any], result: Any) -> bool:
@@ -55,9 +56,7 @@ def skipped_sum(x: SpecTensor, result: TensorSpec) -> Cond | None:
     return any_of([ne(size, kept) for size, kept in zip(x.spec.shape, result.shape, strict=True)])
 
 
-def depends_on_strides(operator: Operator, x: TensorSpec, result: Any) -> bool:
-    """Whether the op might fail, or mean something else, if `x` had other strides."""
-    if operator.name != "aten.view":
-        return operator.name in _READS_STRIDES
-    edges = {product(result.shape[dim:]) for dim in range(len(result.shape) + 1)}
-    return any(product(x.shape[dim:]) not in edges for dim in range(len(x.shape)))  # it merges dimensions
+def merges_dimensions(x: TensorSpec, view: TensorSpec) -> bool:
+    """Whether the view might fail if `x` had other strides."""
+    edges = {product(view.shape[dim:]) for dim in range(len(view.shape) + 1)}
+    return any(product(x.shape[dim:]) not in edges for dim in range(len(x.shape)))

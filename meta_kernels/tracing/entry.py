@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from meta_kernels.core.scope import Scope
+from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.core.spec import TensorSpec, as_device
 from meta_kernels.report.blame import explain
 from meta_kernels.report.report import Report
@@ -34,7 +34,7 @@ def trace(
         with torch.set_grad_enabled(is_grad_enabled):
             return trace(fn, *inputs, hints=hints, device=device, **kwargs)
 
-    with Scope() as scope:
+    def run(scope: Scope) -> Report:
         given = map_tree(lambda x: _declared(scope, x), (inputs, kwargs))
         scope.set_hints(hints)
         tracer = Tracer(scope, None if device is None else as_device(device))
@@ -52,6 +52,8 @@ def trace(
                 raise
             raise error.with_traceback(raised.__traceback__) from None
         return Report(scope, outputs, tracer.log, again=again)
+
+    return in_new_scope(run)
 
 
 def _declared(scope: Scope, value: Any) -> Any:

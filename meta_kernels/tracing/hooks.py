@@ -25,8 +25,12 @@ FACTORIES = torch.utils._device._device_constructors()
 is_transformed: Callable[[torch.Tensor], bool] = _C._functorch.is_functorch_wrapped_tensor
 is_under_transform: Callable[[], bool] = _C._are_functorch_transforms_active
 next_autograd_node: Callable[[], int] = _C._autograd._get_sequence_nr
-run_under_transform: Callable[..., Any] = torch._functorch.pyfunctorch.dispatch_functorch
 swap_contents: Callable[[torch.Tensor, torch.Tensor], None] = _C._swap_tensor_impl
+# Higher-order ops that only call a function, such as an `autograd.Function` under vmap, and how to run each.
+PLAIN_CALLS: dict[str, Callable[..., Any]] = {
+    "custom_function_call": torch._functorch.pyfunctorch.dispatch_functorch,
+    "flat_apply": lambda op, args, kwargs: op.dispatch(_C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs),
+}
 
 
 @functools.cache
@@ -74,7 +78,7 @@ def is_transforming() -> bool:
     return bool(is_under_transform() or torch.autograd.forward_ad._current_level >= 0)
 
 
-def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+def unwrapped(tensor: torch.Tensor) -> Any:
     while is_transformed(tensor):
         tensor = _C._functorch.get_unwrapped(tensor)
     return tensor

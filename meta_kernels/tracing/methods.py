@@ -14,7 +14,7 @@ from meta_kernels.report.trees import leaves, map_tree
 from meta_kernels.tensors import private
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.tensor import SpecTensor, disguised, revealed, wrap
-from meta_kernels.tracing import assertions, constants, extents, hooks
+from meta_kernels.tracing import assertions, constants, doubts, extents, hooks
 from symbolic import Cond, Undecided, ne
 from symbolic.conditions import all_of
 
@@ -177,6 +177,16 @@ def _numpy(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) ->
 def _stride(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -> Any:
     mode.tracer.mode.settle(x)
     return func(x, *args, **options)
+
+
+@handles(Tensor.view, Tensor.view_as, aten.view, aten.view.default, aten._unsafe_view, aten._unsafe_view.default)
+def _view(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -> Any:
+    """Only a view that the code asks for can fail. One that `reshape` makes would be a copy on other strides."""
+    view = func(x, *args, **options)
+    plain = hooks.unwrapped(x)
+    if getattr(plain, "doubts", None) and doubts.merges_dimensions(plain.spec, hooks.unwrapped(view).spec):
+        mode.tracer.mode.settle(plain)
+    return view
 
 
 @handles(Tensor.is_contiguous)

@@ -30,7 +30,7 @@ class RecordingMode(SpecMode):
     def __init__(self, tracer: Tracer) -> None:
         super().__init__(tracer.scope)
         self.tracer, self.log = tracer, tracer.log
-        self._memo: dict[Any, tuple[Any, frozenset[Condition]]] = {}
+        self._memo = tracer.scope.memo
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operator, kwargs = operator_for(op), kwargs or {}
@@ -119,7 +119,7 @@ class RecordingMode(SpecMode):
                 if len(self._memo) >= MEMO_SIZE:
                     self._memo.clear()
                 if type(found[0]) is TensorSpec:  # equal specs become one object, so that keys compare by identity
-                    found = self._memo.setdefault(found[0], (found[0], _NO_DOUBTS))[0], found[1]
+                    found = self._memo.setdefault(found[0], found[0]), found[1]
                 self._memo[key] = found
         return found
 
@@ -162,7 +162,7 @@ class RecordingMode(SpecMode):
         result: Any,
         own: frozenset[Condition],
     ) -> frozenset[Condition]:
-        if doubts.depends_on_strides(operator, tensors[0].spec, result):
+        if operator.name in doubts.READS_STRIDES:
             self.settle(tensors[0])
         return own if doubts.is_blind(operator, kwargs, result) else own.union(*[x.doubts for x in tensors])
 

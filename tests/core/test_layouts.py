@@ -134,3 +134,16 @@ def test_gaps_can_keep_a_tensor_from_looking_channels_last():
     lines = ["aten.empty.memory_format([2, n[0], 2, 3])", "aten.permute.default(x, [0, 3, 1, 2])"]
     lines += ["aten.slice.Tensor(x, 1, 0, None, 2)", "aten.cat.default([x, x], 1)"]
     assert propagate(graph_of(lines), A, B, C).at({"A": 5, "B": 1, "C": 1}) == eager(lines, (5, 1, 1))
+
+
+@pytest.mark.parametrize("hint", [1, 4])
+def test_at_batch_1_a_view_is_not_taken_for_channels_last(hint):
+    graph = torch.fx.Graph()
+    tokens, weight = graph.placeholder("tokens"), graph.placeholder("weight")
+    image = graph.call_function(aten.view.default, (graph.call_function(aten.mT.default, (tokens,)), [-1, 6, 4, 5]))
+    graph.output(graph.call_function(aten.conv2d.default, (image, weight)))
+    report = propagate(graph, TensorSpec((A, 20, 6)), TensorSpec((3, 6, 2, 2)), hints={"A": hint})
+    for batch in (1, 2):
+        want = torch.fx.GraphModule({}, graph)(torch.ones(batch, 20, 6), torch.ones(3, 6, 2, 2))
+        assert report.at({"A": batch}).stride[1:] == want.stride()[1:]
+    assert [guard.origin.op for guard in report.guards] == ["aten.view" if hint == 1 else "aten.conv2d"]

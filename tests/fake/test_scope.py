@@ -128,3 +128,15 @@ def test_value_dependent_programs_export():
     exported = torch.export.export(Program(), inputs(9, 2), dynamic_shapes=({0: size}, {0: size}, None))
     example = inputs(14, -3)
     torch.testing.assert_close(exported.run_decompositions().module()(*example), Program()(*example))
+
+
+def test_two_forms_of_one_size_need_no_guard():
+    mode, n = symbolic_mode(2100)
+    with mode:
+        x = torch.empty(1, 1, n)
+        x = torch.nn.functional.avg_pool1d(torch.nn.functional.avg_pool1d(x, 10, 5), 3, 2)
+        pooled = torch.nn.functional.avg_pool1d(x, 2)
+    guards = len(mode.shape_env.guards)
+    assert str(pooled.shape[2]) != str(x.shape[2] // 2)
+    assert 64 * pooled.shape[2] == 64 * (x.shape[2] // 2)
+    assert len(mode.shape_env.guards) == guards

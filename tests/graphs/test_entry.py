@@ -188,3 +188,15 @@ def test_bad_input(run, error, words):
 def test_an_input_size_that_could_be_negative_is_a_requirement():
     report = propagate(graph_of(lambda call, x: x), T(S - 3))
     assert [report.holds({"S": n}) for n in (2, 3)] == [False, True]
+
+
+def test_a_branch_at_default_hints_gives_way_to_a_later_requirement():
+    def build(call, x):
+        squeezed = call(aten.squeeze.dim, x, 0)
+        call(aten.view.default, x, [3])
+        return squeezed
+
+    report = propagate(graph_of(build), T(B, 3))
+    assert (report.outputs, report.holds({"B": 1}), report.holds({"B": 2})) == (T(3), True, False)
+    with pytest.raises(ShapeError):
+        propagate(graph_of(build), T(B, 3), hints={"B": 2})

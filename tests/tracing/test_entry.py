@@ -98,6 +98,12 @@ def test_a_size_as_a_key_of_the_output_is_an_int():
     assert trace(lambda x: {x.shape[0]: x}, T(S), hints={"S": 5}).outputs == {5: T(5)}
 
 
+def test_an_ops_branch_gives_way_to_a_later_requirement_but_the_programs_own_does_not():
+    assert trace(lambda x: (x.squeeze(0), x.view(3))[0], T(S, 3)).outputs == T(3)
+    with pytest.raises(ShapeError, match="on the path where S >= 2"):
+        trace(lambda x: x.view(3) if x.shape[0] > 1 else x, T(S, 3))
+
+
 def test_default_hints_meet_the_requirements():
     report = trace(lambda x: x.view(-1, 32)[0] if x.view(-1, 32).shape[0] > 2 else x, T(Dim("S", max=512)))
     assert [str(c) for c in report.requirements + report.guards] == ["S % 32 == 0", "S >= 96"]

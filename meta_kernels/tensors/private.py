@@ -20,6 +20,8 @@ without_torch_function = _C.DisableTorchFunction
 without_dispatch_modes = _C._DisableTorchDispatch
 _AUTOCAST = functools.reduce(operator.or_, [_C.DispatchKeySet(getattr(_Key, n)) for n in dir(_Key) if "Autocast" in n])
 _make_wrapper = torch.Tensor._make_wrapper_subclass
+_make_subclass = torch.Tensor._make_subclass
+_get_data = _C.TensorBase.data.__get__
 _set_data = _C.TensorBase.data.__set__
 
 _SKIP_ONES = (
@@ -47,6 +49,17 @@ class DispatchMode(TorchDispatchMode):
 def wrapper_subclass(cls: type, shape: Any, stride: Any, offset: Any, dtype: torch.dtype, where: torch.device) -> Any:
     # A storage size spares C++ working one out with symbolic arithmetic.
     return _make_wrapper(cls, shape, stride, offset, dtype=dtype, device=where, storage_size=0)
+
+
+def fresh_copy(template: torch.Tensor) -> Any:
+    """A tensor of the template's class and metadata, with no history and a version counter of its own."""
+    with without_dispatch_modes(), without_torch_function():
+        return _make_subclass(type(template), _get_data(template))
+
+
+def can_copy() -> bool:
+    """Under these, a copy would not be the kind of tensor that a new one is."""
+    return not (torch.is_inference_mode_enabled() or _C._are_functorch_transforms_active())
 
 
 def set_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:

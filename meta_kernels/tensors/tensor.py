@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.core.ordering import is_static
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import CPU, TensorSpec, as_device
 from meta_kernels.tensors import private
@@ -54,7 +55,7 @@ class SpecTensor(torch.Tensor):
     # These spare the user's code a trip through the function mode and C++.
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
-        return _arguments(self.spec)[0]  # type: ignore[no-any-return]
+        return _torch_form(self.spec)[0][0]  # type: ignore[no-any-return]
 
     @property
     def dtype(self) -> torch.dtype:  # type: ignore[override]
@@ -87,7 +88,11 @@ class SpecTensor(torch.Tensor):
 
 
 def wrap(spec: TensorSpec, memory: Storage | None = None) -> SpecTensor:
-    tensor: SpecTensor = private.wrapper_subclass(SpecTensor, *_arguments(spec))
+    arguments, template = _torch_form(spec)
+    if template is not None and private.can_copy():
+        tensor: SpecTensor = private.fresh_copy(template)
+    else:
+        tensor = private.wrapper_subclass(SpecTensor, *arguments)
     tensor.spec, tensor.memory = spec, memory or Storage()
     if spec.is_conj or spec.is_neg:
         private.set_bits(tensor, spec.is_conj, spec.is_neg)
@@ -101,9 +106,12 @@ def respecify(tensor: SpecTensor, spec: TensorSpec) -> None:
 
 
 @lru_cache(1 << 12)
-def _arguments(spec: TensorSpec) -> tuple[Any, ...]:
+def _torch_form(spec: TensorSpec) -> tuple[tuple[Any, ...], Any]:
+    """The arguments that make such a tensor. With symbols also one to copy, which is several times faster."""
     shape, stride = torch.Size(map(to_torch, spec.shape)), tuple(map(to_torch, spec.stride))
-    return shape, stride, to_torch(spec.storage_offset), spec.dtype, disguised(spec.device)
+    arguments = shape, stride, to_torch(spec.storage_offset), spec.dtype, disguised(spec.device)
+    is_worth_copying = not is_static(spec.shape, spec.stride) and private.can_copy()
+    return arguments, private.wrapper_subclass(SpecTensor, *arguments) if is_worth_copying else None
 
 
 def disguised(device: torch.device) -> torch.device:

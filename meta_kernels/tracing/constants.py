@@ -24,7 +24,9 @@ class NotConstant(Exception):
 def copy_if_small(tensor: torch.Tensor) -> torch.Tensor | None:
     if isinstance(tensor, SpecTensor):
         tensor = value_of(tensor)  # type: ignore[assignment]
-    return tensor.detach().clone() if type(tensor) is torch.Tensor and tensor.numel() <= MAX_ELEMENTS else None
+    if type(tensor) is not torch.Tensor or tensor.numel() > MAX_ELEMENTS:
+        return None
+    return (tensor.detach() if tensor.requires_grad else tensor).clone()
 
 
 def value_of(tensor: SpecTensor) -> torch.Tensor | None:

@@ -45,9 +45,12 @@ def is_entry(file: str) -> bool:
     return file == _ENTRY
 
 
-def current_place() -> Place | None:
-    """The innermost line of the traced code that is outside torch; failing that, of a `torch.nn` module."""
-    frame: FrameType | None = sys._getframe(2)
+def current_place(depth: int) -> Place | None:
+    """The innermost line of the traced code that is outside torch; failing that, of a `torch.nn` module.
+
+    The search starts `depth` frames up, as each frame that is looked at costs an allocation.
+    """
+    frame: FrameType | None = sys._getframe(depth)
     fallback = None
     while frame is not None:
         file = frame.f_code.co_filename

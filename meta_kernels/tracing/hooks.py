@@ -54,7 +54,12 @@ def pass_on(op: Any, keys: Any, args: Any, kwargs: Any) -> Any:
 
 
 def with_defaults(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
-    return [*args, *[kwargs.get(a.name, a.default_value) for a in op._schema.arguments[len(args) :]]]
+    return [*args, *[kwargs.get(name, default) for name, default in _defaults(op)[len(args) :]]]
+
+
+@functools.cache
+def _defaults(op: Any) -> list[tuple[str, Any]]:
+    return [(argument.name, argument.default_value) for argument in op._schema.arguments]
 
 
 def casts_on_cpu(op: Any, args: Any) -> bool:

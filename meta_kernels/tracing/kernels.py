@@ -30,8 +30,6 @@ def reshape(mode: RecordingMode, x: Any, sizes: list[Any]) -> Any:
     sizes = list(map(to_torch, shape))
     if stride is None:
         result = aten._unsafe_view.default(aten.clone.default(x, memory_format=torch.contiguous_format), sizes)
-    elif x.doubts:  # unlike a view, it cannot fail on other strides
-        result = aten._reshape_alias.default(x, sizes, list(map(to_torch, stride)))
     else:
         result = aten.view.default(x, sizes)
     result.doubts = x.doubts | doubts

@@ -13,6 +13,8 @@ from meta_kernels.tracing import hooks
 from meta_kernels.tracing.frames import Place, current_place, origin_at
 from meta_kernels.tracing.modules import ModulePaths
 
+_OUR_FRAMES = 5  # current_place, where, add, the step that adds, and the kernel that torch called
+
 
 class Log:
     def __init__(self, modules: ModulePaths) -> None:
@@ -24,12 +26,12 @@ class Log:
         self._forward: dict[int, tuple[Place | None, str]] = {}  # by autograd's number for a node
         self._index: dict[str, int] = {}
 
-    def where(self) -> tuple[Place | None, str]:
+    def where(self, depth: int = 2) -> tuple[Place | None, str]:
         """The user's line and module. For a backward op, those of the forward op that it differentiates."""
         number = hooks.running_backward_node()
         if number is not None and number in self._forward and not self.modules.depth:
             return self._forward[number]
-        here = current_place(), self.modules.current
+        here = current_place(depth), self.modules.current
         self._forward.setdefault(hooks.next_autograd_node() - 1, here)
         return here
 
@@ -38,7 +40,7 @@ class Log:
         return origin_at(place, self.op, module)
 
     def add(self, op: str, result: Any, inputs: list[SpecTensor], storages: list[Storage]) -> int:
-        self.rows.append((op, result, [x.step for x in inputs], storages, *self.where(), None))
+        self.rows.append((op, result, [x.step for x in inputs], storages, *self.where(_OUR_FRAMES), None))
         return len(self.rows) - 1
 
     def add_leaf(self, kind: str, identity: int | None, tensor: SpecTensor) -> int:

@@ -126,7 +126,8 @@ def suggested_format(x: TensorSpec, result_shape: Sequence[Size] | None = None) 
     if is_static(shape, stride):
         looks_so = _looks_channels_last(((shape, stride),))
     else:
-        keeps_shape = result_shape is not None and tuple(result_shape) == shape
+        # One channel, as in multi-query attention, is laid out alike in both formats at any other sizes.
+        keeps_shape = result_shape is not None and (tuple(result_shape) == shape or result_shape[1] == shape[1] == 1)
         looks_so = choose_layout((x,), _looks_channels_last, _results_agree if keeps_shape else _formats_agree)
         if looks_so and stride != dense_strides(shape, _ORDERS[_CHANNELS_LAST[len(shape)]]):
             looks_so = _looks_channels_last(((shape, stride),))  # the stand-ins have no gaps

@@ -14,10 +14,11 @@ from torch.fx.immutable_collections import immutable_list
 from torch.fx.node import map_arg
 
 from meta_kernels.core.errors import Origin, ShapeError, UnsupportedOp
+from meta_kernels.core.extents import USERS
 from meta_kernels.core.scope import MEMO_SIZE, Scope
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.dispatch import Operator, operator_for
-from meta_kernels.graphs import batching, higher_order, private, python_calls
+from meta_kernels.graphs import batching, higher_order, indices, private, python_calls
 from meta_kernels.graphs.origins import origin_of
 
 _OpOverload = torch._ops.OpOverload
@@ -142,6 +143,9 @@ class Walk:
         op = operator_for(node.target)
         reads = scope.value_reads
         result = op(scope, args, kwargs)
+        if op.name in USERS:  # the same specs may hold other indices, so it is not memoised
+            indices.check(self, node, op, result)
+            key = None
         is_steady = not op.signature.written or not self._follow_writes(node, op, result)
         if key is not None and is_steady and op.is_memoisable and scope.value_reads == reads:
             if len(scope.memo) >= MEMO_SIZE:

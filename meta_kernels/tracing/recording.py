@@ -9,6 +9,7 @@ import torch
 
 from meta_kernels.core.checks import presume
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
+from meta_kernels.core.extents import MAKERS, USERS, check_indices, is_followed
 from meta_kernels.core.operators import Operator, operator_for
 from meta_kernels.core.scope import MEMO_SIZE, Condition
 from meta_kernels.core.spec import TensorSpec
@@ -59,10 +60,11 @@ class RecordingMode(SpecMode):
         tensors: list[SpecTensor] = []
         result, new_doubts = self.answer(operator, args, kwargs, tensors)
         extent = None
-        if operator.name in extents.MAKERS:
-            extent = extents.of_result(operator, args, kwargs, result, self.adopt)
-        elif operator.name in extents.USERS:
-            self._checked(operator, tensors, extents.check, operator, args, kwargs, result, self.adopt)
+        if is_followed(operator, result):
+            extent = MAKERS[operator.name](extents.arguments(operator, args, kwargs, self.adopt), result)
+        elif operator.name in USERS:
+            named = extents.arguments(operator, args, kwargs, self.adopt)
+            self._checked(operator, tensors, check_indices, operator, named, result)
         elif (
             operator.name == "aten.sum.dim_IntList" and (happens := doubts.skipped_sum(tensors[0], result)) is not None
         ):

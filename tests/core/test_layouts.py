@@ -147,3 +147,11 @@ def test_at_batch_1_a_view_is_not_taken_for_channels_last(hint):
         want = torch.fx.GraphModule({}, graph)(torch.ones(batch, 20, 6), torch.ones(3, 6, 2, 2))
         assert report.at({"A": batch}).stride[1:] == want.stride()[1:]
     assert [guard.origin.op for guard in report.guards] == ["aten.view" if hint == 1 else "aten.conv2d"]
+
+
+def test_joining_heads_of_one_channel_needs_no_guard():
+    graph = torch.fx.Graph()
+    x = graph.placeholder("x")
+    graph.output(graph.call_function(aten.cat.default, ([x, x], -1)))
+    report = propagate(graph, TensorSpec((A, 1, B, 8), stride=(96 * B, 16, 96, 1)))
+    assert (report.outputs, report.guards) == (TensorSpec((A, 1, B, 16)), ())

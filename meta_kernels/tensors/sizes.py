@@ -204,7 +204,7 @@ class SizeNode:
     is_integer = _unary(lambda value: float(value).is_integer())
 
     def eq(self, other: SizeNode) -> SizeNode:
-        return (_IsOne if type(other.value) is int and other.value == 1 else SizeNode)(equal(self.value, other.value))
+        return (_IsOne if type(other.value) is int and other.value == 1 else Equality)(equal(self.value, other.value))
 
     def ne(self, other: SizeNode) -> SizeNode:
         return SizeNode(~equal(self.value, other.value))
@@ -226,7 +226,13 @@ class SizeNode:
     is_non_overlapping_and_dense = _layout(is_plainly_dense)
 
 
-class _IsOne(SizeNode):
+class Equality(SizeNode):
+    """The result of `==`."""
+
+    __slots__ = ()
+
+
+class _IsOne(Equality):
     """`size == 1`, whose form no longer shows that once it is simplified."""
 
     __slots__ = ()

@@ -21,8 +21,8 @@ _RAISE_TO_SIGNAL = ("__next__", "__getitem__", "__getattr__")
 _LEAVES = ("JUMP", "RETURN", "YIELD", "FOR_ITER", "SEND", "RERAISE")
 
 
-def truth(scope: Scope, condition: Any) -> bool:
-    """`bool(condition)`, for the innermost line that is not ours."""
+def truth(scope: Scope, condition: Any, *, is_equality: bool = False) -> bool:
+    """`bool(condition)`, for the innermost line that is not ours. `is_equality` if it is two sizes' `==`."""
     if not isinstance(condition, Cond):
         return bool(condition)
     condition = scope.simplify(condition)
@@ -30,7 +30,7 @@ def truth(scope: Scope, condition: Any) -> bool:
         frame: Any = sys._getframe(1)
         while frame.f_back and (is_ours(frame.f_code.co_filename) or frame.f_code.co_name in _GO_BETWEENS):
             frame = frame.f_back
-        needed = _way_on(frame.f_code, frame.f_lasti)
+        needed = _way_on(frame.f_code, frame.f_lasti, is_equality)
         if needed is not None and not _may_be_caught(frame):
             wanted = condition if needed else ~condition
             if scope.is_possible(wanted):  # if not, the user's own exception is the best report
@@ -51,14 +51,16 @@ def _instructions(code: CodeType) -> tuple[list[dis.Instruction], dict[int, int]
 
 
 @lru_cache(4096)
-def _way_on(code: CodeType, offset: int) -> bool | None:
+def _way_on(code: CodeType, offset: int, is_equality: bool) -> bool | None:
     """The answer that does not raise, if the instruction tests something and the other answer raises at once."""
     if code.co_name in _RAISE_TO_SIGNAL:
         return None
     steps, positions = _instructions(code)
     at = positions[offset]
-    comparison = steps[at].argval if steps[at].opname == "COMPARE_OP" else None  # of tuples, member by member
-    at += comparison is not None or steps[at].opname == "TO_BOOL"
+    test = steps[at]
+    # A comparison asks for a truth as it goes through tuples, and from Python 3.13 also for that of its result.
+    is_of_members = test.opname == "COMPARE_OP" and (is_equality or not test.argrepr.startswith("bool("))
+    at += test.opname in ("COMPARE_OP", "TO_BOOL")
     jump = steps[at]
     if not jump.opname.startswith("POP_JUMP") or not jump.opname.endswith(("IF_TRUE", "IF_FALSE")):
         return None
@@ -66,9 +68,9 @@ def _way_on(code: CodeType, offset: int) -> bool | None:
     if taken == skipped:
         return None
     way_on = jump.opname.endswith("IF_TRUE") is skipped
-    if comparison is None:
+    if not is_of_members:
         return way_on
-    return True if comparison == ("==" if way_on else "!=") else None
+    return True if test.argval == ("==" if way_on else "!=") else None
 
 
 def _raises(code: CodeType, at: int) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from meta_kernels.tensors.sizes import SizeNode, to_torch
+from meta_kernels.tensors.sizes import Equality, SizeNode, to_torch
 from meta_kernels.tracing import assertions
 from meta_kernels.tracing.active import ACTIVE, Patch
 from meta_kernels.tracing.frames import is_called_by
@@ -33,8 +33,9 @@ def _hash(original: Callable[[Any], int]) -> Callable[[Any], int]:
 def _bool(original: Callable[[Any], bool]) -> Callable[[Any], bool]:
     def truth(flag: torch.SymBool) -> bool:
         tracer = ACTIVE.get()
-        is_ours = tracer is not None and isinstance(flag.node, SizeNode)
-        return assertions.truth(tracer.scope, flag.node.value) if tracer and is_ours else original(flag)
+        if tracer is None or not isinstance(flag.node, SizeNode):
+            return original(flag)
+        return assertions.truth(tracer.scope, flag.node.value, is_equality=isinstance(flag.node, Equality))
 
     return truth
 

@@ -79,6 +79,11 @@ OPTIMIZERS = {
     for name, options in (("SGD", {"momentum": 0.9}), ("Adam", {}), ("AdamW", {}))
     for foreach in (False, True)
 }
+# The code that Dynamo captures, whatever the optimizer's own setting.
+OPTIMIZERS["torch.optim.Adam, foreach=True, capturable=True, 20 parameters"] = (
+    torch.optim.Adam,
+    {"foreach": True, "capturable": True},
+)
 
 
 def planned_calls(fn, *specs):

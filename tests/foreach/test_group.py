@@ -56,13 +56,18 @@ def test_groups_come_in_order_and_share_the_cpu_scalar():
         (aten._foreach_mul.Tensor, ([G(3)], G(dtype=f64)), "other is float64, but self[0] is float32"),
         (aten._foreach_sqrt.default, ([G(3, dtype=i64)],), "the multi-tensor kernel is not used for int64"),
         (aten._foreach_norm.Scalar, ([G(3)], 3), "ord is 3"),
-        (aten._foreach_mm.default, ([G(2, 3)], [G(3, 4)]), "_foreach_mm has no multi-tensor kernel"),
     ],
 )
 def test_a_slow_group_says_why(op, args, reason):
     (only,) = group(op, *args)
     assert not only.fast
     assert only.reason.startswith(reason)
+
+
+@pytest.mark.skipif(not hasattr(aten, "_foreach_mm"), reason="this torch has no such op")
+def test_an_op_without_a_fast_route_says_so():
+    (only,) = group(aten._foreach_mm.default, [G(2, 3)], [G(3, 4)])
+    assert (only.fast, only.reason) == (False, "_foreach_mm has no multi-tensor kernel")
 
 
 def test_symbolic_sizes():

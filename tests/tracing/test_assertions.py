@@ -24,6 +24,7 @@ def asserting(body):
         ("if not s > 4 or b > 7: raise ValueError", ["S >= 5", "B <= 7"]),
         ("assert x.shape == (3, 5)", ["B == 3", "S == 5"]),
         ("if x.shape != (3, 5): raise ValueError", ["B == 3", "S == 5"]),
+        ("if s != 4: raise ValueError", ["S == 4"]),
         ("torch._assert(s < 9, 'too long')", ["S <= 8"]),
         ("with torch.no_grad(): assert s < 9", ["S <= 8"]),
     ],
@@ -61,3 +62,8 @@ def test_an_assertion_on_values_is_taken_to_hold_but_a_branch_is_not():
     assert trace(asserting("assert (x >= 0).all()"), T(B, S)).holds({"B": 1, "S": 1})
     with pytest.raises(Undecided, match=r"model\.py:3"):
         trace(asserting("if (x >= 0).all(): x = -x"), T(B, S))
+
+
+def test_the_members_of_ordered_tuples_are_compared_by_a_branch():
+    report = trace(asserting("assert x.shape > (3, 5)"), T(B, S))
+    assert ([str(c) for c in report.guards], [str(c) for c in report.requirements]) == (["B != 3"], ["B >= 4"])

@@ -44,7 +44,7 @@ def as_refusal(error: Exception) -> Exception:
     message = str(error).partition("\nException raised from")[0].strip()
     if any(words in message for words in private.NEEDS_VALUES):
         return Undecided("torch's definition of this call reads a tensor's values, which specs do not have")
-    if needs_known_sizes(error) or "Could not run" in message:
+    if needs_known_sizes(error) or any(words in message for words in private.CANNOT_RUN):
         return UnsupportedOp(f"torch's own code cannot run this on specs: {message.partition('. ')[0]}")
     return next((refusal(message, kind) for kind in _EAGER_ERRORS if isinstance(error, kind)), error)
 

@@ -36,6 +36,8 @@ _SKIP_ONES = (
 
 # What C++ says when it needs a plain int and meets a symbol.
 NEEDS_KNOWN_SIZES = ("with symbolic sizes/strides", "only concrete integers", "when unpacking SymInt", "NYI")
+# When it meets something else that only a stand-in could cause.
+CANNOT_RUN = ("Could not run", "Expected IntList but got GenericList", "python object of type SpecTensor")
 # And when it reads the memory that a spec-backed tensor lacks.
 NEEDS_VALUES = ("data is not allocated", "Cannot access data pointer")
 

@@ -23,6 +23,8 @@ HigherOrderOperator = torch._ops.HigherOrderOperator
 NAMESPACES = (_C._VariableFunctions, _C.TensorBase, _C._nn, _C._fft)  # of the functions that C++ defines
 FACTORIES = torch.utils._device._device_constructors()
 is_transformed: Callable[[torch.Tensor], bool] = _C._functorch.is_functorch_wrapped_tensor
+# Under autograd's own vmap, which `is_grads_batched` and a vectorized `jacobian` use.
+is_batched_gradient: Callable[[torch.Tensor], bool] = _C._functorch.is_legacy_batchedtensor
 is_under_transform: Callable[[], bool] = _C._are_functorch_transforms_active
 next_autograd_node: Callable[[], int] = _C._autograd._get_sequence_nr
 swap_contents: Callable[[torch.Tensor, torch.Tensor], None] = _C._swap_tensor_impl

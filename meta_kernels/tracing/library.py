@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from meta_kernels.tracing.tracer import Tracer
 
 _TRANSFORMER = "torch.nn.modules.transformer"
+_ATTENTION_KERNELS = ("math", "flash", "mem_efficient", "cudnn")
 
 
 def patches() -> list[Patch]:
@@ -38,6 +39,7 @@ def patches() -> list[Patch]:
         (torch.overrides, "has_torch_function", _has_torch_function),
         (stance, "stance", _stance),
         (nn.functional, "scaled_dot_product_attention", while_tracing(_with_plain_flags)),
+        *[(torch._C, f"_set_sdp_use_{kernel}", while_tracing(_switch_kernel)) for kernel in _ATTENTION_KERNELS],
         (torch, "load", while_tracing(_load)),
         (nn.init, "_no_grad_trunc_normal_", while_tracing(_truncated_normal)),
         (nn.modules.transformer, "_detect_is_causal_mask", while_tracing(_false_if_undecided)),
@@ -61,6 +63,11 @@ def _with_plain_flags(tracer: Tracer, original: Any, *args: Any, **kwargs: Any) 
         return bool(value) if isinstance(value, torch.SymBool) else value
 
     return original(*map(plain, args), **{name: plain(value) for name, value in kwargs.items()})
+
+
+def _switch_kernel(tracer: Tracer, original: Any, is_enabled: bool) -> None:
+    tracer.scope.memo.clear()  # it may hold answers of another kernel
+    original(is_enabled)
 
 
 def _group_tensors(tracer: Tracer, original: Any, lists: Any, with_indices: bool = False) -> Any:

@@ -100,7 +100,7 @@ class Tracer:
             return tensor
         found = self._twins.get(id(tensor))
         if found is None:
-            if hooks.is_transformed(tensor):
+            if hooks.is_transformed(tensor) or hooks.is_batched_gradient(tensor):  # it wraps a stand-in
                 return tensor
             found = self._twins[id(tensor)] = (tensor, self._adopt(tensor))
         return found[1]

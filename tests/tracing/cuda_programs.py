@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from meta_kernels.report.trees import leaves
 from tests.harness.calls import spec_of
@@ -90,6 +91,17 @@ def attention(x, dtype=torch.float16, masked=False, width=8):
     return result, torch.autograd.grad(result.sum(), q)
 
 
+def chosen_kernels(x):
+    results = []
+    for kernel in (SDPBackend.MATH, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION):
+        for dtype in (torch.float16, torch.float32):
+            try:
+                results.append(sdpa_kernel(kernel)(attention)(x, dtype))
+            except RuntimeError:
+                results.append("refused")
+    return results
+
+
 def normed(x):
     model = nn.Sequential(nn.BatchNorm1d(6, affine=False), nn.Dropout(0.5), nn.GroupNorm(2, 6)).cuda()
     model(x).sum().backward()
@@ -98,6 +110,7 @@ def normed(x):
 
 PROGRAMS = {
     **{fn.__name__: fn for fn in (placed, default_device, indexed, tied_weights, streams, autocast, attention, normed)},
+    "chosen_kernels": chosen_kernels,
     "autocast_to_float16": lambda x: autocast(x, None),
     "padded_attention": lambda x: attention(x, width=4),
     "masked_attention": lambda x: attention(x, masked=True),

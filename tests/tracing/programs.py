@@ -12,6 +12,7 @@ from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan
 from torch.autograd import forward_ad
 from torch.func import functional_call, grad, hessian, jacfwd, jacrev, jvp, stack_module_state, vjp, vmap
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import parametrizations, parametrize, prune, rnn
 
 PROGRAMS = {}
@@ -28,6 +29,11 @@ def mlp(x):
 
 def ids(x):
     return x.new_zeros(x.shape[:2], dtype=torch.int64)
+
+
+def attend(x):
+    heads = x.unflatten(2, (2, 4)).transpose(1, 2)
+    return F.scaled_dot_product_attention(heads, heads, heads)
 
 
 def checked(x):
@@ -88,6 +94,7 @@ PROGRAMS |= {
     "fill_with_a_size": lambda x: ids(x).masked_fill(ids(x) < 0, x.shape[1]).scatter(1, ids(x), x.shape[1]),
     "where_with_a_size": lambda x: torch.where(ids(x) > 0, x.shape[1], 0),
     "attention_scaled_by_a_size": lambda x: F.scaled_dot_product_attention(x, x, x, scale=x.shape[1] ** -0.5),
+    "attention_by_a_chosen_kernel": lambda x: [attend(x), sdpa_kernel(SDPBackend.MATH)(attend)(x), attend(x)],
     "normal_with_a_size_for_std": lambda x: torch.empty_like(x).normal_(0, x.shape[1] ** -0.5),
     "fold_to_a_size": lambda x: F.fold(F.unfold(x[:, None], (1, 2)), x.shape[1:], (1, 2)),
     "affine_grid": lambda x: F.affine_grid(x.new_ones(x.shape[0], 2, 3), [x.shape[0], 1, *x.shape[1:]], False),

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from meta_kernels import ShapeError, TensorSpec, trace
+from meta_kernels import ShapeError, TensorSpec, UnsupportedOp, trace
 from meta_kernels.report.trees import leaves
 from symbolic import dims
 from tests.harness import T, bf16, i64
@@ -181,3 +181,12 @@ def test_a_custom_function_under_a_transform(transform):
 )
 def test_function_transforms(fn):
     traced_like_eager(fn, T(3, S, 8), sizes=[{"S": 2}, {"S": 5}])
+
+
+def test_a_vectorized_jacobian_needs_known_sizes():
+    def jacobian(x):
+        return torch.autograd.functional.jacobian(lambda y: y.sin().sum((0, 1)), x, vectorize=True)
+
+    traced_like_eager(jacobian, T(2, 3, 8), sizes=[{}])
+    with pytest.raises(UnsupportedOp):
+        trace(jacobian, T(B, S, 8))

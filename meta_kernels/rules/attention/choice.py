@@ -1,12 +1,14 @@
-"""Which kernel `scaled_dot_product_attention` runs, with default settings, on the CPU and on an sm_80 GPU."""
+"""Which kernel `scaled_dot_product_attention` runs on the CPU and on an sm_80 GPU."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import torch
 
 from meta_kernels.core import CPU, FLOAT, HALF, TensorSpec, Truth, all_of, eq, fail, ne, presume, rule
+from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.release import SINCE_2_14
 from meta_kernels.rules.common import Maybe
 from meta_kernels.rules.views.axes import unsqueeze
@@ -16,6 +18,12 @@ Backend: TypeAlias = Literal["flash", "efficient", "cudnn", "math"]
 MAX_FLASH_HEAD_SIZE = 256
 EFFICIENT_DTYPES = HALF | {torch.float32}
 _NUMBERS = {"math": 0, "flash": 1, "efficient": 2, "cudnn": 3}  # torch.nn.attention.SDPBackend
+_SWITCHES: dict[Backend, Callable[[], bool]] = {
+    "math": torch.backends.cuda.math_sdp_enabled,
+    "flash": torch.backends.cuda.flash_sdp_enabled,
+    "efficient": torch.backends.cuda.mem_efficient_sdp_enabled,
+    "cudnn": torch.backends.cuda.cudnn_sdp_enabled,
+}
 
 
 def attention_backend(
@@ -27,18 +35,30 @@ def attention_backend(
     is_causal: bool,
     enable_gqa: bool,
 ) -> Backend:
-    """Eager's choice. On sm_80 cuDNN ranks below the math kernel, which takes everything, so it is never chosen."""
-    if not (len(query.shape) == len(key.shape) == len(value.shape) == 4 and query.dtype is key.dtype is value.dtype):
-        return "math"
-    if query.device is CPU:
-        if query.dtype in FLOAT and not dropout_p > 0 and presume(_fits_cpu(query, key, value, attn_mask, enable_gqa)):
-            return "flash"
-    elif query.is_cuda:
-        if query.dtype in HALF and attn_mask is None and presume(_fits_flash(query, key, value, is_causal, enable_gqa)):
-            return "flash"
-        if query.dtype in EFFICIENT_DTYPES and presume(_fits_efficient(query, key, value, attn_mask, enable_gqa)):
-            return "efficient"
+    """Eager's choice among the enabled kernels. On sm_80 cuDNN ranks below the math kernel, which takes everything."""
+    enabled, dtype = enabled_backends(), query.dtype
+    fits = presume if "math" in enabled else bool  # a guard that decides whether the call fails cannot be put off
+    if len(query.shape) == len(key.shape) == len(value.shape) == 4 and dtype is key.dtype is value.dtype:
+        if query.device is CPU and "flash" in enabled and dtype in FLOAT and not dropout_p > 0:
+            if fits(_fits_cpu(query, key, value, attn_mask, enable_gqa)):
+                return "flash"
+        elif query.is_cuda:
+            may_flash = "flash" in enabled and dtype in HALF and attn_mask is None
+            if may_flash and fits(_fits_flash(query, key, value, is_causal, enable_gqa)):
+                return "flash"
+            may_be_efficient = "efficient" in enabled and dtype in EFFICIENT_DTYPES
+            if may_be_efficient and fits(_fits_efficient(query, key, value, attn_mask, enable_gqa)):
+                return "efficient"
+    if "math" not in enabled:
+        if query.is_cuda and "cudnn" in enabled:
+            raise UnsupportedOp("only cuDNN could take this attention call, and what it accepts is not known")
+        fail("none of the enabled kernels ({}) takes these operands", ", ".join(sorted(enabled)) or "none")
     return "math"
+
+
+def enabled_backends() -> frozenset[Backend]:
+    """As `torch.nn.attention.sdpa_kernel` sets them."""
+    return frozenset([name for name, is_enabled in _SWITCHES.items() if is_enabled()])
 
 
 @rule("_fused_sdp_choice")

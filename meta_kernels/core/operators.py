@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -22,7 +23,7 @@ from meta_kernels.core.variants import Answer, derive, functional_form
 FALLBACKS: list[Callable[..., tuple[str, Answer] | None]] = []
 # How C++ asks a tensor with symbolic sizes for plain ints.
 _QUERIES = {"aten::size", "aten::stride", "aten::numel", "aten::storage_offset"}
-_OUT_OF_SCOPE = ("sparse", "nested", "quantiz", "mkldnn", "jagged")
+_OUT_OF_SCOPE = re.compile("sparse|nested|(?<!fake_)quantiz|mkldnn|jagged")
 
 
 class Operator:
@@ -36,7 +37,7 @@ class Operator:
         self.is_composite = is_composite(op)
         # 1, 1.0 and True hash alike, and a memo key tells them apart only outside lists.
         self.is_memoisable = "List[number]" not in self.signature.types
-        self.is_out_of_scope = op.namespace == "aten" and any(word in self.name for word in _OUT_OF_SCOPE)
+        self.is_out_of_scope = op.namespace == "aten" and bool(_OUT_OF_SCOPE.search(self.name))
         self.is_view = op.is_view or bool(self.rule and self.rule.aliases_input)  # of its first tensor
         self.may_alias = any(argument.alias_info for argument in self.signature.arguments)
         self.is_query = op.name() in _QUERIES

@@ -13,7 +13,20 @@ from meta_kernels.core.release import SINCE_2_14
 from tests.harness import catalogue, variations
 
 DENSE_KEYS = {"CPU", "CUDA", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"}
-OUT_OF_SCOPE = ("sparse", "nested", "quant", "mkldnn", "miopen", "mps", "_test_", "jagged", "spdiags")
+OUT_OF_SCOPE = (
+    "sparse",
+    "nested",
+    "quantize_per",
+    "quantized",
+    "dequantize",
+    "dyn_quant",
+    "mkldnn",
+    "miopen",
+    "mps",
+    "_test_",
+    "jagged",
+    "spdiags",
+)
 
 ONLY_IN_2_13 = {"cholesky"}
 NEW_IN_2_14 = {"_philox_key_fold_in.Tensor", "linalg_matrix_sqrth", "linalg_polar", "shallow_copy_data_"}
@@ -42,6 +55,10 @@ def test_every_dense_overload_has_a_rule():
         name = entry["func"].partition("(")[0]
         keys = {key.strip() for group in entry.get("dispatch", ()) for key in group.split(",")}
         is_dense = keys & DENSE_KEYS or "structured_delegate" in entry or "ufunc_inner_loop" in entry
-        if is_dense and not any(word in name.lower() for word in OUT_OF_SCOPE) and not has_rule(find_op(name)):
+        if (
+            is_dense
+            and not any(word in name.lower().replace("fake_quantize", "") for word in OUT_OF_SCOPE)
+            and not has_rule(find_op(name))
+        ):
             missing.append(name)
     assert missing == []

@@ -25,7 +25,7 @@ _EAGER_ERRORS = (NotImplementedError, IndexError, ValueError, TypeError, Runtime
 def answer_for(operator: Operator) -> tuple[str, Answer] | None:
     if operator.op.namespace != "aten" and (fake := private.fake_implementation(operator.op)):
         return "its author's fake implementation", partial(_answer, operator, partial(_run_fake, fake))
-    if operator.is_composite and not operator.is_out_of_scope:
+    if operator.is_composite and not operator.is_out_of_scope and operator.op.name() not in private.READS_MEMORY:
         return "torch's composite", partial(_answer, operator, partial(_run_composite, operator))
     return None
 

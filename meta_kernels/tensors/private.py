@@ -40,6 +40,16 @@ NEEDS_KNOWN_SIZES = ("with symbolic sizes/strides", "only concrete integers", "w
 CANNOT_RUN = ("Could not run", "Expected IntList but got GenericList", "python object of type SpecTensor")
 # And when it reads the memory that a spec-backed tensor lacks.
 NEEDS_VALUES = ("data is not allocated", "Cannot access data pointer")
+# Composites that read that memory through a pointer without asking, which would end the process.
+READS_MEMORY = frozenset(
+    f"aten::{name}"
+    for name in (
+        *("lstm.data", "gru.data", "rnn_tanh.data", "rnn_relu.data"),
+        *("_pad_packed_sequence", "_pack_padded_sequence_backward"),
+        *("_saturate_weight_to_fp16", "fbgemm_pack_gemm_matrix_fp16"),
+        *("_sobol_engine_ff_", "_sobol_engine_initialize_state_"),
+    )
+)
 
 
 class DispatchMode(TorchDispatchMode):

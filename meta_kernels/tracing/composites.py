@@ -29,14 +29,6 @@ _MAY_ALIAS = frozenset(
     f"aten::{name}"
     for name in ("broadcast_tensors", "meshgrid", "meshgrid.indexing", "sum_to_size", "cartesian_prod", "diff")
 )
-# Their C++ reads `batch_sizes` through a pointer, which would end the process.
-_READS_MEMORY = frozenset(
-    f"aten::{name}"
-    for name in (
-        *("lstm.data", "gru.data", "rnn_tanh.data", "rnn_relu.data"),
-        *("_pad_packed_sequence", "_pack_padded_sequence_backward"),
-    )
-)
 _registering = threading.Lock()
 _registered: set[str] = set()
 
@@ -45,9 +37,10 @@ def intercepted() -> contextlib.AbstractContextManager[None]:
     """While it is entered, this thread's calls of the ops below come to `_intercept`."""
     with _registering:
         if not _registered:
-            for name in (*RULES, *KERNELS, *autocast.POLICIES):
-                op = find_op(name) if name.startswith("aten::") and name not in _registered else None
-                if op is not None and (name in autocast.POLICIES or name in KERNELS or _is_worth_it(op)):
+            always = {*KERNELS, *autocast.POLICIES, *private.READS_MEMORY}
+            for name in sorted({*RULES, *always}):
+                op = find_op(name) if name.startswith("aten::") else None
+                if op is not None and (name in always or _is_worth_it(op)):
                     hooks.intercept(op, partial(_intercept, op, name))
                     _registered.add(name)
     return hooks.intercepting()
@@ -75,7 +68,7 @@ def _intercept(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> A
                     needs_grad = needs_grad or x.requires_grad
         is_casting = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
         carry_on = partial(hooks.pass_on, op, keys, args, kwargs)
-        if name in _READS_MEMORY:
+        if name in private.READS_MEMORY:
             if hooks.is_transforming() or (torch.is_autocast_enabled("cpu") and name.endswith(".data")):
                 raise UnsupportedOp(f"{operator.name} cannot be traced under CPU autocast or a function transform")
             return _by_rule(tracer.mode, operator, args, kwargs)

@@ -26,11 +26,13 @@ def copy_if_small(tensor: torch.Tensor) -> torch.Tensor | None:
         tensor = value_of(tensor)  # type: ignore[assignment]
     if type(tensor) is not torch.Tensor or tensor.numel() > MAX_ELEMENTS:
         return None
+    if tensor.numel() and not tensor.untyped_storage().nbytes():  # freed, or torch's own alias of a stand-in
+        return None
     return (tensor.detach() if tensor.requires_grad else tensor).clone()
 
 
-def value_of(tensor: SpecTensor) -> torch.Tensor | None:
-    return tensor.constant if tensor.memory.is_known else None
+def value_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor.constant if type(tensor) is SpecTensor and tensor.memory.is_known else None
 
 
 def compute(operator: Operator, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Any:

@@ -32,6 +32,7 @@ def patches() -> list[Patch]:
     stance = importlib.import_module("torch._dynamo.eval_frame").DynamoStance
     adafactor = importlib.import_module("torch.optim._adafactor")
     parametrizations = importlib.import_module("torch.nn.utils.parametrizations")
+    comparison = importlib.import_module("torch.testing._comparison")
     lazy = nn.parameter.UninitializedParameter, nn.parameter.UninitializedBuffer
     return [
         (torch._C, "_group_tensors_by_device_and_dtype", while_tracing(_group_tensors)),
@@ -40,6 +41,9 @@ def patches() -> list[Patch]:
         (stance, "stance", _stance),
         (nn.functional, "scaled_dot_product_attention", while_tracing(_with_plain_flags)),
         *[(torch._C, f"_set_sdp_use_{kernel}", while_tracing(_switch_kernel)) for kernel in _ATTENTION_KERNELS],
+        (torch, "save", while_tracing(lambda *_, **__: None)),  # it would overwrite a checkpoint with no values
+        (torch.utils, "swap_tensors", while_tracing(_swap_stand_ins)),
+        (comparison.TensorLikePair, "_compare_values", while_tracing(lambda *_: None)),  # an assertion on values
         (torch, "load", while_tracing(_load)),
         (nn.init, "_no_grad_trunc_normal_", while_tracing(_truncated_normal)),
         (nn.modules.transformer, "_detect_is_causal_mask", while_tracing(_false_if_undecided)),
@@ -114,6 +118,10 @@ def _load(tracer: Tracer, original: Any, file: Any, map_location: Any = None, *a
         return original(file, map_location, *args, **kwargs)
     loaded = original(file, "cpu", *args, **kwargs)
     return map_tree(lambda x: x.to(map_location) if isinstance(x, torch.Tensor) else x, loaded)
+
+
+def _swap_stand_ins(tracer: Tracer, original: Any, a: torch.Tensor, b: torch.Tensor) -> None:
+    original(tracer.twin(a), tracer.twin(b))
 
 
 def _truncated_normal(tracer: Tracer, original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:

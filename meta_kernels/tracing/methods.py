@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from meta_kernels.core.checks import require
 from meta_kernels.core.layout import is_contiguous
 from meta_kernels.core.operators import operator_for
 from meta_kernels.core.spec import CPU, as_device
@@ -99,7 +100,8 @@ def from_data(mode: FunctionMode, func: Any, data: Any, *args: Any, device: Any 
         tensor.constant = None
         if len(values := leaves(data)) == 1 and type(values[0]) is torch.SymInt:
             extents.fill(tensor, values[0].node.value)
-    return (tensor if device is None else tensor.to(device)).requires_grad_(requires_grad)
+    tensor = tensor if device is None else tensor.to(device)
+    return tensor.requires_grad_() if requires_grad else tensor  # under a transform, torch refuses the call itself
 
 
 def _placeholder(leaf: Any) -> Any:
@@ -168,7 +170,9 @@ def _tolist(mode: FunctionMode, func: Any, x: Any) -> Any:
 @handles(Tensor.numpy, Tensor.__array__)
 def _numpy(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -> Any:
     if (values := constants.value_of(x)) is None:
-        raise Undecided(f"a NumPy array needs the values of {x.spec}\n  at {mode.tracer.scope.describe_place()}")
+        raise Undecided(
+            f"a NumPy array needs the values of {hooks.unwrapped(x).spec}\n  at {mode.tracer.scope.describe_place()}"
+        )
     with private.without_dispatch_modes():
         return func(values.clone(), *args, **options)
 
@@ -229,9 +233,16 @@ def _set_data(mode: FunctionMode, func: Any, x: Any, source: Any) -> None:
     x.extent, x.extent_version = source.extent, source.extent_version
 
 
+@handles(Tensor.apply_, Tensor.map_, Tensor.map2_)
+def _apply_python(mode: FunctionMode, func: Any, x: Any, *args: Any) -> Any:
+    """These write a Python function's results straight to memory."""
+    require(device_of(x) is CPU, "{} takes only a CPU tensor", func.__name__, like=TypeError)
+    return x.copy_(torch.empty_like(x))
+
+
 @handles(Tensor.__deepcopy__)
 def _deepcopy(mode: FunctionMode, func: Any, x: Any, memo: dict[int, Any]) -> Any:
-    twin = memo[id(x)] = x.detach().clone().requires_grad_(x.requires_grad)
+    twin = memo[id(x)] = x.detach().clone().requires_grad_() if x.requires_grad else x.clone()
     twin.__dict__.update({**x.__dict__, **twin.__dict__})
     return twin
 

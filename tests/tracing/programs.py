@@ -164,6 +164,8 @@ PROGRAMS |= {
     "pad_sequence": lambda x: rnn.pad_sequence([x[0], torch.cat([x[0], x[0]])], batch_first=True),
     "inference_mode": lambda x: torch.inference_mode()(lambda: mlp(x)(x).flatten(1).to(torch.half).chunk(1))(),
     "assertions": lambda x: (torch._assert(x.shape[2] == 8, "width"), torch._assert_async((x == x).all()), x)[2],
+    "assert_close": lambda x: (torch.testing.assert_close(x, x + 0), x)[1],
+    "apply_python": lambda x: x.cpu().clone().apply_(abs).map_(x.cpu(), max),
     "random_state": lambda x: (torch.manual_seed(0), torch.set_rng_state(torch.get_rng_state()), torch.rand_like(x))[2],
 }
 
@@ -182,6 +184,7 @@ PROGRAMS |= {
     )(x),
     "scan": lambda x: scan(lambda total, row: (total + row, total * 2), x[0].clone(), x),
     "map": lambda x: map_rows(lambda row: row @ row.t(), x),
+    "constant_under_a_transform": lambda x: vmap(grad(lambda y: (y * torch.tensor([2.0], device=y.device)).sum()))(x),
     "vjp": lambda x: vjp(torch.sin, x)[1](x),
     "jacobians": lambda x: (vmap(jacrev(torch.sin))(x[0]).contiguous(), vmap(jacfwd(torch.sin))(x[0]).contiguous()),
     "hessian": lambda x: hessian(lambda w: (x @ w).sin().sum())(x[0, 0]),

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from meta_kernels import ShapeError, trace
+from meta_kernels import ShapeError, UnsupportedOp, trace
 from symbolic import dims
 from tests.harness import T
 
@@ -98,3 +98,27 @@ def test_a_compiled_function_still_compiles():
     assert (trace(compiled, T(B)).outputs, graphs) == (T(B), [])
     compiled(torch.ones(2))
     assert len(graphs) == 1
+
+
+def test_a_checkpoint_is_not_overwritten(tmp_path):
+    model, path = nn.Linear(30, 30), tmp_path / "checkpoint.pt"
+    path.write_text("weights")
+    trace(lambda: torch.save(model.state_dict(), path))
+    assert path.read_text() == "weights"
+
+
+def test_a_real_tensor_is_not_swapped():
+    real = torch.ones(2)
+    assert trace(lambda x: (torch.utils.swap_tensors(real, x), real)[1], T(5)).outputs == T(5)
+    assert real.tolist() == [1, 1]
+
+
+def test_a_tensor_whose_memory_was_freed_is_not_read():
+    freed = torch.ones(2)
+    freed.untyped_storage().resize_(0)
+    assert trace(lambda: freed + 1).outputs == T(2)
+
+
+def test_a_composite_that_reads_through_a_pointer_is_refused():
+    with pytest.raises(UnsupportedOp):
+        trace(torch._saturate_weight_to_fp16, T(B, 3))

@@ -3,8 +3,6 @@
 import random
 import re
 
-import pytest
-
 from tests.harness.checks import COUNT, SEED
 from tests.tracing.sweep import subjects, sweep
 
@@ -31,19 +29,12 @@ LIMITS = {
 IS_FULL = COUNT >= 32
 
 
-@pytest.fixture(scope="module")
-def faults():
+def test_the_differences_are_the_known_limits():
     names = list(subjects())
     found = sweep(names, 4) if IS_FULL else sweep(random.Random(SEED).sample(names, 10 * COUNT), 2)
-    return [str(fault) for fault in found if not fault.kind.endswith("guard")]
-
-
-def test_every_difference_is_a_known_limit(faults):
+    faults = [str(fault) for fault in found if not fault.kind.endswith("guard")]
     unknown = [fault for fault in faults if not any(re.search(limit, fault) for limit in LIMITS)]
     assert not unknown, "\n".join(unknown[:20])
-
-
-@pytest.mark.skipif(not IS_FULL or SEED != "0", reason="needs the whole sweep, with the samples of seed 0")
-@pytest.mark.parametrize("limit", LIMITS)
-def test_each_limit_is_still_one(faults, limit):
-    assert any(re.search(limit, fault) for fault in faults), f"mended: {LIMITS[limit]}"
+    if IS_FULL and SEED == "0":  # these samples meet every limit
+        mended = [reason for limit, reason in LIMITS.items() if not any(re.search(limit, fault) for fault in faults)]
+        assert not mended

@@ -5,7 +5,7 @@ CALLS = [
     call("select_backward", T(2, 4), [2, 3, 4], 1, -1),
     call("slice_backward", T(2, 3), [2, 7], 1, 1, 2**63 - 1, 2),
     call("diagonal_backward", T(3, 2), [4, 3, 3], 1, 0, 2),
-    call("unfold_backward", T(2, 4, 3), [2, 12], 1, 3, 3),
+    call("unfold_backward", T(2, 4, 3), [2, 12], 1, 3, 3).refusing("does not broadcast"),
     call("unfold_backward", T(2, 4, 3), [2, 6], 1, 3, 1).trusting().without("symbolic"),
     call("unfold_backward", T(2, 5, 3), [2, 6], 1, 3, 1).trusting().without("symbolic"),
     *[call("sum_to_size", T(2, 3), size) for size in ([], [3], [2, 1], [2, 3], [2])],

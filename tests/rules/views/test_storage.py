@@ -27,7 +27,11 @@ CALLS = [
             call("_reshape_alias", T(4, 5), [20], [1]),
         )
     ],
-    *[call(name, T(2, 3), size) for name in ("resize_", "resize") for size in ([2, 3], [4, 0, 2], [7])],
+    *[
+        call(name, T(2, 3), size).refusing("cannot be negative")
+        for name in ("resize_", "resize")
+        for size in ([2, 3], [4, 0, 2], [7])
+    ],
     call("resize_", T(2), [2, 3, 4, 5], memory_format=LAST),
     call("resize_", T(2), [2, 3], memory_format=torch.preserve_format),
     *[

@@ -112,10 +112,10 @@ def _evaluate_statically(theirs: Any) -> Any:
 
     @wraps(theirs)
     def evaluate(env: Any, question: Any, **options: Any) -> Any:
-        is_plain = not any(options.values()) and getattr(question, "rel_op", None) in ("==", "!=")
-        if is_plain and formulas_of(env).are_one_size(env, *question.args):
-            return question.func(0, 0)
-        return theirs(env, question, **options)
+        verdict = theirs(env, question, **options)
+        if verdict is None and getattr(question, "rel_op", None) in ("==", "!=") and not any(options.values()):
+            return question.func(0, 0) if formulas_of(env).are_one_size(env, *question.args) else None
+        return verdict
 
     return evaluate
 

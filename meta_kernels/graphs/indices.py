@@ -17,12 +17,12 @@ from meta_kernels.report.trees import leaves
 if TYPE_CHECKING:
     from meta_kernels.graphs.walk import Walk
 
-_MOST_NODES = 64  # that one check looks at, so that a long graph stays linear
+_BUDGET = 256  # bounds the nodes that one check looks at, and so its depth: a long graph stays linear
 
 
 class _LookBack:
     def __init__(self, walk: Walk) -> None:
-        self._values, self._budget = walk.values, _MOST_NODES
+        self._values, self._budget = walk.values, _BUDGET
 
     def arguments(self, operator: Operator, node: Node) -> extents.Arguments:
         return extents.by_name(operator, node.args, node.kwargs, self._convert)
@@ -41,17 +41,17 @@ class _LookBack:
 
     def _may_be_written(self, node: Node) -> bool:
         """By any node, directly or through a view."""
-        self._budget -= 1
+        self._budget -= 2 + len(node.users)
+        if self._budget < 0:
+            return True
         for user in node.users:
-            if self._budget < 0:
-                return True
             if user.op != "output":
                 operator = _operator_of(user)
                 if operator is None or (operator.signature.written and _writes(operator, user, node)):
                     return True
                 if (operator.may_alias or operator.is_view) and self._may_be_written(user):
                     return True
-        return self._budget < 0
+        return False
 
 
 def check(walk: Walk, node: Node, operator: Operator, result: TensorSpec) -> None:

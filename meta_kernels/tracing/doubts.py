@@ -16,8 +16,8 @@ from meta_kernels.core.operators import Operator
 from meta_kernels.core.spec import TensorSpec, contiguous_strides
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tracing import hooks
-from symbolic import Cond, from_symint, ne
-from symbolic.conditions import any_of
+from symbolic import from_symint, ne
+from symbolic.conditions import Truth, any_of
 
 # A doubt that no guard settles: the tensor's strides are reported as unknown.
 UNKNOWN_LAYOUT = "an unknown layout"
@@ -44,16 +44,18 @@ def is_blind(operator: Operator, kwargs: dict[str, Any], result: Any) -> bool:
     return type(result) is TensorSpec and len(result.shape) < 2 and not operator.is_view
 
 
-def skipped_sum(x: SpecTensor, result: TensorSpec) -> Cond | None:
-    """The condition for a sum in backward to happen. Autograd sums the gradient of a broadcast operand only over
-    sizes other than 1, and if there are none it hands on `x` in the layout that it has."""
-    if not x.doubts and x.spec.storage_offset == 0 and x.spec.stride == contiguous_strides(x.spec.shape):
-        return None
-    if result.ndim != x.spec.ndim or result.shape not in [
-        tuple(map(from_symint, shape)) for shape in hooks.gradient_shapes()
-    ]:
-        return None
-    return any_of([ne(size, kept) for size, kept in zip(x.spec.shape, result.shape, strict=True)])
+def is_summed(x: SpecTensor, result: TensorSpec) -> Truth:
+    """When eager's result is laid out as this sum's.
+
+    Autograd sums the gradient of a broadcast operand only over sizes other than 1. If there are none, it hands on `x`.
+    """
+    is_plain = not x.doubts and x.spec.storage_offset == 0 and x.spec.stride == contiguous_strides(x.spec.shape)
+    if is_plain or result.ndim != x.spec.ndim:
+        return True
+    if result.shape not in [tuple(map(from_symint, shape)) for shape in hooks.gradient_shapes()]:
+        return True
+    summed = [ne(size, 1) for size, kept in zip(x.spec.shape, result.shape, strict=True) if size != kept]
+    return any_of(summed) if summed else True
 
 
 def merges_dimensions(x: TensorSpec, view: TensorSpec) -> bool:

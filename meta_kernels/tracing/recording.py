@@ -65,10 +65,8 @@ class RecordingMode(SpecMode):
         elif operator.name in USERS:
             named = extents.arguments(operator, args, kwargs, self.adopt)
             self._checked(operator, tensors, check_indices, operator, named, result)
-        elif (
-            operator.name == "aten.sum.dim_IntList" and (happens := doubts.skipped_sum(tensors[0], result)) is not None
-        ):
-            new_doubts |= self.doubting(presume, happens)[1]
+        elif operator.name == "aten.sum.dim_IntList":
+            new_doubts |= self.doubting(presume, doubts.is_summed(tensors[0], result))[1]
         for at in operator.signature.written:
             for x in _written(operator, args, kwargs, at):
                 target = self.adopt(x)

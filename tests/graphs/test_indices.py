@@ -54,3 +54,13 @@ def test_an_exported_models_position_table_bounds_its_length():
     program = torch.export.export(model, (torch.zeros(2, 5, dtype=i64),), dynamic_shapes=({0: free, 1: free},))
     verdict = verify(program, T(B, S, dtype=i64))
     assert (verdict.status, verdict.counterexample["S"]) == ("refuted", 1025)
+
+
+def test_a_long_chain_of_indices_is_given_up_on():
+    def program(x, table):
+        index = positions(x)
+        for _ in range(500):
+            index = index + 1
+        return F.embedding(index, table)
+
+    assert propagate(graph_of(program), T(N), T(4, 2)).outputs == T(N, 2)

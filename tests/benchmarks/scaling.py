@@ -4,9 +4,9 @@ import gc
 import itertools
 import math
 import resource
-import statistics
 import time
 import tracemalloc
+from functools import partial
 
 import torch
 import transformers
@@ -42,17 +42,23 @@ def chain(nodes, is_repetitive):
     return graph
 
 
-def cost(graph):
-    def run():
-        return propagate(graph, TensorSpec((B, Dim(f"n{next(RUNS)}"), 8)))  # no cache has met this dimension
+def run(graph):
+    return propagate(graph, TensorSpec((B, Dim(f"n{next(RUNS)}"), 8)))  # no cache has met this dimension
 
-    seconds = statistics.median(cpu_seconds(run) for _ in range(3))
+
+def least_seconds(graphs):
+    """Of five rounds, in turns, since a shared machine's speed drifts."""
+    rounds = [[cpu_seconds(partial(run, graph)) for graph in graphs] for _ in range(5)]
+    return map(min, zip(*rounds, strict=True))
+
+
+def peak_memory(graph):
     gc.collect()
     tracemalloc.start()
-    run()
+    run(graph)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return seconds, peak
+    return peak
 
 
 def training_step(ids):
@@ -79,7 +85,8 @@ def main():
         f"{seconds:.1f} s, {megabytes:.0f} MB above the imports"
     )
     for is_repetitive in (True, False):
-        (short, small), (long, large) = (cost(chain(nodes, is_repetitive)) for nodes in (10_000, 100_000))
+        graphs = [chain(nodes, is_repetitive) for nodes in (10_000, 100_000)]
+        (short, long), (small, large) = least_seconds(graphs), map(peak_memory, graphs)
         print(
             f"{'repeated' if is_repetitive else 'distinct'} calls, 100,000 nodes against 10,000: "
             f"{long:.2f} s, {long / short:.1f}x the time; {large / 2**20:.0f} MB, {large / small:.1f}x the memory"

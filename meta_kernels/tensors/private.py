@@ -36,11 +36,11 @@ _SKIP_ONES = (
 
 # What C++ says when it needs a plain int and meets a symbol.
 NEEDS_KNOWN_SIZES = ("with symbolic sizes/strides", "only concrete integers", "when unpacking SymInt", "NYI")
-# When it meets something else that only a stand-in could cause.
-CANNOT_RUN = ("Could not run", "Expected IntList but got GenericList", "python object of type SpecTensor")
 # And when it reads the memory that a spec-backed tensor lacks.
 NEEDS_VALUES = ("data is not allocated", "Cannot access data pointer")
-# Composites that read that memory through a pointer without asking, which would end the process.
+# And when it fails in another way that only a stand-in could cause.
+CANNOT_RUN = ("Could not run", "Expected IntList but got GenericList", "python object of type SpecTensor")
+# Composites that read a tensor's memory through a pointer without asking, which would end the process.
 READS_MEMORY = frozenset(
     f"aten::{name}"
     for name in (

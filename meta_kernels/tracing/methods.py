@@ -94,11 +94,12 @@ def from_data(mode: FunctionMode, func: Any, data: Any, *args: Any, device: Any 
         return func(data, *args, device=device, **options)
     requires_grad = options.pop("requires_grad", False)
     options.pop("pin_memory", None)
-    is_open = any(isinstance(leaf, (*SYMBOLIC_TYPES, SpecTensor)) for leaf in leaves(data))
+    values = leaves(data)
+    is_open = any(isinstance(value, (*SYMBOLIC_TYPES, SpecTensor)) for value in values)
     tensor = func(map_tree(_placeholder, data) if is_open else data, *args, device=CPU, **options)
     if is_open:
         tensor.constant = None
-        if len(values := leaves(data)) == 1 and type(values[0]) is torch.SymInt:
+        if len(values) == 1 and type(values[0]) is torch.SymInt:
             extents.fill(tensor, values[0].node.value)
     tensor = tensor if device is None else tensor.to(device)
     return tensor.requires_grad_() if requires_grad else tensor  # under a transform, torch refuses the call itself

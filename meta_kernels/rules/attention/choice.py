@@ -36,7 +36,7 @@ def attention_backend(
     enable_gqa: bool,
 ) -> Backend:
     """Eager's choice among the enabled kernels. On sm_80 cuDNN ranks below the math kernel, which takes everything."""
-    enabled, dtype = enabled_backends(), query.dtype
+    enabled, dtype = _enabled_backends(), query.dtype
     fits = presume if "math" in enabled else bool  # a guard that decides whether the call fails cannot be put off
     if len(query.shape) == len(key.shape) == len(value.shape) == 4 and dtype is key.dtype is value.dtype:
         if query.device is CPU and "flash" in enabled and dtype in FLOAT and not dropout_p > 0:
@@ -56,7 +56,7 @@ def attention_backend(
     return "math"
 
 
-def enabled_backends() -> frozenset[Backend]:
+def _enabled_backends() -> frozenset[Backend]:
     """As `torch.nn.attention.sdpa_kernel` sets them."""
     return frozenset([name for name, is_enabled in _SWITCHES.items() if is_enabled()])
 

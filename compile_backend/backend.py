@@ -7,12 +7,12 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from compile_backend import private
 from compile_backend.check import Check
 from compile_backend.emit import emit
 from compile_backend.overlap import OverlapTest
 from compile_backend.plan import Plan
 from compile_backend.restore import restored
+from meta_kernels.compat import dynamo as compat
 
 Backend = Callable[..., Callable[..., Any]]
 
@@ -39,13 +39,13 @@ def checked(backend: str | Backend) -> Backend:
     """`backend`, which now sees only graphs that pass the check. It may be an `aot_autograd` compiler too."""
     if not isinstance(backend, str) and not callable(backend):
         raise TypeError(f"checked takes a backend's name or a callable, but got {type(backend).__name__}")
-    compiler: Any = private.lookup_backend(backend)
+    compiler: Any = compat.lookup_backend(backend)
 
     def checked_backend(graph: GraphModule, example_inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
         check = Check(restored(graph), example_inputs)
         check.keep_graph()
         if backend == "inductor" and options:  # it takes `mode` and `options` in another form
-            return _behind(check, private.inductor(**options)(graph, example_inputs))
+            return _behind(check, compat.inductor(**options)(graph, example_inputs))
         return _behind(check, compiler(graph, example_inputs, **options))
 
     return checked_backend
@@ -55,7 +55,7 @@ def _behind(check: Check, compiled: Callable[..., Any]) -> Callable[..., Any]:
     """Checks each new set of sizes before the call, if some could be refused."""
     if not check.is_conditional:
         return compiled
-    is_boxed = getattr(compiled, "_boxed_call", False)  # AOTAutograd then passes one list
+    is_boxed = compat.is_boxed(compiled)
 
     def run(*args: Any) -> Any:
         inputs = args[0] if is_boxed else args
@@ -63,5 +63,5 @@ def _behind(check: Check, compiled: Callable[..., Any]) -> Callable[..., Any]:
         return compiled(*args)
 
     if is_boxed:
-        run._boxed_call = True  # type: ignore[attr-defined]
+        compat.mark_boxed(run)
     return run

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from compile_backend import private
 from compile_backend.restore import copied
 from meta_kernels import TensorSpec, UnsupportedOp, propagate
+from meta_kernels.compat import dynamo as compat
 from symbolic import Dim, Expr, from_symint
 
 _SpecOf = Callable[[torch.Tensor], TensorSpec]
@@ -33,7 +33,7 @@ class Check:
         placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
         if len(placeholders) != len(example_inputs):
             raise TypeError(f"the graph takes {len(placeholders)} inputs, but got {len(example_inputs)}")
-        examples = map(_with_dynamic_sizes, example_inputs, map(private.example_of, placeholders))
+        examples = map(_with_dynamic_sizes, example_inputs, map(compat.example_of, placeholders))
         inputs = [self._declared(at, example) for at, example in enumerate(examples)]
         self.report = propagate(module, *inputs, hints=self.hints, keep_going=True)
         self.is_conditional = bool(self._places and (self.report.requirements or self.report.guards))
@@ -79,7 +79,7 @@ class Check:
             for which, (size, theirs) in enumerate(zip(ours, _sizes_in(example), strict=True)):
                 if isinstance(size, Expr) and not size.symbols <= self._places.keys():
                     self._places.setdefault(size, (at, which))
-                    hint = private.hint_of(theirs)
+                    hint = compat.hint_of(theirs)
                     if type(size) is Dim and hint is not None:
                         self.hints[size.name] = int(hint)
         return described
@@ -87,11 +87,11 @@ class Check:
 
 def _with_dynamic_sizes(given: Any, traced: Any) -> Any:
     """Dynamo passes real tensors, and keeps their dynamic sizes on the graph."""
-    if not private.is_plain_tensor(given) or not isinstance(traced, torch.Tensor):
+    if not compat.is_plain_tensor(given) or not isinstance(traced, torch.Tensor):
         return given
     if given.layout is not torch.strided or given.is_nested or all(type(n) is int for n in _sizes_in(traced)):
         return given
-    if [private.hint_of(n) for n in _sizes_in(traced)[:-1]] != [private.hint_of(n) for n in _sizes_in(given)[:-1]]:
+    if [compat.hint_of(n) for n in _sizes_in(traced)[:-1]] != [compat.hint_of(n) for n in _sizes_in(given)[:-1]]:
         return UnsupportedOp("Dynamo has no example of its sizes, or the graph changes them in place")
     return traced
 
@@ -99,12 +99,12 @@ def _with_dynamic_sizes(given: Any, traced: Any) -> Any:
 def _described(value: Any, spec_of: _SpecOf) -> Any:
     """An input as `propagate` takes it."""
     try:
-        if private.is_plain_tensor(value):
+        if compat.is_plain_tensor(value):
             return spec_of(value)
         if isinstance(value, torch.SymInt):
             size = from_symint(value)
             is_signed = isinstance(size, Dim) and type(size) is not Dim
-            hint = private.hint_of(value)
+            hint = compat.hint_of(value)
             return Dim(size.name, min=0) if is_signed and hint is not None and hint >= 0 else size
     except (UnsupportedOp, ValueError) as error:
         return error

@@ -12,9 +12,9 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from compile_backend import private
-from compile_backend.private import name_of
 from meta_kernels import Report, TensorSpec
+from meta_kernels.compat import dynamo as compat
+from meta_kernels.compat.dynamo import name_of
 
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
 IN_PLACE_OPERATORS = {getattr(operator, f"i{name}") for name in _OPERATORS.split()}
@@ -53,15 +53,15 @@ class Effects:
         for at, node in enumerate(nodes):
             self.order.add_node(at)
             if node.op in ("placeholder", "get_attr"):
-                self.memory[node] = frozenset([node if node.op == "placeholder" else node.target])
+                self.memory[node] = report.storages(node)
                 if getattr(report[node], "requires_grad", isinstance(report[node], Exception)):
                     self._needs_grad.add(node)
                 continue
             written = self._written_by(node)
-            self.memory[node] = self._memory_of(node, written)
+            self.memory[node] = frozenset() if node.op == "output" else report.storages(node)
             self._follow_grad(node, written, is_grad_enabled)
             self._link(at, node, written)
-            is_grad_enabled = private.grad_mode_after(node, is_grad_enabled)
+            is_grad_enabled = compat.grad_mode_after(node, is_grad_enabled)
 
     def identity(self, value: Any, user: Node) -> Any:
         """Equal for arguments that are sure to hold one value, as `-lr` does in each turn of a loop."""
@@ -72,10 +72,10 @@ class Effects:
         found: dict[int | str, bool] = {}
         for at, node in enumerate(node for node in self._nodes if node.op == "placeholder"):
             if isinstance(self._report[node], TensorSpec):
-                found[at] = node in self._written
+                found[at] = not self._written.isdisjoint(self.memory[node])
         for node in self._nodes:
             if node.op == "get_attr" and isinstance(self._report[node], TensorSpec):
-                found[str(node.target)] = node.target in self._written
+                found[str(node.target)] = not self._written.isdisjoint(self.memory[node])
         return list(found), list(found.values())
 
     def _written_by(self, node: Node) -> list[Node] | None:
@@ -94,24 +94,13 @@ class Effects:
         if node.target in IN_PLACE_OPERATORS or node.target is operator.setitem or _writes_first(name):
             written = list(first) if isinstance(first, (list, tuple)) else [first]
             return written if all(isinstance(x, Node) for x in written) else None  # type: ignore[return-value]
-        if isinstance(node.target, private.OpOverload):
-            return [] if name and result is not None and not private.is_mutable(node.target) else None
+        if isinstance(node.target, compat.OpOverload):
+            return [] if name and result is not None and not compat.is_mutable(node.target) else None
         return [] if result is not None and _is_pure(name) else None
 
-    def _memory_of(self, node: Node, written: list[Node] | None) -> frozenset[Any]:
-        result = None if node.op == "output" else self._report[node]
-        if not isinstance(result, (TensorSpec, list, tuple, Exception)):
-            return frozenset()
-        if _is_member(node) and not isinstance(result, Exception):
-            arguments: Any = node.args
-            whole, index = arguments
-            if not name_of(whole).endswith("_"):
-                return frozenset([(whole, index % len(self._report[whole]))])
-            return self.memory[whole if isinstance(whole.args[0], Node) else whole.args[0][index]]
-        if name_of(node).startswith("_foreach_") and written == []:
-            return frozenset((node, at) for at in range(len(result)))  # type: ignore[arg-type]
-        sources = written or [source for source in node.all_input_nodes if self._report.aliases(node, source)]
-        return frozenset().union(*[self.memory[source] for source in sources]) or frozenset([node])
+    def _is_new(self, node: Node) -> bool:
+        """Whether its result shares no memory with its inputs."""
+        return all(self.memory[node].isdisjoint(self.memory[source]) for source in node.all_input_nodes)
 
     def _follow_grad(self, node: Node, written: list[Node] | None, is_enabled: bool) -> None:
         name, marked = name_of(node), self._needs_grad
@@ -124,7 +113,7 @@ class Effects:
             is_opaque = True  # a module, or a function of the user's, may hold parameters
         if is_fed and is_enabled:
             self.differentiated.add(node)
-        is_alias = node not in self.memory[node] and (bool(written) or not name.startswith("_foreach_"))
+        is_alias = not self.memory[node] or not self._is_new(node)
         if (is_fed and (is_enabled or is_alias)) or (is_opaque and self.memory[node]):
             marked.add(node)
         if (is_fed and is_enabled) or "requires_grad" in name:  # what it writes may need grad now, with its views
@@ -166,7 +155,7 @@ class Effects:
                     state = (self.scalars[source],)
                 self._states[source, node] = state
         sources = node.all_input_nodes
-        is_new = self.memory[node] <= {node} and "empty" not in name_of(node)
+        is_new = self._is_new(node) and "empty" not in name_of(node)
         if is_pure and is_new and sources and all(_is_scalar(self._report[x]) for x in (node, *sources)):
             recipe = repr(map_arg((node.args, node.kwargs), lambda x: repr(self.identity(x, node))))
             self.scalars[node] = self._numbers.setdefault((node.target, recipe, self._barrier), len(self._numbers))
@@ -189,16 +178,16 @@ def _is_member(node: Node) -> bool:
 @cache
 def _writes_first(name: str) -> bool:
     is_private = name.startswith("_") and not name.startswith("_foreach_")
-    return name.endswith("_") and not is_private and name not in _ALSO_PURE and bool(private.overloads(name))
+    return name.endswith("_") and not is_private and name not in _ALSO_PURE and bool(compat.overloads(name))
 
 
 @cache
 def _is_pure(name: str) -> bool:
     if name in _ALSO_PURE or name.startswith("sym_"):
         return True
-    return (not name.startswith("_") or name.startswith("_foreach_")) and bool(private.overloads(name))
+    return (not name.startswith("_") or name.startswith("_foreach_")) and bool(compat.overloads(name))
 
 
 @cache
 def _has_tag(name: str, tag: Any) -> bool:
-    return bool(name) and any(tag in op.tags for op in private.overloads(name))
+    return bool(name) and any(tag in op.tags for op in compat.overloads(name))

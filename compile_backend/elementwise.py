@@ -9,8 +9,8 @@ from typing import Any
 from torch.fx import Node
 
 from compile_backend.effects import IN_PLACE_OPERATORS
-from compile_backend.private import name_of
 from meta_kernels import Report, TensorSpec
+from meta_kernels.compat.dynamo import name_of
 
 _UNARY = """
     abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac log log10 log1p log2 neg reciprocal round rsqrt

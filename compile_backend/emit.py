@@ -11,9 +11,9 @@ from torch.fx.node import map_arg
 
 from compile_backend.elementwise import LIST, NUMBERS, Member
 from compile_backend.plan import Plan
-from compile_backend.private import name_of
 from compile_backend.splitting import taken
 from meta_kernels import TensorSpec
+from meta_kernels.compat.dynamo import name_of
 
 
 def emit(plan: Plan) -> GraphModule:

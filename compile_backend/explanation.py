@@ -9,13 +9,14 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from compile_backend import private
 from compile_backend.check import Check
 from compile_backend.emit import emit
+from compile_backend.fake_inputs import FakeInputs
 from compile_backend.plan import Plan
 from compile_backend.restore import restored
-from compile_backend.stand_ins import StandIns
 from meta_kernels import ShapeError
+from meta_kernels.compat import dynamo as compat
+from meta_kernels.compat.pytree import tree_map
 
 _SHOWN = 6
 
@@ -27,17 +28,17 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """
     if not callable(fn):
         raise TypeError(f"explain takes a function or module, but got {type(fn).__name__}")
-    stand_ins = StandIns()
+    fake_inputs = FakeInputs()
     sections: list[str] = []
 
     def backend(graph: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        plan = Plan(Check(stand_ins.revealed(restored(graph)), example_inputs, stand_ins.spec_of))
+        plan = Plan(Check(fake_inputs.revealed(restored(graph)), example_inputs, fake_inputs.spec_of))
         sections.append("\n".join([f"Graph {len(sections) + 1}", *_described(plan)]))
-        return partial(stand_ins.run, graph)
+        return partial(fake_inputs.run, graph)
 
-    args, kwargs = private.tree_map(stand_ins.make, (args, kwargs))
+    args, kwargs = tree_map(fake_inputs.make, (args, kwargs))
     try:
-        private.call_compiled_apart(fn, backend, args, kwargs)
+        compat.call_compiled_apart(fn, backend, args, kwargs)
     except RuntimeError as error:
         if isinstance(refusal := getattr(error, "inner_exception", None), ShapeError):
             raise refusal from None

@@ -9,6 +9,9 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from meta_kernels import TensorSpec
+from meta_kernels.authoring import storage_span
+
 
 class OverlapTest:
     """`sources` are positions among the inputs, and then names of the module's attributes."""
@@ -18,7 +21,7 @@ class OverlapTest:
         self._attributes = [attrgetter(source)(module) for source in sources if isinstance(source, str)]
         self._are_written = are_written
         self._is_needed = any(are_written)
-        self._last: tuple[Any, list[int], list[int], bool] = (None, [], [], False)  # sizes, extents, starts, verdict
+        self._last: tuple[Any, list[int], list[int], bool] = (None, [], [], False)  # sizes, spans, starts, verdict
 
     def __call__(self, sizes: tuple[int, ...], inputs: Sequence[Any]) -> bool:
         """Whether a tensor that is written may share bytes with another."""
@@ -29,20 +32,20 @@ class OverlapTest:
             starts = list(map(torch.Tensor.data_ptr, tensors))
         except RuntimeError:  # tensors without memory of their own, as under vmap
             return True
-        last_sizes, extents, last_starts, verdict = self._last
+        last_sizes, spans, last_starts, verdict = self._last
         if sizes != last_sizes or starts != last_starts:
-            extents = extents if sizes == last_sizes else list(map(_extent, tensors))
-            verdict = self._overlap(starts, extents)
-            self._last = sizes, extents, starts, verdict
+            spans = spans if sizes == last_sizes else list(map(_span, tensors))
+            verdict = self._overlap(starts, spans)
+            self._last = sizes, spans, starts, verdict
         return verdict
 
-    def _overlap(self, starts: list[int], extents: list[int]) -> bool:
+    def _overlap(self, starts: list[int], spans: list[int]) -> bool:
         end_of_any = end_of_written = 0
         for at in sorted(range(len(starts)), key=starts.__getitem__):
             start, is_written = starts[at], self._are_written[at]
-            if start < (end_of_any if is_written else end_of_written) and extents[at]:
+            if start < (end_of_any if is_written else end_of_written) and spans[at]:
                 return True
-            end = start + extents[at]
+            end = start + spans[at]
             if end > end_of_any:
                 end_of_any = end
             if is_written and end > end_of_written:
@@ -50,7 +53,7 @@ class OverlapTest:
         return False
 
 
-def _extent(x: torch.Tensor) -> int:
+def _span(x: torch.Tensor) -> int:
     if x.is_contiguous():
         return x.nbytes
-    return (1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))) * x.itemsize
+    return int(storage_span(TensorSpec.from_tensor(x))) * x.itemsize

@@ -15,9 +15,9 @@ from compile_backend import routes
 from compile_backend.check import Check
 from compile_backend.effects import Effects
 from compile_backend.elementwise import LIST, NUMBERS, SHARED, Member, as_member
-from compile_backend.private import name_of
 from compile_backend.splitting import Parts, split
 from meta_kernels import TensorSpec
+from meta_kernels.compat.dynamo import name_of
 
 # A foreach op on the CPU is a loop, which gains nothing and uses the cache less well.
 MERGES_ON = ("cuda",)

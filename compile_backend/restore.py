@@ -9,7 +9,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from compile_backend.private import example_of, fixed_float, name_of
+from meta_kernels.compat.dynamo import example_of, fixed_float, name_of
 
 _FUSED = {torch.mul: "addcmul_", torch.div: "addcdiv_"}
 

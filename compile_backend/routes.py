@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -39,18 +38,12 @@ def overload_for(name: str, args: tuple[Any, ...], has_alpha: bool) -> Any:
 
 
 def route(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Route:
-    kinds: Any = tuple(type(arg[0] if isinstance(arg, tuple) else arg) for arg in (*args, *kwargs.values()))
-    return _route(op, args, tuple(kwargs.items()), kinds, torch.get_default_dtype())
-
-
-@lru_cache(4096)
-def _route(op: Any, args: tuple[Any, ...], options: tuple[Any, ...], *rest_of_key: Any) -> Route:
     if op is None:
         return Route(None, "no foreach op takes these arguments")
     first = next(arg for arg in args if isinstance(arg, tuple))[0]
     try:
-        results = infer(op, *args, **dict(options))
-        obstacle = group(op, *args, **dict(options))[0].reason if first.is_cuda else None
+        results = infer(op, *args, **kwargs)
+        obstacle = group(op, *args, **kwargs)[0].reason if first.is_cuda else None
     except (ShapeError, UnsupportedOp, Undecided, TypeError) as error:
         return Route(None, f"{op} would fail: {getattr(error, 'reason', error)}")
     return Route(results[0] if results else first, obstacle)

@@ -6,10 +6,11 @@ from typing import Any
 
 from torch.fx import Node
 
-from compile_backend import private, routes
+from compile_backend import routes
 from compile_backend.check import Check
 from compile_backend.effects import Effects
 from meta_kernels import ShapeError, TensorSpec, infer
+from meta_kernels.compat import dynamo as compat
 
 Parts = dict[str, list[int]]  # indices, by a description of what they have in common
 
@@ -28,8 +29,8 @@ def split(node: Node, check: Check, effects: Effects) -> tuple[Parts, list[str]]
     if not lists or not any(x.is_cuda for x in value(lists[0])):
         return {}, []
     op = node.target
-    if not isinstance(op, private.OpOverload):
-        op = routes.overload_for(private.name_of(node), args, "alpha" in kwargs)
+    if not isinstance(op, compat.OpOverload):
+        op = routes.overload_for(compat.name_of(node), args, "alpha" in kwargs)
         if op is not None and isinstance(args[-1], TensorSpec) and str(op).endswith(".Scalar"):
             args = (*args[:-1], routes.as_number(args[-1]))
     if op is None or any(isinstance(arg, (list, tuple)) for arg in map(value, _whole_arguments(node))):
@@ -70,7 +71,7 @@ def _kind(x: TensorSpec, first: TensorSpec) -> str:
 def _objection(node: Node, op: Any, args: Any, kwargs: Any, parts: Parts, check: Check, effects: Effects) -> str | None:
     if node in effects.differentiated:
         return "autograd records it"
-    if private.name_of(node).endswith("_"):
+    if compat.name_of(node).endswith("_"):
         written: Any = node.args[0]
         owner = {token: index for index, x in enumerate(written) for token in effects.memory[x]}
         for arg in (*node.args, *node.kwargs.values()):

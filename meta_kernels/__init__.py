@@ -41,7 +41,7 @@ _HOMES = {
     "rule": "meta_kernels.dispatch",
     "trace": "meta_kernels.tracing.entry",
 }
-_SUBMODULES = ("decompositions", "fake", "foreach", "testing")
+_SUBMODULES = ("authoring", "decompositions", "fake", "foreach", "testing")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,7 @@
-"""Runs the Python blocks of each page, in order and in a process of their own."""
+"""Runs the Python blocks of each page, in order and in a process of their own.
+
+tests/released holds those of earlier releases. They are never edited, since such programs must keep working.
+"""
 
 import os
 import re
@@ -28,6 +31,9 @@ PAGES = {
     for page in (*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md")))
     if (source := python_in(page.read_text(encoding="utf-8"))).strip()
 }
+PAGES |= {
+    str(page.relative_to(ROOT)): page.read_text(encoding="utf-8") for page in sorted(ROOT.glob("tests/released/*/*"))
+}
 
 
 def test_only_python_blocks_are_taken():
@@ -37,7 +43,7 @@ def test_only_python_blocks_are_taken():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_page(page, tmp_path):
-    script = tmp_path / f"{Path(page).stem}_page.py"  # a real file, since reports quote source lines
+    script = tmp_path / f"{Path(page).name.partition('.')[0]}_page.py"  # a real file, since reports quote source lines
     script.write_text(PAGES[page], encoding="utf-8")
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     done = subprocess.run(

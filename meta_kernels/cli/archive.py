@@ -45,7 +45,7 @@ def read_graph(path: str) -> dict[str, Any]:
 def load_program(path: str, document: dict[str, Any]) -> ExportedProgram:
     import torch
 
-    from meta_kernels.cli.private import program_from_graph
+    from meta_kernels.compat.export import program_from_graph
 
     with _quiet():
         try:

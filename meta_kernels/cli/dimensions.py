@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from meta_kernels.cli.formulas import reading
-from meta_kernels.core.spec import TensorSpec
-from meta_kernels.report.report import result_at
+from meta_kernels.core.spec import TensorSpec, result_at
 from symbolic import Cond, Dim, Expr, Size
 
 _DECLARATION = re.compile(

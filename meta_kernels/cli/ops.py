@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 import fnmatch
 
-from meta_kernels.cli import output, private
+from meta_kernels.cli import output
 from meta_kernels.cli.importing import import_module
 from meta_kernels.cli.status import OK, UsageError
+from meta_kernels.compat import ops as compat
 from meta_kernels.core.registry import RULES, find_op
 from meta_kernels.dispatch import Operator, operator_for
 from meta_kernels.report.as_json import FORMAT_VERSION, dump
@@ -30,10 +31,10 @@ def list_ops(options: argparse.Namespace) -> int:
 
 def _names(options: argparse.Namespace) -> list[str]:
     """ATen's overloads, those of other namespaces that have rules, and the user's; not torch's internal ones."""
-    built_in = set(private.op_names())
+    built_in = set(compat.all_names())
     for module in options.imports:
         import_module(module)
-    names = set(private.op_names())
+    names = set(compat.all_names())
     namespaces = {name.partition("::")[0] for name in (*RULES, *(names - built_in))}
     pattern = options.pattern.removeprefix("torch.ops.").replace("::", ".").lower()
     return sorted(name for name in names if name.partition("::")[0] in namespaces and _matches(name.lower(), pattern))

@@ -10,14 +10,14 @@ from meta_kernels.cli.formulas import parse_assignments, reading
 from meta_kernels.cli.status import FAILS, NO_ANSWER, OK, UsageError
 from meta_kernels.cli.subjects import Subject
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
-from meta_kernels.core.scope import describe, is_within
+from meta_kernels.core.hints import describe, is_within
 from meta_kernels.report.as_html import report_html
 from meta_kernels.report.as_json import report_json
 from meta_kernels.report.as_text import error_lines
 from meta_kernels.report.report import Report
 from meta_kernels.report.tables import all_tables
 from meta_kernels.report.values import error_text
-from meta_kernels.tracing.frames import place_of_error
+from meta_kernels.tracing.state.frames import place_of_error
 from symbolic import TooComplex, Undecided
 
 _NO_ANSWER = (UnsupportedOp, Undecided, TooComplex)

@@ -3,9 +3,9 @@
 from meta_kernels.core.checks import (
     ceil_div,
     fail,
+    guard_layout,
     known,
     numel,
-    presume,
     product,
     replaced,
     require,
@@ -70,6 +70,7 @@ from meta_kernels.core.operators import apply
 from meta_kernels.core.registry import Out, rule
 from meta_kernels.core.reshaping import infer_shape, permuted, reshaped, viewed
 from meta_kernels.core.spec import CPU, Number, Scalar, Shape, TensorSpec, contiguous_strides, make, scalar_dtype
+from meta_kernels.core.target import current_target
 from meta_kernels.core.writing import require_no_overlap, write_in_place, write_out
 from symbolic import Size, eq, maximum, minimum, ne
 from symbolic.conditions import Truth, all_of, any_of, implies, negate
@@ -112,11 +113,13 @@ __all__ = [
     "contiguous",
     "contiguous_strides",
     "cpu_scalar",
+    "current_target",
     "default_scalar_dtype",
     "dense",
     "dtype_name",
     "eq",
     "fail",
+    "guard_layout",
     "implies",
     "in_format",
     "infer_shape",
@@ -134,7 +137,6 @@ __all__ = [
     "numel",
     "permuted",
     "preserving",
-    "presume",
     "product",
     "promote_types",
     "refuse_devices",

@@ -64,9 +64,13 @@ def known(condition: Truth) -> bool:
     return current_scope().facts.reduce(condition) is TRUE
 
 
-def presume(condition: Truth) -> bool:
+def guard_layout(condition: Truth) -> bool:
     """`bool(condition)` for a choice between layouts: if values would decide it, it is guarded as true."""
-    return current_scope().presume(condition) if isinstance(condition, Cond) and condition.symbols else bool(condition)
+    return (
+        current_scope().guard_layout(condition)
+        if isinstance(condition, Cond) and condition.symbols
+        else bool(condition)
+    )
 
 
 def is_hinted(condition: Truth) -> bool:

@@ -1,7 +1,4 @@
-"""Which devices may meet in one call. A rule's policy runs only when its tensors are on more than one.
-
-CUDA answers assume an NVIDIA GPU of compute capability 8.0, with cuDNN on.
-"""
+"""Which devices may meet in one call. A rule's policy runs only when its tensors are on more than one."""
 
 from __future__ import annotations
 
@@ -15,8 +12,6 @@ from meta_kernels.core.spec import CPU, TensorSpec
 
 Named: TypeAlias = tuple[str, TensorSpec]  # a member of a list is named like `tensors[2]`
 DevicePolicy: TypeAlias = Callable[[Sequence[Named]], None]
-
-CAPABILITY = (8, 0)
 
 
 def same_device(tensors: Sequence[Named]) -> None:

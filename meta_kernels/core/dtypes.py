@@ -11,6 +11,7 @@ import torch
 
 from meta_kernels.core.checks import fail, require
 from meta_kernels.core.spec import CPU, Number, Scalar, TensorSpec, scalar_dtype
+from meta_kernels.core.target import default_dtype
 from symbolic import Expr
 
 BOOL = frozenset({torch.bool})
@@ -98,7 +99,7 @@ def is_integral(dtype: torch.dtype) -> bool:
 
 def to_floating(dtype: torch.dtype) -> torch.dtype:
     """The default float dtype for an integer or bool, and any other dtype as it is."""
-    return dtype if dtype.is_floating_point or dtype.is_complex else torch.get_default_dtype()
+    return dtype if dtype.is_floating_point or dtype.is_complex else default_dtype()
 
 
 def to_real(dtype: torch.dtype) -> torch.dtype:
@@ -162,8 +163,8 @@ def default_scalar_dtype(value: Scalar) -> torch.dtype:
     """The dtype of `torch.tensor(value)`."""
     dtype = scalar_dtype(value)
     if dtype is torch.float64:
-        return torch.get_default_dtype()
-    return to_complex(torch.get_default_dtype()) if dtype is torch.complex128 else dtype
+        return default_dtype()
+    return to_complex(default_dtype()) if dtype is torch.complex128 else dtype
 
 
 def _outranking(strong: torch.dtype | None, weak: torch.dtype | None) -> torch.dtype | None:

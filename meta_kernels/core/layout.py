@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import torch
 
-from meta_kernels.core.checks import fail, known, presume, product
+from meta_kernels.core.checks import fail, guard_layout, known, product
 from meta_kernels.core.ordering import (
     Layout,
     Order,
@@ -131,12 +131,12 @@ def suggested_format(x: TensorSpec, result_shape: Sequence[Size] | None = None) 
         looks_so = choose_layout((x,), _looks_channels_last, _results_agree if keeps_shape else _formats_agree)
         if looks_so and stride != dense_strides(shape, _ORDERS[_CHANNELS_LAST[len(shape)]]):
             looks_so = _looks_channels_last(((shape, stride),))  # the stand-ins have no gaps
-        if looks_so and current_scope().is_viewed(x):
-            looks_so = presume(ne(shape[0], 1))
+        if looks_so and (shape[0], stride) in map(current_scope().simplify, current_scope().views):
+            looks_so = guard_layout(ne(shape[0], 1))
         # Where both formats fit x, eager reads strides of size-1 dimensions, which formulas do not follow.
         if looks_so and not keeps_shape:
             is_moot = result_shape is not None and ~_formats_differ(result_shape)
-            if not presume(_formats_differ(shape) | is_moot):
+            if not guard_layout(_formats_differ(shape) | is_moot):
                 looks_so = _looks_channels_last(((shape, stride),))
     return _CHANNELS_LAST[len(shape)] if looks_so else torch.contiguous_format
 

@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat.ops import is_composite
 from meta_kernels.core import registry
+from meta_kernels.core.aliasing import UPDATES_STATISTICS, Aliasing, aliasing_of
 from meta_kernels.core.dtypes import check_dtype
 from meta_kernels.core.errors import ShapeError, UnsupportedOp, out_of_scope
 from meta_kernels.core.registry import RULES, Out, Rule, as_overload, find_op, where_defined
@@ -38,10 +40,15 @@ class Operator:
         # 1, 1.0 and True hash alike, and a memo key tells them apart only outside lists.
         self.is_memoisable = "List[number]" not in self.signature.types
         self.is_out_of_scope = op.namespace == "aten" and bool(_OUT_OF_SCOPE.search(self.name))
-        self.is_view = op.is_view or bool(self.rule and self.rule.aliases_input)  # of its first tensor
-        self.may_alias = any(argument.alias_info for argument in self.signature.arguments)
+        is_stated_view = bool(self.rule and self.rule.aliases_input)
+        self.aliasing = aliasing_of(op, is_composite=self.is_composite, is_stated_view=is_stated_view)
+        self.is_view = self.aliasing is Aliasing.VIEW
+        self.declares_alias = any(argument.alias_info for argument in self.signature.arguments)
+        self.writes = bool(self.signature.written) or self.name in UPDATES_STATISTICS
         self.is_query = op.name() in _QUERIES
         tags = set(op.tags)
+        self.is_inplace_view = torch.Tag.inplace_view in tags  # it changes a tensor's metadata, and no value
+        self.is_pointwise = torch.Tag.pointwise in tags
         self.reads_values = not tags.isdisjoint((torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape))
         self.is_deterministic = (
             op.namespace == "aten" and torch.Tag.nondeterministic_seeded not in tags and "empty" not in self.name
@@ -64,6 +71,18 @@ class Operator:
             error.operands = list(self.signature.named_tensors(values))[:8] if values else []
             error.origin = error.origin or scope.locate()
             raise
+
+    def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that were given, by name."""
+        return dict(zip(self.signature.names, args, strict=False), **kwargs)
+
+    def written_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Every tensor that the call writes, whether or not its schema says so."""
+        named, names = self.named(args, kwargs), self.signature.names
+        written = [named.get(names[at]) for at in self.signature.written]
+        if named.get(UPDATES_STATISTICS.get(self.name, "")):
+            written += [named["running_mean"], named["running_var"]]
+        return [x for each in written for x in (each if isinstance(each, (list, tuple)) else [each]) if x is not None]
 
     def written_tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> list[tuple[Any, Any]]:
         """Each argument that the op writes and returns, with its spec afterwards."""
@@ -109,12 +128,6 @@ def operator_for(op: Any) -> Operator:
         if found.answer is not None:  # a custom op may yet be given a fake implementation
             _operators[id(op)] = found
     return found
-
-
-def is_composite(op: Any) -> bool:
-    name = op.name()
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return bool(torch._C._dispatch_has_kernel(name) and has_kernel(name, "CompositeImplicitAutograd"))
 
 
 def apply(name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
-from meta_kernels.core.checks import known, presume, product, replaced
+from meta_kernels.core.checks import guard_layout, known, product, replaced
 from meta_kernels.core.spec import Shape, TensorSpec, contiguous_strides
 from symbolic import Expr, Size, eq, ne
 from symbolic.conditions import any_of
@@ -113,7 +113,7 @@ def choose_layout(
     while True:
         choice, exceptions = _survey(tuple(patterns), ones, choose, agree)
         for exception in exceptions:
-            if not presume(any_of([ne(sizes[label], 1) for label in exception])):
+            if not guard_layout(any_of([ne(sizes[label], 1) for label in exception])):
                 ones = exception
                 break
         else:

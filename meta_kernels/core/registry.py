@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-import torch
-
+from meta_kernels.compat import ops as compat
 from meta_kernels.core.devices import DevicePolicy, same_device
 from meta_kernels.core.dtypes import Dtypes
 
@@ -78,22 +77,21 @@ def op_name(op: Any) -> str:
 
 
 def as_overload(op: Any) -> Any:
-    op = getattr(op, "_opoverload", op)  # what `torch.library.custom_op` returns
-    if isinstance(op, torch._ops.OpOverload):
+    op = compat.overload_behind(op)
+    if isinstance(op, compat.OpOverload):
         return op
-    if isinstance(op, torch._ops.OpOverloadPacket):
-        functional = [name for name in op.overloads() if not any(a.is_out for a in getattr(op, name)._schema.arguments)]
+    if isinstance(op, compat.OpOverloadPacket):
+        overloads = [getattr(op, name) for name in op.overloads()]
+        functional = [each for each in overloads if not any(a.is_out for a in compat.schema_of(each).arguments)]
         if len(functional) == 1:
-            return getattr(op, functional[0])
+            return functional[0]
         raise TypeError(f"{op} has several overloads; name one of: {', '.join(op.overloads())}")
     raise TypeError(f"expected an op such as torch.ops.aten.mm.default, but got {op!r}")
 
 
 def find_op(name: str) -> Any:
     """The overload for a registry key, or None if this build of torch lacks it."""
-    namespace, _, rest = op_name(name).partition("::")
-    packet, _, overload = rest.partition(".")
-    return getattr(getattr(getattr(torch.ops, namespace), packet, None), overload or "default", None)
+    return compat.find(op_name(name))
 
 
 def where_defined(function: Callable[..., Any]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from meta_kernels.core.checks import fail, is_hinted, known, presume, product, require, simplified
+from meta_kernels.core.checks import fail, guard_layout, is_hinted, known, product, require, simplified
 from meta_kernels.core.layout import contiguous, is_contiguous, view_of
 from meta_kernels.core.ordering import is_static
 from meta_kernels.core.scope import current_scope
@@ -63,7 +63,7 @@ def reshape_strides(x: TensorSpec, shape: Shape) -> Shape | None:
         return None
     if len(breaks) > 1:  # one of them is enough, and makes a guard that can be read
         is_like_a_copy = next((found for found in breaks if is_hinted(found)), is_like_a_copy)
-    return None if presume(is_like_a_copy) else _view_strides(x, shape, bool)
+    return None if guard_layout(is_like_a_copy) else _view_strides(x, shape, bool)
 
 
 def _view_strides(x: TensorSpec, shape: Shape, holds: Callable[[Truth], bool]) -> Shape | None:
@@ -88,9 +88,10 @@ def _view_strides(x: TensorSpec, shape: Shape, holds: Callable[[Truth], bool]) -
             return contiguous_strides(shape) if holds(eq(product(old), 0)) else None
         base, run = old_stride[dim - 1], 1
     if len(shape) > 3 and type(shape[0]) is not int and not known(stride[1] >= stride[-1]):  # as in channels-last
-        if not is_hinted(ne(shape[0], 1)) and not presume(ne(shape[0], 1)):
+        if not is_hinted(ne(shape[0], 1)) and not guard_layout(ne(shape[0], 1)):
             return _view_strides(x, (1, *shape[1:]), holds)
-        current_scope().note_view(shape[0], tuple(stride))
+        # At batch 1 the first stride is not this formula, and later ops do not take the view for channels-last.
+        current_scope().views.add((shape[0], tuple(stride)))
     return tuple(stride)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat.ops import schema_of
 from meta_kernels.core.checks import fail
 from meta_kernels.core.errors import out_of_scope
 from meta_kernels.core.spec import QUANTIZED, Number, TensorSpec, as_device
@@ -28,7 +29,7 @@ class _WrongType(Exception):
 
 class Signature:
     def __init__(self, op: Any) -> None:
-        schema = op._schema
+        schema = schema_of(op)
         self.arguments = schema.arguments
         self.names = [a.name for a in self.arguments]
         self.types = [str(a.real_type) for a in self.arguments]

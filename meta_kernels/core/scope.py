@@ -1,27 +1,35 @@
-"""The state of one run of shape inference: its dimensions, what it has learnt, and the conditions it needs."""
+"""The conditions of one run: its dimensions, what it has learnt of them, and what it needs of them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
+from contextvars import copy_context
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, TypeVar
 
 from meta_kernels.core.errors import Origin, ShapeError, refusal
-from meta_kernels.core.spec import Number, Shape, TensorSpec, map_sizes
+from meta_kernels.core.hints import LARGEST_PINNED, Hints, describe
+from meta_kernels.core.spec import Number, Shape, TensorSpec, map_sizes, plain_truth
+from meta_kernels.core.target import ambient_target
 from symbolic import Cond, Contradiction, Dim, Expr, Facts, Size, Undecided, eq, oracle
 from symbolic.bounds import bounds
 from symbolic.conditions import FALSE, TRUE, And, Comparison
 from symbolic.evaluation import substitute, truth_at, value_at
 from symbolic.expr import Unknown, cofactor
-from symbolic.witness import find_sizes, generic_size
 
 _T = TypeVar("_T")
 _RETRIES = 3
-MEMO_SIZE = 1 << 14
-PINNED = "was used as a Python int"  # ends the reason of a guard that holds a size to one value
-# Set by a caller that picks hints itself, so that the program does not start a loop over a huge one.
-LARGEST_PINNED: ContextVar[int | None] = ContextVar("largest_pinned", default=None)
+
+
+class Cause(Enum):
+    """What asked for a condition."""
+
+    RULE = auto()  # an op's rule, or an assertion in the program
+    BRANCH = auto()
+    LAYOUT = auto()
+    PIN = auto()  # a size was used as a Python int, so the guard holds it to one value
+    CHECK = auto()  # the program states it with `torch._check`
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,7 @@ class Condition:
     reason: str
     origin: Origin
     order: int = field(default=0, compare=False, repr=False)  # it is stated given those before it, of both kinds
+    cause: Cause = field(default=Cause.RULE, compare=False, repr=False)
 
     def __str__(self) -> str:
         return str(self.condition)
@@ -50,17 +59,14 @@ class Scope:
         self.unknowns: list[Unknown] = []
         self.requirements: list[Condition] = []
         self.guards: list[Condition] = []
-        # Answers by call. Facts only grow, so an answer stays true and its conditions stay recorded.
-        self.memo: dict[Any, Any] = {}
-        self.value_reads = 0  # a call that raises this made a symbol of its own, and is not memoised
+        self.target = ambient_target()
+        self.value_reads = 0  # counts the symbols that were made for values
         self.locate: Callable[[], Origin] = Origin
         self.deferred: list[Condition] | None = None  # where guards on layouts go, if not into `guards`
-        self.viewed: set[tuple[Size, Shape]] = set()  # the batch and strides of views that look channels-last
+        self.views: set[tuple[Size, Shape]] = set()  # the batch and strides of views that look channels-last
         self.is_rehearsing = False  # running code whose answer a rule has given, so that its guards are moot
-        self._expected = expected  # conditions that will be needed, which the hints should meet from the start
+        self._hints = Hints(self.dims, expected)
         self._unmet: Cond | None = None  # the last requirement that earlier conditions ruled out
-        self._given: dict[Dim, int] = {}
-        self._hints: dict[Dim, int] = {}
         self._hinted = 0  # how many of the requirements the hints have been checked against
         self._tokens: list[Any] = []
 
@@ -88,22 +94,17 @@ class Scope:
                 )
 
     def set_hints(self, hints: Mapping[str, int] | None) -> None:
-        for name, size in (hints or {}).items():
-            dim = self.dims.get(name.name if isinstance(name, Dim) else name)
-            if dim is None:
-                raise ValueError(
-                    f"there is a hint for {name!r}, but the dimensions are: {', '.join(self.dims) or 'none'}"
-                )
-            if type(size) is not int:
-                raise TypeError(f"the hint for {name} must be an int, but got {size!r}")
-            if not is_within(dim, size):
-                raise ValueError(f"the hint {name}={size} is outside its bounds: {describe(dim)}")
-            self._given[dim] = size
+        self._hints.give(hints or {})
         for recorded in self.requirements:
             self._check_at_hints(recorded.condition, recorded.reason, RuntimeError)
 
     def require(
-        self, condition: Cond, reason: str, values: tuple[Any, ...], like: type[Exception] = RuntimeError
+        self,
+        condition: Cond,
+        reason: str,
+        values: tuple[Any, ...],
+        like: type[Exception] = RuntimeError,
+        cause: Cause = Cause.RULE,
     ) -> None:
         needed = self.facts.reduce(condition)
         if needed is TRUE:
@@ -118,7 +119,7 @@ class Scope:
             raise error
         self._check_at_hints(needed, text, like, values)
         try:
-            self._record(self.requirements, needed, text)
+            self._record(self.requirements, needed, text, cause)
         except Contradiction:
             self._unmet = condition
             raise refusal(f"{text}; `{needed}` contradicts the earlier conditions", like) from None
@@ -126,8 +127,9 @@ class Scope:
             self.require(implied, "{}", (text,), like)
 
     def _check_at_hints(self, needed: Cond, text: str, like: type[Exception], values: tuple[Any, ...] = ()) -> None:
-        if self._given and substitute(needed, self._given) is FALSE:
-            at = ", ".join(sorted(f"{dim}={self._given[dim]}" for dim in needed.symbols if dim in self._given))
+        if self._hints.rule_out(needed):
+            given = self._hints.given
+            at = ", ".join(sorted(f"{dim}={given[dim]}" for dim in needed.symbols if dim in given))
             error = refusal(f"{text}; `{needed}` is false at the hint {at}", like, values)
             # The program may catch the error, and then goes on along a path that only such sizes take.
             error.guard = Condition(~needed, text, self.locate(), len(self.requirements) + len(self.guards))
@@ -140,34 +142,25 @@ class Scope:
             return open_question is TRUE
         at_hints = substitute(open_question, self.hints(open_question))
         if at_hints is TRUE or at_hints is FALSE:
-            self._guard(open_question if at_hints is TRUE else ~open_question, "a branch")
+            self._guard(open_question if at_hints is TRUE else ~open_question, "a branch", Cause.BRANCH)
             return at_hints is TRUE
         raise self._undecided(f"cannot decide `{open_question}`", at_hints, f"torch._check({open_question})")
 
-    def presume(self, condition: Cond) -> bool:
+    def guard_layout(self, condition: Cond) -> bool:
         """A branch between layouts. One that values would decide goes the usual way, which is a guard too."""
         open_question = self.facts.reduce(condition)
         if open_question is TRUE or not self.is_hinted(open_question):
             return self.branch(open_question)
         if self.deferred is None:
-            self._guard(open_question, "a layout")
+            self._guard(open_question, "a layout", Cause.LAYOUT)
         else:
             self.deferred.append(Condition(open_question, "a layout", self.locate()))
         return True
 
-    def note_view(self, batch: Size, stride: Shape) -> None:
-        """At batch 1 a view's first stride is not this formula, and later ops do not take it for channels-last."""
-        if (batch, stride) not in self.viewed:
-            self.viewed.add((batch, stride))
-            self.memo.clear()  # it may hold answers for an equal spec that was no view
-
-    def is_viewed(self, x: TensorSpec) -> bool:
-        return any(self.simplify(view) == (x.shape[0], x.stride) for view in self.viewed)
-
     def is_possible(self, condition: Cond) -> bool:
         """Whether it could be required, given the facts and the user's hints."""
         needed = self.facts.reduce(condition)
-        if needed is FALSE or (self._given and substitute(needed, self._given) is FALSE):
+        if needed is FALSE or self._hints.rule_out(needed):
             return False
         try:
             self.facts.copy().learn(needed)
@@ -179,9 +172,9 @@ class Scope:
         return depends_on_values(self.facts.reduce(condition))
 
     def confirm(self, deferred: Condition) -> None:
-        """Records a guard that `presume` put off."""
+        """Records a guard that `guard_layout` put off."""
         if (needed := self.facts.reduce(deferred.condition)) is not TRUE:
-            self._guard(needed, deferred.reason, deferred.origin)
+            self._guard(needed, deferred.reason, Cause.LAYOUT, deferred.origin)
 
     def is_hinted(self, condition: Cond) -> bool:
         """True at the hints, or up to values."""
@@ -190,7 +183,7 @@ class Scope:
     def guard_on_values(self, condition: Cond, reason: str) -> None:
         """Follows the usual side of a branch that values decide, where the other has no useful answer."""
         if (needed := self.facts.reduce(condition)) is not FALSE and needed is not TRUE:
-            self._guard(needed, reason)
+            self._guard(needed, reason, Cause.BRANCH)
 
     def pin(self, size: Expr) -> int:
         simple = self.facts.simplify(size)
@@ -200,9 +193,11 @@ class Scope:
             raise self._undecided(f"`{simple}` is needed as a Python int", simple, f"torch._check({simple} == ...)")
         hints, largest = self.hints(simple), LARGEST_PINNED.get()
         if largest is not None and any(hints[dim] > largest for dim in simple.symbols):
-            raise Undecided(f"{simple} {PINNED}, and is too large to loop over, at {self.describe_place()}")
+            raise Undecided(
+                f"{simple} was used as a Python int, and is too large to loop over, at {self.describe_place()}"
+            )
         value = value_at(simple, hints)
-        self._guard(eq(simple, value), f"{simple} {PINNED}")
+        self._guard(eq(simple, value), f"{simple} was used as a Python int", Cause.PIN)
         return value
 
     def unknown(self, low: int | None, limit: Size | None) -> Size:
@@ -222,19 +217,15 @@ class Scope:
 
     def hints(self, formula: Expr | Cond | None = None) -> dict[Dim, int]:
         """A size for every dimension: the user's, or generic ones that meet the conditions so far."""
-        if formula is not None and not formula.symbols <= self._hints.keys():
+        hints = self._hints
+        if formula is not None and not formula.symbols <= hints.sizes.keys():
             self._declare(sorted(formula.symbols, key=str))
         unchecked, self._hinted = _on_dims(self.requirements[self._hinted :]), len(self.requirements)
         for condition in unchecked:
             self._declare(condition.symbols)
-        if len(self._hints) < len(self.dims) or not all(truth_at(c, self._hints) for c in unchecked):
-            free = [dim for dim in self.dims.values() if dim not in self._given]
-            conditions = _on_dims(self.requirements + self.guards)
-            found = find_sizes(free, [*conditions, *self._expected], self._given) if free and self._expected else None
-            found = found or (find_sizes(free, conditions, self._given) if free else None)
-            # A hint only picks a path, so one that misses a requirement is still sound.
-            self._hints = found or {**{d: generic_size(d, i, self.facts) for i, d in enumerate(free)}, **self._given}
-        return self._hints
+        if not hints.meet(unchecked):
+            hints.choose(_on_dims(self.requirements + self.guards), self.facts)
+        return hints.sizes
 
     def better_expectations(self) -> list[Cond]:
         """After a failure: conditions for hints that avoid it, if it came of a branch that an op took at ours."""
@@ -244,9 +235,7 @@ class Scope:
         if not any(guard.origin.op and guard.condition.symbols & unmet.symbols for guard in self.guards):
             return []
         path = [guard for guard in self.guards if not guard.origin.op]  # the program's own branches
-        expected = [*self._expected, *_on_dims(self.requirements + path), unmet]
-        free = [dim for dim in self.dims.values() if dim not in self._given]
-        return expected if free and find_sizes(free, expected, self._given) else []
+        return self._hints.expecting([*_on_dims(self.requirements + path), unmet])
 
     def simplify(self, value: Any) -> Any:
         """An argument or result, with what has been learnt applied to its sizes."""
@@ -255,13 +244,12 @@ class Scope:
         if isinstance(value, Expr):
             return self.facts.simplify(value)
         if isinstance(value, Cond):
-            settled = self.facts.reduce(value)
-            return settled is TRUE if settled is TRUE or settled is FALSE else settled
+            return plain_truth(self.facts.reduce(value))
         if type(value) is tuple or type(value) is list:
             return type(value)(map(self.simplify, value))
         return Number(self.simplify(value.value)) if type(value) is Number else value
 
-    def _guard(self, condition: Cond, reason: str, origin: Origin | None = None) -> None:
+    def _guard(self, condition: Cond, reason: str, cause: Cause, origin: Origin | None = None) -> None:
         if condition is TRUE:  # `2*n // n` is 2 wherever it is defined
             return
         if self.is_rehearsing:
@@ -270,13 +258,15 @@ class Scope:
                 raise PinRefused
             return
         try:
-            self._record(self.guards, condition, reason, origin)
+            self._record(self.guards, condition, reason, cause, origin)
         except Contradiction:
             raise Undecided(
                 f"found no sizes that meet the conditions so far, to decide `{condition}`; give hints"
             ) from None
 
-    def _record(self, records: list[Condition], condition: Cond, reason: str, origin: Origin | None = None) -> None:
+    def _record(
+        self, records: list[Condition], condition: Cond, reason: str, cause: Cause, origin: Origin | None = None
+    ) -> None:
         origin = origin or self.locate()
         parts = condition.parts if type(condition) is And else (condition,)
         try:
@@ -287,7 +277,7 @@ class Scope:
                 self.facts.learn(earlier.condition)
             raise
         order = len(self.requirements) + len(self.guards)
-        records += [Condition(part, reason, origin, order + at) for at, part in enumerate(parts)]
+        records += [Condition(part, reason, origin, order + at, cause) for at, part in enumerate(parts)]
 
     def _undecided(self, problem: str, formula: Expr | Cond, remedy: str) -> Undecided:
         lines = [f"{problem}: it depends on a tensor's values", f"  at {self.describe_place()}"]
@@ -300,12 +290,13 @@ def in_new_scope(run: Callable[[Scope], _T]) -> _T:
     expected: list[Cond] = []
     retries = _RETRIES
     while True:
-        with Scope(expected) as scope:
-            try:
-                return run(scope)
-            except ShapeError:
-                if not retries or not (expected := scope.better_expectations()):
-                    raise
+        scope, context = Scope(expected), copy_context()  # however the run ends, its context is left behind
+        context.run(oracle.current.set, scope)
+        try:
+            return context.run(run, scope)
+        except ShapeError:
+            if not retries or not (expected := scope.better_expectations()):
+                raise
         retries -= 1
 
 
@@ -314,20 +305,6 @@ def current_scope() -> Scope:
     if not isinstance(scope, Scope):
         raise RuntimeError("a rule can only reason about symbols when infer, propagate or trace calls it")
     return scope
-
-
-def is_within(dim: Dim, size: int) -> bool:
-    return dim.min <= size and (dim.max is None or size <= dim.max) and size % dim.multiple_of == 0
-
-
-def describe(dim: Dim) -> str:
-    """A symbol with its bounds: `1 <= S <= 512, a multiple of 8`."""
-    low, high = (dim.low, dim.limit) if isinstance(dim, Unknown) else (dim.min, dim.max)
-    if high is None:
-        text = f"{dim} is any integer" if low is None else f"{dim} >= {low}"
-    else:
-        text = f"{dim} <= {high}" if low is None else f"{low} <= {dim} <= {high}"
-    return text + (f", a multiple of {dim.multiple_of}" if dim.multiple_of > 1 else "")
 
 
 def depends_on_values(condition: Cond) -> bool:

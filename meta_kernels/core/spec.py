@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NoReturn, TypeAlias
 
 import torch
 
+from meta_kernels.compat import tensors as compat
 from meta_kernels.core.errors import UnsupportedOp, out_of_scope
-from symbolic import Cond, Expr, Size, from_symint
+from symbolic import Cond, Dim, Expr, Size, from_symint
 from symbolic.bounds import bounds
+from symbolic.conditions import FALSE, TRUE
+from symbolic.evaluation import substitute
 from symbolic.floats import OpaqueFloat
 
 Shape: TypeAlias = tuple[Size, ...]
@@ -26,12 +30,12 @@ def as_device(device: Any) -> torch.device:
     found = _devices.get(device) if isinstance(device, (str, torch.device)) else None
     if found is None:
         try:
-            parsed = torch._C.device("cuda", device) if type(device) is int else torch._C.device(device)
+            parsed = compat.device("cuda", device) if type(device) is int else compat.device(device)
         except (RuntimeError, TypeError):
             raise ValueError(f'{device!r} is not a device; write "cpu", "cuda" or "cuda:1"') from None
         if parsed.type not in ("cpu", "cuda", "meta"):
             raise UnsupportedOp(f"device {parsed} is not supported: the rules know cpu, cuda and meta")
-        plain = torch._C.device("cuda", parsed.index or 0) if parsed.type == "cuda" else torch._C.device(parsed.type)
+        plain = compat.device("cuda", parsed.index or 0) if parsed.type == "cuda" else compat.device(parsed.type)
         found = _devices[device] = _devices.setdefault(plain, plain)
     return found
 
@@ -128,6 +132,26 @@ class TensorSpec(_Fields):
     def is_cuda(self) -> bool:
         return self.device is not CPU and self.device.type == "cuda"
 
+    def numel(self) -> Size:
+        return math.prod(self.shape)  # type: ignore[arg-type, return-value, unused-ignore]
+
+    @property
+    def nbytes(self) -> Size:
+        return self.numel() * self.dtype.itemsize
+
+    def is_contiguous(self, memory_format: torch.memory_format = torch.contiguous_format) -> bool | Cond:
+        """A bool, or the condition on its sizes under which it is, such as `B == 1`."""
+        from meta_kernels.core.layout import is_contiguous  # that module builds on this one
+
+        return plain_truth(is_contiguous(self, memory_format))
+
+    def replace(self, **changes: Any) -> TensorSpec:
+        """A spec with some of the constructor's arguments changed. A new shape is contiguous unless given strides."""
+        fields = {name: getattr(self, name) for name in _Fields.__slots__ if name != "_hash"}
+        if "shape" in changes:
+            fields |= {"stride": None, "storage_offset": 0}
+        return TensorSpec(**fields | changes)
+
     def _key(self) -> tuple[Any, ...]:
         return (
             self.shape,
@@ -223,6 +247,35 @@ def map_sizes(spec: TensorSpec, convert: Callable[[Size], Size]) -> TensorSpec:
     if spec.stride == contiguous_strides(spec.shape):  # eager's strides skip a size that turns out to be 0
         stride = contiguous_strides(shape)
     return make(shape, stride, spec.dtype, spec.device, offset, spec.is_conj, spec.is_neg, spec.requires_grad)
+
+
+def plain_truth(value: bool | Cond) -> bool | Cond:
+    """A condition that is settled, as a bool."""
+    return value is TRUE if value is TRUE or value is FALSE else value
+
+
+def result_at(leaf: Any, values: Mapping[Dim, Size]) -> Any:
+    """A spec, size or condition with sizes put in for its symbols."""
+    if type(leaf) is TensorSpec:
+        return map_sizes(leaf, lambda size: substitute(size, values))
+    if isinstance(leaf, Cond):
+        return plain_truth(substitute(leaf, values))
+    return substitute(leaf, values) if isinstance(leaf, Expr) else leaf
+
+
+def storage_span(x: TensorSpec) -> Size:
+    """How many elements of storage lie from a tensor's first to its last. Symbolic sizes are taken not to be 0."""
+    if 0 in x.shape:
+        return 0
+    return sum(((size - 1) * step for size, step in zip(x.shape, x.stride, strict=True)), start=1)
+
+
+@lru_cache(1 << 12)
+def storage_bytes(x: TensorSpec) -> Size:
+    """The size of the least storage that holds the tensor."""
+    if x.storage_offset == 0 and x.stride == contiguous_strides(x.shape):
+        return x.nbytes
+    return 0 if 0 in x.shape else (x.storage_offset + storage_span(x)) * x.dtype.itemsize
 
 
 class Number(TensorSpec):

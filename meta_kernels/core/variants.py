@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat.ops import is_dispatched, schema_of
 from meta_kernels.core.checks import fail
 from meta_kernels.core.layout import contiguous
 from meta_kernels.core.registry import Out
@@ -21,9 +22,9 @@ _OPTIONS = {"dtype", "layout", "device", "pin_memory"}  # a factory's `out` stan
 
 def functional_form(op: Any) -> Any:
     """The overload that `op` is a variant of, or None."""
-    name = op._schema.name.partition("::")[2]
-    inputs = [a for a in op._schema.arguments if not a.is_out]
-    is_out = len(inputs) < len(op._schema.arguments)
+    name = schema_of(op).name.partition("::")[2]
+    inputs = [a for a in schema_of(op).arguments if not a.is_out]
+    is_out = len(inputs) < len(schema_of(op).arguments)
     if is_out:
         packets = [name, f"{name}_functional"]
     elif name.startswith("__i") and name.endswith("__"):
@@ -37,7 +38,7 @@ def functional_form(op: Any) -> Any:
     candidates = [other for other in _overloads(op.namespace, packets) if other is not op]
     for ignored in (set(), _OPTIONS) if is_out else (set(),):
         for other in candidates:
-            if _kinds(other._schema.arguments, ignored) == _kinds(inputs, ignored):
+            if _kinds(schema_of(other).arguments, ignored) == _kinds(inputs, ignored):
                 return other
     return None
 
@@ -99,7 +100,7 @@ def _overloads(namespace: str, packets: list[str]) -> Iterator[Any]:
         if (packet := getattr(getattr(torch.ops, namespace), name, None)) is not None:
             for overload in packet.overloads():
                 other = getattr(packet, overload)
-                if torch._C._dispatch_has_kernel(other.name()) and not any(a.is_out for a in other._schema.arguments):
+                if is_dispatched(other.name()) and not any(a.is_out for a in schema_of(other).arguments):
                     yield other
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from meta_kernels.core.checks import fail, known, presume, require, require_shape
+from meta_kernels.core.checks import fail, guard_layout, known, require, require_shape
 from meta_kernels.core.devices import refuse_devices
 from meta_kernels.core.dtypes import can_cast, dtype_name
 from meta_kernels.core.layout import view_of
@@ -30,7 +30,7 @@ def write_out(out: TensorSpec, result: TensorSpec, policy: Out = Out()) -> Tenso
         is_moot = 0 in out.shape or (
             out.stride == contiguous_strides(out.shape) and stride == contiguous_strides(result.shape)
         )
-        if known(fits) or (not is_moot and not presume(~fits)):
+        if known(fits) or (not is_moot and not guard_layout(~fits)):
             require_no_overlap(out)
             return out
     return view_of(out, result.shape, stride)

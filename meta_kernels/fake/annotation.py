@@ -12,13 +12,17 @@ from torch.fx.experimental.proxy_tensor import snapshot_fake
 from torch.fx.experimental.symbolic_shapes import compute_unbacked_bindings, rebind_unbacked
 from torch.fx.node import map_aggregate, map_arg
 
+from meta_kernels.compat import fake as compat
+from meta_kernels.compat import releases
+from meta_kernels.compat.fake import FakeTensor
+from meta_kernels.compat.ops import HigherOrderOperator, schema_of
+from meta_kernels.compat.patching import Rollback, with_rollback
 from meta_kernels.core.errors import ShapeError
-from meta_kernels.fake import hooks, private, versions
+from meta_kernels.fake import hooks
 from meta_kernels.fake.answers import DECLINED, answer_directly
-from meta_kernels.fake.coverage import Coverage, coverage_of
-from meta_kernels.fake.private import FakeTensor
+from meta_kernels.fake.traits import OpTraits, traits_of
 from meta_kernels.graphs.origins import origin_of
-from meta_kernels.report.trees import leaves
+from meta_kernels.tensors.trees import leaves
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -29,7 +33,7 @@ def annotate(graph_module: GraphModule, /, *fake_inputs: Any) -> Any:
     It takes one input for each placeholder. Real tensors, among them or in the module, are made fake.
     If it fails, the graph is as it was.
     """
-    versions.check_torch()
+    releases.require_known_internals()
     if not isinstance(graph_module, GraphModule):
         raise TypeError(f"annotate takes a torch.fx.GraphModule, but got {type(graph_module).__name__}")
     mode = _mode_of(fake_inputs)
@@ -37,8 +41,13 @@ def annotate(graph_module: GraphModule, /, *fake_inputs: Any) -> Any:
     mode.reset_nt_tensor_id_counter()
     walk = _Pass(graph_module, mode)
     inputs = map_aggregate(fake_inputs, walk.fake)
-    with hooks.fake_tensors, private.real_inputs_accepted(), mode, torch.no_grad():
-        output = walk.run(iter(graph_module.graph.process_inputs(*inputs)))
+
+    def run(rollback: Rollback) -> Any:
+        hooks.fake_tensors.use(rollback)
+        with compat.real_inputs_accepted(), mode, torch.no_grad():
+            return walk.run(iter(graph_module.graph.process_inputs(*inputs)))
+
+    output = with_rollback(run)
     for node, value in walk.records.items():
         if value is not None:
             node.meta["val"] = value
@@ -48,10 +57,10 @@ def annotate(graph_module: GraphModule, /, *fake_inputs: Any) -> Any:
 
 
 def _mode_of(inputs: Any) -> Any:
-    modes = {id(mode): mode for leaf in leaves(inputs) if (mode := private.mode_of(leaf)) is not None}
+    modes = {id(mode): mode for leaf in leaves(inputs) if (mode := compat.mode_of(leaf)) is not None}
     if len(modes) > 1:
         raise ValueError("the inputs come from different FakeTensorModes; make them all with one")
-    return next(iter(modes.values()), None) or private.ambient_mode(leaves(inputs))
+    return next(iter(modes.values()), None) or compat.ambient_mode(leaves(inputs))
 
 
 class _Pass:
@@ -69,7 +78,7 @@ class _Pass:
         self.interpreter: Any = None
 
     def fake(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor) and private.mode_of(value) is None:
+        if isinstance(value, torch.Tensor) and compat.mode_of(value) is None:
             return self.mode.from_tensor(value, static_shapes=True)
         return value
 
@@ -117,13 +126,13 @@ class _Pass:
         is_trained = bool(self.trained) and not self.trained.isdisjoint(node.all_input_nodes)
         if is_trained and target is not _DETACH:
             self.trained.add(node)
-        if type(target) is private.OpOverload:
-            covered = coverage_of(target)
-            if covered and private.lone_fake_mode() is not None:
-                if is_trained and covered.is_composite and not covered.writes:
-                    value = self._call_as_in_training(covered, node, kwargs)
+        if type(target) is compat.OpOverload:
+            traits = traits_of(target)
+            if traits and compat.lone_fake_mode() is not None:
+                if is_trained and traits.is_composite and not traits.writes:
+                    value = self._call_as_in_training(traits, node, kwargs)
                 else:
-                    value = answer_directly(self.mode, covered, args, kwargs, has_history=False)
+                    value = answer_directly(self.mode, traits, args, kwargs, has_history=False)
                 if value is not DECLINED:
                     return value
         if node.op == "call_function":
@@ -133,15 +142,15 @@ class _Pass:
         self.interpreter = self.interpreter or Interpreter(self.module, garbage_collect_values=False)
         return self.fake(getattr(self.interpreter, node.op)(target, args, kwargs))
 
-    def _call_as_in_training(self, covered: Coverage, node: Node, kwargs: Any) -> Any:
+    def _call_as_in_training(self, traits: OpTraits, node: Node, kwargs: Any) -> Any:
         def look_up(source: Node) -> Any:
             value = self.values[source]
             is_real = type(value) is FakeTensor and (value.dtype.is_floating_point or value.dtype.is_complex)
-            if not is_real or value.requires_grad or source not in self.trained or not covered.heeds_grad:
+            if not is_real or value.requires_grad or source not in self.trained or not traits.heeds_grad:
                 return value
-            return private.snapshot(self.mode, value).requires_grad_()
+            return compat.snapshot(self.mode, value).requires_grad_()
 
-        return answer_directly(self.mode, covered, map_arg(node.args, look_up), kwargs, has_history=False)
+        return answer_directly(self.mode, traits, map_arg(node.args, look_up), kwargs, has_history=False)
 
     def _record(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -154,10 +163,10 @@ _DETACH = torch.ops.aten.detach.default
 
 def _may_reshape_in_place(node: Node) -> bool:
     target: Any = node.target
-    if type(target) is private.OpOverload:
-        covered = coverage_of(target)
-        return bool(target._schema.is_mutable) if covered is None else covered.is_inplace_view or covered.has_outs
+    if type(target) is compat.OpOverload:
+        traits = traits_of(target)
+        return bool(schema_of(target).is_mutable) if traits is None else traits.is_inplace_view or traits.has_outs
     if node.op != "call_function":
         return node.op in ("call_method", "call_module")
     is_operator = getattr(target, "__module__", None) == operator.getitem.__module__
-    return not is_operator and not isinstance(target, torch._ops.HigherOrderOperator)
+    return not is_operator and not isinstance(target, HigherOrderOperator)

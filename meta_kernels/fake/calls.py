@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat import fake as compat
+from meta_kernels.compat.fake import FakeTensor, SymNode, dispatch_keys
 from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.fake import private
 from meta_kernels.fake.formulas import Formulas
-from meta_kernels.fake.private import FakeTensor, SymNode, dispatch_keys
 from symbolic.floats import OpaqueFloat
 
 _SELF_EVIDENT = frozenset({int, type(None), str, torch.dtype, torch.memory_format, torch.layout})
@@ -31,7 +31,7 @@ class Call:
         self.mode, self.args, self.kwargs = mode, args, kwargs
         self.tensors: list[Any] = []
         self.numbers: list[Any] = []  # the symbolic ones, in sizes too
-        key = [id(op), torch.get_default_dtype(), torch.is_grad_enabled()]
+        key: list[Any] = [id(op)]
         self._read(args, key)
         if kwargs:
             key += (Call, *kwargs)
@@ -47,7 +47,7 @@ class Call:
                     _require_dense(value, keys)
                 self.tensors.append(value)
                 sizes = (*value.shape, *value.stride(), value.storage_offset())
-                if value._has_symbolic_sizes_strides:
+                if compat.has_symbolic_sizes(value):
                     sizes = tuple([n if type(n) is int else self._symbolic(n) for n in sizes])
                 key.append((sizes, value.dtype, value.fake_device, keys, value.requires_grad))
             elif kind in _SELF_EVIDENT:
@@ -74,7 +74,7 @@ class Call:
         if type(node) is not SymNode or node.shape_env is not self.mode.shape_env or node.shape_env is None:
             raise UnsupportedOp("a size is nested, or from another ShapeEnv")
         self.numbers.append(number)
-        return node._expr
+        return compat.stated_expression(node)
 
     def argument(self, at: int, name: str) -> Any:
         return self.args[at] if at < len(self.args) else self.kwargs.get(name)
@@ -98,7 +98,7 @@ class Call:
 
 
 def _require_dense(tensor: Any, keys: int) -> None:
-    if not private.is_dense(dispatch_keys(tensor)) or tensor.layout is not torch.strided:
+    if not compat.is_dense(dispatch_keys(tensor)) or tensor.layout is not torch.strided:
         raise UnsupportedOp("a tensor is not dense")
     _dense_keys.add(keys)
 

@@ -4,37 +4,37 @@ from __future__ import annotations
 
 from typing import Any
 
-from meta_kernels.fake import private
+from meta_kernels.compat import fake as compat
 from meta_kernels.fake.calls import Call
-from meta_kernels.fake.coverage import Coverage
-from meta_kernels.fake.recipes import Recipe, tensors_in
-from meta_kernels.report.trees import map_tree
+from meta_kernels.fake.plans import OutputPlan
+from meta_kernels.fake.traits import OpTraits
+from meta_kernels.tensors.trees import map_tree, tensors_in
 
 
-def is_computable(covered: Coverage, call: Call) -> bool:
+def is_computable(traits: OpTraits, call: Call) -> bool:
     """Whether eager could make the call for real."""
-    if call.numbers or covered.is_random or (covered.is_inplace_view and covered.name != "aten.detach_"):
+    if call.numbers or traits.is_random or (traits.is_inplace_view and traits.name != "aten.detach_"):
         return False
     if not call.tensors:  # arithmetic on Python numbers, but no factory
-        return any(at < len(call.args) and call.args[at] is not None for at in covered.operator.signature.tensors)
+        return any(at < len(call.args) and call.args[at] is not None for at in traits.operator.signature.tensors)
     return all(tensor.constant is not None for tensor in call.tensors)
 
 
-def carry(covered: Coverage, call: Call, recipe: Recipe, result: Any) -> None:
+def carry(traits: OpTraits, call: Call, plan: OutputPlan, result: Any) -> None:
     """Gives the results their values where those are known, and makes overwritten tensors forget theirs."""
     converter, outputs = call.mode.fake_tensor_converter, tensors_in(result)
-    if is_computable(covered, call):
+    if is_computable(traits, call):
         has_devices = not call.mode.avoid_device_init or all(x.fake_device.type == "cpu" for x in outputs)
-        if recipe.is_small and has_devices:
+        if plan.is_small and has_devices:
             args, kwargs = map_tree(_value, (call.args, dict(call.kwargs)))
-            with private.without_dispatch_modes():
-                values = tensors_in(covered.op(*args, **kwargs))
+            with compat.without_dispatch_modes():
+                values = tensors_in(traits.op(*args, **kwargs))
             for tensor, value in zip(outputs, values, strict=False):
                 attach(tensor, value)
             return
-        if covered.is_view:  # a write through the view would go unnoticed
+        if traits.is_view:  # a write through the view would go unnoticed
             converter.invalidate_constant_aliases(call.tensors[0].constant)
-    signature = covered.operator.signature
+    signature = traits.operator.signature
     for at in signature.written:
         for tensor in tensors_in(call.argument(at, signature.names[at])):
             if tensor.constant is not None:
@@ -48,4 +48,4 @@ def attach(tensor: Any, value: Any) -> None:
 
 
 def _value(argument: Any) -> Any:
-    return argument.constant if type(argument) is private.FakeTensor else argument
+    return argument.constant if type(argument) is compat.FakeTensor else argument

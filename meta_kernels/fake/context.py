@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 
-from meta_kernels.fake import answers, hooks, versions
+from meta_kernels.compat import releases
+from meta_kernels.compat.patching import Rollback
+from meta_kernels.fake import answers, hooks
 
 
 class enabled:
@@ -15,24 +16,28 @@ class enabled:
     """
 
     def __init__(self) -> None:
-        versions.check_torch()
+        releases.require_known_internals()
         self.answered: Counter[str] = Counter()
         self.passed_on: Counter[str] = Counter()
-        self._entries: list[contextlib.ExitStack] = []
+        self._entries: list[Rollback] = []
 
     def __enter__(self) -> enabled:
-        with contextlib.ExitStack() as entry:
-            entry.enter_context(hooks.fake_tensors)
-            entry.enter_context(hooks.plain_meta_tensors)
-            entry.enter_context(hooks.separate_compile_caches())
+        rollback = Rollback()
+        try:
+            hooks.fake_tensors.use(rollback)
+            hooks.plain_meta_tensors.use(rollback)
+            hooks.separate_compile_caches(rollback)
             if not self._entries:
+                rollback.add(self._stop_counting)
                 answers.tallies.append((self.answered, self.passed_on))
-                entry.callback(self._stop_counting)
-            self._entries.append(entry.pop_all())
+            self._entries.append(rollback)
+        except BaseException:
+            rollback.run()
+            raise
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._entries.pop().close()
+        self._entries.pop().run()
 
     def _stop_counting(self) -> None:
         answers.tallies[:] = [tally for tally in answers.tallies if tally[0] is not self.answered]

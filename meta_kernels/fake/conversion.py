@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat import fake as compat
 from meta_kernels.core.errors import out_of_scope
 from meta_kernels.core.scope import Scope
-from meta_kernels.core.spec import TensorSpec, map_sizes
-from meta_kernels.fake import private
+from meta_kernels.core.spec import TensorSpec, map_sizes, storage_bytes
 from meta_kernels.fake.formulas import Formulas, formulas_of
-from meta_kernels.fake.recipes import storage_bytes
 from symbolic import Dim, Expr, Size
 from symbolic.evaluation import substitute
 from symbolic.expr import Unknown, symbols_of
@@ -20,7 +19,7 @@ from symbolic.expr import Unknown, symbols_of
 
 def to_spec(tensor: torch.Tensor) -> TensorSpec:
     """A FakeTensor's spec. A symbol that `from_spec` made is its dimension again, and any other keeps its range."""
-    if not isinstance(tensor, private.FakeTensor):
+    if not isinstance(tensor, compat.FakeTensor):
         raise TypeError(f"to_spec takes a FakeTensor, but got {type(tensor).__name__}; see TensorSpec.from_tensor")
     if tensor.is_nested or tensor.layout is not torch.strided or tensor.is_quantized:
         raise out_of_scope("a FakeTensor that is not dense")
@@ -41,7 +40,7 @@ def from_spec(spec: TensorSpec, mode: Any, hints: Mapping[str, int] | None = Non
     """
     if not isinstance(spec, TensorSpec):
         raise TypeError(f"from_spec takes a TensorSpec, but got {type(spec).__name__}")
-    if not isinstance(mode, private.FakeTensorMode):
+    if not isinstance(mode, compat.FakeTensorMode):
         raise TypeError(f"mode must be a FakeTensorMode, but got {type(mode).__name__}")
     env, symbols = mode.shape_env, _symbols(spec)
     if symbols and env is None:
@@ -54,14 +53,14 @@ def from_spec(spec: TensorSpec, mode: Any, hints: Mapping[str, int] | None = Non
             _declare(env, formulas, dim, scope.hints().get(dim))
 
     def number(size: Size) -> Any:
-        return private.number(env, formulas.sympy(size), formulas.hint(size)) if isinstance(size, Expr) else size
+        return compat.number(env, formulas.sympy(size), formulas.hint(size)) if isinstance(size, Expr) else size
 
     shape, stride = [number(n) for n in spec.shape], [number(n) for n in spec.stride]
-    with private.without_torch_function():
-        tensor: torch.Tensor = private.new_tensor(
+    with compat.without_torch_function():
+        tensor: torch.Tensor = compat.new_tensor(
             mode, spec.device, spec.dtype, shape, stride, number(spec.storage_offset), number(storage_bytes(spec))
         )
-        private.set_bits(tensor, spec.is_conj, spec.is_neg)
+        compat.set_bits(tensor, spec.is_conj, spec.is_neg)
         tensor.requires_grad = spec.requires_grad
     return tensor
 
@@ -73,10 +72,10 @@ def _symbols(spec: TensorSpec) -> list[Dim]:
 def _declare(env: Any, formulas: Formulas, dim: Dim, hint: int | None) -> None:
     if isinstance(dim, Unknown) or hint is None:
         with env.ignore_fresh_unbacked_symbols():  # it is an input, which no node has to bind
-            symbol = private.new_unbacked_size(env, dim.max).node.expr
+            symbol = compat.new_unbacked_size(env, dim.max).node.expr
     else:
-        symbol = private.new_backed_symbol(env, dim.name, hint, dim.min, dim.max)
+        symbol = compat.new_backed_symbol(env, dim.name, hint, dim.min, dim.max)
         formulas.hints[dim] = hint
     formulas.meanings[dim], formulas.declared[symbol] = symbol, dim
     if dim.multiple_of > 1:
-        torch._check(private.number(env, symbol, hint) % dim.multiple_of == 0)
+        torch._check(compat.number(env, symbol, hint) % dim.multiple_of == 0)

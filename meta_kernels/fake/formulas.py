@@ -9,10 +9,10 @@ from functools import reduce
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from meta_kernels.compat import fake as compat
 from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.core.scope import MEMO_SIZE
 from meta_kernels.core.spec import TensorSpec, as_device, make
-from meta_kernels.fake import private
+from meta_kernels.program.memo import Memo
 from symbolic import Cond, Contradiction, Dim, Expr, Facts, Size, TooComplex, eq, maximum, minimum, ne, to_sympy
 from symbolic.atoms import Max
 from symbolic.bounds import bounds
@@ -51,7 +51,7 @@ class Formulas:
         self.meanings: dict[Dim, Any] = {}  # the sympy expression behind each dimension
         self.hints: dict[Dim, int] = {}  # of those that do not depend on values
         self.declared: dict[Any, Dim] = {}  # the user's dimensions, by the symbols that were made for them
-        self.recipes: dict[Any, Any] = {}
+        self.plans = Memo()
         self._ranges: dict[Any, Any] = {}
         self._ours: dict[Any, Size] = {}
         self._theirs: dict[Size | Cond, Any] = {}
@@ -62,10 +62,10 @@ class Formulas:
 
     def follow(self, env: Any) -> None:
         """Starts afresh once the env has replaced a symbol, or taken a guard back."""
-        stamp = private.replacements_stamp(env)
-        if stamp != self._replacements or len(env.guards) < self._guards or len(self.recipes) >= MEMO_SIZE:
+        stamp = compat.replacements_stamp(env)
+        if stamp != self._replacements or len(env.guards) < self._guards:
             self._replacements, self._guards, self._assertions = stamp, 0, 0
-            for table in (self.recipes, self._conditions, self._facts, self._theirs):
+            for table in (self.plans, self._conditions, self._facts, self._theirs):
                 table.clear()
 
     def follow_ranges(self, env: Any, symbols: Iterable[Any]) -> None:
@@ -84,7 +84,7 @@ class Formulas:
 
     def spec(self, env: Any, tensor: Any) -> TensorSpec:
         shape, stride, offset = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
-        if tensor._has_symbolic_sizes_strides:
+        if compat.has_symbolic_sizes(tensor):
             shape, offset = tuple([self.size(env, n) for n in shape]), self.size(env, offset)
             stride = tuple([_as_if_not_empty(self.size(env, n)) for n in stride])
         flags = tensor.is_conj(), tensor.is_neg(), tensor.requires_grad
@@ -197,6 +197,6 @@ def formulas_of(env: Any) -> Formulas:
     return found
 
 
-def forget_recipes() -> None:
+def forget_plans() -> None:
     for formulas in _tables.values():
-        formulas.recipes.clear()
+        formulas.plans.clear()

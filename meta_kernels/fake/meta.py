@@ -7,14 +7,13 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat import fake as compat
 from meta_kernels.core.errors import NoKernelError, ShapeError, UnsupportedOp
 from meta_kernels.core.scope import Scope
-from meta_kernels.core.spec import CPU, TensorSpec, as_device, make
+from meta_kernels.core.spec import CPU, TensorSpec, as_device, make, storage_bytes, storage_span
 from meta_kernels.dispatch import Operator
-from meta_kernels.fake import private
-from meta_kernels.fake.coverage import Coverage
-from meta_kernels.fake.recipes import extent, storage_bytes
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.fake.traits import OpTraits
+from meta_kernels.tensors.trees import leaves, map_tree
 from symbolic import Undecided
 
 _META, _CUDA = as_device("meta"), as_device("cuda")
@@ -23,24 +22,24 @@ _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 def is_plain(args: Any, kwargs: Any) -> bool:
     """Whether a call that reached a meta kernel is on plain dense tensors, and no step of a FakeTensor's."""
-    if private.is_inside_fake_kernel():
+    if compat.is_inside_fake_kernel():
         return False
     for leaf in leaves((args, kwargs)):
         if isinstance(leaf, torch.Tensor):
-            is_dense = private.is_dense(private.dispatch_keys(leaf))
-            if isinstance(leaf, private.FakeTensor) or not is_dense or leaf._has_symbolic_sizes_strides:
+            is_dense = compat.is_dense(compat.dispatch_keys(leaf))
+            if isinstance(leaf, compat.FakeTensor) or not is_dense or compat.has_symbolic_sizes(leaf):
                 return False
         elif isinstance(leaf, _SYMBOLIC):
             return False
     return True
 
 
-def answer_on_meta(covered: Coverage, args: Any, kwargs: Any) -> Any:
+def answer_on_meta(traits: OpTraits, args: Any, kwargs: Any) -> Any:
     """Raises `UnsupportedOp` to leave the call to torch's kernel."""
-    operator = covered.operator
-    with private.without_torch_function(), private.without_dispatch_modes(), Scope() as scope:
+    operator = traits.operator
+    with compat.without_torch_function(), compat.without_dispatch_modes(), Scope() as scope:
         specs, named = map_tree(lambda x: TensorSpec.from_tensor(x) if torch.is_tensor(x) else x, (args, kwargs))
-        if covered.functional or _uses_others(operator, specs, named):
+        if traits.functional or _uses_others(operator, specs, named):
             raise UnsupportedOp("torch has conventions for this")
         try:
             try:
@@ -123,12 +122,12 @@ def _allocate(spec: Any) -> Any:
         tensor.resize_(elements).as_strided_(*shape, spec.storage_offset)  # type: ignore[call-arg]
     else:
         tensor = torch.empty_strided(*shape, dtype=spec.dtype, device=_META)
-    private.set_bits(tensor, spec.is_conj, spec.is_neg)
+    compat.set_bits(tensor, spec.is_conj, spec.is_neg)
     return tensor
 
 
 def _update(tensor: Any, spec: Any) -> Any:
     if torch.is_tensor(tensor) and (tensor.shape, tensor.stride()) != (spec.shape, spec.stride):
-        elements: Any = extent(spec)
+        elements: Any = storage_span(spec)
         tensor.resize_(elements).as_strided_(spec.shape, spec.stride, spec.storage_offset)
     return tensor

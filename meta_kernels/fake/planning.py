@@ -1,39 +1,37 @@
-"""Runs the rule for a call that has not been seen, and turns its answer into a recipe."""
+"""Runs the rule for a call that has not been seen, and turns its answer into a plan."""
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
 import torch
 
+from meta_kernels.compat import fake as compat
 from meta_kernels.core.checks import numel
 from meta_kernels.core.errors import NoKernelError, ShapeError, UnsupportedOp
 from meta_kernels.core.reshaping import reshape_strides
-from meta_kernels.core.spec import TensorSpec
-from meta_kernels.fake import private, unbacked
+from meta_kernels.core.spec import TensorSpec, storage_bytes
+from meta_kernels.fake import unbacked
 from meta_kernels.fake.calls import Call
-from meta_kernels.fake.coverage import Coverage
 from meta_kernels.fake.formulas import Formulas
 from meta_kernels.fake.meta import answer_as_on_cuda
-from meta_kernels.fake.recipes import Argument, Item, Layout, New, Number, Recipe, Several, Slot, View, storage_bytes
+from meta_kernels.fake.plans import Argument, Item, Layout, New, Number, OutputPlan, Several, Slot, View
 from meta_kernels.fake.scope import EnvScope, commit
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.fake.traits import OpTraits
+from meta_kernels.tensors.trees import leaves, map_tree
 from symbolic import Cond, Expr, Facts, Size, TooComplex, Undecided
-
-_storage_bytes = lru_cache(1 << 12)(storage_bytes)
 
 
 class Planner:
-    def __init__(self, covered: Coverage, call: Call, formulas: Formulas) -> None:
-        self.covered, self.call, self.formulas = covered, call, formulas
+    def __init__(self, traits: OpTraits, call: Call, formulas: Formulas) -> None:
+        self.traits, self.call, self.formulas = traits, call, formulas
         self.env = call.mode.shape_env
-        self.recipe = Recipe()
+        self.output_plan = OutputPlan()
         self.is_reusable = True
         self._slots: dict[Expr, Slot] = {}
         self._own_sizes: dict[Size, int] = {}
 
-    def plan(self) -> Recipe | None:
+    def plan(self) -> OutputPlan | None:
         """None leaves the call to torch. Raises `ShapeError` if eager would refuse it."""
         try:
             self.scope = self._scope()
@@ -48,7 +46,7 @@ class Planner:
 
     def _scope(self) -> EnvScope:
         env, call, formulas = self.env, self.call, self.formulas
-        self.memos = unbacked.memos(self.covered, call)
+        self.memos = unbacked.memos(self.traits, call)
         counts = [getattr(tensor, name) for tensor, name in self.memos]
         self.is_reusable = not counts
         facts = Facts()
@@ -61,42 +59,42 @@ class Planner:
                     self._own_sizes[formulas.size(env, number)] = at
         return EnvScope(env, formulas, facts, [None if n is None else formulas.size(env, n) for n in counts])
 
-    def _plan(self) -> Recipe | None:
-        covered, call, scope = self.covered, self.call, self.scope
+    def _plan(self) -> OutputPlan | None:
+        traits, call, scope = self.traits, self.call, self.scope
         args = call.for_rules(call.args, self.formulas)
         kwargs = {name: call.for_rules(value, self.formulas) for name, value in call.kwargs.items()}
         if scope.facts.version:
             args = scope.simplify(args)
-        if unbacked.is_wrapped_by_values(covered, args, scope):
+        if unbacked.is_wrapped_by_values(traits, args, scope):
             raise Undecided("values decide which end an index counts from")
         try:
-            answer = covered.operator(scope, args, kwargs)
+            answer = traits.operator(scope, args, kwargs)
         except NoKernelError:
             if not any(tensor.fake_device.type == "meta" for tensor in call.tensors):
                 raise
-            answer = answer_as_on_cuda(covered.operator, scope, args, kwargs)
-        if covered.only_vets:
+            answer = answer_as_on_cuda(traits.operator, scope, args, kwargs)
+        if traits.only_vets:
             return None
-        if covered.is_item and call.tensors and not call.tensors[0].dtype.is_complex:
-            self.recipe.result, self.recipe.claims = Item(), scope.claims
-            return self.recipe
-        if covered.functional:
+        if traits.is_item and call.tensors and not call.tensors[0].dtype.is_complex:
+            self.output_plan.result, self.output_plan.claims = Item(), scope.claims
+            return self.output_plan
+        if traits.functional:
             self._require_outs_fit(args, kwargs)
-        is_first = bool(args) and answer is args[0] and (covered.is_conversion or covered.is_reshape)
-        self.is_view = covered.is_view or (covered.is_reshape and reshape_strides(args[0], answer.shape) is not None)
+        is_first = bool(args) and answer is args[0] and (traits.is_conversion or traits.is_reshape)
+        self.is_view = traits.is_view or (traits.is_reshape and reshape_strides(args[0], answer.shape) is not None)
         self.first = next((leaf for leaf in leaves((args, kwargs)) if type(leaf) is TensorSpec), None)
         if scope.facts.version:
             answer = map_tree(scope.simplify, answer)
         if scope.value_reads:
             self.is_reusable = False
-        unbacked.bind(covered, call, scope, answer, self.memos)
-        self.recipe.result = Argument(0, "self") if is_first else self._results(answer, args, kwargs)
-        self.recipe.claims = scope.claims
-        return self.recipe
+        unbacked.bind(traits, call, scope, answer, self.memos)
+        self.output_plan.result = Argument(0, "self") if is_first else self._results(answer, args, kwargs)
+        self.output_plan.claims = scope.claims
+        return self.output_plan
 
     def _require_outs_fit(self, args: Any, kwargs: dict[str, Any]) -> None:
         """The rule does not say how an out that is not returned is resized."""
-        signature, functional = self.covered.operator.signature, self.covered.functional
+        signature, functional = self.traits.operator.signature, self.traits.functional
         assert functional is not None
         outs = [signature.names[at] for at in signature.outs]
         results = functional(self.scope, args, {name: value for name, value in kwargs.items() if name not in outs})
@@ -105,7 +103,7 @@ class Planner:
                 raise UnsupportedOp("an out in a list needs resizing")
 
     def _results(self, answer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        signature = self.covered.operator.signature
+        signature = self.traits.operator.signature
         written = dict(signature.returned_writes)
         parts = []
         for index, spec in enumerate(answer if signature.returns > 1 else (answer,)):
@@ -124,7 +122,7 @@ class Planner:
         self._note_size(after)
         if _placement(self.scope.simplify(before)) == _placement(after):
             return Argument(at, name)
-        self.recipe.reshapes_argument = True
+        self.output_plan.reshapes_argument = True
         return Argument(at, name, self._layout(after, 0))
 
     def _result(self, value: Any) -> Any:
@@ -141,12 +139,12 @@ class Planner:
         if self.is_view and first:
             return View(self._layout(value, 0), value.is_conj or value.is_neg or first.is_conj or first.is_neg)
         is_alike = first is not None and _placement(self.scope.simplify(first)) == _placement(value)
-        return New(self._layout(value, _storage_bytes(value)), self.covered.clones_storage and is_alike)
+        return New(self._layout(value, storage_bytes(value)), self.traits.clones_storage and is_alike)
 
     def _note_size(self, spec: TensorSpec) -> None:
         count = numel(spec)
-        if isinstance(count, Expr) or count > private.CONSTANT_LIMIT or spec.device.type == "meta":
-            self.recipe.is_small = False
+        if isinstance(count, Expr) or count > compat.CONSTANT_LIMIT or spec.device.type == "meta":
+            self.output_plan.is_small = False
 
     def _layout(self, spec: TensorSpec, nbytes: Size) -> Layout:
         sizes = (*spec.shape, *spec.stride, spec.storage_offset, nbytes)
@@ -155,9 +153,9 @@ class Planner:
     def _slot(self, size: Expr) -> Slot:
         slot = self._slots.get(size)
         if slot is None:
-            slot = self._slots[size] = Slot(len(self.recipe.sizes))
+            slot = self._slots[size] = Slot(len(self.output_plan.sizes))
             own = self._own_sizes.get(size)
-            self.recipe.sizes.append((self.formulas.sympy(size), self.formulas.hint(size)) if own is None else own)
+            self.output_plan.sizes.append((self.formulas.sympy(size), self.formulas.hint(size)) if own is None else own)
         return slot
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from meta_kernels.compat import fake as compat
 from meta_kernels.core.errors import refusal
-from meta_kernels.core.scope import Scope
-from meta_kernels.fake import private
+from meta_kernels.core.scope import Cause, Scope
 from meta_kernels.fake.formulas import Formulas
 from symbolic import Cond, Contradiction, Dim, Expr, Facts, Size, Undecided, eq
 from symbolic.bounds import bounds
@@ -35,7 +35,12 @@ class EnvScope(Scope):
         self._requests = 0
 
     def require(
-        self, condition: Cond, reason: str, values: tuple[Any, ...], like: type[Exception] = RuntimeError
+        self,
+        condition: Cond,
+        reason: str,
+        values: tuple[Any, ...],
+        like: type[Exception] = RuntimeError,
+        cause: Cause = Cause.RULE,
     ) -> None:
         needed = self.facts.reduce(condition)
         if needed is TRUE:
@@ -63,7 +68,7 @@ class EnvScope(Scope):
             raise Undecided(f"cannot decide `{condition}`: it depends on a tensor's values")
         return verdict
 
-    def presume(self, condition: Cond) -> bool:
+    def guard_layout(self, condition: Cond) -> bool:
         return self._settle(condition) is not False
 
     def is_up_to_values(self, condition: Cond) -> bool:
@@ -110,7 +115,7 @@ class EnvScope(Scope):
         return condition.symbols <= self.formulas.meanings.keys()
 
     def _proof(self, condition: Cond) -> bool | None:
-        return private.proof(self.env, self.formulas.sympy(condition))
+        return compat.proof(self.env, self.formulas.sympy(condition))
 
     def _claim(self, condition: Cond, reason: str | None) -> None:
         if self._is_shared(condition):  # the kernel itself checks a condition on values that only it reads
@@ -128,5 +133,5 @@ class EnvScope(Scope):
 
 def commit(env: Any, claims: list[Claim]) -> None:
     for condition, reason, is_hinted in claims:
-        if not private.record(env, condition, reason is not None, is_hinted):
+        if not compat.record(env, condition, reason is not None, is_hinted):
             raise refusal(f"{reason or 'a guard failed'}; `{condition}` cannot hold")

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat import fake as compat
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.fake import private
 from meta_kernels.fake.calls import Call
-from meta_kernels.fake.coverage import Coverage
 from meta_kernels.fake.scope import EnvScope
-from meta_kernels.report.trees import leaves
+from meta_kernels.fake.traits import OpTraits
+from meta_kernels.tensors.trees import leaves
 from symbolic import Cond, Expr
 from symbolic.bounds import bounds
 from symbolic.conditions import FALSE, TRUE
@@ -25,27 +25,27 @@ _MEMOS = {
 }
 
 
-def memos(covered: Coverage, call: Call) -> list[tuple[Any, str]]:
+def memos(traits: OpTraits, call: Call) -> list[tuple[Any, str]]:
     """Where torch keeps the counts that the rule will ask for, so that `x[mask]` and `y[mask]` have one size."""
-    if not covered.may_make_sizes:
+    if not traits.may_make_sizes:
         return []
-    if covered.name == "aten.index.Tensor":
+    if traits.name == "aten.index.Tensor":
         return [(x, "nonzero_memo") for x in call.tensors[1:] if x.dtype in (torch.bool, torch.uint8)]
-    is_along_dim = covered.name == "aten.unique_consecutive" and call.argument(3, "dim") is not None
-    if covered.name in _MEMOS and not is_along_dim:
-        return [(call.tensors[0], _MEMOS[covered.name])]
+    is_along_dim = traits.name == "aten.unique_consecutive" and call.argument(3, "dim") is not None
+    if traits.name in _MEMOS and not is_along_dim:
+        return [(call.tensors[0], _MEMOS[traits.name])]
     return []
 
 
-def is_wrapped_by_values(covered: Coverage, args: Any, scope: EnvScope) -> bool:
+def is_wrapped_by_values(traits: OpTraits, args: Any, scope: EnvScope) -> bool:
     """For an index of unknown sign torch makes new symbols, and Inductor's lowering expects to find them."""
-    if covered.name not in ("aten.slice.Tensor", "aten.select.int"):
+    if traits.name not in ("aten.slice.Tensor", "aten.select.int"):
         return False
     signs = [scope.facts.reduce(index >= 0) for index in args[2:] if isinstance(index, Expr)]
     return any(sign is not TRUE and sign is not FALSE and scope.is_up_to_values(sign) for sign in signs)
 
 
-def bind(covered: Coverage, call: Call, scope: EnvScope, answer: Any, kept: list[tuple[Any, str]]) -> None:
+def bind(traits: OpTraits, call: Call, scope: EnvScope, answer: Any, kept: list[tuple[Any, str]]) -> None:
     """Gives the env a symbol for each new size in the answer. Raises `UnsupportedOp` if the call is torch's."""
     if not scope.value_reads:
         return
@@ -59,11 +59,11 @@ def bind(covered: Coverage, call: Call, scope: EnvScope, answer: Any, kept: list
     # Compiled code reads each symbol from a result's shape, and expects none from a workspace.
     is_readable = all(size in scope.made and any(size in x.shape for x in specs) for size in new)
     is_constant = all(tensor.constant is not None for tensor in call.tensors)
-    if not (covered.may_make_sizes and is_readable and env and env.allow_dynamic_output_shape_ops) or is_constant:
+    if not (traits.may_make_sizes and is_readable and env and env.allow_dynamic_output_shape_ops) or is_constant:
         raise UnsupportedOp("torch decides what becomes of this value")
     for size in new:
         high = bounds(size)[1]
-        count = private.new_unbacked_size(env, int(high) if high < math.inf else None)
+        count = compat.new_unbacked_size(env, int(high) if high < math.inf else None)
         scope.formulas.meanings[size] = count.node.expr
         if scope.made[size] < len(kept):
             setattr(*kept[scope.made[size]], count)

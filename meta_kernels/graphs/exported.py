@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils import _pytree as pytree
 
+from meta_kernels.compat import pytree
 from meta_kernels.core.checks import fail, require
 from meta_kernels.core.errors import Origin
-from meta_kernels.core.scope import Scope, describe
+from meta_kernels.core.hints import describe
+from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec, contiguous_strides
 from meta_kernels.graphs.inputs import declared
 from symbolic import Dim, Expr, Size, eq, from_sympy

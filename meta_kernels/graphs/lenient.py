@@ -34,6 +34,7 @@ class LenientWalk(Walk):
             if cause is None:
                 continue
             values[node] = cause
+            self.feed.note_write()
             for source in _reshaped_by(node):
                 self.change(source, cause)
             if not any(type(values[source]) is TensorSpec for source in node.all_input_nodes):

@@ -8,6 +8,7 @@ import re
 import torch
 from torch.fx import Node
 
+from meta_kernels.compat.ops import OpOverload
 from meta_kernels.core.errors import Origin
 
 _FRAME = re.compile(r'File "(.+)", line (\d+).*(?:\n {3,}(\S.*))?')
@@ -28,6 +29,6 @@ def origin_of(node: Node) -> Origin:
 def describe_target(node: Node) -> str:
     if node.op in ("placeholder", "get_attr", "output"):
         return node.op
-    if isinstance(node.target, (str, torch._ops.OpOverload)):
+    if isinstance(node.target, (str, OpOverload)):
         return str(node.target).removesuffix(".default")
     return getattr(node.target, "__name__", str(node.target))

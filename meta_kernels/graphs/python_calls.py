@@ -4,35 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import torch
 from torch.fx import Node
 
-from meta_kernels.core.checks import require
+from meta_kernels.compat import graphs as compat
+from meta_kernels.compat.patching import Rollback
+from meta_kernels.core.checks import fail, require
 from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.core.ordering import is_static
-from meta_kernels.core.scope import MEMO_SIZE
 from meta_kernels.core.spec import TensorSpec, with_grad
-from meta_kernels.graphs import private, scalars
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.graphs.frame import Frame, Traced
+from meta_kernels.tensors import arithmetic
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor
-
-if TYPE_CHECKING:
-    from meta_kernels.graphs.walk import Walk
+from meta_kernels.tensors.trees import map_tree
 
 _AUTOCAST_DEVICES = ("cpu", "cuda")
 _NEED_AUTOGRAD = ("backward", "retain_grad", "register_hook")
-
-
-class _Answer(NamedTuple):
-    """A call's result, and what it did with the node's inputs, which are given by position."""
-
-    result: Any
-    shared: list[int]
-    returned: int | None
-    reshaped: list[tuple[int, TensorSpec]]
 
 
 def ambient_autocast() -> dict[str, torch.dtype]:
@@ -40,103 +31,99 @@ def ambient_autocast() -> dict[str, torch.dtype]:
 
 
 class PythonCalls:
-    def __init__(self, walk: Walk) -> None:
-        self._walk = walk
-        self._tracer: Any = None
-        self._patches = contextlib.ExitStack()
+    """`rollback` runs when the walk ends."""
 
-    def close(self) -> None:
-        self._tracer = None
-        self._patches.close()
+    def __init__(self, frame: Frame, rollback: Rollback) -> None:
+        self._frame, self._rollback = frame, rollback
+        self._tracer: Any = None
 
     def call(self, node: Node, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        walk = self._walk
+        frame = self._frame
         if node.op == "call_function":
-            if target in private.ASSERTIONS and isinstance(args[0], scalars.SCALARS):
+            if target in compat.ASSERTIONS and isinstance(args[0], arithmetic.SCALARS):
                 return require(args[0], "the graph asserts `{}`", args[0])  # type: ignore[arg-type]
             if target is torch.Size:
                 return tuple(*args)
             if target is torch.sym_sum:
                 return sum(args[0] if len(args) == 1 else args)
-            function = scalars.FUNCTIONS.get(target)
-            if function and not kwargs and all(isinstance(arg, scalars.SCALARS) for arg in args):
-                return walk.scope.simplify(scalars.compute(function, args))
-            if target is private.ENTER_AUTOCAST:
+            function = arithmetic.FUNCTIONS.get(target)
+            if function and not kwargs and all(isinstance(arg, arithmetic.SCALARS) for arg in args):
+                try:
+                    return frame.scope.simplify(function(*args))
+                except (ZeroDivisionError, OverflowError) as error:
+                    fail("{}", error)
+            if target is compat.ENTER_AUTOCAST:
                 return self._enter_autocast(*args, **kwargs)
-            if target is private.EXIT_AUTOCAST:
-                walk.autocast = args[0]
+            if target is compat.EXIT_AUTOCAST:
+                frame.autocast = args[0]
                 return None
-            if target in private.IGNORED:
+            if target in compat.IGNORED:
                 return None
-            if target is private.GET_DATA:
+            if target is compat.GET_DATA:
                 target = torch.detach
-            private.require_runnable(target)
+            require_runnable(target)
         elif target in _NEED_AUTOGRAD:
             raise UnsupportedOp(f"{target} needs autograd, which propagate does not follow; use trace")
         return self._memoised(node, target)
 
     def _enter_autocast(self, device_type: str, dtype: Any = None, enabled: bool = True, cache: Any = None) -> Any:
-        return self._walk.switch_autocast(device_type, dtype, enabled)
+        return self._frame.switch_autocast(device_type, dtype, enabled)
 
     def _memoised(self, node: Node, target: Any) -> Any:
-        walk, sources = self._walk, node.all_input_nodes
-        scope = walk.scope
+        frame, sources = self._frame, node.all_input_nodes
         positions = {source: (Node, at) for at, source in enumerate(sources)}
-        values = [walk.values[source] for source in sources]
-        key = (target, _frozen((node.args, node.kwargs, values), positions), *walk.autocast.items())
-        try:
-            answer = scope.memo.get(key)
-        except TypeError:
-            answer = self._traced(node, target)
-        if answer is None:
-            reads = scope.value_reads
-            answer = self._traced(node, target)
-            if scope.value_reads == reads and len(scope.memo) < MEMO_SIZE:
-                scope.memo[key] = answer
-        walk.shared[node] = [sources[at] for at in answer.shared]
-        for at, spec in answer.reshaped:
-            walk.change(sources[at], spec)
-        if answer.returned is not None:
-            walk.returned[node] = sources[answer.returned]
-        return answer.result
+        values = [frame.values[source] for source in sources]
+        key = (target, _frozen((node.args, node.kwargs, values), positions), *frame.autocast.items())
+        traced = frame.traced[node] = frame.memo.answer(
+            frame.scope, key, self.tracing, partial(self._trace, node, target)
+        )
+        return traced.result
 
-    @contextlib.contextmanager
-    def tracing(self) -> Iterator[Any]:
-        """The walk's tracer, entered."""
-        walk = self._walk
+    def tracing(self, work: Callable[[Any], Any]) -> Any:
+        """Calls `work` with the walk's tracer, while that intercepts torch."""
+        frame = self._frame
+        levels = importlib.import_module("meta_kernels.tracing.levels")  # a graph of ATen ops needs none of it
         if self._tracer is None:
-            self._tracer = importlib.import_module("meta_kernels.tracing.tracer").Tracer(walk.scope)
-            self._tracer.log.is_silent = True
-            # They are inert between nodes, and applying them costs several times what a node does.
-            self._patches.enter_context(importlib.import_module("meta_kernels.tracing.patches").applied())
-        tracer = self._tracer
+            self._tracer = levels.Tracer(frame.scope, is_silent=True)
+            levels.PATCHES.use(self._rollback)  # they are inert between nodes, and cost several times what a node does
+
+        def run() -> Any:
+            with torch.no_grad(), _casting(frame.autocast):
+                return work(self._tracer)
+
         try:
-            with private.without_modes(), tracer, torch.no_grad(), _casting(walk.autocast):
-                yield tracer
+            with compat.without_modes():
+                return levels.intercept(self._tracer, run)
         except UnsupportedOp:
             raise  # the walk says where
         except Exception as raised:
-            if (error := tracer.diagnose(raised)) is raised:
+            if (error := self._tracer.diagnose(raised)) is raised:
                 raise
-            error.origin = walk.locate()
+            error.origin = frame.locate()
             raise error from None
 
-    def _traced(self, node: Node, target: Any) -> _Answer:
-        walk = self._walk
-        with self.tracing() as tracer:
-            inputs = {source: map_tree(tracer.admit, walk.values[source]) for source in node.all_input_nodes}
-            result = invoke(node, target, inputs)
-            used = {tracer.twin(x).memory for x in leaves(result) if isinstance(x, torch.Tensor)}
-            outputs = map_tree(lambda x: without_grad(tracer.release(x)), result)
-        shared, returned, reshaped = [], None, []
+    def _trace(self, node: Node, target: Any, tracer: Any) -> Traced:
+        def records(tree: Any) -> Any:
+            return map_tree(lambda x: tracer.to_spec_tensor(x).record if isinstance(x, torch.Tensor) else x, tree)
+
+        values, steps = self._frame.values, tracer.log.run.steps
+        inputs = {source: map_tree(tracer.wrap_input, values[source]) for source in node.all_input_nodes}
+        given, start = records(list(inputs.values())), len(steps)
+        result = invoke(node, target, inputs)
+        outputs = map_tree(lambda x: without_grad(tracer.unwrap_output(x)), result)
+        returned, reshaped = None, []
         for at, (source, value) in enumerate(inputs.items()):
-            if any(getattr(x, "memory", None) in used for x in leaves(value)) or _may_be_kept(target, value):
-                shared.append(at)
             if type(value) is SpecTensor:
                 returned = at if value is result else returned
-                if value.spec != without_grad(walk.values[source]):
+                if value.spec != without_grad(values[source]):
                     reshaped.append((at, value.spec))
-        return _Answer(outputs, shared, returned, reshaped)
+        made = map_tree(lambda x: tracer.unwrap_output(x) if isinstance(x, SYMBOLIC_TYPES) else x, records(result))
+        return Traced(outputs, returned, reshaped, given, steps[start:], made)
+
+
+def require_runnable(function: Any, allowed: tuple[Any, ...] = ()) -> None:
+    if function not in allowed and compat.is_machinery(function):
+        raise UnsupportedOp(f"{function.__name__} works on torch's own state, and is not run")
 
 
 def invoke(node: Node, target: Any, inputs: dict[Node, Any]) -> Any:
@@ -158,11 +145,6 @@ def _casting(dtypes: dict[str, torch.dtype]) -> Iterator[None]:
         for kind, is_enabled, dtype in outer:
             torch.set_autocast_enabled(kind, is_enabled)
             torch.set_autocast_dtype(kind, dtype)
-
-
-def _may_be_kept(target: Any, x: Any) -> bool:
-    """A trace copies a tensor that is contiguous only at some sizes, and eager would return it at those."""
-    return target == "contiguous" and type(x) is SpecTensor and not is_static(x.spec.shape, x.spec.stride)
 
 
 def _frozen(value: Any, positions: dict[Node, Any]) -> Any:

@@ -2,32 +2,77 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
-from torch.fx import Node
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
 
-from meta_kernels.graphs.aliasing import storages
+from meta_kernels.graphs.feed import Feed, free_after_last_use
+from meta_kernels.graphs.frame import Frame
 from meta_kernels.graphs.origins import origin_of
-from meta_kernels.graphs.walk import Walk
-from meta_kernels.report.steps import FAILED, Step
+from meta_kernels.program.run import Run
+from meta_kernels.program.steps import Tensor
+from meta_kernels.report.rows import FAILED, Row
+from meta_kernels.tensors.trees import leaves
 
 
 class GraphRecord:
-    def __init__(self, walk: Walk, failed: Node | None = None) -> None:
-        self._walk, self._failed = walk, failed
+    def __init__(self, frame: Frame, failed: Node | None = None) -> None:
+        self._frame, self._failed = frame, failed
+        frame.memo.clear()
 
-    def steps(self) -> list[Step]:
-        values = self._walk.results()
+    @property
+    def run(self) -> Run:
+        return self._feed.run
+
+    def rows(self) -> list[Row]:
+        values = self._frame.results()
         if self._failed is not None and self._failed not in values:
             values[self._failed] = FAILED
         return [
-            Step(node.name, result, origin_of(node), tuple([source.name for source in node.all_input_nodes]))
+            Row(node.name, result, origin_of(node), tuple([source.name for source in node.all_input_nodes]))
             for node, result in values.items()
         ]
 
-    def aliases(self, a: str, b: str) -> bool:
-        return not self._storages.get(a, frozenset()).isdisjoint(self._storages.get(b, ()))
+    def inner_results(self) -> dict[Any, Any]:
+        found: dict[Node, Any] = {}
+        for body in _bodies(self._frame):
+            for node, result in body.results().items():
+                if found.setdefault(node, result) != result:
+                    found[node] = KeyError(f"{node.name} ran several times, with different results")
+        modules = [x for frame in (self._frame, *_bodies(self._frame)) for x in frame.values.values()]
+        for node in [node for x in modules if isinstance(x, GraphModule) for node in x.graph.nodes]:
+            found.setdefault(node, KeyError(f"{node.name} has no result, as it was not run"))
+        return found
+
+    def tensors(self, key: Any) -> list[Tensor]:
+        return [x for x in leaves(self._records.get(key)) if type(x) is Tensor]
 
     @cached_property
-    def _storages(self) -> dict[str, frozenset[object]]:
-        return {node.name: found for node, found in storages(self._walk).items()}
+    def _feed(self) -> Feed:
+        frame = self._frame
+        feed = Feed(frame, Run(frame.scope))
+        with frame.scope:
+            feed.catch_up()
+        outputs = frame.graph.find_nodes(op="output")
+        free_after_last_use(feed.run, [map_arg(node.args, feed.records.get) for node in outputs])
+        return feed
+
+    @cached_property
+    def _records(self) -> dict[Any, Any]:
+        found: dict[Any, Any] = {node.name: records for node, records in self._feed.records.items()}
+        pending = list(self._feed.inner.values())
+        for feed in pending:
+            pending += feed.inner.values()
+            for node, records in feed.records.items():
+                found.setdefault(node, []).append(records)
+        return found
+
+
+def _bodies(frame: Frame) -> Iterator[Frame]:
+    for bodies in frame.bodies.values():
+        for body in bodies:
+            yield body
+            yield from _bodies(body)

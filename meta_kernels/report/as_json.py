@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.scope import Condition
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.report.steps import FAILED
+from meta_kernels.report.rows import FAILED
 from meta_kernels.report.values import CONSTANTS, dtype_name, error_message, error_type, fields_of
 from symbolic import Cond, Expr, Size
 from symbolic.floats import OpaqueFloat

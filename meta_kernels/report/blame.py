@@ -9,8 +9,8 @@ import torch
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.report.report import Report
-from meta_kernels.report.steps import Step
-from meta_kernels.report.trees import leaves
+from meta_kernels.report.rows import Row
+from meta_kernels.tensors.trees import leaves
 from symbolic import Expr, Size
 
 _MAX_NOTES = 4
@@ -37,23 +37,23 @@ def explain(report: Report) -> Report:
     return report
 
 
-def _source(step: Step, size: Size, steps: dict[str, Step]) -> Step:
+def _source(step: Row, size: Size, steps: dict[str, Row]) -> Row:
     """Follows a size back to the step that first had it."""
     while earlier := [steps[name] for name in step.inputs if _has(steps[name], size)]:
         step = earlier[0]
     return step
 
 
-def _is_data(step: Step) -> bool:
+def _is_data(step: Row) -> bool:
     return not isinstance(step.result, torch.nn.Module)  # such as the body of a `cond`
 
 
-def _has(step: Step, size: Size) -> bool:
+def _has(step: Row, size: Size) -> bool:
     results: list[Any] = leaves(step.result)
     return any(size in result.shape if isinstance(result, TensorSpec) else result == size for result in results)
 
 
-def _describe(step: Step) -> str:
+def _describe(step: Row) -> str:
     origin = step.origin
     if not step.inputs and not origin.file:
         return f"{step.name}, {step.result}" if origin.op in ("placeholder", "input") else f"{origin.op} {step.name}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from meta_kernels.report.steps import FAILED, Step
+from meta_kernels.report.rows import FAILED, Row
 from meta_kernels.report.values import specs_in
 from symbolic import Size
 
@@ -44,7 +44,7 @@ class Module:
             pending += [member for member in reversed(module.members) if isinstance(member, Module)]
 
 
-def module_tree(steps: Sequence[Step]) -> Module:
+def module_tree(steps: Sequence[Row]) -> Module:
     modules = {"": Module("", None)}
     made = 0
     for number, step in enumerate(steps):
@@ -65,7 +65,7 @@ def module_tree(steps: Sequence[Step]) -> Module:
     return modules[""]
 
 
-def _path(step: Step) -> str:
+def _path(step: Row) -> str:
     """A parameter belongs to the module that holds it, which may not be the one that first read it."""
     holder = step.name.rpartition(".")[0] if step.origin.op == "parameter" else ""
     return holder or step.origin.module or ""

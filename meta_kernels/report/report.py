@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from torch.fx import Node
+
 from meta_kernels.core.errors import ShapeError
-from meta_kernels.core.scope import Condition, Scope, depends_on_values, describe, is_within
-from meta_kernels.core.spec import TensorSpec, map_sizes
+from meta_kernels.core.hints import describe, is_within
+from meta_kernels.core.scope import Condition, Scope, depends_on_values
+from meta_kernels.core.spec import result_at
 from meta_kernels.report.as_html import report_html
 from meta_kernels.report.as_json import report_json
 from meta_kernels.report.as_text import report_text
-from meta_kernels.report.steps import FAILED, Record, Step
-from meta_kernels.report.trees import map_tree
-from symbolic import Cond, Dim, Expr, Size, Undecided
-from symbolic.conditions import FALSE, TRUE
-from symbolic.evaluation import substitute, truth_at
+from meta_kernels.report.rows import FAILED, Record, Row
+from meta_kernels.tensors.trees import map_tree
+from symbolic import Dim, Undecided
+from symbolic.evaluation import truth_at
 from symbolic.expr import Unknown
 
 
@@ -34,7 +36,6 @@ class Report:
     ) -> None:
         self._again = again  # runs the program with other hints
         self._scope, self._record = scope, record
-        scope.memo = {}
         self.outputs: Any = self._simplified(outputs)
         self.requirements: tuple[Condition, ...] = tuple(scope.requirements)
         self.guards: tuple[Condition, ...] = tuple(g for g in scope.guards if g is not getattr(error, "guard", None))
@@ -43,26 +44,32 @@ class Report:
         self.error = error  # set on the partial report that an error carries
 
     @cached_property
-    def steps(self) -> tuple[Step, ...]:
+    def steps(self) -> tuple[Row, ...]:
         """Every node or op, in order."""
-        return tuple(replace(step, result=self._simplified(step.result)) for step in self._record.steps())
+        return tuple(replace(step, result=self._simplified(step.result)) for step in self._record.rows())
 
     @property
-    def failed_step(self) -> Step | None:
+    def failed_step(self) -> Row | None:
         """The op that a partial report ended at, if it was an op that failed."""
         return self.steps[-1] if self.error and self.steps and self.steps[-1].result is FAILED else None
 
     @cached_property
-    def _by_name(self) -> dict[str, Step]:
-        return {step.name: step for step in self.steps}
+    def _results(self) -> dict[Any, Any]:
+        inner = {node: self._simplified(result) for node, result in self._record.inner_results().items()}
+        return {step.name: step.result for step in self.steps} | inner
 
     def __getitem__(self, node: Any) -> Any:
-        """The result of a node, given as an `fx.Node`, a step or a name."""
-        return self._by_name[self._name(node)].result
+        """The result of a node, given as an `fx.Node`, a step or a name. A node may be of a subgraph."""
+        return self._results[self._key(node)]
+
+    def storages(self, node: Any) -> frozenset[Hashable]:
+        """A token for each storage that a node's results may live in."""
+        tensors = self._record.tensors(self._key(node))
+        return frozenset([storage for x in tensors for storage in (x.storage, *x.storage.may_be)])
 
     def aliases(self, node_a: Any, node_b: Any) -> bool:
         """Whether two nodes' results may share storage."""
-        return self._record.aliases(self._name(node_a), self._name(node_b))
+        return not self.storages(node_a).isdisjoint(self.storages(node_b))
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         """Whether bounds, requirements and guards are all true there. Those on values are taken as true."""
@@ -77,7 +84,7 @@ class Report:
         error = self._violation(values)
         if isinstance(error, Undecided) and self._again is not None:
             other = self._again({dim.name: values[dim] for dim in self.dims})
-            other._again = None
+            other._again = None  # noqa: SLF001
             return other.at(sizes)
         if error is not None:
             raise error
@@ -94,9 +101,13 @@ class Report:
     def __repr__(self) -> str:
         return report_text(self)
 
-    def _name(self, node: Any) -> str:
+    def _key(self, node: Any) -> Any:
+        if isinstance(node, Node) and node in self._results:
+            if isinstance(missing := self._results[node], KeyError):
+                raise missing
+            return node
         name = node if isinstance(node, str) else getattr(node, "name", None)
-        if name not in self._by_name:
+        if name not in self._results:
             raise KeyError(f"the report has no node {node!r}")
         return name
 
@@ -137,12 +148,3 @@ class Report:
             error.op, error.origin = requirement.origin.op, requirement.origin
             return error
         return self.error
-
-
-def result_at(leaf: Any, values: Mapping[Dim, Size]) -> Any:
-    if type(leaf) is TensorSpec:
-        return map_sizes(leaf, lambda size: substitute(size, values))
-    if isinstance(leaf, Cond):
-        settled = substitute(leaf, values)
-        return settled is TRUE if settled is TRUE or settled is FALSE else settled
-    return substitute(leaf, values) if isinstance(leaf, Expr) else leaf

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from meta_kernels.core.errors import Origin
-from meta_kernels.core.scope import Condition, describe
+from meta_kernels.core.hints import describe
+from meta_kernels.core.scope import Condition
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.report.modules import module_tree
 from meta_kernels.report.values import device_text, layout_text, named_leaves, printable, shape_text

@@ -9,8 +9,8 @@ import torch
 
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.spec import TensorSpec, contiguous_strides
-from meta_kernels.report.steps import FAILED
-from meta_kernels.report.trees import holds_specs, leaves
+from meta_kernels.report.rows import FAILED
+from meta_kernels.tensors.trees import holds_specs, leaves
 from symbolic import Cond, Expr
 from symbolic.floats import OpaqueFloat
 

@@ -121,7 +121,7 @@ def record_stream(self: TensorSpec, s: Any) -> None:
     require(self.device is not CPU, "there is no cpu kernel", like=NotImplementedError)
 
 
-@rule("_foobar", aliases_input=True)
+@rule("_foobar")
 def foobar(self: TensorSpec, *flags: bool) -> TensorSpec:
     _require_cpu(self.device)
     return self

@@ -34,7 +34,7 @@ def _with_autograd(name: str) -> tuple[str, str]:
     return _op(name), f"_c10d_functional_autograd::{name}"
 
 
-@rule(_op("wait_tensor"), _op("_wrap_tensor_autograd"), aliases_input=True)
+@rule(_op("wait_tensor"), _op("_wrap_tensor_autograd"))
 def wait_tensor(tensor: TensorSpec) -> TensorSpec:
     return tensor
 

@@ -26,10 +26,10 @@ from meta_kernels.core import (
     dtype_name,
     eq,
     fail,
+    guard_layout,
     is_contiguous,
     is_integral,
     ne,
-    presume,
     require,
     require_dtype,
     require_shape,
@@ -66,7 +66,7 @@ def check_kernel(x: TensorSpec, accepted: Dtypes, work: Shape | None = None, dty
     """
     dtype = dtype or x.dtype
     is_missing = dtype not in (accepted.on(x.device) if isinstance(accepted, ByDevice) else accepted)
-    if is_missing and presume(has_elements(x.shape if work is None else work)):
+    if is_missing and guard_layout(has_elements(x.shape if work is None else work)):
         check_dtype(dtype, x.device, accepted)
 
 

@@ -12,6 +12,7 @@ from meta_kernels.core import (
     any_of,
     contiguous,
     fail,
+    guard_layout,
     in_format,
     is_contiguous,
     known,
@@ -19,7 +20,6 @@ from meta_kernels.core import (
     negate,
     numel,
     preserving,
-    presume,
     require,
     require_expandable,
     require_fits,
@@ -61,7 +61,7 @@ def as_contiguous(self: TensorSpec, memory_format: torch.memory_format = torch.c
         return self
     # Where a size of 1 spares eager the copy, the two results differ only in their offsets and bits.
     is_plain = self.storage_offset == 0 and not (self.is_conj or self.is_neg or is_preserving)
-    if not is_plain and not presume(negate(is_ready)):
+    if not is_plain and not guard_layout(negate(is_ready)):
         return self
     require(not is_preserving, "memory_format cannot be preserve_format")
     return in_format(self, memory_format)
@@ -129,7 +129,7 @@ def to_device(
 
 
 @rule("to.other", devices=any_device)
-@rule("type_as", devices=any_device, aliases_input=True)
+@rule("type_as", devices=any_device)
 def to_other(
     self: TensorSpec,
     other: TensorSpec,

@@ -11,10 +11,10 @@ from meta_kernels.core import (
     broadcast_shapes,
     check_dtype,
     contiguous,
+    guard_layout,
     is_contiguous,
     ne,
     preserving,
-    presume,
     require,
     require_dtype,
     require_equal,
@@ -48,7 +48,7 @@ def cdist(x1: TensorSpec, x2: TensorSpec, p: float, compute_mode: int | None) ->
 @rule("_cdist_backward")
 def cdist_backward(grad: TensorSpec, x1: TensorSpec, x2: TensorSpec, p: float, cdist: TensorSpec) -> TensorSpec:
     batch, rows, other_rows, columns = _pairing(x1, x2)
-    if not presume(has_elements((*batch, rows, other_rows, columns))):
+    if not guard_layout(has_elements((*batch, rows, other_rows, columns))):
         return preserving(x1)
     check_dtype(same_dtype(x1, x2, grad, cdist), x1.device, FLOAT32_64)
     return contiguous(x1, (*batch, rows, columns))

@@ -11,11 +11,11 @@ from meta_kernels.core import (
     apply,
     check_dtype,
     contiguous,
+    guard_layout,
     iterate,
     ne,
     numel,
     preserving,
-    presume,
     require,
     require_dtype,
     rule,
@@ -29,7 +29,7 @@ def uses_fused_dropout(input: TensorSpec, p: float, train: bool) -> bool:
     return train and input.is_cuda and 0 < p < 1 and 0 not in input.shape
 
 
-@rule("dropout", aliases_input=True)
+@rule("dropout")
 def dropout(input: TensorSpec, p: float, train: bool) -> TensorSpec:
     _check_probability(p)
     if not train or p == 0 or 0 in input.shape:
@@ -43,7 +43,7 @@ def dropout(input: TensorSpec, p: float, train: bool) -> TensorSpec:
 
 @rule("native_dropout")
 def native_dropout(input: TensorSpec, p: float, train: bool | None) -> tuple[TensorSpec, TensorSpec]:
-    if not input.is_cuda and not presume(ne(numel(input), 0)):
+    if not input.is_cuda and not guard_layout(ne(numel(input), 0)):
         return input, preserving(input)
     mask = preserving(input, torch.bool)
     if train is False:

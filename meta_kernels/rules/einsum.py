@@ -36,7 +36,7 @@ Path = tuple[int, ...] | None
 _ELLIPSIS = "."
 
 
-@rule("einsum", devices=any_device, aliases_input=True)
+@rule("einsum", devices=any_device)
 def einsum(equation: str, tensors: Sequence[TensorSpec], path: Path) -> TensorSpec:
     places, kept, rank = _parse(equation, tuple([x.ndim for x in tensors]))
     if path is not None:

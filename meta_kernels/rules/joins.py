@@ -37,6 +37,7 @@ from meta_kernels.core import (
     wrap_dim,
     write_out,
 )
+from meta_kernels.core.target import default_dtype
 from meta_kernels.rules.common import existing_dim
 from meta_kernels.rules.views.axes import unsqueeze
 from meta_kernels.rules.views.slices import part
@@ -166,7 +167,7 @@ def diff(self: TensorSpec, n: int, dim: int, prepend: TensorSpec | None, append:
 @rule("block_diag")
 def block_diag(tensors: Sequence[TensorSpec]) -> TensorSpec:
     if not tensors:
-        return TensorSpec((1, 0), torch.get_default_dtype())
+        return TensorSpec((1, 0), default_dtype())
     for at, x in enumerate(tensors):
         require(x.ndim <= 2, "tensors[{}] must have at most 2 dimensions, but has {}", at, x.ndim)
     blocks = [(1, 1, *x.shape)[-2:] for x in tensors]

@@ -28,13 +28,13 @@ from meta_kernels.core import (
     dtype_name,
     eq,
     fail,
+    guard_layout,
     is_contiguous,
     is_integral,
     iterate,
     known,
     make,
     ne,
-    presume,
     product,
     promote_types,
     require,
@@ -130,7 +130,7 @@ def mv(self: TensorSpec, vec: TensorSpec) -> TensorSpec:
 def addmv(self: TensorSpec, mat: TensorSpec, vec: TensorSpec, beta: Scalar, alpha: Scalar) -> TensorSpec:
     same_dtype(self, mat)
     result = _added(self, mv(mat, vec), beta, alpha)
-    if self.shape != result.shape and beta != 0 and not presume(has_elements(mat.shape)):
+    if self.shape != result.shape and beta != 0 and not guard_layout(has_elements(mat.shape)):
         return contiguous(self)  # with nothing to add, eager scales self and forgets to broadcast it
     return result
 

@@ -21,7 +21,7 @@ from meta_kernels.core import (
     wrap_dim,
     write_in_place,
 )
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import ORDERED, check_kernel
 from meta_kernels.rules.reductions.common import Pair, total_dtype
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from meta_kernels.compat import tensors as compat
 from meta_kernels.core.spec import as_device
 from meta_kernels.tensors.tensor import disguised
 
@@ -35,7 +36,7 @@ class DeviceMode(TorchFunctionMode):
                 self._entered = outer
         if kwargs.get("device") is not None:
             kwargs = {**kwargs, "device": disguised(as_device(kwargs["device"]))}
-        if func is _TO and len(args) > 1 and isinstance(args[1], (str, int, torch._C.device)):
+        if func is _TO and len(args) > 1 and isinstance(args[1], (str, int, compat.device)):
             args = (args[0], disguised(as_device(args[1])), *args[2:])
         return func(*args, **kwargs)
 

@@ -2,39 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from meta_kernels.compat import tensors as compat
+from meta_kernels.compat.ops import fake_context, fake_implementation, run_composite
 from meta_kernels.core.checks import unknown_size
 from meta_kernels.core.errors import ShapeError, UnsupportedOp, refusal
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import Scope, current_scope
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.core.variants import Answer
-from meta_kernels.tensors import private
 from meta_kernels.tensors.devices import DeviceMode
 from meta_kernels.tensors.mode import SpecMode, from_specs
 from meta_kernels.tensors.sizes import to_torch
 from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tensors.trees import flat, tensors_in
 from symbolic import Expr, TooComplex, Undecided
 
 _EAGER_ERRORS = (NotImplementedError, IndexError, ValueError, TypeError, RuntimeError, AssertionError)
 
 
 def answer_for(operator: Operator) -> tuple[str, Answer] | None:
-    if operator.op.namespace != "aten" and (fake := private.fake_implementation(operator.op)):
+    if operator.op.namespace != "aten" and (fake := fake_implementation(operator.op)):
         return "its author's fake implementation", partial(_answer, operator, partial(_run_fake, fake))
-    if operator.is_composite and not operator.is_out_of_scope and operator.op.name() not in private.READS_MEMORY:
+    if operator.is_composite and not operator.is_out_of_scope and operator.op.name() not in compat.READS_MEMORY:
         return "torch's composite", partial(_answer, operator, partial(_run_composite, operator))
     return None
 
 
-def shared_storage(operator: Operator, values: list[Any]) -> set[int]:
-    """The positions of the arguments that a composite's results are, or are views of."""
+def shared_storage(operator: Operator, args: Any, kwargs: Any) -> list[int | None]:
+    """For each tensor that a composite returns, the place among its tensor arguments of the one that it views."""
+    values = operator.signature.bind(args, kwargs)
     arguments, result = _run(operator, partial(_run_composite, operator), values, opens_composites=True)
-    used = {tensor.memory for tensor in _flat(result) if isinstance(tensor, SpecTensor)}
-    return {at for at, value in enumerate(arguments) if any(getattr(x, "memory", None) in used for x in _flat(value))}
+    places = {x.memory: at for at, x in reversed(list(enumerate(tensors_in(arguments))))}
+    return [places.get(getattr(x, "memory", None)) for x in tensors_in(result)]
 
 
 def as_refusal(error: Exception) -> Exception:
@@ -42,22 +45,22 @@ def as_refusal(error: Exception) -> Exception:
     if isinstance(error, (ShapeError, UnsupportedOp, Undecided, TooComplex, RecursionError)):
         return error
     message = str(error).partition("\nException raised from")[0].strip()
-    if any(words in message for words in private.NEEDS_VALUES):
+    if any(words in message for words in compat.NEEDS_VALUES):
         return Undecided("torch's definition of this call reads a tensor's values, which specs do not have")
-    if needs_known_sizes(error) or any(words in message for words in private.CANNOT_RUN):
+    if needs_known_sizes(error) or any(words in message for words in compat.CANNOT_RUN):
         return UnsupportedOp(f"torch's own code cannot run this on specs: {message.partition('. ')[0]}")
     return next((refusal(message, kind) for kind in _EAGER_ERRORS if isinstance(error, kind)), error)
 
 
 def needs_known_sizes(error: Exception) -> bool:
-    return type(error) is RuntimeError and any(words in str(error) for words in private.NEEDS_KNOWN_SIZES)
+    return type(error) is RuntimeError and any(words in str(error) for words in compat.NEEDS_KNOWN_SIZES)
 
 
 def pin_sizes(scope: Scope, values: Any) -> bool:
     """Pins every size in the arguments. False if there was none."""
     sizes = [
         n
-        for x in _flat(values)
+        for x in flat(values)
         for n in ((*x.shape, *x.stride, x.storage_offset) if isinstance(x, TensorSpec) else (x,))
     ]
     return bool([scope.pin(size) for size in sizes if isinstance(size, Expr)])
@@ -73,7 +76,7 @@ def _run(
 ) -> tuple[list[Any], Any]:
     scope = current_scope()
     try:
-        with private.below_autograd(), SpecMode(scope, opens_composites=opens_composites):
+        with compat.below_autograd(), SpecMode(scope, opens_composites=opens_composites):
             arguments = [from_specs(list(value) if type(value) is tuple else value) for value in values]
             return arguments, body(*operator.signature.unbind(arguments))
     except Exception as error:
@@ -86,13 +89,13 @@ def _run(
 
 def _run_composite(operator: Operator, args: Any, kwargs: Any) -> Any:
     if operator.op.namespace != "aten":  # it may be written in Python
-        return _run_fake(lambda *args, **kwargs: private.run_composite(operator.op, args, kwargs), args, kwargs)
-    with private.without_torch_function():
-        return private.run_composite(operator.op, args, kwargs)
+        return _run_fake(lambda *args, **kwargs: run_composite(operator.op, args, kwargs), args, kwargs)
+    with compat.without_torch_function():
+        return run_composite(operator.op, args, kwargs)
 
 
 def _run_fake(fake: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    with DeviceMode(), private.fake_context(_FakeContext()):
+    with DeviceMode(), fake_context(_FakeContext()):
         return fake(*args, **kwargs)
 
 
@@ -110,11 +113,3 @@ def _to_specs(result: Any) -> Any:
         return (list if isinstance(result, list) else tuple)(map(_to_specs, result))
     (spec,) = SpecMode(current_scope()).to_specs([result], []) if not isinstance(result, SpecTensor) else [result.spec]
     return spec
-
-
-def _flat(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, (list, tuple)):
-        for item in tree:
-            yield from _flat(item)
-    else:
-        yield tree

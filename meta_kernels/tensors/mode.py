@@ -7,17 +7,18 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat import tensors as compat
+from meta_kernels.compat.ops import run_composite
 from meta_kernels.core.operators import Operator, operator_for
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.tensors import private
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
-from meta_kernels.tensors.tensor import SpecTensor, Storage, disguised, respecify, revealed, wrap
+from meta_kernels.tensors.tensor import Memory, SpecTensor, disguised, respecify, revealed, wrap
 
 _PLAIN = frozenset({int, bool, float, type(None), str, torch.dtype, torch.memory_format, torch.layout})
 
 
-class SpecMode(private.DispatchMode):
+class SpecMode(compat.DispatchMode):
     """`opens_composites` runs torch's definition even of those with a rule, which shows what they alias."""
 
     def __init__(self, scope: Scope, *, opens_composites: bool = False) -> None:
@@ -30,7 +31,7 @@ class SpecMode(private.DispatchMode):
             return answer_query(operator, args[0].spec)
         if self.opens_composites and operator.is_composite:
             with self:
-                return private.run_composite(op, args, kwargs)
+                return run_composite(op, args, kwargs)
         tensors: list[SpecTensor] = []
         specs, named = (
             self.to_specs(args, tensors),
@@ -38,9 +39,9 @@ class SpecMode(private.DispatchMode):
         )
         return self.to_tensors(operator, operator(self.scope, specs, named), args, kwargs, tensors)
 
-    def adopt(self, tensor: torch.Tensor) -> SpecTensor:
+    def to_spec_tensor(self, tensor: torch.Tensor) -> SpecTensor:
         """The stand-in for a real tensor."""
-        with private.without_torch_function():
+        with compat.without_torch_function():
             return wrap(TensorSpec.from_tensor(tensor))
 
     def to_specs(self, values: Any, tensors: list[SpecTensor]) -> list[Any]:
@@ -57,10 +58,10 @@ class SpecMode(private.DispatchMode):
                 value = tuple(self.to_specs(value, tensors))
             elif kind in SYMBOLIC_TYPES:
                 value = value.node.value
-            elif kind is private.device:
+            elif kind is compat.device:
                 value = revealed(value)
             elif isinstance(value, torch.Tensor):
-                tensors.append(value if isinstance(value, SpecTensor) else self.adopt(value))
+                tensors.append(value if isinstance(value, SpecTensor) else self.to_spec_tensor(value))
                 value = tensors[-1].spec
             specs.append(value)
         return specs
@@ -90,10 +91,10 @@ def answer_query(operator: Operator, x: TensorSpec) -> Any:
     return int(x.storage_offset) if operator.name == "aten.storage_offset" else math.prod(map(int, x.shape))
 
 
-def from_specs(value: Any, memory: Storage | None = None) -> Any:
+def from_specs(value: Any, memory: Memory | None = None) -> Any:
     """Arguments or results as torch takes them."""
     if type(value) is TensorSpec:
         return wrap(value, memory)
     if type(value) is tuple or type(value) is list:
         return type(value)([from_specs(item, memory) for item in value])
-    return disguised(value) if type(value) is private.device else to_torch(value)
+    return disguised(value) if type(value) is compat.device else to_torch(value)

@@ -13,18 +13,20 @@ from typing import Any
 
 import torch
 
-from meta_kernels.core.checks import known, presume, require
+from meta_kernels.compat import tensors as compat
+from meta_kernels.core.checks import guard_layout, known
 from meta_kernels.core.layout import is_contiguous, is_plainly_dense, suggested_format
-from meta_kernels.core.scope import current_scope, depends_on_values
+from meta_kernels.core.scope import Cause, current_scope, depends_on_values
 from meta_kernels.core.spec import CPU, Number, TensorSpec, make
-from meta_kernels.tensors import private
-from symbolic import Cond, Expr, eq, floats, maximum, minimum, ne, to_sympy
-from symbolic.conditions import FALSE, TRUE, Comparison, Junction, negate
+from meta_kernels.tensors.arithmetic import FLOAT_FUNCTIONS, FUNCTIONS
+from symbolic import Cond, Expr, to_sympy
+from symbolic.conditions import FALSE, TRUE, Comparison, Junction
 from symbolic.evaluation import substitute
 from symbolic.expr import Unknown
 from symbolic.floats import OpaqueFloat
 
 SYMBOLIC_TYPES = (torch.SymInt, torch.SymBool, torch.SymFloat)
+_equal = FUNCTIONS[operator.eq]
 
 
 def to_torch(value: Any) -> Any:
@@ -43,21 +45,14 @@ def _symint(size: Expr) -> torch.SymInt:
     return torch.SymInt(SizeNode(size))
 
 
-def _binary(function: Callable[[Any, Any], Any]) -> Callable[[SizeNode, SizeNode], SizeNode]:
+def _binary(python: Any) -> Callable[[SizeNode, SizeNode], SizeNode]:
+    function = FUNCTIONS[python]
     return lambda self, other: SizeNode(function(self.value, other.value))
 
 
-def _unary(function: Callable[[Any], Any]) -> Callable[[SizeNode], SizeNode]:
+def _unary(python: Any) -> Callable[[SizeNode], SizeNode]:
+    function = FUNCTIONS[python]
     return lambda self: SizeNode(function(self.value))
-
-
-def _division(function: Callable[[Any, Any], Any]) -> Callable[[SizeNode, SizeNode], SizeNode]:
-    def divide(a: Any, b: Any) -> Any:
-        if isinstance(b, Expr):
-            require(ne(b, 0), "{} is divided by {}, which must not be 0", a, b)
-        return function(a, b)
-
-    return _binary(divide)
 
 
 def _layout(
@@ -69,17 +64,6 @@ def _layout(
         )
 
     return answer
-
-
-def extreme(exact: Callable[..., Any], pick: Callable[..., Any], *numbers: Any) -> Any:
-    """`torch.sym_min` or `sym_max`."""
-    return exact(*numbers) if all(isinstance(n, (int, Expr)) for n in numbers) else floats.apply(pick, *numbers)
-
-
-def equal(a: Any, b: Any) -> Any:
-    if isinstance(a, Cond) or isinstance(b, Cond):
-        return (a & b) | (negate(a) & negate(b))
-    return eq(a, b)
 
 
 class SizeNode:
@@ -143,7 +127,7 @@ class SizeNode:
         return int(self.value)
 
     def guard_bool(self, *place: object) -> bool:
-        if place and isinstance(self.value, Cond) and private.is_copying_gradients():
+        if place and isinstance(self.value, Cond) and compat.is_copying_gradients():
             is_general = _only_excludes_ones(self.value)
             if is_general or _only_excludes_ones(~self.value):
                 return self.guard_or_true() if is_general else self.guard_or_false()
@@ -161,7 +145,8 @@ class SizeNode:
             return bool(self.value)
         if known(~self.value):
             return False
-        require(self.value, "`{}` is checked", self.value)
+        cause = Cause.CHECK if compat.is_in_users_check() else Cause.RULE
+        current_scope().require(self.value, "`{}` is checked", (self.value,), cause=cause)
         return True
 
     def statically_known_true(self, *place: object) -> bool:
@@ -176,38 +161,36 @@ class SizeNode:
     add = _binary(operator.add)
     sub = _binary(operator.sub)
     mul = _binary(operator.mul)
-    floordiv = int_floordiv = _division(operator.floordiv)
-    truediv = int_truediv = float_truediv = _division(operator.truediv)
-    mod = _division(operator.mod)
+    floordiv = int_floordiv = _binary(operator.floordiv)
+    truediv = int_truediv = float_truediv = _binary(operator.truediv)
+    mod = _binary(operator.mod)
     pow = float_pow = pow_by_natural = _binary(operator.pow)
-    lshift = _binary(lambda a, b: a * 2**b)
-    rshift = _binary(lambda a, b: a // 2**b)
-    bitwise_and = _binary(lambda a, b: int(a) & int(b))
-    bitwise_or = _binary(lambda a, b: int(a) | int(b))
-    bitwise_xor = _binary(lambda a, b: int(a) ^ int(b))
+    lshift = _binary(operator.lshift)
+    rshift = _binary(operator.rshift)
+    bitwise_xor = _binary(operator.xor)
     lt = _binary(operator.lt)
     le = _binary(operator.le)
     gt = _binary(operator.gt)
     ge = _binary(operator.ge)
-    sym_and = and_ = _binary(operator.and_)
-    sym_or = or_ = _binary(operator.or_)
-    sym_min = _binary(lambda a, b: extreme(minimum, min, a, b))
-    sym_max = _binary(lambda a, b: extreme(maximum, max, a, b))
-    sym_not = _unary(negate)
+    sym_and = and_ = bitwise_and = _binary(operator.and_)
+    sym_or = or_ = bitwise_or = _binary(operator.or_)
+    sym_min = _binary(min)
+    sym_max = _binary(max)
+    sym_not = _unary(operator.not_)
     neg = _unary(operator.neg)
     pos = _unary(operator.pos)
     abs = _unary(abs)
     floor = _unary(math.floor)
     ceil = _unary(math.ceil)
     trunc = sym_int = _unary(math.trunc)
-    sym_float = _unary(floats.to_float)
-    is_integer = _unary(lambda value: float(value).is_integer())
+    sym_float = _unary(float)
+    ne = _binary(operator.ne)
+
+    def is_integer(self) -> SizeNode:
+        return SizeNode(float(self.value).is_integer())
 
     def eq(self, other: SizeNode) -> SizeNode:
-        return (_IsOne if type(other.value) is int and other.value == 1 else Equality)(equal(self.value, other.value))
-
-    def ne(self, other: SizeNode) -> SizeNode:
-        return SizeNode(~equal(self.value, other.value))
+        return (_IsOne if type(other.value) is int and other.value == 1 else Equality)(_equal(self.value, other.value))
 
     def round(self, digits: int | None = None) -> SizeNode:
         return SizeNode(round(self.value) if digits is None else round(self.value, digits))
@@ -243,8 +226,8 @@ class _IsOne(Equality):
         return super().guard_or_false()
 
 
-for _name in ("sqrt", "cos", "cosh", "sin", "sinh", "tan", "tanh", "asin", "acos", "atan", "log2"):
-    setattr(SizeNode, f"sym_{_name}", _unary(lambda value, name=_name: floats.apply(getattr(math, name), value)))  # type: ignore[misc]
+for _name in FLOAT_FUNCTIONS:
+    setattr(SizeNode, f"sym_{_name}", _unary(getattr(math, _name)))
 
 
 def _takes_general_path(condition: Cond) -> bool:
@@ -257,7 +240,7 @@ def _takes_general_path(condition: Cond) -> bool:
         return True
     if _only_excludes_ones(condition) and substitute(condition, scope.hints(condition)) is TRUE:
         return True
-    return presume(condition)
+    return guard_layout(condition)
 
 
 def _only_excludes_ones(condition: Cond) -> bool:

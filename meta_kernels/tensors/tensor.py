@@ -1,20 +1,19 @@
-"""A tensor subclass that holds a spec and no data.
-
-C++ sees `cuda:N` as `meta:N`, which needs no driver, and whose index survives composites and backward formulas.
-"""
+"""A tensor subclass that holds a spec and no data."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import torch
 
+from meta_kernels.compat import tensors as compat
+from meta_kernels.compat.tensors import disguised as disguised
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.ordering import is_static
 from meta_kernels.core.scope import Scope
-from meta_kernels.core.spec import CPU, TensorSpec, as_device
-from meta_kernels.tensors import private
+from meta_kernels.core.spec import TensorSpec, as_device
 from meta_kernels.tensors.sizes import to_torch
 from symbolic import oracle
 
@@ -22,29 +21,30 @@ NO_VALUES = "this tensor stands for a spec, and has no values"
 _SUBCLASSING = (torch.ops.aten.alias.default, torch.ops.aten.detach.default)  # called with the modes off
 
 
-class Storage:
-    """Stands for the memory that a tensor and its views share."""
+class Memory:
+    """Held by a tensor and its views, so that it lives exactly as long as eager would keep their memory."""
 
-    __slots__ = ("is_known", "version")
+    __slots__ = ("on_free", "storage")
 
     def __init__(self) -> None:
-        self.is_known = True  # false once something of unknown value is written to it
-        self.version = 0  # counts the writes
+        self.storage: Any = None  # in a trace, the run's record of it
+        self.on_free: Callable[[Any], None] | None = None
+
+    def __del__(self) -> None:
+        if on_free := getattr(self, "on_free", None):
+            on_free(self.storage)
 
 
 class SpecTensor(torch.Tensor):
     spec: TensorSpec
-    memory: Storage
-    # Set by `trace`: the log and step that made it, its values if it is a small constant, and guards on its strides.
+    memory: Memory
+    # A trace sets these: its log, the run's record of the tensor, and the guards that the strides need.
     owner: object = None
-    step: int = -1
-    constant: torch.Tensor | None = None
-    doubts: frozenset[Any] = frozenset()
+    record: Any = None
+    deferred_guards: frozenset[Any] = frozenset()
     first: Any = None  # the first value of a packed sequence's `batch_sizes`
-    extent: Any = None  # its least and greatest values, when its memory had this version
-    extent_version: int = -1
 
-    __torch_function__ = private.no_torch_function
+    __torch_function__ = compat.no_torch_function
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
@@ -87,21 +87,21 @@ class SpecTensor(torch.Tensor):
         return repr(self)
 
 
-def wrap(spec: TensorSpec, memory: Storage | None = None) -> SpecTensor:
+def wrap(spec: TensorSpec, memory: Memory | None = None) -> SpecTensor:
     arguments, template = _torch_form(spec)
-    if template is not None and private.can_copy():
-        tensor: SpecTensor = private.fresh_copy(template)
+    if template is not None and compat.can_copy():
+        tensor: SpecTensor = compat.fresh_copy(template)
     else:
-        tensor = private.wrapper_subclass(SpecTensor, *arguments)
-    tensor.spec, tensor.memory = spec, memory or Storage()
+        tensor = compat.wrapper_subclass(SpecTensor, *arguments)
+    tensor.spec, tensor.memory = spec, memory or Memory()
     if spec.is_conj or spec.is_neg:
-        private.set_bits(tensor, spec.is_conj, spec.is_neg)
+        compat.set_bits(tensor, spec.is_conj, spec.is_neg)
     return tensor
 
 
 def respecify(tensor: SpecTensor, spec: TensorSpec) -> None:
     """Changes a tensor's metadata in place, as `t_` or a resized `out` does."""
-    private.copy_metadata(tensor, wrap(spec))
+    compat.copy_metadata(tensor, wrap(spec))
     tensor.spec = spec
 
 
@@ -110,17 +110,14 @@ def _torch_form(spec: TensorSpec) -> tuple[tuple[Any, ...], Any]:
     """The arguments that make such a tensor. With symbols also one to copy, which is several times faster."""
     shape, stride = torch.Size(map(to_torch, spec.shape)), tuple(map(to_torch, spec.stride))
     arguments = shape, stride, to_torch(spec.storage_offset), spec.dtype, disguised(spec.device)
-    is_worth_copying = not is_static(spec.shape, spec.stride) and private.can_copy()
-    return arguments, private.wrapper_subclass(SpecTensor, *arguments) if is_worth_copying else None
-
-
-def disguised(device: torch.device) -> torch.device:
-    """The device to show to C++."""
-    return private.device("meta", device.index or 0) if device.type == "cuda" else device
+    is_worth_copying = not is_static(spec.shape, spec.stride) and compat.can_copy()
+    return arguments, compat.wrapper_subclass(SpecTensor, *arguments) if is_worth_copying else None
 
 
 def revealed(device: torch.device) -> torch.device:
     """The device that one from C++ stands for."""
-    if device is CPU or device.type != "meta" or device.index is None:
-        return as_device(device)
-    return as_device(device.index)
+    return as_device(compat.undisguised(device))
+
+
+def device_of(x: torch.Tensor) -> torch.device:
+    return x.spec.device if type(x) is SpecTensor else revealed(x.device)

@@ -9,12 +9,13 @@ from typing import Any, Self
 
 import torch
 
+from meta_kernels.compat.tensors import negative_view
 from meta_kernels.core.ordering import dense_strides
 from meta_kernels.core.registry import find_op
-from meta_kernels.core.spec import TensorSpec
+from meta_kernels.core.spec import TensorSpec, storage_span
 from meta_kernels.graphs.entry import propagate
 from meta_kernels.report.report import Report
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.tensors.trees import leaves, map_tree
 from symbolic import Size
 
 _LINALG_ERROR = torch.linalg.LinAlgError  # type: ignore[attr-defined]
@@ -82,14 +83,12 @@ def run(call: Call, specs: Iterable[Any], hints: Mapping[str, int] | None = None
 def materialise(x: Any, fill: int = 0) -> torch.Tensor:
     if isinstance(x, torch.Tensor):
         return x.clone(memory_format=torch.preserve_format)
-    extent = x.storage_offset + (
-        0 if 0 in x.shape else 1 + sum((n - 1) * s for n, s in zip(x.shape, x.stride, strict=True))
-    )
+    extent: Any = x.storage_offset + storage_span(x)
     is_real = x.dtype.is_floating_point or x.dtype.is_complex
     flat = torch.rand(extent) * 0.8 + 0.1 if is_real else torch.full((extent,), fill)
     tensor = flat.to(x.dtype).to(x.device).as_strided(x.shape, x.stride, x.storage_offset)
     tensor = tensor.conj() if x.is_conj else tensor
-    return tensor._neg_view() if x.is_neg else tensor
+    return negative_view(tensor) if x.is_neg else tensor
 
 
 def verdict(call: Call) -> list[Any] | Refusal | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.report.trees import leaves
+from meta_kernels.tensors.trees import leaves
 from symbolic import Cond, Expr, Size
 from symbolic.bounds import bounds
 from symbolic.evaluation import substitute

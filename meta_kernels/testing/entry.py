@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from meta_kernels.core.scope import describe
+from meta_kernels.core.hints import describe
 from meta_kernels.testing import solver
 from meta_kernels.testing.expectations import as_expected, dims_in
 from meta_kernels.testing.paths import Exploration

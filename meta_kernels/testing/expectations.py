@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.tensors.trees import leaves, map_tree
 from symbolic import Cond, Dim, Expr, eq
 from symbolic.conditions import FALSE, TRUE, all_of, implies
 from symbolic.expr import symbols_of

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from meta_kernels.core.errors import Origin, ShapeError, UnsupportedOp
-from meta_kernels.core.spec import TensorSpec
-from meta_kernels.report.report import Report, result_at
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.core.spec import TensorSpec, result_at
+from meta_kernels.report.report import Report
+from meta_kernels.tensors.trees import leaves, map_tree
 from meta_kernels.testing import solver
 from meta_kernels.testing.expectations import Expectation, compare
 from meta_kernels.testing.solver import Point
 from meta_kernels.testing.subject import Subject
-from meta_kernels.tracing.frames import place_of_error
+from meta_kernels.tracing.state.frames import place_of_error
 from symbolic import TooComplex, Undecided
 
 

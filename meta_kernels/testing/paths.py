@@ -16,7 +16,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from meta_kernels.core.errors import Origin, ShapeError, UnsupportedOp
-from meta_kernels.core.scope import PINNED, Condition, is_within
+from meta_kernels.core.hints import is_within
+from meta_kernels.core.scope import Cause, Condition
 from meta_kernels.report.report import Report
 from meta_kernels.testing import solver
 from meta_kernels.testing.expectations import compare
@@ -85,7 +86,7 @@ class Exploration:
         point = self._roomy(region, smallest)
         report = self.subject.follow(point, known)
         recorded = _in_order(report)
-        pinned = {dim for c in recorded if c.reason.endswith(PINNED) for dim in c.condition.symbols} - self._pinned
+        pinned = {dim for c in recorded if c.cause is Cause.PIN for dim in c.condition.symbols} - self._pinned
         self._pinned |= pinned
         if any(point.get(dim) != smallest.get(dim) for dim in pinned):  # values are best counted from the least
             return self._visit(region, smallest, known)
@@ -123,7 +124,7 @@ class Exploration:
 
     def _branch_off(self, region: Region, step: Condition) -> None:
         other = (*region, ~step.condition)
-        if step.reason.endswith(PINNED):
+        if step.cause is Cause.PIN:
             self._pins[step.origin] += 1
             if self._pins[step.origin] >= _ENDLESS_TRIES and self._has_many_values(region, step.condition):
                 reason = f"{step.reason}, so each value is a path of its own, at {step.origin}"
@@ -204,5 +205,4 @@ def _in_order(report: Report) -> list[Condition]:
 
 def _is_promise(recorded: Condition) -> bool:
     """Whether the program itself states the condition, with `torch._check`."""
-    origin = recorded.origin
-    return origin.op in _CHECKS or (origin.op is None and "torch._check" in (origin.code or ""))
+    return recorded.cause is Cause.CHECK or recorded.origin.op in _CHECKS

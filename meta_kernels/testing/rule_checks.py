@@ -15,7 +15,7 @@ from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.ordering import is_static
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.dispatch import operator_for
-from meta_kernels.report.trees import map_tree
+from meta_kernels.tensors.trees import map_tree
 from meta_kernels.testing import variations
 from meta_kernels.testing.calls import Call, Refusal, dense, is_tensor, run, spec_of, verdict
 from meta_kernels.testing.differences import difference

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from meta_kernels.core.scope import is_within
+from meta_kernels.core.hints import is_within
 from symbolic import Cond, Contradiction, Dim, Facts, TooComplex, Undecided
 from symbolic.conditions import FALSE, TRUE
 from symbolic.evaluation import truth_at

@@ -9,12 +9,13 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule
 
-from meta_kernels.core.scope import LARGEST_PINNED, Scope
-from meta_kernels.core.spec import TensorSpec
+from meta_kernels.core.hints import LARGEST_PINNED
+from meta_kernels.core.scope import Scope
+from meta_kernels.core.spec import TensorSpec, result_at
 from meta_kernels.graphs.entry import propagate
 from meta_kernels.graphs.exported import own_inputs
-from meta_kernels.report.report import Report, result_at
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.report.report import Report
+from meta_kernels.tensors.trees import leaves, map_tree
 from meta_kernels.tracing.entry import trace
 from symbolic import Dim
 

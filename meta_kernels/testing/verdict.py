@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 from meta_kernels.core.errors import Origin, ShapeError
-from meta_kernels.core.scope import describe
+from meta_kernels.core.hints import describe
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.report.trees import map_tree
+from meta_kernels.tensors.trees import map_tree
 from meta_kernels.testing.expectations import compare
 from meta_kernels.testing.failures import Failure
 from meta_kernels.testing.paths import Exploration, Region

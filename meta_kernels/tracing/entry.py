@@ -12,7 +12,8 @@ from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.core.spec import TensorSpec, as_device
 from meta_kernels.report.blame import explain
 from meta_kernels.report.report import Report
-from meta_kernels.report.trees import map_tree
+from meta_kernels.tensors.trees import map_tree
+from meta_kernels.tracing.levels import intercept
 from meta_kernels.tracing.tracer import Tracer
 
 
@@ -38,12 +39,17 @@ def trace(
         given = map_tree(lambda x: _declared(scope, x), (inputs, kwargs))
         scope.set_hints(hints)
         tracer = Tracer(scope, None if device is None else as_device(device))
+
+        def call() -> Any:
+            if isinstance(fn, torch.nn.Module):
+                tracer.modules.name_tree(fn, "")
+            args, named = map_tree(tracer.wrap_input, given)
+            result = fn(*args, **named)
+            tracer.log.run.has_ended = True  # what is alive now outlives the run
+            return map_tree(tracer.unwrap_output, result)
+
         try:
-            with tracer:
-                if isinstance(fn, torch.nn.Module):
-                    tracer.modules.name_tree(fn, "")
-                args, named = map_tree(tracer.admit, given)
-                outputs = map_tree(tracer.release, fn(*args, **named))
+            outputs = intercept(tracer, call)
         except Exception as raised:
             error = tracer.diagnose(raised)
             with contextlib.suppress(AttributeError):  # a user's exception class may take no attributes

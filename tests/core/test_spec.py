@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from meta_kernels import TensorSpec, UnsupportedOp
-from symbolic import dims
+from symbolic import dims, eq
 
 B, S = dims("B S")
 
@@ -59,3 +59,11 @@ def test_from_tensor():
 def test_bad_input(make, error, words):
     with pytest.raises(error, match=words):
         make()
+
+
+def test_what_people_ask_of_a_tensor():
+    (B,) = dims("B")
+    x = TensorSpec((B, 3), torch.float16, stride=(1, B))
+    assert (x.numel(), x.nbytes) == (3 * B, 6 * B)
+    assert x.is_contiguous() == eq(B, 1) and x.replace(shape=(2, B)).is_contiguous() is True
+    assert x.replace(device="cuda") == TensorSpec((B, 3), torch.float16, "cuda", (1, B))

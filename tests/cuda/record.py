@@ -12,7 +12,7 @@ from dataclasses import replace
 import torch
 
 from meta_kernels import TensorSpec
-from meta_kernels.report.trees import map_tree
+from meta_kernels.tensors.trees import map_tree
 from tests.cuda import tables
 from tests.cuda.eager import cuda_verdicts
 from tests.harness import catalogue, variations

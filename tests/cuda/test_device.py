@@ -6,8 +6,8 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 import torch
 
-from meta_kernels.core.devices import CAPABILITY
-from meta_kernels.report.trees import leaves
+from meta_kernels.core.target import DEFAULT
+from meta_kernels.tensors.trees import leaves
 from tests.cuda import tables
 from tests.cuda.checks import each_table, fail_on_faults
 from tests.cuda.eager import cuda_verdicts
@@ -31,8 +31,8 @@ def find_capabilities():
 def capabilities():
     with fresh_process() as process:
         found = process.submit(find_capabilities).result()
-    if not found or found[0] < CAPABILITY:
-        pytest.skip(f"there is no GPU of compute capability {CAPABILITY} or later")
+    if not found or found[0] < DEFAULT.capability:
+        pytest.skip(f"there is no GPU of compute capability {DEFAULT.capability} or later")
     return found
 
 
@@ -46,7 +46,7 @@ def can_run(call, capabilities):
     devices = [getattr(leaf, "device", leaf) for leaf in leaves((call.args, call.kwargs))]
     if any(isinstance(device, torch.device) and (device.index or 0) >= len(capabilities) for device in devices):
         return False
-    return call.op is not None and (call.name not in BY_ARCHITECTURE or capabilities[0][0] == CAPABILITY[0])
+    return call.op is not None and (call.name not in BY_ARCHITECTURE or capabilities[0][0] == DEFAULT.capability[0])
 
 
 @each_table

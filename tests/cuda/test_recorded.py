@@ -3,8 +3,8 @@
 import torch
 
 from meta_kernels.core import HALF
-from meta_kernels.core.release import SINCE_2_14
-from meta_kernels.report.trees import leaves
+from meta_kernels.core.target import SINCE_2_14
+from meta_kernels.tensors.trees import leaves
 from tests.cuda import tables
 from tests.cuda.checks import each_table, fail_on_faults
 

@@ -7,7 +7,7 @@ from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from meta_kernels import ShapeError
 from meta_kernels.fake import annotate, enabled
-from meta_kernels.report.trees import leaves
+from meta_kernels.tensors.trees import leaves
 from tests.fake.modes import hinted, symbolic_mode
 
 

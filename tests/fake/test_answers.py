@@ -1,4 +1,4 @@
-"""FakeTensors inside `enabled` against real tensors: metadata, aliasing, views, versions and constants."""
+"""FakeTensors inside `enabled` against real tensors: metadata, aliasing, views, releases and constants."""
 
 import warnings
 
@@ -10,8 +10,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from meta_kernels import ShapeError, TensorSpec, Undecided, UnsupportedOp, infer
 from meta_kernels.fake import enabled, from_spec, to_spec
-from meta_kernels.fake.coverage import coverage_of
-from meta_kernels.report.trees import leaves
+from meta_kernels.fake.traits import traits_of
+from meta_kernels.tensors.trees import leaves
 from tests.fake.modes import hinted, shares_storage, symbolic_mode
 from tests.harness.calls import spec_of
 from tests.harness.catalogue import calls_of, module_names
@@ -106,8 +106,8 @@ def aliasing(call, convert):
 def test_every_listed_call_gives_the_rules_answer_and_eagers_aliases(module):
     mode = FakeTensorMode(shape_env=ShapeEnv())
     for call in calls_of(module):
-        covered = call.op and coverage_of(call.op)
-        if not covered or covered.only_vets or not call.is_on_cpu or call.expected or not call.tensors:
+        traits = call.op and traits_of(call.op)
+        if not traits or traits.only_vets or not call.is_on_cpu or call.expected or not call.tensors:
             continue
         args, kwargs = call.bind(spec_of)
         try:
@@ -121,7 +121,7 @@ def test_every_listed_call_gives_the_rules_answer_and_eagers_aliases(module):
         if not context.passed_on:
             got = [to_spec(y) for y in outputs]
             assert [(y.shape, y.stride, y.dtype) for y in got] == [(y.shape, y.stride, y.dtype) for y in wanted], call
-        if covered.is_composite:
+        if traits.is_composite:
             try:
                 with warnings.catch_warnings(action="ignore"):
                     _, eager = aliasing(call, materialise)

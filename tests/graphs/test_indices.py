@@ -56,11 +56,11 @@ def test_an_exported_models_position_table_bounds_its_length():
     assert (verdict.status, verdict.counterexample["S"]) == ("refuted", 1025)
 
 
-def test_a_long_chain_of_indices_is_given_up_on():
+def test_a_long_chain_of_indices_is_followed():
     def program(x, table):
         index = positions(x)
         for _ in range(500):
             index = index + 1
         return F.embedding(index, table)
 
-    assert propagate(graph_of(program), T(N), T(4, 2)).outputs == T(N, 2)
+    assert list(map(str, propagate(graph_of(program), T(N), T(504, 2)).requirements)) == ["N <= 4"]

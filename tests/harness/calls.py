@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from meta_kernels.report.trees import leaves
+from meta_kernels.tensors.trees import leaves
 from meta_kernels.testing import calls
 
 boolean, u8, i8, i16, i32, i64 = torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64

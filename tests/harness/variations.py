@@ -7,7 +7,7 @@ import torch
 
 from meta_kernels import TensorSpec
 from meta_kernels.core.variants import functional_form
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.tensors.trees import leaves, map_tree
 from meta_kernels.testing.variations import dtypes, layouts, resized
 from tests.harness.calls import Call, T, f32, f64, i32
 

@@ -9,7 +9,7 @@ import yaml
 
 from meta_kernels import has_rule
 from meta_kernels.core.registry import RULES, find_op, op_name
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from tests.harness import catalogue, variations
 
 DENSE_KEYS = {"CPU", "CUDA", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"}

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from meta_kernels import ShapeError, TensorSpec, infer
-from meta_kernels.report.trees import map_tree
+from meta_kernels.tensors.trees import map_tree
 from symbolic import dims
 from tests.harness import T, c64, call, f64, matches_eager
 from tests.harness.checks import concrete_faults, run

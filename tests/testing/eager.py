@@ -5,7 +5,7 @@ import warnings
 import torch
 
 from meta_kernels import TensorSpec
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.tensors.trees import leaves, map_tree
 from symbolic import Expr, evaluate
 
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from meta_kernels.report.trees import leaves
+from meta_kernels.tensors.trees import leaves
 from tests.harness.calls import spec_of
 
 RECORDED = Path(__file__).with_suffix(".json")

@@ -3,8 +3,8 @@
 import torch
 
 from meta_kernels import TensorSpec, trace
-from meta_kernels.report.report import result_at
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.core.spec import result_at
+from meta_kernels.tensors.trees import leaves, map_tree
 from tests.harness.calls import spec_of
 from tests.harness.checks import difference
 from tests.harness.eager import materialise
@@ -38,7 +38,10 @@ def assert_like_eager(report, fn, inputs, *all_sizes):
         assert not difference(want, got, sizes), f"at {sizes}: eager {want}, but {got}"
 
 
-def traced_like_eager(fn, *inputs, sizes=({"B": 1, "S": 4}, {"B": 3, "S": 1}, {"B": 2, "S": 7})):
+SIZES = ({"B": 1, "S": 4}, {"B": 3, "S": 1}, {"B": 2, "S": 7})
+
+
+def traced_like_eager(fn, *inputs, sizes=SIZES):
     with torch.random.fork_rng():
         report = trace(fn, *inputs)
         assert_like_eager(report, fn, inputs, *sizes)

@@ -19,7 +19,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from meta_kernels import ShapeError, TensorSpec, trace
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.tensors.trees import leaves, map_tree
 from tests.harness import variations
 from tests.harness.calls import Call, spec_of
 from tests.harness.checks import SEED, difference
@@ -72,7 +72,7 @@ def _torch_left_as_it_was():
 
 def _some(samples, rng, count):
     found = []
-    with contextlib.suppress(Exception):  # some generators need a GPU or SciPy
+    with contextlib.suppress(ImportError):  # some generators need SciPy
         found.extend(itertools.islice(samples(), 60))
     return rng.sample(found, min(count, len(found)))
 
@@ -284,6 +284,13 @@ def sweep(names, count):
     return faults
 
 
+def _drawn(name, count, send):
+    try:
+        yield from subjects()[name](random.Random(f"{SEED} {name}"), count)
+    except Exception as error:
+        send(Fault(name, "generator", _words(error), ""))
+
+
 def _serve(names, count, start, write):
     def send(message):
         os.write(write, pickle.dumps(message))
@@ -299,12 +306,16 @@ def _serve(names, count, start, write):
         for index, name in list(enumerate(names))[start[0] :]:
             send(((index, 0), ""))
             torch.manual_seed(0)
-            for number, sample in enumerate(subjects()[name](random.Random(f"{SEED} {name}"), count)):
+            drawn = 0
+            for number, sample in enumerate(_drawn(name, count, send)):
                 if (index, number) >= start and all(x.layout is torch.strided for x in sample.tensors):
                     signal.alarm(60)
                     send(((index, number), str(sample)[:400]))
+                    drawn += 1
                     for fault in _faults(sample):
                         send(fault)
+            if not drawn and (index, 0) >= start:
+                send(Fault(name, "no samples", "", ""))
         send(((len(names), 0), ""))
         status = 0
     finally:

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from meta_kernels import ShapeError, Undecided, trace
-from meta_kernels.tracing.autocast import POLICIES
+from meta_kernels.tracing.composites.autocast import POLICIES
 from symbolic import dims
 from tests.harness import T, f16
 from tests.models import FAMILIES

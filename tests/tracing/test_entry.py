@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import nn
 
 from meta_kernels import ShapeError, TensorSpec, Undecided, trace
-from meta_kernels.tracing import patches
 from symbolic import Dim, dims, evaluate
 from tests.harness import T, boolean, i64
 from tests.tracing.eager import traced_like_eager
@@ -288,12 +287,3 @@ def test_attention_takes_a_flag_made_from_a_size():
 def test_an_associative_scan():
     x = T(S, 8, device="cuda")
     assert trace(lambda x: torch._higher_order_ops.associative_scan(torch.add, x, 0), x).outputs == x
-
-
-def test_a_patch_that_fails_leaves_none_behind(monkeypatch):
-    table = patches._table()
-    monkeypatch.setattr(patches, "_table", lambda: [*table, (math, "floor", lambda original: 1 / 0)])
-    before = dict(vars(nn.Module))
-    with pytest.raises(ZeroDivisionError):
-        trace(lambda x: x, T(2))
-    assert dict(vars(nn.Module)) == before

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from meta_kernels import TensorSpec, Undecided, trace
-from meta_kernels.report.trees import leaves
+from meta_kernels.tensors.trees import leaves
 from symbolic import dims
 from tests.harness.checks import COUNT
 from tests.models import DECODER, FAMILIES, MASKED, from_config

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from meta_kernels import TensorSpec, UnsupportedOp, trace
-from meta_kernels.report.trees import leaves, map_tree
+from meta_kernels.tensors.trees import leaves, map_tree
 from symbolic import dims
 from tests.harness import T
 from tests.harness.calls import spec_of

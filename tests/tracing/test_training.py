@@ -5,7 +5,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from meta_kernels import ShapeError, TensorSpec, UnsupportedOp, trace
-from meta_kernels.report.trees import leaves
+from meta_kernels.tensors.trees import leaves
 from symbolic import dims
 from tests.harness import T, bf16, i64
 from tests.tracing.eager import traced_like_eager

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import torch
 
-from meta_kernels.core import CPU, FLOAT, HALF, TensorSpec, Truth, all_of, eq, fail, ne, presume, rule
+from meta_kernels.core import (
+    CPU,
+    FLOAT,
+    HALF,
+    TensorSpec,
+    Truth,
+    all_of,
+    current_target,
+    eq,
+    fail,
+    guard_layout,
+    ne,
+    rule,
+)
 from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import Maybe
 from meta_kernels.rules.views.axes import unsqueeze
 
@@ -18,12 +30,6 @@ Backend: TypeAlias = Literal["flash", "efficient", "cudnn", "math"]
 MAX_FLASH_HEAD_SIZE = 256
 EFFICIENT_DTYPES = HALF | {torch.float32}
 _NUMBERS = {"math": 0, "flash": 1, "efficient": 2, "cudnn": 3}  # torch.nn.attention.SDPBackend
-_SWITCHES: dict[Backend, Callable[[], bool]] = {
-    "math": torch.backends.cuda.math_sdp_enabled,
-    "flash": torch.backends.cuda.flash_sdp_enabled,
-    "efficient": torch.backends.cuda.mem_efficient_sdp_enabled,
-    "cudnn": torch.backends.cuda.cudnn_sdp_enabled,
-}
 
 
 def attention_backend(
@@ -37,7 +43,7 @@ def attention_backend(
 ) -> Backend:
     """Eager's choice among the enabled kernels. On sm_80 cuDNN ranks below the math kernel, which takes everything."""
     enabled, dtype = _enabled_backends(), query.dtype
-    fits = presume if "math" in enabled else bool  # a guard that decides whether the call fails cannot be put off
+    fits = guard_layout if "math" in enabled else bool  # a guard that decides whether the call fails cannot be put off
     if len(query.shape) == len(key.shape) == len(value.shape) == 4 and dtype is key.dtype is value.dtype:
         if query.device is CPU and "flash" in enabled and dtype in FLOAT and not dropout_p > 0:
             if fits(_fits_cpu(query, key, value, attn_mask, enable_gqa)):
@@ -58,7 +64,8 @@ def attention_backend(
 
 def _enabled_backends() -> frozenset[Backend]:
     """As `torch.nn.attention.sdpa_kernel` sets them."""
-    return frozenset([name for name, is_enabled in _SWITCHES.items() if is_enabled()])
+    switches = current_target().switches
+    return frozenset([name for name in get_args(Backend) if getattr(switches, f"{name}_attention")])
 
 
 @rule("_fused_sdp_choice")
@@ -96,7 +103,7 @@ def _fits_cpu(query: TensorSpec, key: TensorSpec, value: TensorSpec, mask: Tenso
     width = query.shape[3]
     conditions = [*_shared(query, key, value, gqa), eq(width, value.shape[3]), _has_unit_strides(query, key, value)]
     if mask is not None:
-        if len(mask.shape) < 2 and not mask.requires_grad and presume(all_of(conditions[:3])):
+        if len(mask.shape) < 2 and not mask.requires_grad and guard_layout(all_of(conditions[:3])):
             fail("attn_mask must have at least 2 dimensions, but has {}", len(mask.shape), like=IndexError)
         if mask.requires_grad or len(mask.shape) not in (2, 4):
             return False
@@ -124,7 +131,7 @@ def _fits_efficient(query: TensorSpec, key: TensorSpec, value: TensorSpec, mask:
         conditions += [width > 0, eq(width % head_alignment(query.dtype), 0)]
     if mask is None:
         return all_of(conditions)
-    if not mask.shape and presume(all_of(conditions)):
+    if not mask.shape and guard_layout(all_of(conditions)):
         fail("attn_mask cannot be 0-dim", like=IndexError)
     return all_of([*conditions, bool(mask.shape) and eq(mask.stride[-1], 1)])
 

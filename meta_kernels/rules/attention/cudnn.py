@@ -22,7 +22,7 @@ from meta_kernels.core import (
     sizes,
 )
 from meta_kernels.core.ordering import nesting
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.flash import FLASH
 from meta_kernels.rules.attention.operands import packed_batch, require_groups, require_unit_strides
 from meta_kernels.rules.common import Maybe

@@ -25,7 +25,7 @@ from meta_kernels.core import (
     sizes,
     view_of,
 )
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.choice import EFFICIENT_DTYPES, head_alignment
 from meta_kernels.rules.attention.operands import (
     packed_batch,

@@ -34,7 +34,7 @@ from meta_kernels.core import (
     to_accumulator,
     view_of,
 )
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend
 from meta_kernels.rules.attention.efficient import require_aligned
 from meta_kernels.rules.attention.flash import flash_output

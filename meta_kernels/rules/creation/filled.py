@@ -25,6 +25,7 @@ from meta_kernels.core import (
     rule,
     unknown_size,
 )
+from meta_kernels.core.target import default_dtype
 from meta_kernels.rules.copies import fill_, on_device
 from meta_kernels.rules.views.storage import require_strides, resize_
 
@@ -42,7 +43,7 @@ def empty(
     require_sizes(size)
     if pin_memory:
         require(device is None or device is CPU, "only a CPU tensor can be pinned, but the device is {}", device)
-    result = make(size, contiguous_strides(size), dtype or torch.get_default_dtype(), device or CPU)
+    result = make(size, contiguous_strides(size), dtype or default_dtype(), device or CPU)
     return result if memory_format is None else in_format(result, memory_format)
 
 

@@ -41,7 +41,7 @@ from meta_kernels.core import (
     to_real,
     write_out,
 )
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import CUDA_FLOAT, check_kernel, require_one_element
 from meta_kernels.rules.creation.filled import empty, empty_like
 from meta_kernels.rules.creation.ranges import REAL_BUT_CUDA_BFLOAT16

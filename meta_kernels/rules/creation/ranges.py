@@ -38,7 +38,7 @@ from meta_kernels.core import (
     to_complex,
     view_of,
 )
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14, default_dtype
 from meta_kernels.rules.copies import fill_
 from meta_kernels.rules.creation.filled import empty
 
@@ -114,7 +114,7 @@ def linspace(start: Any, end: Any, steps: Size, dtype: torch.dtype | None, *opti
 def _spaced_dtype(start: Any, end: Any, dtype: torch.dtype | None) -> torch.dtype | None:
     for value in (start, end):
         if (value.dtype if isinstance(value, TensorSpec) else scalar_dtype(value)).is_complex:
-            dtype = dtype or to_complex(torch.get_default_dtype())
+            dtype = dtype or to_complex(default_dtype())
             require(dtype.is_complex, "a complex start or end needs a complex dtype, not {}", dtype_name(dtype))
     return dtype
 

@@ -40,7 +40,7 @@ from meta_kernels.core import (
     write_out,
 )
 from meta_kernels.core.ordering import Layout, Order, choose_layout, dense_strides, is_static, orders_agree
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 
 _CUFFT_MAX_DIMS = 3
 _HAS_MKL = torch.backends.mkl.is_available()

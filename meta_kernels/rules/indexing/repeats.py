@@ -27,7 +27,7 @@ from meta_kernels.core import (
     sizes,
     unknown_size,
 )
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import existing_dim, has_elements
 
 _COUNTS = ByDevice(cpu=INTEGER if SINCE_2_14 else INDEX, cuda=INDEX)

@@ -20,7 +20,7 @@ from meta_kernels.core import (
     same_dtype,
     to_real,
 )
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import is_empty
 from meta_kernels.rules.linalg.matrices import (
     Results,

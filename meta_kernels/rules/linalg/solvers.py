@@ -16,12 +16,12 @@ from meta_kernels.core import (
     column_major,
     contiguous,
     fail,
+    guard_layout,
     is_contiguous,
     known,
     maximum,
     minimum,
     permuted,
-    presume,
     product,
     require,
     require_dtype,
@@ -231,4 +231,4 @@ def _residual_shape(batch: Shape, count: Size, excess_rows: Size, driver: str) -
     if not batch:
         most = count * minimum(maximum(excess_rows, 0), 1)
         return (most if driver == "gels" else unknown_size(most),)
-    return (*batch, count) if excess_rows > 0 and (driver == "gels" or presume(unknown_bool())) else (0,)
+    return (*batch, count) if excess_rows > 0 and (driver == "gels" or guard_layout(unknown_bool())) else (0,)

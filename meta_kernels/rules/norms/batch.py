@@ -20,13 +20,13 @@ from meta_kernels.core import (
     contiguous,
     contiguous_strides,
     fail,
+    guard_layout,
     in_format,
     is_contiguous,
     known,
     negate,
     numel,
     preserving,
-    presume,
     require,
     require_dtype,
     require_equal,
@@ -66,7 +66,7 @@ def uses_cudnn(
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training) or eps < 0:
         return False
     fits = _fits_cudnn(input, training)
-    return not known(negate(fits)) if is_packed(input) else presume(fits)
+    return not known(negate(fits)) if is_packed(input) else guard_layout(fits)
 
 
 def _fits_cudnn(input: TensorSpec, training: bool) -> Truth:
@@ -78,7 +78,7 @@ def runs_on_cudnn(
 ) -> bool:
     """`uses_cudnn` with its guard, for an op whose other results tell the kernels apart."""
     is_chosen = uses_cudnn(input, weight, bias, running_mean, running_var, training, eps)
-    return is_chosen and presume(_fits_cudnn(input, training))
+    return is_chosen and guard_layout(_fits_cudnn(input, training))
 
 
 @rule("batch_norm")
@@ -119,7 +119,7 @@ def batch_norm_impl_index(
     cudnn_enabled: bool,
 ) -> tuple[TensorSpec, TensorSpec, TensorSpec, TensorSpec, int]:
     parameters = (weight, bias, running_mean, running_var)
-    if not presume(has_elements(input.shape)):
+    if not guard_layout(has_elements(input.shape)):
         dtype = torch.float64 if input.dtype is torch.float32 and not input.is_cuda else to_accumulator(input.dtype)
         statistic = contiguous(input, (channels_of(input),), dtype)
         return _empty_result(input, weight, bias), statistic, statistic, _no_reserve(input), 0
@@ -345,7 +345,7 @@ def packed_format(x: TensorSpec) -> torch.memory_format:
     is_channels_last = is_contiguous(x, channels_last)
     if known(is_channels_last) or suggested_format(x, x.shape) is channels_last:
         return channels_last
-    return torch.contiguous_format if presume(negate(is_channels_last) | is_contiguous(x)) else channels_last
+    return torch.contiguous_format if guard_layout(negate(is_channels_last) | is_contiguous(x)) else channels_last
 
 
 def is_packed(x: TensorSpec) -> bool:

@@ -15,13 +15,13 @@ from meta_kernels.core import (
     contiguous,
     eq,
     fail,
+    guard_layout,
     in_format,
     is_contiguous,
     known,
     negate,
     numel,
     preserving,
-    presume,
     require,
     require_dtype,
     require_shape,
@@ -103,7 +103,7 @@ def _cuda_gradients(
     _, _, grad_weight, grad_bias = _reduce(grad_out, input, weight, saved, for_input, for_weight, for_bias)
     if not for_input:
         return None, grad_weight, grad_bias
-    if train and not known(is_contiguous(input)) and not presume(negate(_has_channels_innermost(input))):
+    if train and not known(is_contiguous(input)) and not guard_layout(negate(_has_channels_innermost(input))):
         is_alike = known(_has_channels_innermost(grad_out)) and len(input.shape) == 4
         return preserving(input) if is_alike else suggested(input), grad_weight, grad_bias
     return contiguous(input), grad_weight, grad_bias
@@ -123,7 +123,7 @@ def _reduce(
     if weight is None or not (for_input and for_weight and for_bias):
         # The channels-last kernel returns everything, whatever was asked for.
         is_general = negate(_has_channels_innermost(grad_out) & _has_channels_innermost(input))
-        if not are_contiguous((weight, *saved)) or presume(is_general):
+        if not are_contiguous((weight, *saved)) or guard_layout(is_general):
             if weight is None and (for_weight or for_bias):
                 fail("the gradients of the weight and the bias need a weight")
             sums = total if for_input else None
@@ -266,7 +266,7 @@ def batch_norm_backward_elemt(
     _check_vectors(input, sum_dy=sum_dy, sum_dy_xmu=sum_dy_xmu)
     _check_statistics(input, sum_dy, sum_dy_xmu)
     require_dtype(count, torch.int32, "count")
-    if known(is_contiguous(input)) or presume(
+    if known(is_contiguous(input)) or guard_layout(
         negate(_has_channels_innermost(grad_out) & _has_channels_innermost(input))
     ):
         return contiguous(input)

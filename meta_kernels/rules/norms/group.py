@@ -23,7 +23,7 @@ from meta_kernels.core import (
     suggested_format,
     viewed,
 )
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import Maybe, has_elements
 from meta_kernels.rules.norms.batch import channels_of
 from meta_kernels.rules.norms.parameters import parameter_dtype

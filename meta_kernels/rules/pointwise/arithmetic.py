@@ -39,7 +39,7 @@ from meta_kernels.core import (
     to_complex,
     write_out,
 )
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import EXTENDED
 from meta_kernels.rules.pointwise.kernels import (
     ANY,

@@ -15,8 +15,8 @@ from meta_kernels.core import (
     contiguous_strides,
     eq,
     fail,
+    guard_layout,
     ne,
-    presume,
     replaced,
     require,
     require_expandable,
@@ -69,7 +69,7 @@ def glu_backward_jvp(
     gate_half = add(_mul(value_half, sub(x, gate)), _mul(grad_x, dgate))
     if value_half.ndim in (4, 5) and value_half.stride != contiguous_strides(value_half.shape):
         # `cat` picks its format by strides of size-1 dimensions too, which formulas do not follow.
-        presume(all_of(ne(size, 1) for size in value_half.shape if not isinstance(size, int)))
+        guard_layout(all_of(ne(size, 1) for size in value_half.shape if not isinstance(size, int)))
     joined: TensorSpec = apply("cat", (value_half, gate_half), dim)
     return joined
 

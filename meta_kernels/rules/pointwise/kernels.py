@@ -36,7 +36,7 @@ from meta_kernels.core import (
     to_floating,
     write_out,
 )
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import EXTENDED
 
 Operand: TypeAlias = "TensorSpec | Scalar"

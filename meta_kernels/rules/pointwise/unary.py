@@ -38,7 +38,7 @@ from meta_kernels.core import (
     write_in_place,
     write_out,
 )
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import EXTENDED, ORDERED, refuse_complex
 from meta_kernels.rules.pointwise.kernels import (
     ANY,

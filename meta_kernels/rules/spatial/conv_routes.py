@@ -9,6 +9,7 @@ from functools import cache
 
 import torch
 
+from meta_kernels.compat.ops import onednn_takes_half
 from meta_kernels.core import (
     FLOAT,
     REAL,
@@ -21,12 +22,13 @@ from meta_kernels.core import (
     any_of,
     can_cast,
     contiguous,
+    current_target,
     eq,
+    guard_layout,
     is_contiguous,
     known,
     ne,
     negate,
-    presume,
     product,
     suggested_format,
 )
@@ -93,7 +95,7 @@ def as_planar(input: TensorSpec, weight: TensorSpec, conv: Conv, result: Shape) 
         # With one channel or one element a transposed input counts as contiguous, and then looks channels-last.
         is_moot = eq(result[1], 1) | eq(result[2], 1)
         is_kept = is_contiguous(input)
-        if not known(is_kept) and presume(negate(is_kept) | is_moot):
+        if not known(is_kept) and guard_layout(negate(is_kept) | is_moot):
             input = contiguous(input)
     stride, padding, dilation, transposed, output_padding, groups = conv
     planar = Conv((1, *stride), (0, *padding), (1, *dilation), transposed, (0, *output_padding), groups)
@@ -107,7 +109,7 @@ def uses_onednn(input: TensorSpec, weight: TensorSpec, conv: Conv) -> Truth:
     conditions = [_has_small_output_padding(conv)] if conv.transposed else []
     if input.dtype is torch.float32:  # small problems stay with torch's own kernels
         batch, (height, width) = input.shape[0], weight.shape[-2:]
-        if torch.get_num_threads() == 1:
+        if current_target().switches.threads == 1:
             conditions.append(_any_but_one((*conv.stride, *conv.dilation, height, width)) | (batch >= _SMALL_BATCH))
         is_large = product(input.shape[:4]) > _SMALL_INPUT
         conditions.append(any_of([conv.groups > 1, (height > 3) & (width > 3), batch > 1, is_large]))
@@ -119,11 +121,7 @@ def _onednn_takes(dtype: torch.dtype) -> bool:
     """Half precision depends on this machine's processor."""
     if not torch.backends.mkldnn.is_available():
         return False
-    if dtype is torch.bfloat16:
-        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    if dtype is torch.float16:
-        return bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
-    return dtype is torch.float32
+    return onednn_takes_half(dtype) if dtype in (torch.bfloat16, torch.float16) else dtype is torch.float32
 
 
 def _keeps_points(input: TensorSpec, weight: TensorSpec, conv: Conv) -> bool:

@@ -20,10 +20,10 @@ from meta_kernels.core import (
     contiguous,
     contiguous_strides,
     fail,
+    guard_layout,
     known,
     minimum,
     preserving,
-    presume,
     require,
     require_fits,
     require_shape,
@@ -33,7 +33,7 @@ from meta_kernels.core import (
     view_of,
 )
 from meta_kernels.core.ordering import dense_strides, is_static
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.spatial.images import (
     check_image_kernel,
     require_at_least,
@@ -55,7 +55,7 @@ def constant_pad_nd(self: TensorSpec, pad: Shape, value: Scalar) -> TensorSpec:
         if not known(only_crops):
             require_fits(value, self.dtype)
         return suggested(self, shape)
-    if not presume(~only_crops):
+    if not guard_layout(~only_crops):
         return preserving(view_of(self, shape, self.stride))
     require_fits(value, self.dtype)
     return suggested(self, shape)

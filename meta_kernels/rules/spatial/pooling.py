@@ -18,6 +18,7 @@ from meta_kernels.core import (
     check_dtype,
     contiguous,
     contiguous_strides,
+    current_target,
     dense,
     fail,
     in_format,
@@ -140,7 +141,7 @@ def max_pool1d(
     shape = pooled_shape(1, self, kernel_size, stride, padding, dilation, ceil_mode)
     check_image_kernel(self, FLOAT, shape)
     # The CPU has a kernel of its own for when no gradient will need the indices.
-    needs_indices = self.is_cuda or (self.requires_grad and torch.is_grad_enabled())
+    needs_indices = self.is_cuda or (self.requires_grad and current_target().switches.is_grad_enabled)
     return like_planar(self, shape) if needs_indices else contiguous(self, shape)
 
 

@@ -24,7 +24,7 @@ from meta_kernels.core import (
     sizes,
     suggested,
 )
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.spatial.images import (
     check_image_kernel,
     require_at_least,

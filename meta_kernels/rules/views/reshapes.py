@@ -34,7 +34,7 @@ from meta_kernels.rules.common import divided
 _PARTS = frozenset({torch.float16, torch.float32, torch.float64})
 
 rule("view")(viewed)
-rule("_unsafe_view", aliases_input=True)(viewed)
+rule("_unsafe_view")(viewed)
 rule("reshape")(reshaped)
 
 

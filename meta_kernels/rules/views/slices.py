@@ -122,7 +122,7 @@ def _parts(x: TensorSpec, dim: int, lengths: Shape) -> list[TensorSpec]:
 
 
 @rule("split_with_sizes", "split.sizes")
-@rule("unsafe_split_with_sizes", aliases_input=True)
+@rule("unsafe_split_with_sizes")
 def split_with_sizes(self: TensorSpec, split_sizes: Shape, dim: int) -> list[TensorSpec]:
     dim = existing_dim(self, dim)
     require_sizes(split_sizes)
@@ -131,7 +131,7 @@ def split_with_sizes(self: TensorSpec, split_sizes: Shape, dim: int) -> list[Ten
 
 
 @rule("split.Tensor")
-@rule("unsafe_split.Tensor", aliases_input=True)
+@rule("unsafe_split.Tensor")
 def split(self: TensorSpec, split_size: Size, dim: int) -> list[TensorSpec]:
     require(split_size >= 0, "split_size cannot be negative, but is {}", split_size)
     dim = existing_dim(self, dim)
@@ -151,7 +151,7 @@ def split_into(self: TensorSpec, split_size: Size, dim: int, out: Sequence[Tenso
 
 
 @rule("chunk")
-@rule("unsafe_chunk", aliases_input=True)
+@rule("unsafe_chunk")
 def chunk(self: TensorSpec, chunks: int, dim: int) -> list[TensorSpec]:
     require(chunks > 0, "chunks must be positive, but is {}", chunks)
     dim = existing_dim(self, dim)

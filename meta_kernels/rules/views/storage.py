@@ -32,7 +32,7 @@ from meta_kernels.rules.common import require_contiguous
 
 
 @rule("alias", "detach", "lift_fresh")
-@rule("lift", aliases_input=True)
+@rule("lift")
 def alias(self: TensorSpec) -> TensorSpec:
     return view_of(self, self.shape, self.stride) if self.requires_grad else self
 

@@ -1,5 +1,5 @@
 from meta_kernels import ShapeError
-from meta_kernels.core.release import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14
 from tests.harness import T, call, f16, f32, i32, i64, matches_eager
 
 BY_TOKEN = (0, 2, 1, 3)

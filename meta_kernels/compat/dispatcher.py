@@ -1,0 +1,129 @@
+"""Stepping in between the dispatcher's keys, and asking autograd and functorch what they are doing."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch._functorch.pyfunctorch
+import torch.utils._device
+
+from meta_kernels.compat.patching import Rollback
+
+_C: Any = torch._C
+# A dispatch key above autograd and autocast that torch leaves unused. Only a tracing thread turns it on,
+# so the kernels registered for it are inert everywhere else.
+_KEY_NAME = "DeferredInit"
+_KEY = _C._dispatch_key_parse(_KEY_NAME)
+_BELOW_KEY = _C._dispatch_keyset_full_after(_KEY)
+_CUDA_AUTOCAST = _C.DispatchKeySet(_C.DispatchKey.AutocastCUDA)
+
+NAMESPACES = (_C._VariableFunctions, _C.TensorBase, _C._nn, _C._fft)  # of the functions that C++ defines
+FACTORIES = torch.utils._device._device_constructors()
+is_transformed: Callable[[torch.Tensor], bool] = _C._functorch.is_functorch_wrapped_tensor
+# Under autograd's own vmap, which `is_grads_batched` and a vectorized `jacobian` use.
+is_batched_gradient: Callable[[torch.Tensor], bool] = _C._functorch.is_legacy_batchedtensor
+is_under_transform: Callable[[], bool] = _C._are_functorch_transforms_active
+next_autograd_node: Callable[[], int] = _C._autograd._get_sequence_nr
+has_compatible_shallow_copy_type = torch._has_compatible_shallow_copy_type
+swap_contents: Callable[[torch.Tensor, torch.Tensor], None] = _C._swap_tensor_impl
+# Higher-order ops that only call a function, such as an `autograd.Function` under vmap, and how to run each.
+PLAIN_CALLS: dict[str, Callable[..., Any]] = {
+    "custom_function_call": torch._functorch.pyfunctorch.dispatch_functorch,
+    "flat_apply": lambda op, args, kwargs: op.dispatch(_C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs),
+}
+
+
+@functools.cache
+def _libraries() -> tuple[torch.library.Library, torch.library.Library]:
+    others = torch.library.Library("_", "IMPL")
+    others.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
+    return others, torch.library.Library("aten", "IMPL")
+
+
+def intercept(op: Any, kernel: Callable[..., Any]) -> None:
+    """`kernel` gets the dispatch keys, for `pass_on`, and then the op's arguments."""
+    _libraries()[1].impl(op, kernel, _KEY_NAME, with_keyset=True)
+
+
+def start_intercepting(rollback: Rollback) -> None:
+    """Turns the key on for this thread. `rollback` turns it off, and pops the modes that were pushed since."""
+    was_on = _C._dispatch_tls_is_dispatch_key_included(_KEY)
+    rollback.add(_C._dispatch_tls_set_dispatch_key_included, _KEY, was_on)
+    rollback.add(_pop_modes, _C._len_torch_function_stack(), _C._len_torch_dispatch_stack())
+    _C._dispatch_tls_set_dispatch_key_included(_KEY, True)
+
+
+def _pop_modes(function_modes: int, dispatch_modes: int) -> None:
+    while _C._len_torch_function_stack() > function_modes:
+        _C._pop_torch_function_stack()
+    while _C._len_torch_dispatch_stack() > dispatch_modes:
+        _C._pop_torch_dispatch_stack(None)
+
+
+def pass_on(op: Any, keys: Any, args: Any, kwargs: Any) -> Any:
+    return op.redispatch(keys & _BELOW_KEY, *args, **kwargs)
+
+
+def with_defaults(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    return [*args, *[kwargs.get(name, default) for name, default in _defaults(op)[len(args) :]]]
+
+
+@functools.cache
+def _defaults(op: Any) -> list[tuple[str, Any]]:
+    return [(argument.name, argument.default_value) for argument in op._schema.arguments]
+
+
+def casts_on_cpu(op: Any) -> bool:
+    return torch.is_autocast_enabled("cpu") and _C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCPU")
+
+
+def is_cast(name: str) -> bool:
+    """Whether autocast is on for a device on which it casts the op."""
+    return any(
+        torch.is_autocast_enabled(device) and _C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", key)
+        for device, key in (("cpu", "AutocastCPU"), ("cuda", "AutocastCUDA"))
+    )
+
+
+def without_cuda_autocast() -> contextlib.AbstractContextManager[None]:
+    return _C._ExcludeDispatchKeyGuard(_CUDA_AUTOCAST)  # type: ignore[no-any-return]
+
+
+def is_transforming() -> bool:
+    """Under vmap, grad or jvp, or with forward-mode tangents about."""
+    return bool(is_under_transform() or torch.autograd.forward_ad._current_level >= 0)
+
+
+def unwrapped(tensor: torch.Tensor) -> Any:
+    while is_transformed(tensor):
+        tensor = _C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def form_without_flag(func: Any) -> Any:
+    return torch._jit_internal.boolean_dispatched[func]["if_false"]
+
+
+def running_backward_node() -> int | None:
+    node = _C._current_autograd_node()
+    return None if node is None else node._sequence_nr()
+
+
+def gradient_shapes() -> list[Any]:
+    """The shapes that the running backward node's results must have. Autograd sums them down to these."""
+    node = _C._current_autograd_node()
+    edges = () if node is None else node.next_functions
+    return [target._input_metadata[at].shape for target, at in edges if target is not None]
+
+
+def default_device() -> torch.device | None:
+    return torch.utils._device.CURRENT_DEVICE
+
+
+def chosen_default_device() -> torch.device | None:
+    """What `torch.set_default_device` was last given in this thread."""
+    return getattr(getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None), "device", None)

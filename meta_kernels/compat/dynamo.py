@@ -1,0 +1,118 @@
+"""What a `torch.compile` backend needs of Dynamo, and of the graphs that it captures."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch._dynamo.backends.registry import lookup_backend
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from meta_kernels.compat.ops import OpOverload
+
+__all__ = ["OpOverload", "lookup_backend"]
+
+_GET_DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
+mark_dynamic = torch._dynamo.maybe_mark_dynamic
+_TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft", "torch._ops.aten")
+
+
+def register(backend: Callable[..., Any]) -> None:
+    """Where an entry point declares the name, Dynamo registers it after this import, and would refuse a second."""
+    if backend.__name__ not in torch.compiler.list_backends(exclude_tags=()):
+        torch._dynamo.register_backend(backend)
+
+
+def is_plain_tensor(value: Any) -> bool:
+    """Neither a subclass, which may give an op any meaning, nor a wrapper of `torch.func`."""
+    is_plain = type(value) in (torch.Tensor, torch.nn.Parameter, FakeTensor)
+    return is_plain and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+
+
+def name_of(node: Node) -> str:
+    """The name of the method, ATen op or function of torch or Python that a node calls. For others, ""."""
+    target: Any = node.target
+    if node.op != "call_function":
+        return str(target) if node.op == "call_method" else ""
+    if isinstance(target, OpOverload):
+        return target._opname if target.namespace in ("aten", "prims") else ""
+    module = getattr(target, "__module__", None)
+    if module in (*_TORCH_MODULES, "_operator", "builtins", "math") or target is torch.norm:
+        return target.__name__  # type: ignore[no-any-return]
+    return "detach" if target is _GET_DATA else ""
+
+
+def grad_mode_after(node: Node, was_enabled: bool) -> bool:
+    """True where it is not known."""
+    if node.target is torch._C._set_grad_enabled:
+        return node.args[0] is not False
+    if node.target is torch.autograd.grad_mode._enter_inference_mode:
+        return node.args[0] is not True
+    return was_enabled or node.target is torch.autograd.grad_mode._exit_inference_mode
+
+
+@cache
+def overloads(name: str) -> list[Any]:
+    packet = getattr(torch.ops.aten, name, None)
+    if not isinstance(packet, torch._ops.OpOverloadPacket):
+        return []
+    return [getattr(packet, overload) for overload in packet.overloads()]
+
+
+def is_mutable(op: Any) -> bool:
+    return bool(op._schema.is_mutable)
+
+
+def example_of(node: Any) -> Any:
+    """What Dynamo traced the node with."""
+    return node.meta.get("example_value") if isinstance(node, Node) else None
+
+
+def fixed_float(node: Node) -> float | None:
+    """Dynamo passes a dynamic Python float in a tensor. If the node reads one that a guard has fixed, its value."""
+    number = example_of(node) if node.target == "item" else None
+    if not isinstance(number, torch.SymFloat) or not number.node.expr.is_number:
+        return None
+    source: Any = node.args[0]
+    return float(number.node.expr) if getattr(source.meta.get("grapharg"), "pass_arg_as_tensor", False) else None
+
+
+def hint_of(size: Any) -> int | None:
+    """The value that a size had in the call being compiled. Reading it adds no guard."""
+    return size.node.hint if isinstance(size, torch.SymInt) else size  # type: ignore[no-any-return]
+
+
+def fake_mode() -> Any:
+    return FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
+
+
+def fake_tensor(mode: Any, shape: list[int], stride: list[int], dtype: torch.dtype, device: torch.device) -> Any:
+    return FakeTensor(mode, torch.empty_strided(shape, stride, dtype=dtype, device="meta"), device)
+
+
+def call_compiled_apart(fn: Any, backend: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    """Compiles without using up the recompilations that the user's own `torch.compile(fn)` is allowed."""
+    options: dict[str, Any] = {"backend": backend, "dynamic": False}
+    if "isolate_recompiles" in inspect.signature(torch.compile).parameters:
+        options["isolate_recompiles"] = True
+    with torch._functorch.config.patch(fake_tensor_prefer_device_type="meta"):  # beside a device named in the code
+        torch.compile(fn, **options)(*args, **kwargs)
+
+
+def inductor(mode: str | None = None, options: dict[str, Any] | None = None) -> Any:
+    return torch._TorchCompileInductorWrapper(mode, options, None)
+
+
+def is_boxed(compiled: Any) -> bool:
+    """Whether AOTAutograd passes it one list of inputs."""
+    return getattr(compiled, "_boxed_call", False)
+
+
+def mark_boxed(compiled: Any) -> None:
+    compiled._boxed_call = True

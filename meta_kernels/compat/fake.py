@@ -1,0 +1,265 @@
+"""The private torch APIs for reading and building FakeTensors, and for a ShapeEnv."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import torch
+
+from meta_kernels.compat import releases
+
+releases.require_known_internals()  # before an import reaches for a private name
+
+from torch._subclasses import fake_tensor as _fake  # noqa: E402
+from torch.fx.experimental import sym_node as _sym_node  # noqa: E402
+from torch.fx.experimental import symbolic_shapes as _shapes  # noqa: E402
+
+from meta_kernels.compat.ops import OpOverload as OpOverload  # noqa: E402
+from meta_kernels.compat.tensors import set_bits as set_bits  # noqa: E402
+from meta_kernels.compat.tensors import without_dispatch_modes as without_dispatch_modes  # noqa: E402
+from meta_kernels.compat.tensors import without_torch_function as without_torch_function  # noqa: E402
+
+_C: Any = torch._C
+_Key = _C.DispatchKey
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+FakeTensor: Any = _fake.FakeTensor
+FakeTensorMode: Any = _fake.FakeTensorMode
+SymNode: Any = _sym_node.SymNode
+CONSTANT_LIMIT: int = _fake.CONSTANT_NUMEL_LIMIT
+META = torch.device("meta")
+
+dispatch_keys = _C._dispatch_keys
+has_symbolic_sizes: Callable[[Any], bool] = operator.attrgetter("_has_symbolic_sizes_strides")
+stated_expression: Callable[[Any], Any] = operator.attrgetter("_expr")  # before the env's replacements
+has_function_mode = _C._is_torch_function_mode_enabled
+is_inside_fake_kernel = _C._meta_in_tls_dispatch_include
+_force_keys = _C._ForceDispatchKeyGuard
+_ONLY_META = _C.DispatchKeySet(_Key.Meta)
+_ABOVE_KERNELS = _C._dispatch_keyset_full() - _C._dispatch_keyset_full_after(_Key.Python)
+_make_subclass: Any = torch.Tensor._make_subclass
+_make_wrapper: Any = torch.Tensor._make_wrapper_subclass
+_as_strided = _C.TensorBase.as_strided
+_blank_attributes: dict[torch.device, dict[str, Any]] = {}
+
+
+class _Memory(torch.Tensor):
+    """A meta tensor that is told its storage's size, which spares C++ symbolic arithmetic."""
+
+    __torch_function__ = _C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        raise AssertionError(f"{op} reached a tensor that only lends its metadata")
+
+
+def new_tensor(
+    mode: Any, device: torch.device, dtype: torch.dtype, shape: Any, stride: Any, offset: Any, nbytes: Any
+) -> Any:
+    with _force_keys(_ONLY_META, _ABOVE_KERNELS):
+        memory = _make_wrapper(_Memory, shape, stride, offset, dtype=dtype, device=META, storage_size=nbytes)
+        return _disguise(mode, memory, device)
+
+
+def new_view(base: Any, dtype: torch.dtype, shape: Any, stride: Any, offset: Any) -> Any:
+    """A tensor on the storage of `base`. The dispatcher, above the mode, makes it a view for autograd."""
+    with _force_keys(_ONLY_META, _ABOVE_KERNELS):
+        if dtype is base.dtype:
+            memory = _as_strided(base, shape, stride, offset)
+        else:
+            memory = _make_wrapper(_Memory, (0,), (1,), 0, dtype=dtype, device=META, storage_size=0)
+            with _as_meta(base.fake_mode):
+                memory.set_(base.untyped_storage(), 0, (0,), (1,))
+            memory = _as_strided(memory, shape, stride, offset)
+        return _disguise(base.fake_mode, memory, base.fake_device)
+
+
+def snapshot(mode: Any, tensor: Any, include_real: bool = False) -> Any:
+    """The same metadata and storage, without a history or a constant."""
+    with without_torch_function(), _force_keys(_ONLY_META, _ABOVE_KERNELS):
+        twin = _disguise(mode, tensor, tensor.fake_device)
+    if include_real:
+        twin.real_tensor = tensor.real_tensor
+    return twin
+
+
+def restride(tensor: Any, shape: Any, stride: Any, offset: Any) -> None:
+    """Changes metadata in place. The storage grows if it must."""
+    with _force_keys(_ONLY_META, _ABOVE_KERNELS), _as_meta(tensor.fake_mode):
+        tensor.set_(tensor.untyped_storage(), offset, shape, stride)
+
+
+def _disguise(mode: Any, memory: Any, device: torch.device) -> Any:
+    """What FakeTensor's constructor does, which is run once for each device to learn the attributes."""
+    blank = _blank_attributes.get(device)
+    if blank is None or mode.allow_meta is False or _fake.FakeTensorConfig.debug:
+        blank = {**vars(FakeTensor(mode, torch.empty(0, device=META), device)), "fake_mode": None}
+        if not _fake.FakeTensorConfig.debug:
+            _blank_attributes[device] = blank
+    tensor = _make_subclass(FakeTensor, memory, False, dispatch_device=True, device_for_backend_keys=device)
+    if mode._allow_unsafe_data_ptr_access:
+        _C._set_warn_deprecated_on_mutable_data_ptr(tensor)
+    else:
+        _C._set_throw_on_mutable_data_ptr(tensor)
+    tensor.__dict__.update(blank)
+    tensor.fake_mode = mode
+    if torch.compiler._is_exporting_flag:
+        tensor.__init__()  # export watches for tensors that leak
+    return tensor
+
+
+@contextlib.contextmanager
+def _as_meta(mode: Any) -> Iterator[None]:
+    """For kernels that ask a tensor's device, and guard on storage sizes that no answer depends on."""
+    before, mode.in_kernel_invocation = mode.in_kernel_invocation, True
+    try:
+        with mode.shape_env.suppress_guards() if mode.shape_env else contextlib.nullcontext():
+            yield
+    finally:
+        mode.in_kernel_invocation = before
+
+
+def is_dense(keys: Any) -> bool:
+    """Whether a tensor with these dispatch keys is an ordinary strided one."""
+    unusual = ("Sparse", "Nested", "Quantized", "Mkldnn", "ZeroTensor", "Named", "Batched", "Functionalize", "Wrapper")
+    return not any(word in str(keys) for word in unusual)
+
+
+def accepts_real_inputs(mode: Any) -> bool:
+    override = _fake.fake_tensor_tls.allow_non_fake_inputs_override
+    return bool(mode.allow_non_fake_inputs if override is None else override)
+
+
+def lone_fake_mode() -> Any:
+    """The current FakeTensorMode, if nothing else would see or change the calls that a composite makes."""
+    if (
+        _C._len_torch_dispatch_stack() != 1
+        or _C._is_any_autocast_enabled()
+        or _C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or _C._dispatch_tls_is_dispatch_key_included(_Key.Functionalize)
+    ):
+        return None
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE)
+
+
+def has_default_kernel_choice() -> bool:
+    """The rules choose between attention and convolution kernels as eager does with its default settings."""
+    return bool(
+        _C._get_flash_sdp_enabled()
+        and _C._get_mem_efficient_sdp_enabled()
+        and _C._get_math_sdp_enabled()
+        # Export turns these two off while it traces, but its program runs with them.
+        and ((_C._get_mkldnn_enabled() and _C._get_cudnn_enabled()) or torch.compiler.is_exporting())
+    )
+
+
+def number(env: Any, formula: Any, hint: int | None) -> torch.SymInt:
+    return torch.SymInt(SymNode(formula, env, int, _sym_node._NO_HINT if hint is None else hint))
+
+
+def record(env: Any, condition: Any, is_requirement: bool, is_hinted: bool) -> bool:
+    """Adds a guard or a run-time assertion, unless the env can prove it. False if it can refute it."""
+    node = SymNode(condition, env, bool, True if is_hinted else _sym_node._NO_HINT)
+    return bool(node.expect_true("meta_kernels", 0) if is_requirement else node.guard_bool("meta_kernels", 0))
+
+
+def proof(env: Any, condition: Any) -> bool | None:
+    verdict = env._maybe_evaluate_static(condition)
+    return None if verdict is None else bool(verdict)
+
+
+def replacements_stamp(env: Any) -> tuple[int, int]:
+    return env._replacements_version_counter, len(env.replacements)
+
+
+def is_recording(env: Any) -> bool:
+    return not env._suppress_guards_tls()
+
+
+def is_audited(mode: Any) -> bool:
+    """torch is checking its own steps against real tensors or Z3, and must take them itself."""
+    env = mode.shape_env
+    return bool(mode.propagate_real_tensors or (env is not None and env._translation_validation_enabled))
+
+
+def new_unbacked_size(env: Any, high: int | None) -> Any:
+    size = env.create_unbacked_symint()
+    _shapes._constrain_range_for_size(size, max=high)
+    return size
+
+
+def new_unbacked_value(mode: Any, dtype: torch.dtype) -> Any:
+    env = mode.shape_env
+    if env is None or not (env.allow_scalar_outputs or mode.allow_scalar_outputs):
+        raise _fake.DataDependentOutputException(torch.ops.aten._local_scalar_dense.default)
+    if dtype.is_floating_point:
+        return env.create_unbacked_symfloat()
+    return env.create_unbacked_symbool() if dtype is torch.bool else env.create_unbacked_symint()
+
+
+def new_backed_symbol(env: Any, name: str, hint: int, low: int, high: int | None) -> Any:
+    """A symbol that is not taken to be above 1."""
+    from torch._dynamo.source import ConstantSource
+    from torch.utils._sympy.numbers import int_oo
+
+    dynamic = _shapes.DimDynamic.DYNAMIC
+    symbol = env.create_symbol(
+        hint, ConstantSource(name), dynamic, positive=True if low > 1 else None, do_not_specialize_zero_one=True
+    )
+    env.constrain_symbol_range(symbol, low, int_oo if high is None else high)
+    return symbol
+
+
+def unseen_by_dynamo(function: _F) -> _F:
+    """For code that C++ may call between two compiled graphs, where Dynamo would try to compile it."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def mode_of(value: Any) -> Any:
+    return _fake.maybe_get_fake_mode(value) if isinstance(value, torch.Tensor) else None
+
+
+def ambient_mode(inputs: Iterable[Any]) -> Any:
+    """The mode that is active or compiling, or else a new one over the ShapeEnv of any symbolic input."""
+    envs = [n.node.shape_env for n in inputs if isinstance(n, (torch.SymInt, torch.SymFloat, torch.SymBool))]
+    return torch._guards.detect_fake_mode() or FakeTensorMode(shape_env=envs[0] if envs else _shapes.ShapeEnv())
+
+
+@contextlib.contextmanager
+def real_inputs_accepted() -> Iterator[None]:
+    """Lets a submodule's real parameters meet fake inputs."""
+    state = _fake.fake_tensor_tls
+    before, state.allow_non_fake_inputs_override = state.allow_non_fake_inputs_override, True
+    try:
+        yield
+    finally:
+        state.allow_non_fake_inputs_override = before
+
+
+def dispatch_uncached(mode: Any, *call: Any) -> Any:
+    return mode._dispatch_impl(*call)
+
+
+def remember_handler(op: Any, key: Any, handler: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes `handler` the Python dispatcher's kernel for the op under that dispatch key."""
+    op._dispatch_cache[key] = handler
+    return handler
+
+
+def forget_handlers() -> None:
+    for op in torch._ops.get_cached_ops():
+        op._dispatch_cache.clear()
+    torch._ops.reset_cached_ops()
+
+
+# The attributes that `fake.enabled` replaces.
+CACHED_DISPATCH = FakeTensorMode, "_cached_dispatch_impl"
+GET_HANDLER = OpOverload, "_get_dispatch"
+EVALUATE_STATICALLY = _shapes.ShapeEnv, "_maybe_evaluate_static"

@@ -1,0 +1,121 @@
+"""The one way in which torch is changed, and put back.
+
+Ctrl-C can end Python code between any two steps. So an undoing is registered before its change is made, it does no
+harm if it runs too early or twice, and whatever undoes is tried a second time.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+_ABSENT: Any = object()
+
+Replacement = Callable[[Any], Any]  # from the original attribute to what takes its place
+
+
+class Rollback:
+    """Undoings, which run last first. Each must be idempotent."""
+
+    def __init__(self) -> None:
+        self._pending: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+
+    def add(self, undo: Callable[..., Any], *args: Any) -> None:
+        self._pending.append((undo, args))
+
+    def run(self) -> None:
+        try:
+            while self._pending:
+                undo, args = self._pending[-1]
+                undo(*args)
+                self._pending.pop()
+        except BaseException:
+            try:
+                if self._pending:
+                    undo, args = self._pending.pop()
+                    undo(*args)
+            finally:
+                self.run()
+            raise
+
+
+def with_rollback(work: Callable[[Rollback], _T]) -> _T:
+    """Calls `work`, and then undoes what it registered. A `with` statement can be interrupted before its exit runs."""
+    rollback = Rollback()
+    try:
+        try:
+            return work(rollback)
+        finally:
+            rollback.run()
+    finally:
+        rollback.run()
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Replaces `owner.name`. Only a patch that `adds` it may find it missing, and then `replace` gets None."""
+
+    owner: Any
+    name: str
+    replace: Replacement
+    adds: bool = False
+
+    def __call__(self, rollback: Rollback) -> None:
+        owner, name = self.owner, self.name
+        own = vars(owner).get(name, _ABSENT)
+        original = getattr(owner, name, _ABSENT) if own is _ABSENT else own
+        if original is _ABSENT and not self.adds:
+            home = getattr(owner, "__name__", owner)
+            raise RuntimeError(f"this release of torch has no {home}.{name}, which meta_kernels must replace")
+        rollback.add(_put_back, owner, name, own)
+        setattr(owner, name, _replaced(self.replace, None if original is _ABSENT else original))
+
+
+@functools.lru_cache(512)
+def _replaced(replace: Replacement, original: Any) -> Any:
+    return replace(original)
+
+
+def _put_back(owner: Any, name: str, own: Any) -> None:
+    if own is not _ABSENT:
+        setattr(owner, name, own)
+    elif name in vars(owner):
+        delattr(owner, name)
+
+
+Change = Callable[[Rollback], None]  # such as a `Patch`
+
+
+class SharedChanges:
+    """Changes to the whole process, which last while any thread uses them."""
+
+    _lock = threading.RLock()
+
+    def __init__(self, changes: Callable[[], Iterable[Change]]) -> None:
+        self._changes = functools.cache(lambda: list(changes()))
+        self._rollback = Rollback()
+        self._is_applied = False
+        self.users: set[object] = set()
+
+    def use(self, rollback: Rollback) -> None:
+        """They last until `rollback` runs, at least."""
+        user = object()
+        rollback.add(self._leave, user)
+        with self._lock:
+            self.users.add(user)
+            if not self._is_applied:
+                self._rollback.run()  # an interrupted thread may have left some in place
+                for change in self._changes():
+                    change(self._rollback)
+                self._is_applied = True
+
+    def _leave(self, user: object) -> None:
+        with self._lock:
+            self.users.discard(user)
+            if not self.users:
+                self._is_applied = False
+                self._rollback.run()

@@ -1,0 +1,60 @@
+"""The private attributes of torch's Python that a trace reads or replaces. A site is an owner and a name."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.distributions import constraints
+
+from meta_kernels.compat.patching import Rollback
+
+Site = tuple[Any, str]
+
+parameters_of: Callable[[nn.Module], dict[str, Any]] = operator.attrgetter("_parameters")
+buffers_of: Callable[[nn.Module], dict[str, Any]] = operator.attrgetter("_buffers")
+children_of: Callable[[nn.Module], dict[str, Any]] = operator.attrgetter("_modules")
+pre_hooks_of: Callable[[nn.Module], dict[int, Any]] = operator.attrgetter("_forward_pre_hooks")
+check_square: Callable[..., Any] = constraints._Square.check
+
+MODULE_CALL = nn.Module, "_call_impl"
+MODULE_APPLY = nn.Module, "_apply"
+GROUP_TENSORS = torch._C, "_group_tensors_by_device_and_dtype"
+TRUNCATED_NORMAL = nn.init, "_no_grad_trunc_normal_"
+DETECT_CAUSAL_MASK = nn.modules.transformer, "_detect_is_causal_mask"
+IS_ORTHOGONAL = importlib.import_module("torch.nn.utils.parametrizations"), "_is_orthogonal"
+ADAFACTOR_MAX = importlib.import_module("torch.optim._adafactor"), "max"
+START_CUDA = torch.cuda, "_lazy_init"
+MATRIX_CHECKS = [
+    (kind, "check")
+    for base in (constraints._Square, constraints._Symmetric)
+    for kind in base.__subclasses__()
+    if "check" in vars(kind)
+]
+
+
+def dynamo_stance() -> Site:
+    """This imports Dynamo, whose tables must be filled before anything is replaced."""
+    return importlib.import_module("torch._dynamo.eval_frame").DynamoStance, "stance"
+
+
+def compare_values() -> Site:
+    return importlib.import_module("torch.testing._comparison").TensorLikePair, "_compare_values"
+
+
+def allow_foreach(kind: type, rollback: Rollback) -> None:
+    """Lets optimizers and clipping take their multi-tensor route for a tensor subclass."""
+    for module in ("torch.optim.optimizer", "torch.utils._foreach_utils"):
+        supported = importlib.import_module(module)._foreach_supported_types
+        rollback.add(supported.__setitem__, slice(None), supported[:])
+        supported.append(kind)
+
+
+def before_optimizer_steps(hook: Callable[..., None], rollback: Rollback) -> None:
+    hooks = importlib.import_module("torch.optim.optimizer")._global_optimizer_pre_hooks
+    rollback.add(hooks.pop, id(hook), None)
+    hooks[id(hook)] = hook

@@ -1,0 +1,75 @@
+"""Hints: a size for each dimension, which picks the path where a result depends on one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+
+from symbolic import Cond, Dim, Facts
+from symbolic.conditions import FALSE
+from symbolic.evaluation import substitute, truth_at
+from symbolic.expr import Unknown
+from symbolic.witness import find_sizes, generic_size
+
+# Set by a caller that picks hints itself, so that the program does not start a loop over a huge one.
+LARGEST_PINNED: ContextVar[int | None] = ContextVar("largest_pinned", default=None)
+
+
+class Hints:
+    """`expected` are conditions that will be needed, which the hints should meet from the start."""
+
+    def __init__(self, dims: Mapping[str, Dim], expected: Sequence[Cond]) -> None:
+        self.given: dict[Dim, int] = {}  # by the user
+        self.sizes: dict[Dim, int] = {}
+        self._dims, self._expected = dims, expected
+
+    def give(self, hints: Mapping[str, int]) -> None:
+        for name, size in hints.items():
+            dim = self._dims.get(name.name if isinstance(name, Dim) else name)
+            if dim is None:
+                raise ValueError(
+                    f"there is a hint for {name!r}, but the dimensions are: {', '.join(self._dims) or 'none'}"
+                )
+            if type(size) is not int:
+                raise TypeError(f"the hint for {name} must be an int, but got {size!r}")
+            if not is_within(dim, size):
+                raise ValueError(f"the hint {name}={size} is outside its bounds: {describe(dim)}")
+            self.given[dim] = size
+
+    def rule_out(self, condition: Cond) -> bool:
+        """Whether it is false at the user's own hints."""
+        return bool(self.given) and substitute(condition, self.given) is FALSE
+
+    def meet(self, conditions: Sequence[Cond]) -> bool:
+        return len(self.sizes) >= len(self._dims) and all(truth_at(c, self.sizes) for c in conditions)
+
+    def choose(self, conditions: Sequence[Cond], facts: Facts) -> None:
+        found = self._find([*conditions, *self._expected]) if self._expected else None
+        found = found or self._find(conditions)
+        # A hint only picks a path, so one that misses a requirement is still sound.
+        self.sizes = found or {dim: generic_size(dim, at, facts) for at, dim in enumerate(self._free())} | self.given
+
+    def expecting(self, conditions: Sequence[Cond]) -> list[Cond]:
+        """What another run should expect, or nothing if no hints could meet it."""
+        expected = [*self._expected, *conditions]
+        return expected if self._find(expected) else []
+
+    def _free(self) -> list[Dim]:
+        return [dim for dim in self._dims.values() if dim not in self.given]
+
+    def _find(self, conditions: Sequence[Cond]) -> dict[Dim, int] | None:
+        return find_sizes(free, list(conditions), self.given) if (free := self._free()) else None
+
+
+def is_within(dim: Dim, size: int) -> bool:
+    return dim.min <= size and (dim.max is None or size <= dim.max) and size % dim.multiple_of == 0
+
+
+def describe(dim: Dim) -> str:
+    """A symbol with its bounds: `1 <= S <= 512, a multiple of 8`."""
+    low, high = (dim.low, dim.limit) if isinstance(dim, Unknown) else (dim.min, dim.max)
+    if high is None:
+        text = f"{dim} is any integer" if low is None else f"{dim} >= {low}"
+    else:
+        text = f"{dim} <= {high}" if low is None else f"{low} <= {dim} <= {high}"
+    return text + (f", a multiple of {dim.multiple_of}" if dim.multiple_of > 1 else "")

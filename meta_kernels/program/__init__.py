@@ -1,0 +1,1 @@
+"""One record of a run of a program, which every front end feeds and every analysis reads."""

@@ -1,0 +1,129 @@
+"""`Run`: the steps of a program in order, with what each aliases and writes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from meta_kernels.core.aliasing import REBINDS, Aliasing
+from meta_kernels.core.operators import Operator
+from meta_kernels.core.scope import Scope
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.program import composites, constants, ranges
+from meta_kernels.program.steps import Step, Storage, Tensor
+from meta_kernels.tensors.trees import flat
+
+
+class Run:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.steps: list[Step] = []
+        self.constants = constants.Queue()
+        self.has_ended = False
+        self._sharing: dict[Any, composites.Sharing] = {}
+
+    def add(self, step: Step) -> Step:
+        """Records a call of an op, and fills in its `results` and `written`."""
+        operator, result, at = step.operator, step.result, len(self.steps)
+        assert operator is not None
+        self.steps.append(step)
+        if operator.writes:
+            self._write(step, operator, at)
+            if operator.name in REBINDS:
+                return step
+        elif operator.is_composite and (operator.aliasing is not Aliasing.FRESH or not operator.rule):
+            self._open(step, operator, at)
+        elif type(result) is TensorSpec:
+            step.results = (Tensor(result, step.operands[0].storage if operator.is_view else Storage(result, at), at),)
+        else:
+            base = step.operands[0].storage if operator.is_view else None
+            step.results = [Tensor(x, base or Storage(x, at), at) for x in _specs(result)]
+        is_constant = constants.is_computable(step)
+        if operator.name in ranges.MAKERS:
+            ranges.follow(step, is_constant)
+        if is_constant:
+            self.constants.add(step)
+        elif not operator.is_inplace_view:
+            for x in step.written:
+                x.storage.is_known = False
+        else:
+            for x in step.written:
+                x.now().constant = None
+        return step
+
+    def add_opaque(self, step: Step, *, may_alias: bool = False, may_write: bool = False) -> Step:
+        """Records results of unknown value. An exception in the result stands for one that has no answer."""
+        at = len(self.steps)
+        self.steps.append(step)
+        specs: Any = [step.result] if isinstance(step.result, Exception) else _specs(step.result)
+        for x in step.operands if may_write else ():
+            x.storage.write()
+            x.storage.is_known = False
+        step.results = [Tensor(spec, Storage(spec, at), at) for spec in specs]
+        for x in step.results if may_alias else ():
+            x.storage.link([source.storage for source in step.operands])
+        return step
+
+    def add_leaf(self, kind: str, spec: Any, place: Any, values: Any = None) -> Tensor:
+        """Records a tensor of the caller's. `values` is a real copy of it, if it is a small constant."""
+        (leaf,) = self.add_opaque(Step(kind, (), {}, [], spec, place)).results
+        leaf.storage.is_callers = True
+        leaf.constant = None if values is None else constants.Constant(self.constants, values)
+        return leaf
+
+    def free(self, storage: Storage) -> None:
+        if not self.has_ended:
+            storage.freed = len(self.steps)
+
+    def _write(self, step: Step, operator: Operator, at: int) -> None:
+        args, kwargs = step.arguments()
+        step.written = [x for x in operator.written_arguments(args, kwargs) if type(x) is Tensor]
+        returned = operator.written_tensors(args, kwargs, step.result)
+        specs = {x: spec for given, new in returned for x, spec in zip(flat(given), flat(new), strict=True)}
+        if operator.name in REBINDS:
+            _rebind(step, REBINDS[operator.name], specs.get(step.operands[0]), at)
+        else:
+            for x in () if operator.is_inplace_view else step.written:
+                x.storage.write()
+            for x in step.written:
+                if (spec := specs.get(x, x.spec)) != x.spec:
+                    x.storage.resized += ((at, spec),)
+                x.succeed(spec, x.storage, at)
+        places = dict(zip(dict(operator.signature.returned_writes), returned, strict=True))
+        results: list[Tensor] = []
+        for index, part in enumerate(step.result if operator.signature.returns > 1 else (step.result,)):
+            if index in places:
+                results += [x.now() for x in flat(places[index][0])]
+            else:
+                results += [Tensor(spec, Storage(spec, at), at) for spec in _specs(part)]
+        step.results = results
+
+    def _open(self, step: Step, operator: Operator, at: int) -> None:
+        specs, key = _specs(step.result), (step.op, repr((step.args, step.kwargs)))
+        if key not in self._sharing:
+            self._sharing[key] = composites.sharing(self.scope, step, len(specs))
+        results = []
+        for spec, (places, is_certain) in zip(specs, self._sharing[key], strict=True):
+            sources = [step.operands[place].storage for place in places]
+            if not is_certain:
+                results.append(Tensor(spec, Storage(spec, at), at))
+                results[-1].storage.link(sources)
+            elif operator.aliasing is Aliasing.CONVERSION:
+                results.append(step.operands[0].succeed(spec, sources[0], at))
+                results[-1].value_range = step.operands[0].value_range
+            else:
+                results.append(Tensor(spec, sources[0], at))
+        step.results = results
+
+
+def _rebind(step: Step, place: int | None, spec: Any, at: int) -> None:
+    """As in `x.set_(source)`."""
+    x, source = step.operands[0], None if place is None else step.operands[place]
+    spec = spec or step.operands[-1].spec
+    moved = x.succeed(spec, source.storage if source else Storage(spec, at), at)
+    moved.constant = None
+    if source and source.spec == spec:
+        moved.constant, moved.value_range = source.constant, source.value_range
+
+
+def _specs(result: Any) -> list[TensorSpec]:
+    return [x for x in flat(result) if type(x) is TensorSpec]

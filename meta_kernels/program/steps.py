@@ -1,0 +1,115 @@
+"""The parts of a run: its steps, the tensors that pass between them, and the storages that those live in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from meta_kernels.core.operators import Operator
+from meta_kernels.core.spec import TensorSpec, storage_bytes
+from symbolic import Size, maximum
+
+
+class Storage:
+    """The memory that a tensor and its views share. Steps are given by their place in the run."""
+
+    __slots__ = ("freed", "is_callers", "is_known", "made", "may_be", "may_hold", "resized", "spec", "version")
+
+    def __init__(self, spec: TensorSpec, made: int) -> None:
+        self.spec = spec  # of its first tensor
+        self.made = made
+        self.freed: int | None = None  # the first step that runs without it; None if it outlives the run
+        self.version = 0  # counts the writes
+        self.resized: tuple[tuple[int, TensorSpec], ...] = ()  # each step that gave a tensor on it a new spec
+        self.is_callers = False  # it was there before the run, and may be larger than its tensors show
+        self.is_known = True  # false once something of unknown value is written to it
+        self.may_be: tuple[Storage, ...] = ()  # earlier storages that it is at some sizes, or for all that we know
+        self.may_hold: tuple[Storage, ...] = ()  # and later ones
+
+    @property
+    def nbytes(self) -> Size:
+        """At its largest."""
+        return maximum(storage_bytes(self.spec), *[storage_bytes(spec) for _, spec in self.resized])
+
+    def link(self, sources: Sequence[Storage]) -> None:
+        """Notes that it may be any of the sources."""
+        self.may_be = tuple(dict.fromkeys(each for source in sources for each in (source, *source.may_be)))
+        for source in self.may_be:
+            source.may_hold += (self,)
+
+    def write(self) -> None:
+        self.version += 1
+        if self.may_be or self.may_hold:
+            for other in {each for source in (self, *self.may_be) for each in (source, *source.may_hold)} - {self}:
+                other.version += 1
+                other.is_known = False
+
+
+class Tensor:
+    """A tensor between two changes. A write to its storage, or a new spec, gives it a successor."""
+
+    __slots__ = ("constant", "first", "spec", "step", "storage", "successor", "value_range", "version")
+
+    def __init__(self, spec: TensorSpec, storage: Storage, step: int, first: Tensor | None = None) -> None:
+        self.spec, self.storage, self.step = spec, storage, step
+        self.version = storage.version
+        self.first = first  # the earliest record of the same tensor, unless this is it
+        self.successor: Tensor | None = None
+        self.value_range: Any = None  # see `ranges`
+        self.constant: Any = None  # see `constants`
+
+    def succeed(self, spec: TensorSpec, storage: Storage, step: int) -> Tensor:
+        self.successor = later = Tensor(spec, storage, step, self.first or self)
+        later.constant = self.constant  # a real tensor, which is written along with it
+        return later
+
+    def now(self) -> Tensor:
+        """The record of the same tensor as it is at the end of the run so far."""
+        last = self
+        while last.successor:
+            last = last.successor
+        if last.version != last.storage.version:  # it was written through another view
+            last = last.succeed(last.spec, last.storage, last.step)
+        if last is not self:
+            self.successor = last
+        return last
+
+
+class Step:
+    """A call of an op, or with no `operator` the arrival of tensors from elsewhere, such as an input."""
+
+    __slots__ = ("args", "kwargs", "op", "operands", "operator", "place", "result", "results", "written")
+
+    def __init__(
+        self,
+        op: Operator | str,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        operands: list[Tensor],
+        result: Any,
+        place: Any,
+    ) -> None:
+        self.op = op if isinstance(op, str) else op.name
+        self.operator = None if isinstance(op, str) else op
+        self.args, self.kwargs, self.result = args, kwargs, result  # with specs for tensors, and tuples for lists
+        # One for each spec among the arguments, in their order.
+        self.operands = [x if x.version == x.storage.version else x.now() for x in operands]
+        self.place = place  # the front end's own note of where in the program it is
+        self.results: Sequence[Tensor] = ()  # one for each spec in the result
+        self.written: Sequence[Tensor] = ()  # the operands that it changes
+
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """`args` and `kwargs`, with the operands in place of their specs."""
+        queue = iter(self.operands)
+
+        def convert(value: Any) -> Any:
+            if type(value) is TensorSpec:
+                return next(queue)
+            return tuple(map(convert, value)) if isinstance(value, (list, tuple)) else value
+
+        return convert(self.args), {name: convert(value) for name, value in self.kwargs.items()}
+
+    def named(self) -> dict[str, Any]:
+        """The arguments that were given, by name."""
+        assert self.operator is not None
+        return self.operator.named(*self.arguments())

@@ -1,0 +1,134 @@
+"""Steps in before autograd opens a composite op, to keep its symbols and to choose kernels as CUDA would."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import dispatcher
+from meta_kernels.compat import tensors as compat
+from meta_kernels.compat.ops import is_composite, schema_of
+from meta_kernels.core.aliasing import Aliasing
+from meta_kernels.core.errors import ShapeError, UnsupportedOp
+from meta_kernels.core.operators import Operator, operator_for
+from meta_kernels.core.registry import RULES, find_op
+from meta_kernels.core.scope import PinRefused
+from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tensors.trees import leaves
+from meta_kernels.tracing.composites import autocast, shape_only_autograd
+from meta_kernels.tracing.composites.kernels import KERNELS
+from meta_kernels.tracing.ops.mode import RecordingMode
+from meta_kernels.tracing.tracer import ACTIVE
+
+_registering = threading.Lock()
+_registered: set[str] = set()
+
+
+@cache
+def register() -> None:
+    """Sends the ops below to `_intercept`, in a thread that has turned the dispatch key on."""
+    with _registering:
+        always = {*KERNELS, *autocast.POLICIES, *compat.READS_MEMORY}
+        for name in sorted({*RULES, *always} - _registered):
+            op = find_op(name) if name.startswith("aten::") else None
+            if op is not None and (name in always or _is_worth_it(op)):
+                _registered.add(name)
+                dispatcher.intercept(op, partial(_intercept, op, name))
+
+
+def _is_worth_it(op: Any) -> bool:
+    if not is_composite(op):
+        return False
+    schema = schema_of(op)
+    return any("Tensor" in str(r.type) for r in schema.returns) and not any(a.alias_info for a in schema.arguments)
+
+
+def _intercept(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    tracer = ACTIVE.get()
+    with compat.without_torch_function():
+        if tracer is None:
+            return dispatcher.pass_on(op, keys, args, kwargs)
+        if name in autocast.POLICIES and torch.is_autocast_enabled("cuda") and autocast.applies(args):
+            return autocast.call(op, autocast.POLICIES[name], args, kwargs)
+        operator, is_plain, needs_grad = operator_for(op), not dispatcher.is_transforming(), False
+        for arg in (*args, *kwargs.values()) if kwargs else args:
+            for x in arg if type(arg) is list else (arg,):
+                if isinstance(x, torch.Tensor):
+                    is_plain = is_plain and type(x) is SpecTensor
+                    needs_grad = needs_grad or x.requires_grad
+        is_casting = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+        carry_on = partial(dispatcher.pass_on, op, keys, args, kwargs)
+        if name in compat.READS_MEMORY:
+            if dispatcher.is_transforming() or (torch.is_autocast_enabled("cpu") and name.endswith(".data")):
+                raise UnsupportedOp(f"{operator.name} cannot be traced under CPU autocast or a function transform")
+            return _by_rule(tracer.mode, operator, args, kwargs)
+        if not (is_plain and operator.is_composite and operator.rule) or (is_casting and dispatcher.casts_on_cpu(op)):
+            return carry_on()
+        if name in KERNELS:
+            values = dispatcher.with_defaults(op, args, kwargs)
+            tracer.mode.answer(operator, args, kwargs, [])  # for its checks
+            if (result := KERNELS[name](tracer.mode, *values)) is not None:
+                return result
+        if operator.declares_alias or is_casting:  # a rule knows nothing of the casts inside a composite
+            return carry_on()
+        may_alias, needs_grad = operator.aliasing is not Aliasing.FRESH, needs_grad and torch.is_grad_enabled()
+        if not (needs_grad or may_alias):
+            return tracer.mode.run(operator, args, kwargs)
+        if (result := _rehearsed(tracer.mode, operator, args, kwargs, carry_on)) is not None:
+            return result
+        return _by_rule(tracer.mode, operator, args, kwargs)
+
+
+def _by_rule(mode: RecordingMode, operator: Operator, args: Any, kwargs: Any) -> Any:
+    is_recurrent = operator.name.endswith((".input", ".data")) and "hx" in operator.signature.names
+    gradient = partial(_recurrent_gradient, args[0], operator.name.endswith(".input") and args[-1])
+    return shape_only_autograd.differentiable(
+        partial(mode.run, operator, args, kwargs), (args, kwargs), gradient if is_recurrent else None
+    )
+
+
+def _recurrent_gradient(sequence: Any, batch_first: bool, x: Any) -> Any:
+    """Time is outermost in memory."""
+    if x is sequence and batch_first:
+        return x.new_empty(x.shape[1], x.shape[0], x.shape[2]).transpose(0, 1)
+    return x.new_empty(x.shape)
+
+
+def _rehearsed(mode: RecordingMode, operator: Operator, args: Any, kwargs: Any, composite: Callable[[], Any]) -> Any:
+    """torch's definition, for its real backward and aliases. None if that pins a size or differs from the rule."""
+    *_, expected, guards = mode.answer(operator, args, kwargs, [])
+    scope, count = mode.scope, len(mode.log.run.steps)
+    outer, scope.is_rehearsing = scope.is_rehearsing, True
+    try:
+        result = composite()
+        got = [getattr(x, "spec", x) for x in leaves(result)]
+        if (
+            operator.reads_values
+            or scope.simplify(got) == scope.simplify(leaves(expected))
+            or _is_alike(got, leaves(expected))
+        ):
+            for x in leaves(result) if guards else ():
+                if type(x) is SpecTensor:
+                    x.deferred_guards |= guards
+            return result
+    except (PinRefused, ShapeError, UnsupportedOp, RuntimeError):
+        pass
+    finally:
+        scope.is_rehearsing = outer
+    del mode.log.run.steps[count:]
+    return None
+
+
+def _is_alike(got: list[Any], expected: list[Any]) -> bool:
+    """Equal but for the strides of size-1 dimensions."""
+
+    def essence(x: Any) -> Any:
+        if not hasattr(x, "stride"):
+            return x
+        return x.shape, x.dtype, x.device, [step for size, step in zip(x.shape, x.stride, strict=True) if size != 1]
+
+    return list(map(essence, got)) == list(map(essence, expected))

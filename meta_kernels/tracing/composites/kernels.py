@@ -1,0 +1,100 @@
+"""Composites whose C++ cannot choose rightly here: it does not see CUDA, or would guard on a size of 1.
+
+Each takes the op's arguments, and returns its result or None to leave the call to torch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from meta_kernels.core.checks import numel
+from meta_kernels.core.reshaping import infer_shape, reshape_strides
+from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend
+from meta_kernels.rules.dropout import uses_fused_dropout
+from meta_kernels.rules.norms.batch import uses_cudnn
+from meta_kernels.tensors.sizes import to_torch
+from meta_kernels.tracing.ops.mode import RecordingMode
+
+aten = torch.ops.aten
+
+
+def reshape(mode: RecordingMode, x: Any, sizes: list[Any]) -> Any:
+    spec = mode.scope.simplify(x.spec)
+    shape = infer_shape(mode.scope.simplify(tuple(mode.to_specs(sizes, []))), numel(spec))
+    stride, guards = mode.deferring_guards(reshape_strides, spec, shape)
+    sizes = list(map(to_torch, shape))
+    if stride is None:
+        result = aten._unsafe_view.default(aten.clone.default(x, memory_format=torch.contiguous_format), sizes)
+        if guards or x.deferred_guards:  # at some sizes it is a view
+            result.record.storage.link([x.record.storage])
+    else:
+        result = aten.view.default(x, sizes)
+    result.deferred_guards = x.deferred_guards | guards
+    return result
+
+
+def dropout(mode: RecordingMode, x: Any, p: float, train: bool) -> Any:
+    return aten.native_dropout.default(x, p, train)[0] if uses_fused_dropout(x.spec, p, train) else None
+
+
+def batch_norm(mode: RecordingMode, x: Any, *rest: Any) -> Any:
+    *tensors, training, momentum, eps, may_use_cudnn = rest
+    if not (may_use_cudnn and uses_cudnn(*mode.to_specs([x, *tensors, training, eps], []))):
+        return None
+    packed = (
+        torch.channels_last
+        if x.dim() == 4 and x.spec.stride[1] == 1 and x.spec.shape[1] != 1
+        else torch.contiguous_format
+    )
+    return aten.cudnn_batch_norm.default(
+        aten.contiguous.default(x, memory_format=packed), *tensors, training, momentum, eps
+    )[0]
+
+
+def attention(
+    mode: RecordingMode, query: Any, key: Any, value: Any, mask: Any, p: float, is_causal: bool, scale: Any, gqa: bool
+) -> Any:
+    specs = mode.to_specs([query, key, value, mask], [])
+    if as_batch_of_one(*specs):
+        mask = None if mask is None else mask[(None,) * (4 - mask.dim())]
+        return attention(mode, query[None], key[None], value[None], mask, p, is_causal, scale, gqa).squeeze(0)
+    backend, guards = mode.deferring_guards(attention_backend, *specs, p, is_causal, gqa)
+    if mask is not None and mask.requires_grad and backend == "flash":
+        backend = "math"
+    if mask is not None and mask.dtype is torch.bool:
+        mask = torch.where(mask, 0.0, aten.new_full.default(query, [], float("-inf")))
+    if backend == "math":
+        math = aten._scaled_dot_product_attention_math.default
+        result = math(query, key, value, mask, p, is_causal, scale=scale, enable_gqa=gqa)[0]
+    elif not query.spec.is_cuda:
+        flash = aten._scaled_dot_product_flash_attention_for_cpu.default
+        result = flash(query, key, value, p, is_causal, attn_mask=mask, scale=scale)[0]
+    elif backend == "flash":
+        width = query.shape[-1]
+        padded = [aten.pad.default(x, [0, -width % 8]) if width % 8 else x for x in (query, key, value)]
+        result = aten._scaled_dot_product_flash_attention.default(*padded, p, is_causal, scale=scale)[0]
+        result = result[..., :width] if width % 8 else result
+    else:
+        is_training = torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value))
+        bias = None if mask is None else _aligned(mask).expand(*query.shape[:3], key.shape[2])
+        efficient = aten._scaled_dot_product_efficient_attention.default
+        result = efficient(query, key, value, bias, is_training, p, is_causal, scale=scale)[0]
+    result.deferred_guards |= guards
+    return result
+
+
+def _aligned(mask: Any) -> Any:
+    """The efficient kernel reads rows that start at multiples of 8 elements."""
+    length = mask.shape[-1]
+    return aten.slice.Tensor(aten.pad.default(mask, [0, 8 - length % 8]), -1, 0, length)
+
+
+KERNELS: dict[str, Callable[..., Any]] = {
+    "aten::reshape": reshape,
+    "aten::dropout": dropout,
+    "aten::batch_norm": batch_norm,
+    "aten::scaled_dot_product_attention": attention,
+}

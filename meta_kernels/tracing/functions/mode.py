@@ -1,0 +1,87 @@
+"""The function mode of a trace: it swaps real tensors for their stand-ins before autograd sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import dispatcher
+from meta_kernels.compat.ops import HigherOrderOperator
+from meta_kernels.tensors.devices import DeviceMode
+from meta_kernels.tensors.fallbacks import needs_known_sizes, pin_sizes
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
+from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tensors.trees import leaves, map_tree
+from meta_kernels.tracing.composites import autocast
+from meta_kernels.tracing.tracer import ACTIVE, Tracer
+
+_PLAIN = frozenset({int, float, bool, type(None), str, slice, torch.dtype, torch.Size, *SYMBOLIC_TYPES})
+
+_RUN_OTHER_CODE = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+
+Handler = Callable[..., Any]  # it gets the mode and the function before the call's own arguments
+HANDLERS: dict[Any, Handler] = {}  # by function; all higher-order ops are under their class
+
+
+def handles(*functions: Any) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(functions, handler))
+        return handler
+
+    return register
+
+
+class FunctionMode(DeviceMode):
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()
+        self.tracer, self._log = tracer, tracer.log
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if ACTIVE.get() is not self.tracer:  # a trace inside this one has dealt with the call
+            return func(*args, **(kwargs or {}))
+        args = self.stand_ins(args)
+        kwargs = dict(zip(kwargs, self.stand_ins(kwargs.values()), strict=True)) if kwargs else {}
+        if func in dispatcher.FACTORIES and kwargs.get("device") is None and (default := dispatcher.default_device()):
+            kwargs["device"] = default
+        is_cast_here = dispatcher.is_under_transform() and torch.is_autocast_enabled("cuda")
+        if is_cast_here and (result := autocast.call_function(func, args, kwargs)) is not NotImplemented:
+            return result
+        handler = HANDLERS.get(func)
+        if handler:
+            return handler(self, func, *args, **kwargs)
+        if type(type(func)) is not type and isinstance(func, HigherOrderOperator):  # an ABC, so slow to ask
+            return HANDLERS[HigherOrderOperator](self, func, args, kwargs)
+        try:
+            return self.call(func, args, kwargs)
+        except RuntimeError as error:
+            if func in _RUN_OTHER_CODE or not needs_known_sizes(error):
+                raise
+            operands = [dispatcher.unwrapped(x) if isinstance(x, torch.Tensor) else x for x in leaves((args, kwargs))]
+            if not pin_sizes(self.tracer.scope, self.tracer.mode.to_specs(operands, [])):
+                raise
+        return self.call(func, *map_tree(_pinned, (args, kwargs)))
+
+    def stand_ins(self, values: Any) -> list[Any]:
+        swapped = []
+        for value in values:
+            kind = type(value)
+            if kind is SpecTensor:
+                if value.owner is not self._log:
+                    value = self.tracer.to_spec_tensor(value)
+            elif kind in _PLAIN:
+                pass
+            elif kind is tuple or kind is list:
+                value = kind(self.stand_ins(value))
+            elif isinstance(value, torch.Tensor):
+                value = self.tracer.to_spec_tensor(value)
+            swapped.append(value)
+        return swapped
+
+
+def _pinned(value: Any) -> Any:
+    """A view made after its sizes were pinned has plain ints for them."""
+    if isinstance(value, torch.Tensor):
+        return value.expand([int(size) for size in value.shape])
+    return int(value) if isinstance(value, torch.SymInt) else value

@@ -1,0 +1,42 @@
+"""Layers whose C++ asks a tensor under vmap, grad or jvp for plain sizes, written with ops that do not."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import dispatcher
+from meta_kernels.tracing.functions.mode import FunctionMode, handles
+
+
+def _would_pin(name: str, x: Any) -> bool:
+    if not isinstance(x, torch.Tensor) or dispatcher.is_cast(name):
+        return False
+    return any(type(size) is not int for size in dispatcher.unwrapped(x).shape)
+
+
+@handles(torch.nn.functional.linear)
+def _linear(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any:
+    if dispatcher.is_transforming() and len(args) == 3 and _would_pin("linear", args[0]):
+        x, weight, bias = args
+        if bias is not None and x.dim() > 2 and weight.dim() == 2 and (bias.dim(), bias.dtype) == (1, x.dtype):
+            product = func(x, weight)
+            return product + bias.expand(product.shape)
+    return func(*args, **kwargs)
+
+
+@handles(torch.layer_norm)
+def _layer_norm(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any:
+    if not (dispatcher.is_transforming() and len(args) == 6 and _would_pin("layer_norm", args[0])):
+        return func(*args, **kwargs)
+    x, shape, weight, bias, eps, _ = args
+    shape = list(shape) if isinstance(shape, (list, tuple)) else []
+    is_regular = all(y is None or (y.dtype is x.dtype and list(y.shape) == shape) for y in (weight, bias))
+    if not (shape and is_regular and x.dtype.is_floating_point and list(x.shape[-len(shape) :]) == shape):
+        return func(*args, **kwargs)
+    dims, x = list(range(-len(shape), 0)), x.clone(memory_format=torch.contiguous_format)
+    centred = x - x.mean(dims, keepdim=True)
+    result = centred * (centred.square().mean(dims, keepdim=True) + eps).rsqrt()
+    result = result if weight is None else result * weight
+    return result if bias is None else result + bias

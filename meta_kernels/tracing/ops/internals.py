@@ -1,0 +1,48 @@
+"""Ops that torch calls for its own workings, whose answers need more than specs. Each may return `NotImplemented`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from meta_kernels.core.spec import CPU, contiguous_strides, make, storage_span
+from meta_kernels.program import constants, ranges
+from meta_kernels.tensors.sizes import to_torch
+from meta_kernels.tensors.tensor import SpecTensor, wrap
+from meta_kernels.tracing.state.log import Log
+
+aten = torch.ops.aten
+
+
+def _zero_tangent(log: Log, size: Any, **options: Any) -> Any:
+    """Allocates a real zero tangent for a Python number, since forward AD reads its data."""
+    return NotImplemented if size or options.get("device") != CPU else aten.zeros(size, **options)
+
+
+def _tangents_like(log: Log, tangent: Any, primal: Any, *, self_num_batch_dims: int = 0) -> Any:
+    """Each tangent of a batch has a storage as large as the primal's."""
+    if not self_num_batch_dims or type(primal) is not SpecTensor or type(tangent) is not SpecTensor:
+        return NotImplemented
+    x, base = primal.spec, primal.record.storage.spec
+    storage = base.storage_offset + storage_span(base)
+    batch = tangent.spec.shape[:self_num_batch_dims]
+    stride = (*[step * storage for step in contiguous_strides(batch)], *x.stride)
+    result = wrap(make(batch + x.shape, stride, x.dtype, x.device, x.storage_offset))
+    log.add_opaque("aten._new_zeros_with_same_feature_meta", result.spec, [tangent, primal], [result])
+    return result
+
+
+def _item(log: Log, x: Any) -> Any:
+    value = None if constants.value_of(x) is not None else ranges.only_value(getattr(x, "record", None))
+    return NotImplemented if value is None else to_torch(value)
+
+
+# By the op's id, as an overload hashes in Python.
+ANSWERS: dict[int, Callable[..., Any]] = {
+    id(aten._has_same_storage_numel.default): lambda log, a, b: True,  # so forward mode need not copy a tangent
+    id(aten._efficientzerotensor.default): _zero_tangent,
+    id(aten._new_zeros_with_same_feature_meta.default): _tangents_like,
+    id(aten._local_scalar_dense.default): _item,
+}

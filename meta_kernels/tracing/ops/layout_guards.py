@@ -1,0 +1,67 @@
+"""Guards on layouts, put off until a layout matters.
+
+`x.transpose(1, 2).reshape(...)` copies, unless the batch is 1. That needs no guard if the result only
+feeds a matmul. So such a guard travels with the tensor, and is recorded only if the tensor's
+strides reach an output, the user's code, or an op that may fail on them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import dispatcher
+from meta_kernels.core.aliasing import Aliasing
+from meta_kernels.core.checks import product
+from meta_kernels.core.operators import Operator
+from meta_kernels.core.spec import TensorSpec, contiguous_strides
+from meta_kernels.tensors.tensor import SpecTensor
+from symbolic import from_symint, ne
+from symbolic.conditions import Truth, any_of
+
+# It travels like a guard, but no condition settles it: the tensor's strides are reported as unknown.
+UNKNOWN_LAYOUT = "an unknown layout"
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(f"aten.{name}" for name in text.split())
+
+
+# These ops lay their results out one way, whatever their inputs' strides.
+_IGNORE_STRIDES = _names(
+    "mm bmm addmm baddbmm matmul linear embedding embedding_dense_backward gather _softmax _log_softmax softmax.int "
+    "log_softmax.int _softmax_backward_data _log_softmax_backward_data native_layer_norm native_layer_norm_backward "
+    "layer_norm sum.dim_IntList mean.dim new_empty new_empty_strided new_zeros new_ones new_full slice_backward "
+    "select_backward index_select repeat"
+)
+# These ops might fail, or mean something else, on other strides.
+READS_STRIDES = _names("as_strided as_strided_ as_strided_scatter view.dtype view_as_complex")
+
+
+def ignores_input_strides(operator: Operator, kwargs: dict[str, Any], result: Any) -> bool:
+    if operator.name in _IGNORE_STRIDES or kwargs.get("memory_format") is torch.contiguous_format:
+        return operator.aliasing is Aliasing.FRESH
+    return type(result) is TensorSpec and len(result.shape) < 2 and operator.aliasing is Aliasing.FRESH
+
+
+def is_summed(x: SpecTensor, result: TensorSpec) -> Truth:
+    """When eager's result is laid out as this sum's.
+
+    Autograd sums the gradient of a broadcast operand only over sizes other than 1. If there are none, it hands on `x`.
+    """
+    is_plain = (
+        not x.deferred_guards and x.spec.storage_offset == 0 and x.spec.stride == contiguous_strides(x.spec.shape)
+    )
+    if is_plain or result.ndim != x.spec.ndim:
+        return True
+    if result.shape not in [tuple(map(from_symint, shape)) for shape in dispatcher.gradient_shapes()]:
+        return True
+    summed = [ne(size, 1) for size, kept in zip(x.spec.shape, result.shape, strict=True) if size != kept]
+    return any_of(summed) if summed else True
+
+
+def merges_dimensions(x: TensorSpec, view: TensorSpec) -> bool:
+    """Whether the view might fail if `x` had other strides."""
+    edges = {product(view.shape[dim:]) for dim in range(len(view.shape) + 1)}
+    return any(product(x.shape[dim:]) not in edges for dim in range(len(x.shape)))

@@ -1,0 +1,156 @@
+"""The dispatch mode of a trace: it answers each op, logs it, and hands deferred guards on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from meta_kernels.compat import tensors as compat
+from meta_kernels.compat.ops import run_composite
+from meta_kernels.core.checks import guard_layout
+from meta_kernels.core.errors import ShapeError, UnsupportedOp
+from meta_kernels.core.operators import Operator, operator_for
+from meta_kernels.core.scope import Condition
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.core.target import ambient_target
+from meta_kernels.program import checks, constants
+from meta_kernels.program.memo import Memo
+from meta_kernels.program.steps import Step
+from meta_kernels.report.rows import FAILED
+from meta_kernels.tensors.mode import SpecMode, answer_query
+from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tensors.trees import tensors_in
+from meta_kernels.tracing.ops import layout_guards
+from meta_kernels.tracing.ops.internals import ANSWERS
+from meta_kernels.tracing.state.log import Log
+
+_T = TypeVar("_T")
+_NO_GUARDS: frozenset[Condition] = frozenset()
+_LIFT = torch.ops.aten.lift_fresh.default
+_OUR_FRAMES = 4  # current_place, where, run, and the kernel that torch called
+
+
+class RecordingMode(SpecMode):
+    def __init__(self, log: Log, to_spec_tensor: Callable[[torch.Tensor], SpecTensor]) -> None:
+        super().__init__(log.run.scope)
+        self.log, self._to_spec_tensor, self._memo = log, to_spec_tensor, Memo()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operator, kwargs = operator_for(op), kwargs or {}
+        if id(op) in ANSWERS and (answer := ANSWERS[id(op)](self.log, *args, **kwargs)) is not NotImplemented:
+            return answer
+        if op is _LIFT:  # of what `torch.tensor` built
+            (built := self.to_spec_tensor(args[0])).record.storage.is_callers = False
+            return built
+        if operator.is_query:
+            return self._query(operator, args[0])
+        if op.namespace == "profiler":
+            return op(*args, **kwargs)
+        if operator.is_composite and (operator.declares_alias or not operator.rule):  # only under inference_mode
+            with self:
+                return run_composite(op, args, kwargs)
+        return self.run(operator, args, kwargs)
+
+    def _query(self, operator: Operator, x: torch.Tensor) -> Any:
+        with compat.without_torch_function():
+            spec = x.spec if type(x) is SpecTensor else TensorSpec(x.shape, stride=x.stride())  # under a transform
+        if operator.name != "aten.size":
+            self.commit_guards(x)
+        return answer_query(operator, spec)
+
+    def to_spec_tensor(self, tensor: torch.Tensor) -> SpecTensor:
+        return self._to_spec_tensor(tensor)
+
+    def run(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        log = self.log
+        tensors: list[SpecTensor] = []
+        specs, named, result, new_guards = self.answer(operator, args, kwargs, tensors)
+        operands = [x.record if x.owner is log else self.to_spec_tensor(x).record for x in tensors]
+        step = Step(operator, specs, named, operands, result, log.where(_OUR_FRAMES))
+        if operator.writes or checks.reads_indices(operator):
+            self._logging_failure(operator, tensors, checks.check, step)
+        elif operator.name == "aten.sum.dim_IntList":
+            new_guards |= self.deferring_guards(guard_layout, layout_guards.is_summed(tensors[0], result))[1]
+        if operator.reads_values:
+            result = step.result = constants.exact_result(step)
+        returned = self.to_tensors(operator, result, args, kwargs, tensors)
+        if type(returned) is SpecTensor and returned.owner is None:
+            outputs = [returned]
+        else:  # an op may write, and so return, a tensor from outside
+            outputs = [x if getattr(x, "owner", 0) is None else self.to_spec_tensor(x) for x in tensors_in(returned)]
+        log.bind(outputs, log.run.add(step).results, tensors)
+        for x in tensors:
+            if x.deferred_guards:
+                new_guards = self._inherited(operator, kwargs, tensors, result, new_guards)
+                break
+        if new_guards and not operator.signature.written:
+            for x in outputs:
+                x.deferred_guards = new_guards
+        return returned
+
+    def answer(
+        self, operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[SpecTensor]
+    ) -> tuple[list[Any], dict[str, Any], Any, frozenset[Condition]]:
+        """The arguments as specs, the rule's result, and the guards that only its strides need."""
+        scope, specs, named = self.scope, self.to_specs(args, tensors), kwargs
+        scope.target = ambient_target()  # the traced code may have flipped a switch
+        key: Any = (operator, *specs, *map(type, specs))
+        if kwargs:
+            named = dict(zip(kwargs, self.to_specs(kwargs.values(), tensors), strict=True))
+            key += (*named.items(), *map(type, named.values()))
+        key = key if operator.is_memoisable else None
+        result, guards = self._memo.answer(scope, key, self._by_rule, operator, specs, named, tensors)
+        return specs, named, result, guards
+
+    def _by_rule(self, operator: Operator, specs: Any, named: Any, tensors: list[SpecTensor]) -> tuple[Any, Any]:
+        scope = self.scope
+        result, guards = self._logging_failure(operator, tensors, self.deferring_guards, operator, scope, specs, named)
+        if type(result) is TensorSpec:
+            result = self._memo.keep(self._memo.table(scope.target, len(scope.views)), result, result)
+        return result, guards
+
+    def deferring_guards(self, work: Callable[..., _T], *args: Any) -> tuple[_T, frozenset[Condition]]:
+        """Calls `work`, and returns its guards on layouts in place of recording them."""
+        scope, outer = self.scope, self.scope.deferred
+        found: list[Condition] = []
+        scope.deferred = found
+        try:
+            return work(*args), frozenset(found) if found else _NO_GUARDS
+        finally:
+            scope.deferred = outer
+
+    def commit_guards(self, tensor: Any) -> None:
+        """The tensor's strides matter now, so records the guards that they need."""
+        for guard in sorted(getattr(tensor, "deferred_guards", ()), key=str):
+            if guard is not layout_guards.UNKNOWN_LAYOUT:
+                self.scope.confirm(guard)
+
+    def _logging_failure(
+        self, operator: Operator, tensors: list[SpecTensor], work: Callable[..., _T], *args: Any
+    ) -> _T:
+        self.log.op = operator.name
+        try:
+            return work(*args)
+        except (ShapeError, UnsupportedOp):
+            self.log.add_opaque(operator.name, FAILED, list(map(self.to_spec_tensor, tensors)), [])
+            raise
+        finally:
+            self.log.op = None
+
+    def _inherited(
+        self,
+        operator: Operator,
+        kwargs: dict[str, Any],
+        tensors: list[SpecTensor],
+        result: Any,
+        own: frozenset[Condition],
+    ) -> frozenset[Condition]:
+        if operator.name in layout_guards.READS_STRIDES:
+            self.commit_guards(tensors[0])
+        return (
+            own
+            if layout_guards.ignores_input_strides(operator, kwargs, result)
+            else own.union(*[x.deferred_guards for x in tensors])
+        )

@@ -1,0 +1,85 @@
+"""Feeds a trace's ops to its run, each with the user's line, and names them when a report asks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from meta_kernels.compat import dispatcher
+from meta_kernels.core.errors import Origin
+from meta_kernels.program.run import Run
+from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.report.rows import Row
+from meta_kernels.tensors.tensor import Memory, SpecTensor
+from meta_kernels.tracing.state.frames import Place, current_place, origin_at
+from meta_kernels.tracing.state.modules import ModulePaths
+
+
+class Log:
+    """A step's place is the user's line and module, and for a real tensor its id."""
+
+    def __init__(self, run: Run, modules: ModulePaths) -> None:
+        self.run, self.modules = run, modules
+        self.op: str | None = None  # the one being answered
+        self._forward: dict[int, tuple[Place | None, str]] = {}  # by autograd's number for a node
+        self._named: dict[str, Step] = {}
+        self._free = run.free
+
+    def where(self, depth: int = 2) -> tuple[Place | None, str]:
+        """The user's line and module. For a backward op, those of the forward op that it differentiates."""
+        number = dispatcher.running_backward_node()
+        if number is not None and number in self._forward and not self.modules.depth:
+            return self._forward[number]
+        here = current_place(depth), self.modules.current
+        self._forward.setdefault(dispatcher.next_autograd_node() - 1, here)
+        return here
+
+    def locate(self) -> Origin:
+        place, module = self.where()
+        return origin_at(place, self.op, module)
+
+    def add_opaque(self, op: str, result: Any, inputs: Sequence[SpecTensor], outputs: Sequence[SpecTensor]) -> None:
+        step = Step(op, (), {}, [x.record for x in inputs], result, self.where())
+        self.bind(outputs, self.run.add_opaque(step).results, ())
+
+    def add_leaf(self, kind: str, tensor: SpecTensor, identity: int | None = None, values: Any = None) -> SpecTensor:
+        self.bind([tensor], [self.run.add_leaf(kind, tensor.spec, (None, self.modules.current, identity), values)], ())
+        return tensor
+
+    def bind(self, tensors: Sequence[SpecTensor], records: Sequence[Tensor], inputs: Sequence[SpecTensor]) -> None:
+        """Gives each tensor its record, and the memory of the input whose storage that is on."""
+        for x, record in zip(tensors, records, strict=True):
+            x.owner, x.record = self, record
+            memory, storage = x.memory, record.storage
+            if memory.storage is not storage:
+                for source in inputs:
+                    if source.memory.storage is storage:
+                        x.memory = source.memory
+                        break
+                else:
+                    if memory.storage is not None:
+                        memory = x.memory = Memory()
+                    memory.storage, memory.on_free = storage, self._free
+
+    def rows(self) -> list[Row]:
+        rows: list[Row] = []
+        counts: Counter[str] = Counter()
+        self._named = {}
+        for step in self.run.steps:
+            op, (place, module, *identity) = step.op, step.place
+            name = stem = self.modules.tensor_names.get(*identity or [-1]) or (op.split(".")[1] if "." in op else op)
+            while name in self._named:
+                counts[stem] += 1
+                name = f"{stem}_{counts[stem]}"
+            self._named[name] = step
+            fed_by = tuple(dict.fromkeys(rows[x.step].name for x in step.operands if x.step < len(rows)))
+            rows.append(Row(name, step.result, replace(origin_at(place, op, module), node=name), fed_by))
+        return rows
+
+    def inner_results(self) -> dict[Any, Any]:
+        return {}
+
+    def tensors(self, key: Any) -> Sequence[Tensor]:
+        return self._named[key].results

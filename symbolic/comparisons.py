@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 import symbolic
-from symbolic.atoms import FloorDiv, Max, Min, Mod
+from symbolic.atoms import FloorDiv, Max, Min
 from symbolic.bounds import STATIC, bounds
+from symbolic.chains import unwound
 from symbolic.conditions import FALSE, TRUE, Comparison, Cond, all_of, any_of
-from symbolic.division import common_atoms, declared_multiple, divided, quotient_and_rest
-from symbolic.expr import CACHE_SIZE, Atom, Expr, Size, atoms_of, cofactor, from_terms, leading
+from symbolic.division import declared_multiple, declared_split, has_declared_multiples, quotient_and_rest
+from symbolic.expr import CACHE_SIZE, Atom, Expr, Size, atoms_of, cofactor, leading
+from symbolic.factors import common_atoms, divided, lowest_terms
+from symbolic.groups import opened
+from symbolic.multiples import vanishes
+from symbolic.remainders import by_remainder
 
-_MAX_PERIOD = 64
 _MAX_OPENED = 3  # each min or max that is opened doubles the condition
+_MAX_OPENED_DEPTH = 48  # a comparison of deeper formulas is left as it is
+_MAX_INSPECTED_WEIGHT = 64
 
 
 def eq(a: Any, b: Any) -> Cond:
@@ -62,6 +68,8 @@ def _nonnegative(size: Size) -> Cond:
         return TRUE if low >= 0 else FALSE
     if (smaller := _cancelled(size)) is not size:
         return _nonnegative(smaller)
+    if size.depth and (earlier := unwound(size)) is not None:
+        return _nonnegative(earlier)
     for atom, sign, rest in _unit_atoms(size):
         if type(atom) is FloorDiv:
             x, d = atom.args  # for d > 0: x // d >= k is x >= d*k, and x // d <= k is x < d*(k + 1)
@@ -74,7 +82,7 @@ def _nonnegative(size: Size) -> Cond:
         return TRUE
     if STATIC.is_nonnegative(-size - 1):
         return FALSE
-    if (remainders := _by_remainder(size, operator.ge)) is not None:
+    if (remainders := by_remainder(size, ">=")) is not None:
         return remainders
     if high == 0:
         return _zero(size)
@@ -93,10 +101,14 @@ def _zero(size: Size) -> Cond:
         return _zero(smaller)
     if size.terms[leading(size.terms)] < 0:
         return _zero(-size)
-    if (remainders := _by_remainder(size, operator.eq)) is not None:
+    if size.depth and has_declared_multiples(size) and vanishes(size, declared_split):
+        return TRUE
+    if (remainders := by_remainder(size, "==")) is not None:
         return remainders
     if (factors := _factor_by_factor(size)) is not None:
         return factors
+    if size.depth and unwound(size) is not None:
+        return _nonnegative(size) & _nonnegative(-size)
     for atom, _, rest in _unit_atoms(size):
         if type(atom) is not FloorDiv or (isinstance(rest, int) and type(atom.args[1]) is int):
             return _nonnegative(size) & _nonnegative(-size)
@@ -110,10 +122,9 @@ def _zero(size: Size) -> Cond:
 
 
 def _cancelled(size: Expr) -> Size:
-    """Drops positive factors that all terms share. Rounding the constant down keeps the sign."""
-    number = math.gcd(*[c for monomial, c in size.terms.items() if monomial])
-    if number > 1:
-        return from_terms({m: c // number for m, c in size.terms.items() if c // number})
+    """Drops positive factors that all terms share."""
+    if (smaller := lowest_terms(size)) is not size:
+        return smaller
     atoms = tuple([atom for atom in common_atoms(list(size.terms)) if bounds(atom)[0] >= 1])
     return divided(size.terms, 1, atoms) if atoms else size
 
@@ -122,7 +133,7 @@ def _factor_by_factor(size: Expr) -> Cond | None:
     """A product is 0 if any factor is, and a product of natural numbers is 1 if every factor is."""
     shared = common_atoms(list(size.terms))
     if shared and not isinstance(size, Atom):
-        return any_of([*map(_zero, shared), _zero(divided(size.terms, 1, shared))])
+        return any_of([*[_zero(opened(atom)) for atom in shared], _zero(divided(size.terms, 1, shared))])
     if len(size.terms) == 2 and size.terms.get(()) == -1:
         product = leading(size.terms)
         if len(product) > 1 and all(bounds(atom)[0] >= 0 for atom in product):
@@ -130,47 +141,12 @@ def _factor_by_factor(size: Expr) -> Cond | None:
     return None
 
 
-def _by_remainder(size: Expr, relation: Callable[[int, int], bool]) -> Cond | None:
-    """A formula in one symbol that repeats is tried at every remainder: D // 2 == (D + 1) // 2 is D % 2 == 0."""
-    if not size.depth or len(size.symbols) > 1 or not 0 < (period := _period(size)) <= _MAX_PERIOD:
-        return None
-    (symbol,) = size.symbols
-    value_at = symbolic.evaluation.value_at
-    if value_at(size, {symbol: 0}) != value_at(size, {symbol: period}):
-        return None
-    hits = [n for n in range(period) if relation(value_at(size, {symbol: n}), 0)]
-    if len(hits) in (0, period):
-        return TRUE if hits else FALSE
-    step = period // len(hits)
-    if (
-        hits != list(range(hits[0], period, step))
-        or period % step
-        or hits[0] >= step
-        or type(rest := symbol % step) is not Mod
-    ):
-        return None
-    if rest.args != (symbol, step):
-        return None
-    return Comparison.of(rest, "!=") if (step, hits[0]) == (2, 1) else Comparison.of(rest - hits[0], "==")  # type: ignore[arg-type]
-
-
-def _period(size: Size) -> int:
-    """A step in its symbol that always adds the same amount to the expression, or 0 if none is known."""
-    periods = [1]
-    for monomial in size.terms if isinstance(size, Expr) else ():
-        if len(monomial) > 1 or any(isinstance(atom, (Min, Max)) for atom in monomial):
-            return 0
-        for x, d in [atom.args for atom in monomial if atom.args]:
-            periods.append(_period(x) * d if isinstance(d, int) else 0)
-    return math.lcm(*periods)
-
-
 def _unit_atoms(size: Expr) -> Iterator[tuple[Atom, int, Size]]:
     """Each (atom, sign, rest) with size == sign * atom + rest, for a min, max or quotient."""
-    if not size.depth:
+    if not 0 < size.depth <= _MAX_OPENED_DEPTH:
         return
     atoms = atoms_of(size)
-    may_open = sum(_extrema_in(atom) for atom in atoms) <= _MAX_OPENED
+    may_open = size.weight <= _MAX_INSPECTED_WEIGHT and sum(_extrema_in(atom) for atom in atoms) <= _MAX_OPENED
     for atom in atoms:
         if type(atom) is FloorDiv or (may_open and isinstance(atom, (Min, Max))):
             sign, rest = cofactor(size, atom)
@@ -196,7 +172,7 @@ def _with_remainder(size: Expr) -> Size | None:
             factor, rest = cofactor(size, atom)
             whole, left = quotient_and_rest(factor, d)
             if left == 0:
-                rewritten = whole * (x - x % d) + rest
+                rewritten = (whole * x + rest) - whole * (x % d)
                 if not isinstance(rewritten, Expr) or len(rewritten.terms) < len(size.terms):
                     return rewritten
     return None

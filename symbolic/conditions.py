@@ -9,11 +9,13 @@ import symbolic
 from symbolic import oracle
 from symbolic.expr import Dim, Expr
 from symbolic.interning import intern
+from symbolic.native import mypyc_attr
 
 Truth: TypeAlias = "bool | Cond"
 _MAX_PAIRWISE = 8  # longer junctions are not searched for parts that imply each other
 
 
+@mypyc_attr(weakrefs=True)
 class Cond:
     """A condition. Join with &, | and ~. `bool()` works where it is settled, or inside a rule or trace."""
 
@@ -32,8 +34,11 @@ class Cond:
     def __or__(self, other: Truth) -> Cond:
         return any_of((self, other)) if isinstance(other, (bool, Cond)) else NotImplemented
 
-    __rand__ = __and__
-    __ror__ = __or__
+    def __rand__(self, other: Truth) -> Cond:
+        return all_of((self, other)) if isinstance(other, bool) else NotImplemented
+
+    def __ror__(self, other: Truth) -> Cond:
+        return any_of((self, other)) if isinstance(other, bool) else NotImplemented
 
     def __bool__(self) -> bool:
         return oracle.current.get().branch(self)

@@ -9,44 +9,57 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias, overload
+from typing import Any, Final, TypeAlias, overload
 
 from symbolic import oracle
 from symbolic.errors import TooComplex
-from symbolic.interning import find, intern, keep
+from symbolic.interning import find, keep
+from symbolic.native import mypyc_attr
 
-MAX_WEIGHT = 10_000  # terms and factors, counted through every level of nesting
-MAX_DEPTH = 64  # nested //, %, min and max
-MAX_COEFFICIENT = 2**256
-CACHE_SIZE = 1 << 15
+MAX_WIDTH: Final = 10_000  # terms and factors of one sum
+MAX_DEPTH: Final = 1024  # nested //, %, min and max
+MAX_COEFFICIENT: Final = 2**256
+CACHE_SIZE: Final = 1 << 15
+_HEAVY: Final = 1 << 30
 
 Size: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "dict[Monomial, int]"
-Interval: TypeAlias = tuple[float, float]  # ints, or an infinity
+Bound: TypeAlias = Any  # an int or an infinity; mypyc would round a large int that is declared as a float
+Checked: TypeAlias = Any  # a user's argument, which mypyc would refuse before our own check could say why
+Interval: TypeAlias = tuple[Bound, Bound]
 
-_serials = itertools.count()
-_by_serial = operator.attrgetter("serial")
+_NO_SYMBOLS: Final[frozenset[Dim]] = frozenset()
+_serials: Final = itertools.count()
+_by_serial: Final = operator.attrgetter("serial")
 
 
+@mypyc_attr(weakrefs=True)
 class Expr:
     """An integer that depends on symbols. `==` compares forms; `eq` makes a condition."""
 
-    __slots__ = ("__weakref__", "_symbols", "depth", "interval", "terms", "weight")
+    __slots__ = ("__weakref__", "depth", "grouped", "interval", "samples", "symbols", "terms", "weight")
 
     terms: Terms
-    weight: int
+    symbols: frozenset[Dim]
+    weight: int  # terms and factors, if it were written out in full
     depth: int
-    interval: Interval | None  # filled in by `symbolic.bounds`
-    _symbols: frozenset[Dim] | None
+    # These are worked out when first asked for.
+    interval: Interval | None
+    samples: tuple[int, ...] | None
+    grouped: Terms | None
 
-    @property
-    def symbols(self) -> frozenset[Dim]:
-        if self._symbols is None:
-            self._symbols = frozenset().union(*[a.symbols for monomial in self.terms for a in monomial])
-        return self._symbols
+    def __init__(self, terms: Terms, symbols: frozenset[Dim], weight: int, depth: int) -> None:
+        self._fill(terms, symbols, weight, depth)
+
+    def _fill(self, terms: Terms, symbols: frozenset[Dim], weight: int, depth: int) -> None:
+        self.terms = terms
+        self.symbols = symbols
+        self.weight = weight if weight < _HEAVY else _HEAVY
+        self.depth = depth
+        self.interval = self.samples = self.grouped = None
 
     @overload
     def __add__(self, other: Size) -> Size: ...
@@ -66,8 +79,23 @@ class Expr:
             return _multiply(self, other)
         return floats.arithmetic(operator.mul, self, other)
 
-    __radd__ = __add__
-    __rmul__ = __mul__
+    @overload
+    def __radd__(self, other: Size) -> Size: ...
+    @overload
+    def __radd__(self, other: float) -> Any: ...
+    def __radd__(self, other: Any) -> Any:
+        if isinstance(other, int):
+            return _add(self, other, 1)
+        return floats.arithmetic(operator.add, self, other)
+
+    @overload
+    def __rmul__(self, other: Size) -> Size: ...
+    @overload
+    def __rmul__(self, other: float) -> Any: ...
+    def __rmul__(self, other: Any) -> Any:
+        if isinstance(other, int):
+            return _multiply(self, other)
+        return floats.arithmetic(operator.mul, self, other)
 
     @overload
     def __sub__(self, other: Size) -> Size: ...
@@ -131,7 +159,17 @@ class Expr:
     def __pos__(self) -> Expr:
         return self
 
-    __floor__ = __ceil__ = __trunc__ = __round__ = __pos__
+    def __floor__(self) -> Expr:
+        return self
+
+    def __ceil__(self) -> Expr:
+        return self
+
+    def __trunc__(self) -> Expr:
+        return self
+
+    def __round__(self) -> Expr:
+        return self
 
     def __ge__(self, other: Any) -> conditions.Cond:
         return _ordered(self, other, strict=False)
@@ -155,7 +193,7 @@ class Expr:
         return printing.format_size(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (list(self.terms.items()),)
+        return pickling.rebuilt, (pickling.flattened(self),)
 
     def __deepcopy__(self, memo: Any) -> Expr:
         return self
@@ -164,44 +202,29 @@ class Expr:
 class Atom(Expr):
     """A factor that multiplication does not look into."""
 
-    __slots__ = ("args", "exact", "serial")
+    __slots__ = ("anchored", "args", "exact", "serial")
 
     args: tuple[Size, ...]
-    serial: int  # orders the factors of a monomial
+    anchored: tuple[Atom, ...]  # the groups that stay in brackets beside it
+    serial: int  # orders the factors of a monomial, and is above that of every atom inside it
     exact: bool  # a quotient that is known to leave no remainder
 
-    def _start(self, args: tuple[Size, ...]) -> None:
-        nested = [a for a in args if isinstance(a, Expr)]
-        self.args, self.serial, self.exact = args, next(_serials), False
-        self.terms, self.interval, self._symbols = {(self,): 1}, None, None
-        self.weight = 1 + sum([a.weight for a in nested])
-        self.depth = 1 + max([a.depth for a in nested], default=-1)
-        _check_limits(self)
+    def __init__(self, args: tuple[Size, ...]) -> None:
+        is_group = isinstance(self, atoms.Group)
+        nested = [arg for arg in args if isinstance(arg, Expr)]
+        depth = max([arg.depth for arg in nested]) + (not is_group)
+        if depth > MAX_DEPTH:
+            raise TooComplex(f"an expression outgrew the limit of {MAX_DEPTH} nested //, %, min and max")
+        self._fill({(self,): 1}, symbols_of(nested), 1 + sum([arg.weight for arg in nested]), depth)
+        self.args, self.exact = args, False
+        self.anchored = () if is_group else groups.anchored_by(args)
+        self.serial = next(_serials)
+        self.samples = samples.of_atom(self)
+        self.interval = bounds.STATIC.of_atom(self)
 
-    @property
-    def symbols(self) -> frozenset[Dim]:
-        if self._symbols is None:
-            self._symbols = symbols_of(self.args)
-        return self._symbols
-
-    @classmethod
-    def of(cls, *args: Size) -> Atom:
-        """The atom as written, with no rewriting."""
-        return intern((cls, args), cls._build, args)
-
-    @classmethod
-    def _build(cls, args: tuple[Size, ...]) -> Atom:
-        atom = object.__new__(cls)
-        atom._start(args)
-        return atom
-
-    @staticmethod
-    def apply(*args: Any) -> Size:
+    def apply(self, args: Sequence[Size]) -> Size:
         """The atom's operation on other operands."""
         raise NotImplementedError
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).apply, self.args
 
 
 class Dim(Atom):
@@ -214,7 +237,7 @@ class Dim(Atom):
     max: int | None
     multiple_of: int
 
-    def __new__(cls, name: str, min: int = 1, max: int | None = None, multiple_of: int = 1) -> Dim:
+    def __new__(cls, name: Checked, min: Checked = 1, max: Checked = None, multiple_of: Checked = 1) -> Dim:
         if not isinstance(name, str) or not name.isidentifier():
             raise ValueError(f"a dimension's name must be an identifier, but got {name!r}")
         for label, value in (("min", min), ("max", 0 if max is None else max), ("multiple_of", multiple_of)):
@@ -226,18 +249,23 @@ class Dim(Atom):
         if max is not None and low > max:
             kind = "size" if multiple_of == 1 else f"multiple of {multiple_of}"
             raise ValueError(f"dimension {name}: contradictory bounds, no {kind} lies between min={min} and max={max}")
+        key = (cls, name, min, max, multiple_of)
+        found: Dim | None = find(key)
+        if found is not None:
+            return found
+        dim = object.__new__(cls)
+        dim.min, dim.max, dim.multiple_of = min, max, multiple_of
+        dim._declare(name, (low, math.inf if max is None else max - max % multiple_of), None)
+        return keep(key, dim)
 
-        def build() -> Dim:
-            dim = object.__new__(cls)
-            dim._declare(name, (low, math.inf if max is None else max - max % multiple_of))
-            dim.min, dim.max, dim.multiple_of = min, max, multiple_of
-            return dim
+    def __init__(self, name: Checked, min: Checked = 1, max: Checked = None, multiple_of: Checked = 1) -> None:
+        """`__new__` has done the work, or found the dimension made already."""
 
-        return intern((cls, name, min, max, multiple_of), build)
-
-    def _declare(self, name: str, interval: Interval) -> None:
-        self._start(())
-        self.name, self.interval, self._symbols = name, interval, frozenset([self])
+    def _declare(self, name: str, interval: Interval, limit: Size | None) -> None:
+        self._fill({(self,): 1}, frozenset([self]), 1, 0)
+        self.args, self.anchored, self.exact, self.serial = (), (), False, next(_serials)
+        self.name, self.interval = name, interval
+        self.samples = samples.of_symbol(name, interval, self.multiple_of, limit)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dim, (self.name, self.min, self.max, self.multiple_of)
@@ -255,16 +283,19 @@ class Unknown(Dim):
     def __new__(cls, name: str, low: int | None = 0, limit: Size | None = None, origin: str = "") -> Unknown:
         high = math.inf if limit is None else bounds.bounds(limit)[1]
         symbol = object.__new__(cls)
-        symbol._declare(name, (-math.inf if low is None else low, high))
         symbol.min, symbol.max = -(2**63) if low is None else low, None if high == math.inf else int(high)
         symbol.multiple_of, symbol.low, symbol.limit, symbol.origin = 1, low, limit, origin
+        symbol._declare(name, (-math.inf if low is None else low, high), limit)
         return symbol
+
+    def __init__(self, name: str, low: int | None = 0, limit: Size | None = None, origin: str = "") -> None:
+        """`__new__` has done the work."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Unknown, (self.name, self.low, self.limit, self.origin)
 
 
-def dims(names: str, min: int = 1, max: int | None = None, multiple_of: int = 1) -> tuple[Dim, ...]:
+def dims(names: Checked, min: Checked = 1, max: Checked = None, multiple_of: Checked = 1) -> tuple[Dim, ...]:
     """Dimensions with the same bounds, from names that spaces or commas separate."""
     if not isinstance(names, str):
         raise TypeError(f'dims takes the names in one string, such as "B S", but got {names!r}')
@@ -283,33 +314,70 @@ def terms_of(size: Size) -> Terms:
 
 def from_terms(terms: Terms) -> Size:
     """The canonical size for terms with sorted monomials and no zero coefficient. Keeps the dict."""
+    for monomial in terms:
+        for atom in monomial:
+            if atom.depth:
+                found: Expr | None = find(frozenset(terms.items()))
+                return sums.canonical_sum(terms) if found is None else found
+    return interned(terms)
+
+
+def interned(terms: Terms) -> Size:
+    """`from_terms` for terms that need no rewriting."""
     if len(terms) < 2:
+        for monomial, coefficient in terms.items():
+            if not monomial:
+                return coefficient
+            if coefficient == 1 and len(monomial) == 1:
+                return monomial[0]
         if not terms:
             return 0
-        ((monomial, coefficient),) = terms.items()
-        if not monomial:
-            return coefficient
-        if coefficient == 1 and len(monomial) == 1:
-            return monomial[0]
     key = frozenset(terms.items())
     found: Expr | None = find(key)
     if found is not None:
         return found
-    weight, depth, has_exact = len(terms), 0, False
+    symbols = _NO_SYMBOLS
+    weight = width = len(terms)
+    depth = 0
     for monomial, coefficient in terms.items():
-        if not -MAX_COEFFICIENT < coefficient < MAX_COEFFICIENT:
+        if abs(coefficient) >= MAX_COEFFICIENT:
             raise TooComplex("an expression's coefficient outgrew the limit of 2**256")
+        width += len(monomial)
         for atom in monomial:
             weight += atom.weight
-            if atom.depth:
-                depth = max(depth, atom.depth)
-                has_exact |= atom.exact
-    if has_exact and (folded := division.fold_exact(terms, operator.attrgetter("exact"))) is not None:
-        return folded
-    made = object.__new__(Expr)
-    made.terms, made.weight, made.depth, made.interval, made._symbols = terms, weight, depth, None, None
-    _check_limits(made)
-    return keep(key, made)
+            if atom.depth > depth:
+                depth = atom.depth
+            if not atom.symbols <= symbols:
+                symbols = symbols | atom.symbols if symbols else atom.symbols
+    if width > MAX_WIDTH:
+        raise TooComplex(f"an expression outgrew the limit of {MAX_WIDTH} terms and factors")
+    return keep(key, Expr(terms, symbols, weight, depth))
+
+
+def add_terms(terms: Terms, other: Terms, scale: int) -> None:
+    """Adds `scale * other` in place."""
+    for monomial, coefficient in other.items():
+        if total := terms.get(monomial, 0) + scale * coefficient:
+            terms[monomial] = total
+        else:
+            del terms[monomial]
+
+
+def multiply_terms(a: Terms, b: Terms) -> Terms:
+    if len(a) * len(b) > MAX_WIDTH:
+        raise TooComplex(f"a product outgrew the limit of {MAX_WIDTH} terms and factors")
+    terms: Terms = {}
+    for left, c in a.items():
+        for right, d in b.items():
+            if not left or not right or left[-1].serial <= right[0].serial:
+                monomial = left + right
+            else:
+                monomial = tuple(sorted(left + right, key=_by_serial))
+            if total := terms.get(monomial, 0) + c * d:
+                terms[monomial] = total
+            else:
+                del terms[monomial]
+    return terms
 
 
 def cofactor(size: Expr, atom: Atom) -> tuple[Size, Size]:
@@ -335,41 +403,20 @@ def leading(terms: Terms) -> Monomial:
     return max(terms, key=lambda monomial: (len(monomial), [-atom.serial for atom in monomial]))
 
 
-def _check_limits(expr: Expr) -> None:
-    if expr.weight > MAX_WEIGHT:
-        raise TooComplex(f"an expression outgrew the limit of {MAX_WEIGHT} terms and factors")
-    if expr.depth > MAX_DEPTH:
-        raise TooComplex(f"an expression outgrew the limit of {MAX_DEPTH} nested //, %, min and max")
-
-
 @lru_cache(CACHE_SIZE)
 def _add(a: Expr, b: Size, sign: int) -> Size:
     terms = a.terms.copy()
-    for monomial, coefficient in terms_of(b).items():
-        if total := terms.get(monomial, 0) + sign * coefficient:
-            terms[monomial] = total
-        else:
-            del terms[monomial]
+    add_terms(terms, terms_of(b), sign)
     return from_terms(terms)
 
 
 @lru_cache(CACHE_SIZE)
 def _multiply(a: Expr, b: Size) -> Size:
-    if not isinstance(b, Expr):
-        if b == 1:
-            return a
-        return from_terms({m: c * b for m, c in a.terms.items()}) if b else 0
-    if len(a.terms) * len(b.terms) > MAX_WEIGHT:
-        raise TooComplex(f"a product outgrew the limit of {MAX_WEIGHT} terms and factors")
-    terms: Terms = {}
-    for left, c in a.terms.items():
-        for right, d in b.terms.items():
-            monomial = tuple(sorted(left + right, key=_by_serial)) if left and right else left or right
-            if total := terms.get(monomial, 0) + c * d:
-                terms[monomial] = total
-            else:
-                del terms[monomial]
-    return from_terms(terms)
+    if isinstance(b, Expr):
+        return from_terms(multiply_terms(groups.grouped(a), groups.grouped(b)))
+    if b == 1:
+        return a
+    return from_terms({m: c * b for m, c in a.terms.items()}) if b else 0
 
 
 def _integer_or_float(integer: Callable[[Size, Size], Size], real: Callable[..., Any], a: Any, b: Any) -> Size:
@@ -384,9 +431,18 @@ def _ordered(big: Any, small: Any, *, strict: bool) -> conditions.Cond:
     return floats.compare(operator.gt if strict else operator.ge, big, small)  # type: ignore[no-any-return]
 
 
-def _unpickle(terms: list[tuple[Monomial, int]]) -> Size:
-    return sum(math.prod(monomial, start=coefficient) for monomial, coefficient in terms)
-
-
 # The operators above hand over to these modules, which build on this one.
-from symbolic import bounds, comparisons, conditions, division, extrema, floats, printing  # noqa: E402
+from symbolic import (  # noqa: E402
+    atoms,
+    bounds,
+    comparisons,
+    conditions,
+    division,
+    extrema,
+    floats,
+    groups,
+    pickling,
+    printing,
+    samples,
+    sums,
+)

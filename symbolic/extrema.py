@@ -4,24 +4,27 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from symbolic.atoms import Max, Min
-from symbolic.bounds import STATIC, Prover, without_constant
-from symbolic.expr import CACHE_SIZE, Atom, Expr, Size
-from symbolic.interning import intern
+from symbolic.atoms import Max, Min, atom_of
+from symbolic.bounds import STATIC
+from symbolic.expr import CACHE_SIZE, Atom, Checked, Expr, Size
+from symbolic.intervals import without_constant
+from symbolic.prover import Prover
 
 
-def minimum(*sizes: Size) -> Size:
+def minimum(*sizes: Checked) -> Size:
     for size in sizes:
         if isinstance(size, Expr):
             return _extreme(Min, sizes)
-    return min(sizes)
+    least: Size = min(sizes)
+    return least
 
 
-def maximum(*sizes: Size) -> Size:
+def maximum(*sizes: Checked) -> Size:
     for size in sizes:
         if isinstance(size, Expr):
             return _extreme(Max, sizes)
-    return max(sizes)
+    most: Size = max(sizes)
+    return most
 
 
 def contenders(kind: type[Atom], sizes: list[Size], prover: Prover) -> list[Size]:
@@ -38,12 +41,12 @@ def contenders(kind: type[Atom], sizes: list[Size], prover: Prover) -> list[Size
 
 
 @lru_cache(CACHE_SIZE)
-def _extreme(kind: type[Atom], sizes: tuple[Size, ...]) -> Size:
+def _extreme(kind: type[Atom], sizes: tuple[Checked, ...]) -> Size:
     if not all(isinstance(size, (int, Expr)) for size in sizes):
         raise TypeError(f"minimum and maximum take integers, but got {sizes}")
     flat = [part for size in sizes for part in _operands(kind, size)]
     kept = contenders(kind, flat, STATIC)
-    return kept[0] if len(kept) == 1 else intern((kind, frozenset(kept)), kind._build, tuple(kept))
+    return kept[0] if len(kept) == 1 else atom_of(kind, *kept)
 
 
 def _operands(kind: type[Atom], size: Size) -> list[Size]:

@@ -3,32 +3,48 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from symbolic.atoms import FloorDiv, Max, Min, Mod
-from symbolic.bounds import EVERYTHING, Prover, bounds, without_constant
+from symbolic.atoms import FloorDiv, Group, Max, Min, Mod
+from symbolic.bounds import STATIC, bounds
 from symbolic.comparisons import against_zero, eq
 from symbolic.conditions import FALSE, TRUE, And, Comparison, Cond, Junction, Truth, all_of, any_of, as_condition
 from symbolic.division import declared_multiple, fold_exact, residue
 from symbolic.errors import Contradiction
-from symbolic.evaluation import map_atoms
-from symbolic.expr import CACHE_SIZE, Atom, Dim, Expr, Interval, Size, Unknown, atoms_of, cofactor, symbols_of
+from symbolic.evaluation import map_atoms, truth_at, value_at
+from symbolic.expr import CACHE_SIZE, Atom, Dim, Expr, Interval, Size, Unknown, atoms_of, cofactor, symbols_of, terms_of
 from symbolic.extrema import contenders
+from symbolic.intervals import EVERYTHING, without_constant
+from symbolic.multiples import exact_quotient, vanishes
+from symbolic.prover import Prover
+from symbolic.remainders import Pattern, both, outcomes, pattern, range_and_divisor
+from symbolic.samples import COUNT, samples_of, typical_value
+from symbolic.walk import SHALLOW, nested_atoms
 
 _MAX_ENVELOPES = 8  # formulas kept above and below one atom
+# At the huge sample, a remainder can make up a gap below the first of these, and not one above the second.
+_NEAR, _FAR = 1 << 12, 1 << 32
+_REACH = 3  # levels of nesting below a fact that it may sharpen
+_MAX_REOPENINGS = 200  # facts that one new fact may send round to be learnt again
 
 
 class Facts(Prover):
     """Learns from equalities, ranges and divisibility. Answers True, False, or None for undecided."""
 
-    def __init__(self, conditions: Iterable[Cond] = ()) -> None:
+    def __init__(self, conditions: Iterable[object] = ()) -> None:
+        super().__init__()
         self.version = 0  # grows with each thing learnt
         self._about: dict[Dim, dict[Cond, None]] = {}  # what has been learnt of each symbol
         self._known: dict[Cond, None] = {}
         self._rewrites: dict[Atom, Size] = {}
         self._ranges: dict[Size, Interval] = {}  # by an expression less its constant
         self._multiples: dict[Size, int] = {}
+        self._patterns: dict[frozenset[Dim], Pattern] = {}  # the remainders that a symbol may have
+        self._has_remainders = False  # whether a fact has a quotient or a remainder
         self._envelopes: dict[tuple[Atom, bool], list[Size]] = {}
+        self._is_roughly_huge = True  # the huge sample meets every fact, or nearly
+        self._least: dict[Dim, int] | None = None  # the least sizes, if they meet every fact; else empty
+        self._at_least: dict[Atom, int] = {}
         self._intervals: dict[Size, Interval] = {}
         self._sizes: dict[Size, Size] = {}
         self._conditions: dict[Cond, Cond] = {}
@@ -37,13 +53,19 @@ class Facts(Prover):
 
     def copy(self) -> Facts:
         twin = Facts()
-        twin.version, twin._known = self.version, dict(self._known)
-        twin._about = {symbol: dict(found) for symbol, found in self._about.items()}
-        twin._rewrites, twin._ranges, twin._multiples = dict(self._rewrites), dict(self._ranges), dict(self._multiples)
-        twin._envelopes = {key: list(found) for key, found in self._envelopes.items()}
+        twin._take_over(self)
         return twin
 
-    def assume(self, condition: Cond) -> None:
+    def _take_over(self, other: Facts) -> None:
+        self.version, self._known, self._points = other.version, dict(other._known), other._points
+        self._is_roughly_huge, self._has_remainders = other._is_roughly_huge, other._has_remainders
+        self._about = {symbol: dict(found) for symbol, found in other._about.items()}
+        self._rewrites, self._ranges = dict(other._rewrites), dict(other._ranges)
+        self._multiples, self._patterns = dict(other._multiples), dict(other._patterns)
+        self._envelopes = {key: list(found) for key, found in other._envelopes.items()}
+        self._forget_answers()
+
+    def assume(self, condition: object) -> None:
         """Adds a fact. Raises `Contradiction`, and learns nothing, if it is seen to clash with the others."""
         trial = self.copy()
         try:
@@ -52,9 +74,9 @@ class Facts(Prover):
             known = ", ".join(map(str, self._known)) or "the dimensions' bounds"
             what = "a condition that is never true" if condition is FALSE else f"`{condition}`"
             raise Contradiction(f"{what} contradicts {known}") from None
-        self.__dict__ = trial.__dict__
+        self._take_over(trial)
 
-    def decide(self, condition: Truth) -> bool | None:
+    def decide(self, condition: object) -> bool | None:
         settled = self.reduce(as_condition(condition))
         return True if settled is TRUE else False if settled is FALSE else None
 
@@ -66,7 +88,13 @@ class Facts(Prover):
         if simple is None:
             if len(self._sizes) >= CACHE_SIZE:
                 self._forget_answers()
-            simple = self._sizes[size] = size if self._about.keys().isdisjoint(size.symbols) else self._simplified(size)
+            simple = size
+            if not self._about.keys().isdisjoint(size.symbols):
+                for atom in nested_atoms(size, self._sizes) if size.depth > SHALLOW else []:
+                    if atom is not size:
+                        self.simplify(atom)
+                simple = self._simplified(size)
+            self._sizes[size] = simple
         return simple
 
     def reduce(self, condition: Cond) -> Cond:
@@ -83,30 +111,74 @@ class Facts(Prover):
 
     def multiple(self, size: Size) -> int:
         """A number that is known to divide the expression."""
-        return math.lcm(self._multiples.get(size, 1), declared_multiple(size) if isinstance(size, Atom) else 1)
+        if isinstance(size, Group):
+            size = size.args[0]
+        found = math.lcm(self._multiples.get(size, 1), declared_multiple(size) if isinstance(size, Atom) else 1)
+        if isinstance(size, Atom) and (known := self._patterns.get(size.symbols)) is not None:
+            return math.lcm(found, range_and_divisor(size, known)[1])
+        return found
+
+    def remainders(self, symbol: Dim) -> Pattern:
+        """False at the remainders, by its length, that the symbol is known not to have."""
+        return self._patterns.get(symbol.symbols, (True,))
 
     def interval(self, size: Size) -> Interval:
         if not isinstance(size, Expr) or self._about.keys().isdisjoint(size.symbols):
             return bounds(size)
         found = self._intervals.get(size)
         if found is None:
-            low, high = self._interval(size)
+            for atom in nested_atoms(size, self._intervals) if size.depth > SHALLOW else []:
+                if atom is not size:
+                    self.interval(atom)
+            low, high = self.of_atom(size) if isinstance(size, Atom) else self.of_sum(size)
             form, constant = without_constant(size)
             least, most = self._ranges.get(form, EVERYTHING)
             low, high = max(low, least + constant), min(high, most + constant)
+            if isinstance(size, Mod) and (known := self._patterns.get(size.symbols)) is not None:
+                least, most = range_and_divisor(size, known)[0]
+                low, high = max(low, least), min(high, most)
             if (step := self.multiple(size)) > 1:
                 low += -low % step if low > -math.inf else 0
                 high -= high % step if high < math.inf else 0
             found = self._intervals[size] = (low, high)
         return found
 
-    def envelope(self, atom: Atom, *, upper: bool) -> Iterator[Size]:
-        yield from super().envelope(atom, upper=upper)
-        yield from self._envelopes.get((atom, upper), ())
+    def envelope(self, atom: Atom, upper: bool) -> list[Size]:
+        return super().envelope(atom, upper) + self._envelopes.get((atom, upper), [])
+
+    def is_nonnegative(self, size: Size) -> bool:
+        if isinstance(size, Expr) and self._about.keys().isdisjoint(size.symbols):
+            return STATIC.is_nonnegative(size)
+        return super().is_nonnegative(size)
+
+    def looks_negative(self, goal: Expr) -> bool:
+        if self._is_roughly_huge and typical_value(goal) < -_FAR:
+            return True
+        if self._least is None:
+            self._least, self._at_least = {}, {}
+            point = self._least_sizes(self._about)
+            if point and all(truth_at(fact, point, self._at_least) for fact in self._known):
+                self._least = point
+        if not self._least or (others := self._least_sizes(goal.symbols.difference(self._least))) is None:
+            return False
+        self._least.update(others)
+        try:
+            return value_at(goal, self._least, self._at_least) < 0
+        except ZeroDivisionError:
+            return False
+
+    def _least_sizes(self, symbols: Iterable[Dim]) -> dict[Dim, int] | None:
+        point: dict[Dim, int] = {}
+        for symbol in symbols:
+            if isinstance(symbol, Unknown):
+                return None
+            low, allowed = self.interval(symbol)[0], self.remainders(symbol)
+            point[symbol] = next((n for n in range(low, low + len(allowed)) if allowed[n % len(allowed)]), low)
+        return point
 
     def learn(self, condition: Cond) -> None:
         """`assume` without its checks and its copy. After a `Contradiction` the store is of no use."""
-        pending = [condition]
+        pending, reopenings = [condition], 0
         while pending:
             fact = self.reduce(pending.pop())
             if fact is FALSE:
@@ -118,18 +190,34 @@ class Facts(Prover):
                     self._about.setdefault(symbol, {})[fact] = None
                 self._known[fact] = None
                 self.version += 1
-                self._forget_answers()
+                self._points = [at for at in self._points if _holds_at_sample(fact, at, 0)]
+                self._is_roughly_huge &= _holds_at_sample(fact, COUNT - 1, _NEAR)
+                self._forget_answers(fact)
                 if isinstance(fact, Comparison):
                     pending += self._absorb(fact)
-                    self._forget_answers()
-                    pending += self._reopened(fact)
+                    self._forget_answers(fact)
+                    if reopenings < _MAX_REOPENINGS:
+                        stale = self._reopened(fact)
+                        pending += stale
+                        reopenings += len(stale)
 
-    def _forget_answers(self) -> None:
-        self._intervals, self._sizes, self._conditions = {}, {}, {}
+    def _forget_answers(self, fact: Cond | None = None) -> None:
+        """Old answers stay true, but a new fact may sharpen them. One on the end of a chain leaves its start alone."""
+        size = fact.expr if isinstance(fact, Comparison) else None
+        if size is None or size.depth <= SHALLOW or any(isinstance(atom, Dim) for atom in atoms_of(size)):
+            self._intervals, self._sizes = {}, {}
+        else:
+            depth = size.depth - _REACH
+            self._intervals = {k: v for k, v in self._intervals.items() if isinstance(k, Atom) and k.depth < depth}
+            self._sizes = {k: v for k, v in self._sizes.items() if isinstance(k, Atom) and k.depth < depth}
+        self._conditions, self._verdicts, self._least = {}, {}, None
 
     def _absorb(self, fact: Comparison) -> list[Cond]:
         """Files a comparison where the prover finds it. Returns the facts that follow from it."""
         size = fact.expr
+        self._has_remainders |= size.depth > 0
+        if (truths := pattern(size, fact.relation)) is not None:
+            self._patterns[size.symbols] = both(self._patterns.get(size.symbols, (True,)), truths)
         low, high = self.interval(size)
         if fact.relation == "!=":
             if low == 0 or high == 0:
@@ -142,7 +230,7 @@ class Facts(Prover):
             self._narrow(size, 0)
             self._narrow(-size, 0)  # type: ignore[arg-type]
             return []
-        self._forget_answers()
+        self._forget_answers(fact)
         low, high = self.interval(size)
         if low > high:
             return [FALSE]
@@ -201,7 +289,7 @@ class Facts(Prover):
         for old in [old for old in related if old is not fact and old in self._known]:
             if not isinstance(old, Comparison):
                 del self._known[old]
-                self._forget_answers()
+                self._conditions = {}
                 if self.reduce(old) is old:
                     self._known[old] = None
                 else:
@@ -209,7 +297,7 @@ class Facts(Prover):
             elif not self._is_current(old):
                 del self._known[old]
                 stale.append(old)
-        self._forget_answers()
+        self._conditions = {}
         return stale
 
     def _is_current(self, old: Comparison) -> bool:
@@ -232,6 +320,10 @@ class Facts(Prover):
             simple = folded
         return simple
 
+    def _split(self, atom: Atom) -> tuple[int, Size]:
+        number = self.multiple(atom)
+        return number, self.simplify(atom // number) if number > 1 else atom
+
     def _is_exact(self, quotient: Atom) -> bool:
         return self.simplify(quotient.args[0] % quotient.args[1]) == 0
 
@@ -239,25 +331,30 @@ class Facts(Prover):
         args = [self.simplify(arg) for arg in atom.args]
         if isinstance(atom, (Min, Max)):
             args = contenders(type(atom), args, self)
-        elif args and args[1] == 0:
+        elif isinstance(atom, (FloorDiv, Mod)) and args[1] == 0:
             return atom
         if tuple(args) != atom.args:
-            return self.simplify(atom.apply(*args))
+            return self.simplify(atom.apply(args))
         if atom in self._rewrites:
             return self.simplify(self._rewrites[atom])
         if isinstance(atom, (FloorDiv, Mod)):
             x, d = args
-            if self.interval(x)[0] >= 0 and self.is_nonnegative(d - x - 1):
+            least, most = self.interval(x)
+            if least >= 0 and (most < d if isinstance(d, int) else self.is_nonnegative(d - x - 1)):
                 return x if type(atom) is Mod else 0
+            if isinstance(d, Expr) and (whole := exact_quotient(x, d, self._split)) is not None:
+                return 0 if type(atom) is Mod else self.simplify(whole)
             if type(atom) is Mod and type(d) is int:
                 if self.multiple(x) % d == 0:
                     return 0
-                if (rest := residue(x, d, self.multiple)) != x:
+                if len(terms_of(rest := residue(x, d, self.multiple))) < len(terms_of(x)):
                     return self.simplify(rest % d)
             elif type(d) is int and isinstance(x, Expr):
-                form, constant = without_constant(x)  # (d*q + c) // d == q + c // d
-                if constant and self.simplify(form % d) == 0:
-                    return self.simplify(form // d) + constant // d
+                form, constant = without_constant(x)  # (y + c) // d == y // d + (y % d + c) // d
+                if constant and self._has_remainders:
+                    least, most = self.interval(self.simplify(form % d))
+                    if 0 <= least <= most < d and (least + constant) // d == (most + constant) // d:
+                        return self.simplify(form // d) + int((least + constant) // d)
         low, high = self.interval(atom)
         return int(low) if low == high else atom
 
@@ -273,8 +370,14 @@ class Facts(Prover):
             return self.reduce(against_zero(simple, condition.relation))
         if ~condition in self._known:
             return FALSE
+        known = self._patterns.get(size.symbols)
+        asked = known and pattern(size, condition.relation)
+        if known and asked and len(truths := outcomes(known, asked)) == 1:
+            return TRUE if True in truths else FALSE
         if condition.relation == ">=":
             return TRUE if self.is_nonnegative(size) else FALSE if self.is_nonnegative(-size - 1) else condition
+        if size.depth and vanishes(size, self._split):
+            return TRUE if condition.relation == "==" else FALSE
         if self.is_nonnegative(size - 1) or self.is_nonnegative(-size - 1) or self._misses_zero(size):
             return FALSE if condition.relation == "==" else TRUE
         if self.is_nonnegative(size) and self.is_nonnegative(-size):
@@ -284,3 +387,15 @@ class Facts(Prover):
     def _misses_zero(self, size: Expr) -> bool:
         step = math.gcd(*[math.prod(map(self.multiple, m), start=c) for m, c in size.terms.items() if m])
         return size.terms.get((), 0) % step != 0
+
+
+def _holds_at_sample(condition: Cond, at: int, slack: int) -> bool:
+    """Whether it holds there, or would if its sides moved by `slack`."""
+    if isinstance(condition, Junction):
+        truths = [_holds_at_sample(part, at, slack) for part in condition.parts]
+        return all(truths) if isinstance(condition, And) else any(truths)
+    if not isinstance(condition, Comparison) or not (values := samples_of(condition.expr)):
+        return False
+    if condition.relation == "!=":
+        return bool(values[at] or slack)
+    return values[at] >= -slack and (condition.relation == ">=" or values[at] <= slack)

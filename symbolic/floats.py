@@ -85,8 +85,11 @@ class OpaqueFloat:
     def __mul__(self, other: Any) -> Any:
         return arithmetic(operator.mul, self, other)
 
-    __radd__ = __add__
-    __rmul__ = __mul__
+    def __radd__(self, other: Any) -> Any:
+        return arithmetic(operator.add, self, other)
+
+    def __rmul__(self, other: Any) -> Any:
+        return arithmetic(operator.mul, self, other)
 
     def __sub__(self, other: Any) -> Any:
         return arithmetic(operator.sub, self, other)

@@ -10,13 +10,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from symbolic import floats
-from symbolic.atoms import FloorDiv, Min, Mod
+from symbolic.atoms import FloorDiv, Group, Min, Mod
 from symbolic.comparisons import eq, ne
 from symbolic.conditions import FALSE, TRUE, And, Comparison, Cond, Junction, all_of, any_of, negate
 from symbolic.evaluation import map_atoms
 from symbolic.expr import Atom, Dim, Expr, Size, Unknown
 from symbolic.extrema import maximum, minimum
 from symbolic.printing import sides
+from symbolic.walk import nested_atoms
 
 _UNBOUNDED = 2**62  # torch writes "no upper bound" as the largest int64, or nearly
 
@@ -26,6 +27,7 @@ def to_sympy(formula: Size | Cond, symbols: Mapping[Dim, Any] | None = None, *, 
     import sympy
 
     library = sys.modules["torch.utils._sympy.functions"] if torch_functions else sympy
+    converted: dict[Atom, Any] = {}
 
     def atom(a: Atom) -> Any:
         if isinstance(a, Dim):
@@ -33,7 +35,15 @@ def to_sympy(formula: Size | Cond, symbols: Mapping[Dim, Any] | None = None, *, 
                 return symbols[a]
             sign = {"positive": True} if a.min > 0 else {"nonnegative": True} if a.min == 0 else {}
             return sympy.Symbol(a.name, integer=True, **sign)
-        args = [convert(arg) for arg in a.args]
+        if a not in converted:
+            converted[a] = operation(
+                a, [map_atoms(arg, atom) if isinstance(arg, Expr) else convert(arg) for arg in a.args]
+            )
+        return converted[a]
+
+    def operation(a: Atom, args: list[Any]) -> Any:
+        if type(a) is Group:
+            return args[0]
         if type(a) is FloorDiv:
             return library.FloorDiv(*args) if torch_functions else sympy.floor(args[0] / args[1])
         if type(a) is Mod:
@@ -43,6 +53,8 @@ def to_sympy(formula: Size | Cond, symbols: Mapping[Dim, Any] | None = None, *, 
 
     def convert(part: Any) -> Any:
         if isinstance(part, Expr):
+            for inner in nested_atoms(part, converted):
+                atom(inner)
             return map_atoms(part, atom)
         if isinstance(part, Junction):
             return (sympy.And if type(part) is And else sympy.Or)(*map(convert, part.parts))
@@ -112,9 +124,8 @@ def from_symint(size: Any, symbols: Mapping[str, Size] | None = None) -> Any:
 
 def symbol_in_range(name: str, value_range: Any) -> Dim:
     """A dimension with the bounds of one of torch's `ValueRanges`."""
-    low, high = (
-        int(end) if end.is_Integer and abs(end) < _UNBOUNDED else None for end in (value_range.lower, value_range.upper)
-    )
+    ends = (value_range.lower, value_range.upper)
+    low, high = [int(end) if end.is_Integer and abs(end) < _UNBOUNDED else None for end in ends]
     return _signed(name, low, high) if low is None or low < 0 else Dim(name, low, high)
 
 

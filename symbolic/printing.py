@@ -1,35 +1,80 @@
-"""Expressions and conditions as Python source."""
+"""Expressions and conditions as Python source. The parts of a long one get names, so that each is written once."""
 
 from __future__ import annotations
 
-from symbolic.atoms import FloorDiv, Min, Mod
+from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import Any, Final
+
+from symbolic.atoms import FloorDiv, Group, Max, Min, Mod
 from symbolic.conditions import TRUE, And, Comparison, Cond, Junction
-from symbolic.expr import Atom, Dim, Expr, Size, Terms, from_terms
+from symbolic.expr import Atom, Dim, Expr, Monomial, Size, Terms, from_terms
+from symbolic.groups import grouped
+from symbolic.walk import nested_atoms
+
+_MAX_PLAIN: Final = 80  # characters of a formula that is written out in full
+_MAX_UNNAMED: Final = 40  # characters of a part of a longer one
+
+
+class Names:
+    """Names for the parts of long formulas. All that is printed inside a `with` block shares them.
+
+    definitions: each name's formula, which uses only earlier names.
+    """
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.definitions: dict[str, str] = {}
+        self._taken = set(taken)
+        self._count = 0
+        self._texts: dict[Atom, str] = {}
+        self._tokens: list[Any] = []
+
+    def __enter__(self) -> Names:
+        self._tokens.append(_shared.set(self))
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        _shared.reset(self._tokens.pop())
+
+    def text(self, size: Size) -> str:
+        if not isinstance(size, Expr):
+            return str(size)
+        if size.weight <= _MAX_PLAIN and len(plain := _Writer({}).size(size)) <= _MAX_PLAIN:
+            return plain
+        self._taken.update([symbol.name for symbol in size.symbols])
+        writer = _Writer(self._texts)
+        for atom in nested_atoms(size, self._texts):
+            for group in [group for group in atom.anchored if group not in self._texts]:
+                self._write(group, writer)
+            if atom not in self._texts:
+                self._write(atom, writer)
+        return writer.size(size)
+
+    def _write(self, atom: Atom, writer: _Writer) -> None:
+        text = writer.atom(atom)
+        if isinstance(atom, Group) or len(text) > _MAX_UNNAMED:
+            self._count += 1
+            while (name := f"t{self._count}") in self._taken:
+                self._count += 1
+            self.definitions[name], text = text, name
+        self._texts[atom] = text
+
+
+_shared: Final[ContextVar[Names | None]] = ContextVar("names", default=None)
 
 
 def format_size(size: Size) -> str:
-    if not isinstance(size, Expr):
-        return str(size)
-    if isinstance(size, Atom):
-        return _format_atom(size)
-    words = [(c < 0, not m, -len(m), _format_term(m, abs(c)), m) for m, c in size.terms.items()]
-    words.sort(key=lambda word: word[:4])
-    negative, _, _, text, monomial = words[0]
-    if negative:  # unary minus binds tighter than // and %
-        text = (
-            f"-({text})" if size.terms[monomial] == -1 and len(monomial) == 1 and _is_infix(monomial[0]) else f"-{text}"
-        )
-    return text + "".join(f" {'-' if word[0] else '+'} {word[3]}" for word in words[1:])
+    shared = _shared.get()
+    names = shared or Names()
+    text = names.text(size)
+    return text if shared else _self_contained(text, names)
 
 
 def format_condition(condition: Cond) -> str:
-    if isinstance(condition, Junction):
-        parts = sorted(f"({part})" if isinstance(part, Junction) else str(part) for part in condition.parts)
-        return (" and " if type(condition) is And else " or ").join(parts)
-    if not isinstance(condition, Comparison):
-        return str(condition is TRUE)
-    left, relation, right = sides(condition)
-    return f"{left} {relation} {right}"
+    shared = _shared.get()
+    names = shared or Names([symbol.name for symbol in condition.symbols])
+    text = _condition(condition, names)
+    return text if shared else _self_contained(text, names)
 
 
 def sides(condition: Comparison) -> tuple[Size, str, Size]:
@@ -43,23 +88,69 @@ def sides(condition: Comparison) -> tuple[Size, str, Size]:
     return left, condition.relation, right - constant
 
 
-def _is_infix(size: Size) -> bool:
-    return isinstance(size, (FloorDiv, Mod))
+def _self_contained(text: str, names: Names) -> str:
+    steps = [f"{name} := {formula}" for name, formula in names.definitions.items()]
+    return f"({', '.join(steps)}, {text})[-1]" if steps else text
 
 
-def _format_term(monomial: tuple[Atom, ...], coefficient: int) -> str:
-    if coefficient == 1 and len(monomial) == 1:
-        return _format_atom(monomial[0])
-    factors = sorted((_is_infix(atom), _format_atom(atom)) for atom in monomial)
-    words = [f"({text})" if is_infix else text for is_infix, text in factors]
-    return "*".join(words if coefficient == 1 and words else [str(coefficient), *words])
+def _condition(condition: Cond, names: Names) -> str:
+    if isinstance(condition, Junction):
+        parts = [
+            f"({_condition(p, names)})" if isinstance(p, Junction) else _condition(p, names) for p in condition.parts
+        ]
+        return (" and " if isinstance(condition, And) else " or ").join(sorted(parts))
+    if not isinstance(condition, Comparison):
+        return str(condition is TRUE)
+    left, relation, right = sides(condition)
+    return f"{names.text(left)} {relation} {names.text(right)}"
 
 
-def _format_atom(atom: Atom) -> str:
-    if isinstance(atom, Dim):
-        return atom.name
-    if not _is_infix(atom):
-        operands = sorted(atom.args, key=lambda arg: (isinstance(arg, int), str(arg)))
-        return f"{'min' if type(atom) is Min else 'max'}({', '.join(map(str, operands))})"
-    a, b = (str(x) if isinstance(x, (int, Atom)) and not _is_infix(x) else f"({x})" for x in atom.args)
-    return f"{a} {'//' if type(atom) is FloorDiv else '%'} {b}"
+class _Writer:
+    def __init__(self, written: dict[Atom, str]) -> None:
+        self._written = written
+
+    def size(self, size: Size) -> str:
+        if not isinstance(size, Expr):
+            return str(size)
+        terms = size.terms
+        if self._written and all(atom in self._written for monomial in grouped(size) for atom in monomial):
+            terms = grouped(size)
+        words = [(c < 0, not m, -len(m), self._term(m, c), m) for m, c in terms.items()]
+        words.sort(key=lambda word: word[:4])
+        negative, _, _, text, monomial = words[0]
+        if negative:  # unary minus binds tighter than // and %
+            is_infix = terms[monomial] == -1 and len(monomial) == 1 and self._is_infix(monomial[0])
+            text = f"-({text})" if is_infix else f"-{text}"
+        return text + "".join([f" {'-' if word[0] else '+'} {word[3]}" for word in words[1:]])
+
+    def atom(self, atom: Atom) -> str:
+        if isinstance(atom, Dim):
+            return atom.name
+        if atom in self._written:
+            return self._written[atom]
+        if isinstance(atom, Group):
+            return self.size(atom.args[0])
+        if isinstance(atom, (FloorDiv, Mod)):
+            a, b = [self._operand(arg) for arg in atom.args]
+            return f"{a} {'//' if isinstance(atom, FloorDiv) else '%'} {b}"
+        operands = sorted([(isinstance(arg, int), self.size(arg)) for arg in atom.args])
+        return f"{'min' if isinstance(atom, Min) else 'max'}({', '.join([text for _, text in operands])})"
+
+    def _operand(self, size: Size) -> str:
+        text = self.size(size)
+        return text if isinstance(size, (int, Min, Max)) or text.isidentifier() else f"({text})"
+
+    def _is_infix(self, atom: Atom) -> bool:
+        return isinstance(atom, (FloorDiv, Mod)) and not self._written.get(atom, "").isidentifier()
+
+    def _term(self, monomial: Monomial, coefficient: int) -> str:
+        """Without its sign."""
+        scale = abs(coefficient)
+        if len(monomial) == 1 and (coefficient == 1 or (scale == 1 and not isinstance(monomial[0], Group))):
+            return self.atom(monomial[0])
+        factors = sorted([(self._needs_brackets(atom), self.atom(atom)) for atom in monomial])
+        words = [f"({text})" if needs_brackets else text for needs_brackets, text in factors]
+        return "*".join(words if scale == 1 and words else [str(scale), *words])
+
+    def _needs_brackets(self, atom: Atom) -> bool:
+        return self._is_infix(atom) or (isinstance(atom, Group) and atom not in self._written)

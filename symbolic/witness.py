@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from symbolic.atoms import Mod
-from symbolic.conditions import Comparison, Cond, all_of
+from symbolic.conditions import FALSE, TRUE, Comparison, Cond, all_of
 from symbolic.errors import Contradiction
 from symbolic.evaluation import substitute
 from symbolic.expr import Dim, Expr, symbols_of
@@ -15,11 +14,12 @@ from symbolic.facts import Facts
 
 # Primes, so that no two dimensions are equal or divide each other by chance.
 _GENERIC = (1009, 1013, 1019, 1021, 1031, 1033, 1039, 1049, 1051, 1061, 1063, 1069)
+_NEARBY = 32  # candidates on each side of the first
 _TRIES = 2000  # candidates, over all dimensions
 
 
 def generic_size(dim: Dim, position: int, facts: Facts) -> int:
-    return next(_candidates(dim, position, facts, ()))
+    return _candidates(dim, position, facts, ())[0]
 
 
 def find_sizes(free: Sequence[Dim], conditions: Sequence[Cond], fixed: Mapping[Dim, int]) -> dict[Dim, int] | None:
@@ -29,43 +29,54 @@ def find_sizes(free: Sequence[Dim], conditions: Sequence[Cond], fixed: Mapping[D
     splits = [(x, d) for x, d in splits if isinstance(d, Expr)]
     if splits:
         wishes = [all_of([d >= 2, x >= 2 * d]) for x, d in splits]
-        if (found := _search(free, [*conditions, *wishes], fixed, symbols_of(x for x, _ in splits))) is not None:
+        found = _Search(free, symbols_of([x for x, _ in splits])).run([*conditions, *wishes], fixed)
+        if found is not None:
             return found
-    return _search(free, conditions, fixed, frozenset())
+    return _Search(free, frozenset()).run(conditions, fixed)
 
 
-def _search(
-    free: Sequence[Dim], conditions: Sequence[Cond], fixed: Mapping[Dim, int], divided: frozenset[Dim]
-) -> dict[Dim, int] | None:
-    tries = iter(range(_TRIES))
+class _Search:
+    """Gives each dimension a size in turn, and goes back when the conditions on the rest cannot hold."""
 
-    def extend(values: dict[Dim, int], position: int, pending: list[Cond]) -> dict[Dim, int] | None:
+    def __init__(self, free: Sequence[Dim], divided: frozenset[Dim]) -> None:
+        self._free, self._divided, self._tries = free, divided, _TRIES
+
+    def run(self, conditions: Sequence[Cond], fixed: Mapping[Dim, int]) -> dict[Dim, int] | None:
+        return self._extend(dict(fixed), 0, [substitute(condition, fixed) for condition in conditions])
+
+    def _extend(self, values: dict[Dim, int], position: int, pending: list[Cond]) -> dict[Dim, int] | None:
+        pending = [condition for condition in pending if condition is not TRUE]
+        if FALSE in pending:
+            return None
         facts = Facts()
         try:
             for condition in pending:
                 facts.learn(condition)
         except Contradiction:
             return None
-        if position == len(free):
+        if position == len(self._free):
             return values
-        dim = free[position]
-        candidates = list(_candidates(dim, position, facts, list(values.values())))
-        if dim in divided:
-            candidates.sort(key=lambda size: -math.gcd(size, 5040) if size else 0)
-        for size, _ in zip(candidates, tries, strict=False):
+        dim = self._free[position]
+        is_alone = all(len(condition.symbols) == 1 for condition in pending if dim in condition.symbols)
+        sizes = _candidates(dim, position, facts, list(values.values()))
+        if dim in self._divided:
+            sizes.sort(key=lambda size: -math.gcd(size, 5040) if size else 0)
+        for size in sizes:
+            self._tries -= 1
+            if self._tries < 0:
+                break
             rest = [substitute(condition, {dim: size}) for condition in pending]
-            if (found := extend({**values, dim: size}, position + 1, rest)) is not None:
-                return found
+            if FALSE not in rest:
+                found = self._extend({**values, dim: size}, position + 1, rest)
+                if found is not None or is_alone:  # another size would leave the others no better off
+                    return found
         return None
 
-    return extend(dict(fixed), 0, [substitute(condition, fixed) for condition in conditions])
 
-
-def _candidates(dim: Dim, position: int, facts: Facts, taken: Sequence[int]) -> Iterator[int]:
+def _candidates(dim: Dim, position: int, facts: Facts, taken: Sequence[int]) -> list[int]:
     simple = facts.simplify(dim)
     if isinstance(simple, int):
-        yield simple
-        return
+        return [simple]
     step = math.lcm(facts.multiple(dim), facts.multiple(simple))
     (low, high), (own_low, own_high) = facts.interval(simple), facts.interval(dim)
     low, high = max(low, own_low, 0), min(high, own_high)
@@ -74,6 +85,12 @@ def _candidates(dim: Dim, position: int, facts: Facts, taken: Sequence[int]) -> 
     if start > high:
         start = int(max(high - position * step, (low + high + 1) // 2))
     start = max(start - start % step, int(low) + -int(low) % step)
-    nearby = (start + sign * gap * step for gap in range(1, 33) for sign in (1, -1))
-    sizes = itertools.chain([start], taken, nearby, (1024, 1680, 5040), range(64, -1, -1))
-    yield from dict.fromkeys(size for size in sizes if low <= size <= high and size % step == 0) or [start]
+    allowed = facts.remainders(dim)
+    nearby: list[int] = []
+    for gap in range(max(_NEARBY, len(allowed))):
+        around = (start + gap * step, start - gap * step)
+        nearby += [size for size in around if low <= size <= high and allowed[size % len(allowed)]]
+        if len(nearby) > 2 * _NEARBY:
+            break
+    sizes = [*nearby[:1], *taken, *nearby, 1024, 1680, 5040, *range(64, -1, -1)]
+    return list(dict.fromkeys([size for size in sizes if low <= size <= high and size % step == 0])) or [start]

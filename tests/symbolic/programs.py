@@ -48,3 +48,51 @@ def run(source, values):
         return eval(source, FUNCTIONS | values)
     except ZeroDivisionError:
         return None
+
+
+LAYERS = [
+    "x - x // {k}",
+    "x + x // {k}",
+    "x - 2 * (x // {k}) + {c}",
+    "x - x // {k} - y // {j}",
+    "x - (x + {c}) // {k}",
+    "(x * {j} + {c}) // {k}",
+    "x + ({k} - x % {k}) % {k}",
+    "x + {j} * (({c} - x) % {k})",
+    "x - x % {k} + {c}",
+    "x + x % 2",
+    "x + -x % C",
+    "{j} * x + -({j} * x) % {k}",
+    "x // 2 + (x + 1) // 2 - y // {k}",
+    "x - min({k}, (x + {c}) // 2)",
+    "x - max(1, x // {k})",
+    "max(x - x // {k} + {c}, 0)",
+    "x - (x + x // {j}) // {k}",
+    "y - x",
+    "x + y",
+    "{c} - x",
+    "(x * y * B + x) // x",
+    "(x * x * {j} + {c}) % (x + 1)",
+    "(x * B - y * B) // B",
+    "(x * D * {k}) // (D // 2)",
+]
+
+
+def chain(rng, length, names="ABCD"):
+    """Lines that each make a size from the one before, x, and from an earlier one, y."""
+    lines = [f"x = y = {rng.choice(names)}"]
+    kinds = rng.sample([kind for kind in LAYERS if set(kind) & set(DIMS) <= set(names)], rng.randint(1, 4))
+    for _ in range(length):
+        layer = rng.choice(kinds).format(k=rng.choice([2, 3, 4, 7, 10]), j=rng.randint(1, 5), c=rng.randint(-3, 3))
+        lines.append(f"x, y = {layer}, {rng.choice('xxy')}")
+    return lines
+
+
+def run_chain(lines, values):
+    """The values with x and y added, or None where it divides by zero."""
+    scope = FUNCTIONS | values
+    try:
+        exec("\n".join(lines), scope)
+    except ZeroDivisionError:
+        return None
+    return {name: scope[name] for name in (*values, "x", "y")}

@@ -93,12 +93,12 @@ def test_bad_input(make, error, words):
 
 @pytest.mark.parametrize(
     "grow",
-    [lambda x, n: x * x, lambda x, n: x * (Dim(f"d{n}") + 1), lambda x, n: (x + B) // S + x % H, lambda x, n: 3 * x],
+    [lambda x, n: x * x, lambda x, n: x * (Dim(f"d{n}") + 1), lambda x, n: (9 * x + B) // 10, lambda x, n: 3 * x],
 )
 def test_an_expression_that_keeps_growing_is_refused(grow):
     formula = S + 1
     with pytest.raises(TooComplex, match="limit"):
-        for step in range(200):
+        for step in range(2000):
             formula = grow(formula, step)
 
 

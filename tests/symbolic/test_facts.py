@@ -82,6 +82,12 @@ def test_a_witness_meets_the_conditions(conditions):
     assert sizes[Dim("E", max=5)] in range(2, 6)
 
 
+def test_a_witness_is_found_where_few_remainders_will_do():
+    conditions = [eq(((side + 31) // 32) % 7, 0) & eq(((side + 3) // 4) % 7, 0) for side in (S, H)]
+    sizes = find_sizes([B, D, S, H], conditions, {})
+    assert all(truth_at(condition, sizes) for condition in conditions)
+
+
 def test_a_witness_avoids_degenerate_divisions():
     sizes = find_sizes([D, H], [eq(D % H, 0)], {})
     assert 1 < sizes[H] < sizes[D]

@@ -46,6 +46,17 @@ class Condition:
         return str(self.condition)
 
 
+@dataclass(frozen=True)
+class Assumption:
+    """Something about a tensor's values that was taken on trust, with where it was needed."""
+
+    reason: str
+    origin: Origin
+
+    def __str__(self) -> str:
+        return f"{self.reason}, at {self.origin}"
+
+
 class PinRefused(Exception):
     """A size would have been pinned while `Scope.is_rehearsing` was set."""
 
@@ -59,6 +70,7 @@ class Scope:
         self.unknowns: list[Unknown] = []
         self.requirements: list[Condition] = []
         self.guards: list[Condition] = []
+        self.assumptions: dict[Assumption, None] = {}  # an ordered set
         self.target = ambient_target()
         self.value_reads = 0  # counts the symbols that were made for values
         self.locate: Callable[[], Origin] = Origin
@@ -125,6 +137,10 @@ class Scope:
             raise refusal(f"{text}; `{needed}` contradicts the earlier conditions", like) from None
         for implied in _implied_by_limits(needed):
             self.require(implied, "{}", (text,), like)
+
+    def assume(self, reason: str, origin: Origin | None = None) -> None:
+        """Records what is taken on trust about values. Nothing is learnt from it, so remembered answers stay true."""
+        self.assumptions[Assumption(reason, origin or self.locate())] = None
 
     def _check_at_hints(self, needed: Cond, text: str, like: type[Exception], values: tuple[Any, ...] = ()) -> None:
         if self._hints.rule_out(needed):

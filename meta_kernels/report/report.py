@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.hints import describe, is_within
-from meta_kernels.core.scope import Condition, Scope, depends_on_values
+from meta_kernels.core.scope import Assumption, Condition, Scope, depends_on_values
 from meta_kernels.core.spec import result_at
 from meta_kernels.report.as_html import report_html
 from meta_kernels.report.as_json import report_json
@@ -24,7 +24,7 @@ from symbolic.expr import Unknown
 
 
 class Report:
-    """Wherever `holds(sizes)`, eager succeeds (values permitting) and returns `at(sizes)`."""
+    """Wherever `holds(sizes)`, eager succeeds and returns `at(sizes)`, given the `assumptions`."""
 
     def __init__(
         self,
@@ -39,6 +39,7 @@ class Report:
         self.outputs: Any = self._simplified(outputs)
         self.requirements: tuple[Condition, ...] = tuple(scope.requirements)
         self.guards: tuple[Condition, ...] = tuple(g for g in scope.guards if g is not getattr(error, "guard", None))
+        self.assumptions: tuple[Assumption, ...] = tuple(scope.assumptions)  # what was taken on trust about values
         self.dims: tuple[Dim, ...] = tuple(scope.dims.values())
         self.unknowns: tuple[Unknown, ...] = tuple(scope.unknowns)  # the sizes that depend on values
         self.error = error  # set on the partial report that an error carries

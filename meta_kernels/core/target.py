@@ -1,9 +1,13 @@
-"""`Target`: all that a rule may know beyond its arguments."""
+"""`Target`: all that a rule may know beyond its arguments. The GPUs that have names, and the one in force."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -12,28 +16,157 @@ from meta_kernels.compat import releases, switches
 from meta_kernels.compat.switches import Switches
 from symbolic import oracle
 
+# By compute capability: the bytes of shared memory that a block may ask for, and the threads of a multiprocessor.
+_ARCHITECTURES = {
+    (7, 5): (65_536, 1024),
+    (8, 0): (166_912, 2048),
+    (8, 6): (101_376, 1536),
+    (9, 0): (232_448, 2048),
+    (12, 0): (101_376, 1536),
+}
+
 
 @dataclass(frozen=True)
 class Target:
-    """A GPU, with torch's switches and release. Schemas come with torch, so the release is the installed one."""
+    """An NVIDIA GPU, with torch's switches and release. Schemas come with torch, so the release is the installed one.
 
+    memory: in bytes, as `torch.cuda.get_device_properties` reports it.
+    processors: the number of multiprocessors.
+    """
+
+    name: str = "NVIDIA A100"
     capability: tuple[int, int] = (8, 0)
+    memory: int = 80 << 30
+    processors: int = 108
     switches: Switches = field(default=Switches(*switches.read()), repr=False, kw_only=True)
     release: tuple[int, ...] = field(default=releases.installed(), repr=False, init=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise TypeError(f"a target's name must be a string, but got {self.name!r}")
+        capability = tuple(self.capability) if isinstance(self.capability, (tuple, list)) else ()
+        if tuple(map(type, capability)) != (int, int):
+            raise TypeError(f"a compute capability is a pair of ints such as (9, 0), but got {self.capability!r}")
+        if capability < min(_ARCHITECTURES):
+            raise ValueError(f"torch's CUDA 13 build needs compute capability (7, 5) or later, but got {capability}")
+        object.__setattr__(self, "capability", capability)
+        for name in ("memory", "processors"):
+            count = getattr(self, name)
+            if type(count) not in (int, float) or not 1 <= count < 2**63:
+                raise ValueError(f"a target's {name} must be a positive number, but got {count!r}")
+            object.__setattr__(self, name, int(count))
+
+    @classmethod
+    def from_device(cls, device: Any = None) -> Target:
+        """A GPU of this machine; by default the current one."""
+        found = torch.cuda.get_device_properties(device)
+        return cls(found.name, (found.major, found.minor), found.total_memory, found.multi_processor_count)
+
+    @property
+    def shared_memory(self) -> int:
+        """The most bytes that a block may ask for."""
+        return self._architecture[0]
+
+    @property
+    def threads_per_processor(self) -> int:
+        return self._architecture[1]
+
+    @property
+    def _architecture(self) -> tuple[int, int]:
+        return _ARCHITECTURES[max(known for known in _ARCHITECTURES if known <= self.capability)]
 
 
 DEFAULT = Target()
 SINCE_2_14 = DEFAULT.release >= (2, 14)
 
+# The first of a capability is the one that `sm_90` and the like mean.
+GPUS = {
+    "T4": Target("Tesla T4", (7, 5), 15_828_320_256, 40),
+    "A100": Target("NVIDIA A100-SXM4-80GB", (8, 0), 85_097_971_712, 108),
+    "A100-40GB": Target("NVIDIA A100-SXM4-40GB", (8, 0), 42_298_834_944, 108),
+    "A10": Target("NVIDIA A10", (8, 6), 23_696_375_808, 72),
+    "L40S": Target("NVIDIA L40S", (8, 9), 47_665_709_056, 142),
+    "H100": Target("NVIDIA H100 80GB HBM3", (9, 0), 85_017_624_576, 132),
+    "H200": Target("NVIDIA H200", (9, 0), 150_109_880_320, 132),
+    "B200": Target("NVIDIA B200", (10, 0), 191_503_007_744, 148),
+}
+_NOT_THE_MODEL = re.compile(r"nvidia|tesla|sxm\d?|pcie|hbm\de?|[\s_-]")
+_chosen: ContextVar[Target | None] = ContextVar("target", default=None)
+
+
+def find_target(gpu: str | Target) -> Target:
+    """Takes `H100`, `h100`, `sm_90`, `9.0`, `A100-40GB`, and the names that `nvidia-smi` prints."""
+    if isinstance(gpu, Target):
+        return gpu
+    if not isinstance(gpu, str):
+        raise TypeError(f"a target is a GPU's name, such as 'H100', or a meta_kernels.Target, but got {gpu!r}")
+    typed = re.sub(r"(?<=\d)gi?b?$", "gb", _NOT_THE_MODEL.sub("", gpu.lower()))
+    for name, known in GPUS.items():
+        model, (major, minor) = name.lower().partition("-")[0], known.capability
+        names = [name.lower().replace("-", ""), f"{model}{_NOMINAL_GB[name]}gb", f"{major}.{minor}"]
+        if typed in names or re.fullmatch(f"(sm|compute){major}{minor}[af]?", typed):
+            return known
+    raise ValueError(
+        f"no GPU is known as {gpu!r}; the known ones are {', '.join(GPUS)}. "
+        "For another, give meta_kernels.Target(name, capability, memory)"
+    )
+
+
+_NOMINAL_GB = dict(zip(GPUS, (16, 80, 40, 24, 48, 80, 141, 180), strict=True))
+
+
+def target(gpu: str | Target) -> AbstractContextManager[Target]:
+    """Inside it, CUDA answers are that GPU's. It nests, and holds for this thread."""
+    return _choosing(find_target(gpu))
+
+
+@contextmanager
+def _choosing(gpu: Target) -> Iterator[Target]:
+    token = _chosen.set(gpu)
+    try:
+        yield gpu
+    finally:
+        _chosen.reset(token)
+
+
+@contextmanager
+def restored(earlier: Target) -> Iterator[None]:
+    """The GPU and torch's switches as a run had them."""
+    with _choosing(earlier), switches.applied(earlier.switches):
+        yield
+
 
 def ambient_target() -> Target:
-    """The target as the caller has set torch up. Equal ones are mostly one object, so `is` spares a comparison."""
-    return _with_switches(switches.read())
+    """The target as the caller has set it and torch up. Equal ones are mostly one object, so `is` is worth trying."""
+    return _with_switches(_chosen.get() or DEFAULT, switches.read())
+
+
+def local_target() -> Target:
+    """For code that will run here: with none chosen, the GPU that this process uses."""
+    gpu = _chosen.get() or (_local_gpu() if torch.cuda.is_initialized() else DEFAULT)  # type: ignore[no-untyped-call]
+    return _with_switches(gpu, switches.read())
+
+
+@cache
+def _local_gpu() -> Target:
+    return Target.from_device()
+
+
+_last: tuple[Target, tuple[Any, ...], Target] = DEFAULT, (), DEFAULT
+
+
+def _with_switches(gpu: Target, values: tuple[Any, ...]) -> Target:
+    """A target hashes in Python, which the usual call is spared."""
+    global _last
+    last = _last
+    if last[0] is not gpu or last[1] != values:
+        last = _last = gpu, values, _interned(gpu, values)
+    return last[2]
 
 
 @lru_cache(256)
-def _with_switches(values: tuple[Any, ...]) -> Target:
-    return replace(DEFAULT, switches=Switches(*values))
+def _interned(gpu: Target, values: tuple[Any, ...]) -> Target:
+    return replace(gpu, switches=Switches(*values))
 
 
 def current_target() -> Target:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from meta_kernels.core.errors import ShapeError, UnsupportedOp
     from meta_kernels.core.registry import rule
     from meta_kernels.core.spec import TensorSpec
+    from meta_kernels.core.target import Target, target
     from meta_kernels.dispatch import has_rule, infer
     from meta_kernels.graphs.entry import propagate
     from meta_kernels.report.report import Report
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Report",
     "ShapeError",
+    "Target",
     "TensorSpec",
     "Undecided",
     "UnsupportedOp",
@@ -25,6 +27,7 @@ __all__ = [
     "infer",
     "propagate",
     "rule",
+    "target",
     "trace",
 ]
 
@@ -32,6 +35,7 @@ __all__ = [
 _HOMES = {
     "Report": "meta_kernels.report.report",
     "ShapeError": "meta_kernels.core.errors",
+    "Target": "meta_kernels.core.target",
     "TensorSpec": "meta_kernels.core.spec",
     "Undecided": "symbolic",
     "UnsupportedOp": "meta_kernels.core.errors",
@@ -39,6 +43,7 @@ _HOMES = {
     "infer": "meta_kernels.dispatch",
     "propagate": "meta_kernels.graphs.entry",
     "rule": "meta_kernels.dispatch",
+    "target": "meta_kernels.core.target",
     "trace": "meta_kernels.tracing.entry",
 }
 _SUBMODULES = ("authoring", "decompositions", "fake", "foreach", "testing")

@@ -14,7 +14,7 @@ from meta_kernels.core.spec import Number, Shape, TensorSpec, map_sizes, plain_t
 from meta_kernels.core.target import ambient_target
 from symbolic import Cond, Contradiction, Dim, Expr, Facts, Size, Undecided, eq, oracle
 from symbolic.bounds import bounds
-from symbolic.conditions import FALSE, TRUE, And, Comparison
+from symbolic.conditions import FALSE, TRUE, And, Comparison, Truth
 from symbolic.evaluation import substitute, truth_at, value_at
 from symbolic.expr import Unknown, cofactor
 
@@ -30,6 +30,7 @@ class Cause(Enum):
     LAYOUT = auto()
     PIN = auto()  # a size was used as a Python int, so the guard holds it to one value
     CHECK = auto()  # the program states it with `torch._check`
+    LIMIT = auto()  # a GPU's kernel
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Scope:
         self.unknowns: list[Unknown] = []
         self.requirements: list[Condition] = []
         self.guards: list[Condition] = []
+        self.limits: dict[Cond, Condition] = {}  # see `core.limits`
         self.assumptions: dict[Assumption, None] = {}  # an ordered set
         self.target = ambient_target()
         self.value_reads = 0  # counts the symbols that were made for values
@@ -141,6 +143,18 @@ class Scope:
     def assume(self, reason: str, origin: Origin | None = None) -> None:
         """Records what is taken on trust about values. Nothing is learnt from it, so remembered answers stay true."""
         self.assumptions[Assumption(reason, origin or self.locate())] = None
+
+    def limit(self, condition: Truth, reason: str, values: tuple[Any, ...]) -> None:
+        needed = self.facts.reduce(condition) if isinstance(condition, Cond) else TRUE if condition else FALSE
+        if needed is TRUE or needed in self.limits:
+            return
+        text = reason.format(*values) if values else reason
+        if needed is FALSE:
+            raise refusal(text, RuntimeError, values)
+        self._check_at_hints(needed, text, RuntimeError, values)
+        origin, order = self.locate(), len(self.requirements) + len(self.guards)
+        for part in needed.parts if type(needed) is And else (needed,):
+            self.limits.setdefault(part, Condition(part, text, origin, order, Cause.LIMIT))
 
     def _check_at_hints(self, needed: Cond, text: str, like: type[Exception], values: tuple[Any, ...] = ()) -> None:
         if self._hints.rule_out(needed):

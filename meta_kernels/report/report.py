@@ -11,8 +11,10 @@ from torch.fx import Node
 
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.hints import describe, is_within
+from meta_kernels.core.limits import tightest
 from meta_kernels.core.scope import Assumption, Condition, Scope, depends_on_values
 from meta_kernels.core.spec import result_at
+from meta_kernels.core.target import Target, restored
 from meta_kernels.report.as_html import report_html
 from meta_kernels.report.as_json import report_json
 from meta_kernels.report.as_text import report_text
@@ -42,7 +44,13 @@ class Report:
         self.assumptions: tuple[Assumption, ...] = tuple(scope.assumptions)  # what was taken on trust about values
         self.dims: tuple[Dim, ...] = tuple(scope.dims.values())
         self.unknowns: tuple[Unknown, ...] = tuple(scope.unknowns)  # the sizes that depend on values
+        self.target: Target = scope.target
         self.error = error  # set on the partial report that an error carries
+
+    @cached_property
+    def limits(self) -> tuple[Condition, ...]:
+        """The conditions that the GPU's kernels set, less those that follow from the rest."""
+        return tightest(list(self._scope.limits.values()), self._scope.facts)
 
     @cached_property
     def steps(self) -> tuple[Row, ...]:
@@ -73,7 +81,7 @@ class Report:
         return not self.storages(node_a).isdisjoint(self.storages(node_b))
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
-        """Whether bounds, requirements and guards are all true there. Those on values are taken as true."""
+        """Whether bounds, requirements, guards and limits all hold there. Those on values are taken as true."""
         return self._violation(self._values(sizes)) is None
 
     def at(self, sizes: Mapping[str, int]) -> Any:
@@ -84,7 +92,8 @@ class Report:
         values = self._values(sizes)
         error = self._violation(values)
         if isinstance(error, Undecided) and self._again is not None:
-            other = self._again({dim.name: values[dim] for dim in self.dims})
+            with restored(self.target):
+                other = self._again({dim.name: values[dim] for dim in self.dims})
             other._again = None  # noqa: SLF001
             return other.at(sizes)
         if error is not None:
@@ -144,7 +153,7 @@ class Report:
                 f"at {where} the program takes another path: `{guard}` is false, from {guard.origin}; "
                 "give these sizes as hints"
             )
-        for requirement in filter(is_false, self.requirements):
+        for requirement in filter(is_false, (*self.requirements, *self._scope.limits.values())):
             error = ShapeError(f"{requirement.reason}; `{requirement}` is false at {where}")
             error.op, error.origin = requirement.origin.op, requirement.origin
             return error

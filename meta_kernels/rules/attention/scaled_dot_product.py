@@ -34,6 +34,7 @@ from meta_kernels.core import (
     to_accumulator,
     view_of,
 )
+from meta_kernels.core.limits import GRID_YZ, at_most
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend
 from meta_kernels.rules.attention.efficient import require_aligned
@@ -75,6 +76,7 @@ def scaled_dot_product_attention(
     require_equal(key.shape[2], value.shape[2], "the lengths of key and value")
     if backend == "flash":
         require(dropout_p < 1, "dropout_p must be below 1, but is {}", dropout_p)
+        at_most(query.shape[0], GRID_YZ, "flash attention's batch size")
         return _padded_flash_output(query, key, dropout_p)
     for name, x in (("query", query), ("key", key)):
         require_aligned(x, name, x.stride[1:3])

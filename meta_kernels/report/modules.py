@@ -82,3 +82,9 @@ def _module_at(path: str, modules: dict[str, Module]) -> Module:
         module.members.append(child)
         module = child
     return module
+
+
+def under_caller(path: str, caller: str) -> str:
+    """A submodule that several modules share has one path, but each call of it belongs to its caller."""
+    is_inside = not caller or path == caller or path.startswith(f"{caller}.")
+    return path if is_inside else f"{caller}.{path.rpartition('.')[2]}"

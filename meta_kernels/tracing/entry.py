@@ -43,6 +43,8 @@ def trace(
         def call() -> Any:
             if isinstance(fn, torch.nn.Module):
                 tracer.modules.name_tree(fn, "")
+            tracer.undo_log.keep_generator()
+            tracer.undo_log.keep_reachable(fn)
             args, named = map_tree(tracer.wrap_input, given)
             result = fn(*args, **named)
             tracer.log.run.has_ended = True  # what is alive now outlives the run
@@ -52,11 +54,13 @@ def trace(
             outputs = intercept(tracer, call)
         except Exception as raised:
             error = tracer.diagnose(raised)
+            tracer.close(None, has_failed=True)
             with contextlib.suppress(AttributeError):  # a user's exception class may take no attributes
                 error.report = explain(Report(scope, None, tracer.log, error))  # type: ignore[attr-defined]
             if error is raised:
                 raise
             raise error.with_traceback(raised.__traceback__) from None
+        tracer.close(outputs, has_failed=False)
         return Report(scope, outputs, tracer.log, again=again)
 
     return in_new_scope(run)

@@ -20,8 +20,10 @@ from meta_kernels.program.run import Run
 from meta_kernels.tensors.fallbacks import as_refusal
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.tensor import SpecTensor, revealed, wrap
+from meta_kernels.tensors.trees import leaves
 from meta_kernels.tracing.ops.layout_guards import UNKNOWN_LAYOUT
 from meta_kernels.tracing.ops.mode import RecordingMode
+from meta_kernels.tracing.state import leaks
 from meta_kernels.tracing.state.frames import is_raised_by_torch, place_of_error
 from meta_kernels.tracing.state.log import Log
 from meta_kernels.tracing.state.modules import ModulePaths
@@ -110,6 +112,14 @@ class Tracer:
         tensor = wrap(with_grad(spec, False) if spec.requires_grad else spec)
         tensor.requires_grad = spec.requires_grad
         return self.log.add_leaf(kind, tensor, identity, values)
+
+    def close(self, outputs: Any, *, has_failed: bool) -> None:
+        """Lets go of the spec tensors, and looks for any that the user's objects have kept."""
+        self.log.run.has_ended = True
+        self._stand_ins.clear()
+        # An object that is returned, such as a module, holds its tensors rightly.
+        if not any(hasattr(x, "__dict__") for x in leaves(outputs)):
+            leaks.evict(self.log, has_failed=has_failed)
 
     def diagnose(self, raised: Exception) -> Exception:
         """The exception to raise for one that ended the trace. torch's own refusals become `ShapeError`s."""

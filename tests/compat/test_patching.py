@@ -70,7 +70,7 @@ def interrupted(work, at):
     return count
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore:.*tensor of a trace")
 def test_ctrl_c_at_any_moment_leaves_torch_as_it_was():
     model = nn.Linear(3, 2)
 

@@ -1,6 +1,8 @@
 """What outlives a trace is left as it was."""
 
 import collections
+import contextlib
+import functools
 
 import pytest
 import torch
@@ -122,3 +124,104 @@ def test_a_tensor_whose_memory_was_freed_is_not_read():
 def test_a_composite_that_reads_through_a_pointer_is_refused():
     with pytest.raises(UnsupportedOp):
         trace(torch._saturate_weight_to_fp16, T(B, 3))
+
+
+TABLES, TABLE = {}, None
+
+
+def global_table():
+    global TABLE
+    TABLE = torch.ones(4) if TABLE is None else TABLE
+    return TABLE
+
+
+@functools.cache
+def cached_pair(width):
+    return torch.ones(width), torch.zeros(width)
+
+
+class Cached(nn.Module):
+    shared = None
+
+    def __init__(self):
+        super().__init__()
+        self.cache = {}
+
+    @functools.cached_property
+    def table(self):
+        return torch.ones(4)
+
+    def scale(self, x):
+        Cached.shared = torch.ones(4) if Cached.shared is None else Cached.shared
+        return x * self.table * self.cache.setdefault("ones", torch.ones(4)) * self.shared
+
+    def forward(self, x):
+        return self.scale(x) * global_table() * TABLES.setdefault(4, torch.ones(4)) * cached_pair(4)[0]
+
+
+class Schedule:
+    levels = torch.ones(1000)
+
+    def __call__(self, x):
+        self.levels = self.levels.double()
+        return x * self.levels[3]
+
+
+def closure_with_a_variable():
+    table = None
+
+    def scale(x):
+        nonlocal table
+        table = torch.ones(4) if table is None else table
+        return x * table
+
+    return scale
+
+
+CACHING = {
+    "module": Cached,
+    "bound method": lambda: Cached().scale,
+    "partial": lambda: functools.partial(Cached.scale, Cached()),
+    "callable object": Schedule,
+    "closed-over object": lambda: (lambda schedule: lambda x: schedule(x))(Schedule()),
+    "nonlocal": closure_with_a_variable,
+    "bounded lru_cache": lambda: (lambda ones: lambda x: x * ones(4))(functools.lru_cache(2)(torch.ones)),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("name", CACHING)
+def test_a_cache_keeps_nothing_of_a_trace(name, fails, monkeypatch):
+    monkeypatch.setattr(Cached, "shared", None)
+    monkeypatch.setitem(globals(), "TABLE", None)
+    TABLES.clear()
+    cached_pair.cache_clear()
+    program = CACHING[name]()
+    with pytest.raises(ShapeError) if fails else contextlib.nullcontext():
+        trace((lambda x: program(x).view(5)) if fails else program, T(2, 4))
+    assert program(torch.ones(2, 4)).tolist() == [[1] * 4] * 2
+
+
+def test_a_leak_that_cannot_be_undone_names_its_holder():
+    class Registry:
+        pass
+
+    out_of_reach = [Registry()]
+    with pytest.warns(RuntimeWarning, match=r"Registry\.last was given a tensor") as caught:
+        trace(lambda x: setattr(out_of_reach[0], "last", x + 1), T(2))
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_save_imported_by_name_writes_nothing(tmp_path, is_zip):
+    path = tmp_path / "model.pt"
+    path.write_text("weights")
+    trace(lambda x, save=torch.save: save({"x": x}, path, _use_new_zipfile_serialization=is_zip), T(2))
+    assert path.read_text() == "weights"
+
+
+def test_the_generator_is_left_as_it_was():
+    before = torch.get_rng_state()
+    trace(lambda x: (torch.manual_seed(torch.initial_seed() ^ 1), x)[1], T(2))
+    assert torch.equal(torch.get_rng_state(), before)

@@ -32,7 +32,6 @@ def changes() -> list[Change]:
         Patch(torch.compiler, "is_compiling", _is_compiling),
         Patch(torch.overrides, "has_torch_function", _has_torch_function),
         Patch(nn.functional, "scaled_dot_product_attention", while_tracing(_with_plain_flags)),
-        Patch(torch, "save", while_tracing(lambda *_, **__: None)),  # it would overwrite a checkpoint with no values
         Patch(torch.utils, "swap_tensors", while_tracing(_swap_stand_ins)),
         Patch(*sites.compare_values(), while_tracing(lambda *_: None)),  # an assertion on values
         Patch(torch, "load", while_tracing(_load)),

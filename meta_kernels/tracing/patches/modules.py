@@ -53,7 +53,9 @@ def _module_call(original: Callable[..., Any]) -> Callable[..., Any]:
         outer, modules.current = modules.current, modules.path(module)
         modules.depth += 1
         try:
-            return original(module, *args, **kwargs)
+            result = original(module, *args, **kwargs)
+            modules.note_result(module, result)
+            return result
         except Exception as error:
             modules.note_failure(error)
             raise

@@ -10,7 +10,7 @@ from typing import Any
 from meta_kernels.compat import dispatcher
 from meta_kernels.core.errors import Origin
 from meta_kernels.program.run import Run
-from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.program.steps import Step, Storage, Tensor
 from meta_kernels.report.rows import Row
 from meta_kernels.tensors.tensor import Memory, SpecTensor
 from meta_kernels.tracing.state.frames import Place, current_place, origin_at
@@ -25,7 +25,7 @@ class Log:
         self.op: str | None = None  # the one being answered
         self._forward: dict[int, tuple[Place | None, str]] = {}  # by autograd's number for a node
         self._named: dict[str, Step] = {}
-        self._free = run.free
+        self.alive: set[Storage] = set()  # those whose tensors something still holds
 
     def where(self, depth: int = 2) -> tuple[Place | None, str]:
         """The user's line and module. For a backward op, those of the forward op that it differentiates."""
@@ -62,6 +62,11 @@ class Log:
                     if memory.storage is not None:
                         memory = x.memory = Memory()
                     memory.storage, memory.on_free = storage, self._free
+                    self.alive.add(storage)
+
+    def _free(self, storage: Storage) -> None:
+        self.alive.discard(storage)
+        self.run.free(storage)
 
     def rows(self) -> list[Row]:
         rows: list[Row] = []
@@ -77,6 +82,9 @@ class Log:
             fed_by = tuple(dict.fromkeys(rows[x.step].name for x in step.operands if x.step < len(rows)))
             rows.append(Row(name, step.result, replace(origin_at(place, op, module), node=name), fed_by))
         return rows
+
+    def module_calls(self) -> dict[str, tuple[str, Any]]:
+        return self.modules.calls
 
     def inner_results(self) -> dict[Any, Any]:
         return {}

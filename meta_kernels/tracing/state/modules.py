@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+from weakref import ref
+
 from torch.nn import Module
 
 from meta_kernels.compat import sites
+from meta_kernels.report.modules import under_caller
+from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tensors.trees import flat
 
 
 class ModulePaths:
@@ -12,21 +18,31 @@ class ModulePaths:
         self.current = ""
         self.depth = 0
         self.tensor_names: dict[int, str] = {}
-        self._paths: dict[int, tuple[Module, str]] = {}  # holding the module keeps its id its own
+        self.calls: dict[str, tuple[str, Any]] = {}  # by path: the class, and the result of its first call
+        self._paths: dict[int, tuple[ref[Module], str]] = {}
         self._failed: tuple[BaseException, str] | None = None
 
     def path(self, module: Module) -> str:
         """A module outside every tree seen so far is named for its class."""
-        if id(module) not in self._paths:
+        if not self._is_named(module):
             self.name_tree(module, ".".join(filter(None, (self.current, type(module).__name__))))
-        return self._paths[id(module)][1]
+        return under_caller(self._paths[id(module)][1], self.current)
+
+    def note_result(self, module: Module, result: Any) -> None:
+        if self.current not in self.calls:
+            specs = result.spec if type(result) is SpecTensor else _specs_in(result)
+            self.calls[self.current] = type(module).__name__, specs
+
+    def _is_named(self, module: Module) -> bool:
+        """A module that was built in the trace and dropped leaves its id to another."""
+        return id(module) in self._paths and self._paths[id(module)][0]() is module
 
     def name_tree(self, root: Module, prefix: str) -> None:
         pending = [(root, prefix)]
         while pending:
             module, path = pending.pop()
-            if id(module) not in self._paths:
-                self._paths[id(module)] = (module, path)
+            if not self._is_named(module):
+                self._paths[id(module)] = (ref(module), path)
                 stem = f"{path}." if path else ""
                 for tensors in (sites.parameters_of(module), sites.buffers_of(module)):
                     for name, tensor in tensors.items():
@@ -45,3 +61,9 @@ class ModulePaths:
     def path_of(self, error: BaseException) -> str | None:
         """The innermost module that an exception passed through."""
         return self._failed[1] if self._failed and self._failed[0] is error else None
+
+
+def _specs_in(result: Any) -> Any:
+    members = result.values() if isinstance(result, dict) else flat(result)
+    specs = tuple([x.spec for x in members if type(x) is SpecTensor])
+    return specs[0] if len(specs) == 1 else specs or None

@@ -1,8 +1,13 @@
-"""Undoes what traced code does to objects that outlive the trace: modules, optimizers and real gradients."""
+"""Undoes what traced code does to objects that outlive the trace: modules, optimizers, caches and real gradients."""
 
 from __future__ import annotations
 
+import operator
+import sys
 from collections import deque
+from collections.abc import Iterable
+from functools import partial
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -16,6 +21,7 @@ _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
 _CONTAINERS = (dict, list, set, deque)
 _PLAIN = frozenset({int, float, bool, str, type(None), torch.Tensor, torch.nn.Parameter})
 _DEPTH = 5  # of containers and objects inside each other
+_LARGE = 10_000  # members; a larger container of some other object is data, and is not copied
 
 Snapshot = tuple[Any, Any]  # a container, and a copy of its contents
 
@@ -26,12 +32,16 @@ class UndoLog:
         self._snapshots: list[Snapshot] = []
         # Other objects, such as a cache or a logger, are put back only if they were given a stand-in.
         self._objects: list[list[Snapshot]] = []
+        self._namespaces: list[Snapshot] = []  # of these, only the names that were given a stand-in are put back
+        self._cells: list[tuple[CellType, Any]] = []
+        self._lengths: list[tuple[dict[str, Any], int]] = []  # `cached_property` calls no setter
+        self._generator: tuple[int, torch.Tensor] | None = None  # its seed and state
         self._classes: list[tuple[Any, type]] = []
         self._grads: list[tuple[torch.Tensor, torch.Tensor | None]] = []
 
     def skip(self, owner: object) -> None:
-        """For an object that the traced code made."""
-        self._is_new(owner)
+        """For an object that the traced code made. It is not held, or its tensors would never be freed."""
+        self._seen[id(owner)] = self._seen[id(vars(owner))] = None
 
     def keep_module(self, module: torch.nn.Module) -> None:
         """Before its attributes, members or hooks change."""
@@ -45,14 +55,17 @@ class UndoLog:
     def keep_holdings(self, module: torch.nn.Module) -> None:
         """Before it runs, since nothing tells of an append to one of its lists."""
         attributes = vars(module)
-        for name in attributes.keys() - _OF_EVERY_MODULE:
-            if type(attributes[name]) not in _PLAIN:
-                self.keep(attributes[name])
+        if self._is_new(attributes):
+            self._lengths.append((attributes, len(attributes)))
+            self._keep_class_and_globals(type(module))
+            for name in attributes.keys() - _OF_EVERY_MODULE:
+                if type(attributes[name]) not in _PLAIN:
+                    self.keep(attributes[name])
 
     def keep(self, value: Any, into: list[Snapshot] | None = None, depth: int = _DEPTH) -> None:
-        """The containers in a value."""
+        """The containers in a value. Those that go `into` a list are put back only if one is given a stand-in."""
         if isinstance(value, _CONTAINERS):
-            if depth and self._is_new(value):
+            if depth and (into is None or len(value) <= _LARGE) and self._is_new(value):
                 (self._snapshots if into is None else into).append(_snapshot(value))
                 for item in _members(value):
                     if type(item) not in _PLAIN:
@@ -60,7 +73,53 @@ class UndoLog:
         elif (attributes := attributes_of(value)) is not None and id(attributes) not in self._seen:
             if into is None:
                 self._objects.append(into := [])
+            self._keep_class_and_globals(type(value))
             self.keep(attributes, into, depth)
+
+    def keep_reachable(self, value: Any, depth: int = _DEPTH) -> None:
+        """What a function can get at without being passed it: its `self`, closure, defaults and globals."""
+        if type(value) in _PLAIN or not depth or isinstance(value, (ModuleType, torch.Tensor)):
+            return
+        if isinstance(value, torch.nn.Module):
+            for module in value.modules():
+                if not type(module).__module__.startswith("torch.nn."):
+                    self.keep_holdings(module)
+        elif isinstance(value, dict):
+            self._objects.append(group := [])
+            self.keep(value, group)
+        elif isinstance(value, type):
+            self._keep_class_and_globals(value)
+        elif not isinstance(value, list):  # a list that a function appends to is how it hands things out
+            for part in self._parts(value):
+                self.keep_reachable(part, depth - 1)
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        if isinstance(value, (tuple, partial, MethodType)):
+            return (value.__self__, value.__func__) if isinstance(value, MethodType) else _arguments(value)
+        if not isinstance(value, FunctionType):
+            if not _is_library(type(value)) and type(attributes := getattr(value, "__dict__", None)) is dict:
+                self._objects.append(group := [])
+                self._keep_class_and_globals(type(value))
+                self.keep(attributes, group)
+                return [x for x in attributes.values() if isinstance(x, torch.nn.Module)]
+            return ()
+        if _is_library(value) or not self._is_new(value):
+            return [getattr(value, "__wrapped__", None)]  # as under `torch.no_grad()`
+        self._keep_namespace(value.__globals__)
+        cells = [(cell, _contents(cell)) for cell in value.__closure__ or ()]
+        self._cells += cells
+        named = [value.__globals__.get(name) for name in value.__code__.co_names]
+        return [*[contents for _, contents in cells], *(value.__defaults__ or ()), *named]
+
+    def _keep_class_and_globals(self, kind: type) -> None:
+        if not _is_library(kind) and id(kind) not in self._seen:
+            self._keep_namespace(kind)
+            if home := sys.modules.get(kind.__module__):
+                self._keep_namespace(vars(home))
+
+    def _keep_namespace(self, owner: type | dict[str, Any]) -> None:
+        if self._is_new(owner):
+            self._namespaces.append((owner, dict(vars(owner) if isinstance(owner, type) else owner)))
 
     def keep_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         if self._is_new(optimizer):
@@ -70,6 +129,11 @@ class UndoLog:
     def keep_attributes(self, owner: object) -> None:
         if self._is_new(owner):
             self._snapshots.append(_snapshot(vars(owner)))
+
+    def keep_generator(self) -> None:
+        """The code may seed it."""
+        with compat.without_torch_function(), compat.without_dispatch_modes():
+            self._generator = torch.initial_seed(), torch.get_rng_state()
 
     def keep_class(self, owner: object) -> None:
         self._classes.append((owner, type(owner)))
@@ -81,6 +145,15 @@ class UndoLog:
         spoilt = [group for group in self._objects if any(_has_stand_in(live) for live, _ in group)]
         for live, saved in [*(snapshot for group in spoilt for snapshot in group), *reversed(self._snapshots)]:
             _put_back(live, saved)
+        for attributes, length in self._lengths:
+            if len(attributes) > length:
+                for name in list(attributes)[length:]:
+                    del attributes[name]
+        for owner, saved in self._namespaces:
+            _put_names_back(owner, saved)
+        for cell, contents in self._cells:
+            if _is_stand_in(_contents(cell)):
+                cell.cell_contents = contents
         with compat.without_torch_function():
             for owner, kind in reversed(self._classes):
                 if type(owner) is not kind:
@@ -88,11 +161,15 @@ class UndoLog:
             for tensor, grad in self._grads:
                 if tensor.grad is not grad:
                     tensor.grad = grad
-        self._seen, self._snapshots, self._objects, self._classes, self._grads = {}, [], [], [], []
+        if self._generator and self._generator[0] != torch.initial_seed():  # another thread may rightly have drawn
+            with compat.without_torch_function(), compat.without_dispatch_modes():
+                torch.set_rng_state(self._generator[1])
+        vars(self).update(vars(UndoLog()))
 
     def _is_new(self, owner: object) -> bool:
         is_new = id(owner) not in self._seen
-        self._seen[id(owner)] = owner
+        if is_new:
+            self._seen[id(owner)] = owner
         return is_new
 
 
@@ -104,11 +181,37 @@ def _snapshot(container: Any) -> Snapshot:
     return container, dict(container) if isinstance(container, dict) else list(container)
 
 
+def _arguments(value: Any) -> Iterable[Any]:
+    return (value.func, *value.args, *value.keywords.values()) if isinstance(value, partial) else value[:_LARGE]
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # the variable has no value yet
+        return None
+
+
+def _is_library(value: Any) -> bool:
+    return str(value.__module__).partition(".")[0] in ("torch", "meta_kernels", "symbolic", "builtins", "logging")
+
+
+def _is_stand_in(item: Any) -> bool:
+    return type(item) is SpecTensor or type(item) in SYMBOLIC_TYPES or (isinstance(item, tuple) and _has_stand_in(item))
+
+
 def _has_stand_in(container: Any) -> bool:
-    return any(
-        type(item) is SpecTensor or type(item) in SYMBOLIC_TYPES or (type(item) is tuple and _has_stand_in(item))
-        for item in _members(container)
-    )
+    return any(map(_is_stand_in, _members(container)))
+
+
+def _put_names_back(owner: Any, saved: dict[str, Any]) -> None:
+    is_class = isinstance(owner, type)
+    for name, value in list((vars(owner) if is_class else owner).items()):
+        if value is not saved.get(name) and _is_stand_in(value):
+            if name in saved:
+                (setattr if is_class else operator.setitem)(owner, name, saved[name])
+            else:
+                (delattr if is_class else operator.delitem)(owner, name)
 
 
 def _put_back(live: Any, saved: Any) -> None:

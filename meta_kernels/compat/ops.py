@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -45,7 +46,17 @@ def run_kernel(op: Any, key: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def run_composite(op: Any, args: Any, kwargs: Any) -> Any:
     """torch's C++ definition of a composite, never a Python decomposition of it."""
-    return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+    if not _C._is_torch_function_mode_enabled():
+        return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+    if op.namespace != "aten":  # its Python may name devices, so the mode stays on
+        return _past_function_modes(op, _Key.Undefined, *args, **kwargs)
+    with _C.DisableTorchFunction():
+        return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def _past_function_modes(op: Any, key: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`_op_dk` hands a function mode the op without its key, and the mode's call of that would come back here."""
+    return op.redispatch(_C.DispatchKeySet(key), *args, **kwargs)
 
 
 def fake_implementation(op: Any) -> Callable[..., Any] | None:
@@ -57,7 +68,7 @@ def fake_implementation(op: Any) -> Callable[..., Any] | None:
     if kernel is not None:
         return kernel.func  # type: ignore[no-any-return]
     if _C._dispatch_has_kernel(op.name()) and _C._dispatch_has_kernel_for_dispatch_key(op.name(), "Meta"):
-        return lambda *args, **kwargs: op._op_dk(_Key.Meta, *args, **kwargs)
+        return functools.partial(_past_function_modes, op, _Key.Meta)
     return None
 
 

@@ -1,0 +1,117 @@
+"""Runs `torch.export`, and reads what its ShapeEnv came to hold of the inputs' sizes."""
+
+from __future__ import annotations
+
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import sympy
+import torch
+from torch._export import non_strict_utils
+from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils import _pytree as pytree
+
+from meta_kernels.compat.patching import Patch, Rollback, SharedChanges, with_rollback
+
+Stack = list[tuple[str, int]]  # files and lines, the innermost last
+_VIOLATED = re.compile(r"Constraints violated \((.*?)\)!")
+
+
+@dataclass
+class Export:
+    """One attempt, which has a program or an error."""
+
+    program: Any = None
+    error: Exception | None = None
+    env: Any = None
+    symbols: dict[tuple[int, int], Any] = field(default_factory=dict)  # by the id of an example, and an axis
+    stacks: dict[int, tuple[Any, Stack]] = field(default_factory=dict)  # by the id of the env's record of a place
+
+    def guards(self) -> Iterator[tuple[Any, Stack]]:
+        """What the trace asked of its symbols, in sympy."""
+        if self.env is None:
+            return
+        for guard in self.env.guards:
+            yield guard.expr, self._stack(guard.sloc)
+        for assertion in self.env.deferred_runtime_asserts.get(None, ()):
+            yield assertion.expr, [(frame.filename, frame.lineno) for frame in assertion.stack.summary()]
+        for symbol, value in self.env.replacements.items():
+            yield sympy.Eq(symbol, value), self._stack(self.env.replacements_slocs.get(symbol))
+
+    def violated_names(self) -> set[str]:
+        """The dimensions whose declared ranges export could not prove enough."""
+        found = _VIOLATED.search(str(self.error))
+        return set(re.findall(r"[^\W\d]\w*", found[1])) if found else set()
+
+    def _stack(self, place: Any) -> Stack:
+        return self.stacks.get(id(place), (None, []))[1]
+
+
+_attempt: ContextVar[Export | None] = ContextVar("export_attempt", default=None)
+
+
+def export(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> Export:
+    attempt = Export()
+
+    def run(rollback: Rollback) -> None:
+        _watching.use(rollback)
+        rollback.add(_attempt.set, _attempt.get())
+        _attempt.set(attempt)
+        try:
+            attempt.program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+        except Exception as error:
+            attempt.error = error
+
+    with_rollback(run)
+    return attempt
+
+
+def _watch_inputs(theirs: Any) -> Any:
+    def fakify(mode: Any, path: Any, example: Any, *rest: Any, **named: Any) -> Any:
+        fake = theirs(mode, path, example, *rest, **named)
+        if (attempt := _attempt.get()) and isinstance(example, torch.Tensor):
+            attempt.env = mode.shape_env
+            for axis, size in enumerate(fake.shape):
+                if isinstance(size, torch.SymInt):
+                    attempt.symbols[id(example), axis] = size.node._expr
+        return fake
+
+    return fakify
+
+
+def _watch_places(theirs: Any) -> Any:
+    def get_place(env: Any, *rest: Any) -> Any:
+        place = theirs(env, *rest)
+        if attempt := _attempt.get():
+            stack = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe(1))]
+            attempt.stacks[id(place)] = place, stack[::-1]
+        return place
+
+    return get_place
+
+
+_watching = SharedChanges(
+    lambda: [Patch(non_strict_utils, "fakify", _watch_inputs), Patch(ShapeEnv, "_get_sloc", _watch_places)]
+)
+
+
+def map_arguments(convert: Callable[[Any], Any], model: torch.nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
+    """The arguments by name, nested as `dynamic_shapes` must be, with each leaf converted."""
+    return dict(_tree_map_with_path(lambda _, leaf: convert(leaf), _combine_args(model, args, kwargs)))
+
+
+def named_arguments(model: torch.nn.Module, args: Any, kwargs: Any) -> list[tuple[str, Any]]:
+    """Each leaf of the arguments, with the way to it, such as `cache[0]`."""
+    leaves = pytree.tree_leaves_with_path(dict(_combine_args(model, args, kwargs)))
+    return [(path[0].key + pytree.keystr(path[1:]), leaf) for path, leaf in leaves]  # type: ignore[attr-defined]
+
+
+def static_axes(tensor: torch.Tensor) -> set[int]:
+    """Those given to `torch._dynamo.mark_static`."""
+    return set(getattr(tensor, "_dynamo_static_indices", ()))

@@ -1,0 +1,1 @@
+"""`dynamic_shapes`: works out that argument of `torch.export.export`."""

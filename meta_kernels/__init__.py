@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from meta_kernels.core.spec import TensorSpec
     from meta_kernels.core.target import Target, target
     from meta_kernels.dispatch import has_rule, infer
+    from meta_kernels.exporting.entry import dynamic_shapes
     from meta_kernels.graphs.entry import propagate
     from meta_kernels.report.report import Report
     from meta_kernels.tracing.entry import trace
@@ -23,6 +24,7 @@ __all__ = [
     "TensorSpec",
     "Undecided",
     "UnsupportedOp",
+    "dynamic_shapes",
     "has_rule",
     "infer",
     "propagate",
@@ -39,6 +41,7 @@ _HOMES = {
     "TensorSpec": "meta_kernels.core.spec",
     "Undecided": "symbolic",
     "UnsupportedOp": "meta_kernels.core.errors",
+    "dynamic_shapes": "meta_kernels.exporting.entry",
     "has_rule": "meta_kernels.dispatch",
     "infer": "meta_kernels.dispatch",
     "propagate": "meta_kernels.graphs.entry",

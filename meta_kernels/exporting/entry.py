@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import inspect
 import io
 import itertools
 import logging
@@ -37,6 +38,13 @@ def work_out(model: Any, args: Any, kwargs: Any, hints: Mapping[str, int] | None
     """`hints` are example sizes for the dimensions of specs."""
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"dynamic_shapes takes a torch.nn.Module, as export does, but got {type(model).__name__}")
+    signature = inspect.signature(model.forward)
+    for name, value in signature.bind(*args, **kwargs).arguments.items():
+        if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            raise ValueError(
+                f"torch.export takes no dynamic_shapes when a keyword goes to **{name}, as {', '.join(value)} does; "
+                "leave it out, or wrap the model in a module whose forward names it"
+            )
     with _quietly():
         search = _Search(Examples(_with_own_attributes(model), tuple(args), dict(kwargs), hints))
         return DynamicShapes(search.confirmed([]), search.with_fixed)

@@ -20,7 +20,7 @@ from meta_kernels.report.report import Report
 from meta_kernels.tracing import entry
 from meta_kernels.tracing.state import frames
 from symbolic import Cond, Dim, Expr, Size, TooComplex, Undecided, eq, from_sympy
-from symbolic.conditions import And, as_condition
+from symbolic.conditions import And
 from symbolic.evaluation import substitute
 
 
@@ -36,7 +36,8 @@ class Restriction:
 
 
 def restrictions(condition: Cond | bool, reason: str, origin: Origin | None = None) -> list[Restriction]:
-    condition = as_condition(condition)
+    if isinstance(condition, bool):
+        return []  # it is true, as the example meets it
     return [Restriction(part, reason, origin) for part in (condition.parts if type(condition) is And else [condition])]
 
 
@@ -121,4 +122,4 @@ def _caller(model: torch.nn.Module) -> Any:
 def _origin(stack: list[tuple[str, int]]) -> Origin:
     """The stack begins with the frames of whoever called us."""
     start = next((at for at, (file, _) in enumerate(stack) if file == export_guards.__file__), 0)
-    return frames.innermost(stack[start:])
+    return frames.innermost([place for place in stack[start:] if not place[0].startswith("<string")])

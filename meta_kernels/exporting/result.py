@@ -133,8 +133,10 @@ def _range(low: int, high: int | None) -> str:
 
 
 def _comment(subject: str, reasons: Iterable[Restriction | None]) -> list[str]:
-    texts = dict.fromkeys(str(why) for why in reasons if why and why.reason)
-    return [f"# {printable(f'{subject}: {text}')}" for text in texts] or [f"# {subject}"]
+    by_line: dict[Any, Restriction] = {}
+    for why in filter(None, reasons):
+        by_line.setdefault((why.origin.file, why.origin.line) if why.origin else why.reason, why)
+    return [f"# {printable(f'{subject}: {why}')}" for why in by_line.values()] or [f"# {subject}"]
 
 
 def _render(tree: Any) -> Iterator[str]:

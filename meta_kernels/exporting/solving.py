@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from meta_kernels.exporting.restrictions import Restriction
-from symbolic import Cond, Dim, Expr, Size
+from symbolic import Cond, Dim, Expr, Facts, Size
 from symbolic.atoms import FloorDiv, Mod
 from symbolic.conditions import FALSE, TRUE, And, Comparison, Junction
 from symbolic.evaluation import substitute, truth_at, value_at
@@ -85,16 +85,21 @@ class _Solver:
         for dim, form in self.solution.forms.items():
             if isinstance(form, Expr):
                 found.setdefault(form >= 1, Restriction(dim >= 1, ""))
-        return [(condition, why) for condition, why in found.items() if condition is not TRUE and condition is not FALSE]
+        return [
+            (condition, why) for condition, why in found.items() if condition is not TRUE and condition is not FALSE
+        ]
 
     def reduce(self, pending: Pending) -> bool:
         """Replaces one root, if any must be."""
         equations = [(c.expr, why) for c, why in pending if type(c) is Comparison and c.relation == "=="]
+        # A mask may have more rows than its batch, but where the example has as many, the two are meant as one.
+        bounds = [(c.expr, why) for c, why in pending if type(c) is Comparison and c.relation == ">="]
+        tight = [(expr, why) for expr, why in bounds if value_at(expr, self.sizes) == 0]
         return (
             any(self._fix(expr, why) for expr, why in equations)
-            or any(self._tie(expr, why) for expr, why in equations)
-            or any(self._eliminate(expr, why) for expr, why in equations)
+            or any(self._tie(expr, why) for expr, why in equations + tight)
             or any(self._stride(root, _on(root, pending)) for root in self._roots())
+            or any(self._eliminate(expr, why) for expr, why in equations)
         )
 
     def finish(self, pending: Pending) -> Solution:
@@ -103,6 +108,10 @@ class _Solver:
         solution.joint = [(condition, why) for condition, why in pending if len(condition.symbols) > 1]
         for condition, why in solution.joint:
             self._narrow(condition, why)
+        facts = Facts()
+        for root in solution.roots.values():
+            facts.assume((root.dim >= root.low) & (root.high is None or root.dim <= root.high))
+        solution.joint = [(c, why) for c, why in solution.joint if facts.reduce(c) is not TRUE]
         return solution
 
     def _roots(self) -> list[Dim]:

@@ -74,6 +74,11 @@ def origin_at(place: Place | None, op: str | None = None, module: str | None = N
 
 def place_of_error(error: BaseException, module: str | None) -> Origin:
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return innermost(places, module)
+
+
+def innermost(places: list[Place], module: str | None = None) -> Origin:
+    """The last of the user's lines in a stack; failing that, of a `torch.nn` module."""
     found = [p for p in places if _kind(p[0]) == _USER] or [p for p in places if _kind(p[0]) == _BUILT_IN_MODULE]
     return origin_at(found[-1] if found else None, module=module)
 

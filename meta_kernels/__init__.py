@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from meta_kernels.graphs.entry import propagate
     from meta_kernels.report.report import Report
     from meta_kernels.tracing.entry import trace
+    from meta_kernels.tracing.values.plans import typical_values
     from symbolic import Undecided
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "rule",
     "target",
     "trace",
+    "typical_values",
 ]
 
 # Names load on first use, so that the pytest plugin and `meta-kernels --help` do not import torch.
@@ -48,6 +50,7 @@ _HOMES = {
     "rule": "meta_kernels.dispatch",
     "target": "meta_kernels.core.target",
     "trace": "meta_kernels.tracing.entry",
+    "typical_values": "meta_kernels.tracing.values.plans",
 }
 _SUBMODULES = ("authoring", "decompositions", "fake", "foreach", "testing")
 

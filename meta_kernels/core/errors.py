@@ -62,6 +62,14 @@ class ShapeAssertionError(ShapeError, AssertionError):
     """Where torch's Python raises AssertionError."""
 
 
+class ShapeZeroDivisionError(ShapeError, ZeroDivisionError):
+    """Where Python divides a number that is made from sizes by zero."""
+
+
+class ShapeOverflowError(ShapeError, OverflowError):
+    """Where Python or eager raises OverflowError."""
+
+
 class NoKernelError(ShapeError, NotImplementedError):
     """Where eager raises NotImplementedError: it has no kernel for the dtype or device."""
 
@@ -75,13 +83,24 @@ _BY_EAGER_TYPE: dict[type[Exception], type[ShapeError]] = {
     ValueError: ShapeValueError,
     TypeError: ShapeTypeError,
     AssertionError: ShapeAssertionError,
+    ZeroDivisionError: ShapeZeroDivisionError,
+    OverflowError: ShapeOverflowError,
     NotImplementedError: NoKernelError,
 }
 
 
+def eager_class(error: ShapeError) -> type[Exception]:
+    """The class of the exception that eager raises in its place."""
+    return next((kind for kind in _BY_EAGER_TYPE if isinstance(error, kind)), RuntimeError)
+
+
+def refusal_class(like: type[Exception]) -> type[ShapeError]:
+    return _BY_EAGER_TYPE.get(like, ShapeError)
+
+
 def refusal(reason: str, like: type[Exception] = RuntimeError, values: tuple[Any, ...] = ()) -> ShapeError:
     """A `ShapeError` that `except like` catches too, as it would catch eager's."""
-    error = _BY_EAGER_TYPE.get(like, ShapeError)(reason)
+    error = refusal_class(like)(reason)
     error.values = values
     return error
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from meta_kernels.core.errors import Origin, ShapeError, refusal
 from meta_kernels.core.hints import LARGEST_PINNED, Hints, describe
@@ -17,6 +18,7 @@ from symbolic.bounds import bounds
 from symbolic.conditions import FALSE, TRUE, And, Comparison, Truth
 from symbolic.evaluation import substitute, truth_at, value_at
 from symbolic.expr import Unknown, cofactor
+from symbolic.floats import OpaqueFloat
 
 _T = TypeVar("_T")
 _RETRIES = 3
@@ -30,6 +32,8 @@ class Cause(Enum):
     LAYOUT = auto()
     PIN = auto()  # a size was used as a Python int, so the guard holds it to one value
     CHECK = auto()  # the program states it with `torch._check`
+    CAUGHT = auto()  # the program catches the failure, so a report lists it as a guard
+    VALUES = auto()  # a choice that a `Chooser` made, so a report lists it as an assumption
     LIMIT = auto()  # a GPU's kernel
 
 
@@ -58,6 +62,15 @@ class Assumption:
         return f"{self.reason}, at {self.origin}"
 
 
+class Chooser(Protocol):
+    """Answers where values decide. None leaves the question undecided."""
+
+    def side(self, condition: Cond) -> bool | None: ...
+    def value(self, symbol: Unknown) -> int | None: ...
+    def number(self, number: OpaqueFloat) -> float | None: ...
+    def derive(self, result: Any, function: Callable[..., Any], operands: Sequence[Any]) -> None: ...
+
+
 class PinRefused(Exception):
     """A size would have been pinned while `Scope.is_rehearsing` was set."""
 
@@ -76,6 +89,8 @@ class Scope:
         self.target = ambient_target()
         self.value_reads = 0  # counts the symbols that were made for values
         self.locate: Callable[[], Origin] = Origin
+        self.chooser: Chooser | None = None
+        self.is_caught: Callable[[type[Exception]], bool] = lambda kind: False  # by the program, if raised now
         self.deferred: list[Condition] | None = None  # where guards on layouts go, if not into `guards`
         self.views: set[tuple[Size, Shape]] = set()  # the batch and strides of views that look channels-last
         self.is_rehearsing = False  # running code whose answer a rule has given, so that its guards are moot
@@ -133,7 +148,7 @@ class Scope:
             raise error
         self._check_at_hints(needed, text, like, values)
         try:
-            self._record(self.requirements, needed, text, cause)
+            self._record(self.requirements, needed, text, Cause.CAUGHT if self.is_caught(like) else cause)
         except Contradiction:
             self._unmet = condition
             raise refusal(f"{text}; `{needed}` contradicts the earlier conditions", like) from None
@@ -174,7 +189,21 @@ class Scope:
         if at_hints is TRUE or at_hints is FALSE:
             self._guard(open_question if at_hints is TRUE else ~open_question, "a branch", Cause.BRANCH)
             return at_hints is TRUE
+        if self.chooser and not self.is_rehearsing and (side := self.chooser.side(open_question)) is not None:
+            return side
         raise self._undecided(f"cannot decide `{open_question}`", at_hints, f"torch._check({open_question})")
+
+    def choose(self, condition: Cond) -> None:
+        """Records the side that the chooser took."""
+        self._guard(self.facts.reduce(condition), "a branch on values", Cause.VALUES)
+
+    @contextlib.contextmanager
+    def without_choices(self) -> Iterator[None]:
+        chooser, self.chooser = self.chooser, None
+        try:
+            yield
+        finally:
+            self.chooser = chooser
 
     def guard_layout(self, condition: Cond) -> bool:
         """A branch between layouts. One that values would decide goes the usual way, which is a guard too."""
@@ -219,7 +248,9 @@ class Scope:
         simple = self.facts.simplify(size)
         if isinstance(simple, int):
             return simple
-        if any(isinstance(symbol, Unknown) for symbol in simple.symbols):
+        if unknowns := sorted([symbol for symbol in simple.symbols if isinstance(symbol, Unknown)], key=str):
+            if self.chooser and not self.is_rehearsing and (chosen := self.chooser.value(unknowns[0])) is not None:
+                return int(substitute(simple, {unknowns[0]: chosen}))
             raise self._undecided(f"`{simple}` is needed as a Python int", simple, f"torch._check({simple} == ...)")
         hints, largest = self.hints(simple), LARGEST_PINNED.get()
         if largest is not None and any(hints[dim] > largest for dim in simple.symbols):

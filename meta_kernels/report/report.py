@@ -12,7 +12,7 @@ from torch.fx import Node
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.hints import describe, is_within
 from meta_kernels.core.limits import tightest
-from meta_kernels.core.scope import Assumption, Condition, Scope, depends_on_values
+from meta_kernels.core.scope import Assumption, Cause, Condition, Scope, depends_on_values
 from meta_kernels.core.spec import result_at
 from meta_kernels.core.target import Target, restored
 from meta_kernels.report.as_html import report_html
@@ -39,8 +39,10 @@ class Report:
         self._again = again  # runs the program with other hints
         self._scope, self._record = scope, record
         self.outputs: Any = self._simplified(outputs)
-        self.requirements: tuple[Condition, ...] = tuple(scope.requirements)
-        self.guards: tuple[Condition, ...] = tuple(g for g in scope.guards if g is not getattr(error, "guard", None))
+        self.requirements: tuple[Condition, ...] = tuple(c for c in scope.requirements if c.cause is not Cause.CAUGHT)
+        missed, caught = getattr(error, "guard", None), [c for c in scope.requirements if c.cause is Cause.CAUGHT]
+        guards = [guard for guard in scope.guards if guard is not missed and guard.cause is not Cause.VALUES]
+        self.guards: tuple[Condition, ...] = tuple(sorted(guards + caught, key=lambda guard: guard.order))
         self.assumptions: tuple[Assumption, ...] = tuple(scope.assumptions)  # what was taken on trust about values
         self.dims: tuple[Dim, ...] = tuple(scope.dims.values())
         self.unknowns: tuple[Unknown, ...] = tuple(scope.unknowns)  # the sizes that depend on values

@@ -11,11 +11,20 @@ from typing import Any
 import torch
 
 from meta_kernels.core.checks import require
+from meta_kernels.core.scope import current_scope
 from symbolic import Cond, Expr, eq, floats, maximum, minimum, ne
 from symbolic.conditions import negate
 from symbolic.floats import OpaqueFloat
 
 SCALARS = (int, float, Expr, Cond, OpaqueFloat)
+
+
+def to_python_float(number: Any) -> float:
+    if type(number) is OpaqueFloat and number.compute is None:
+        chooser = current_scope().chooser
+        if chooser and (chosen := chooser.number(number)) is not None:
+            return chosen
+    return float(number)
 
 
 def _extreme(exact: Callable[..., Any], pick: Callable[..., Any], *numbers: Any) -> Any:

@@ -18,7 +18,7 @@ from meta_kernels.core.checks import guard_layout, known
 from meta_kernels.core.layout import is_contiguous, is_plainly_dense, suggested_format
 from meta_kernels.core.scope import Cause, current_scope, depends_on_values
 from meta_kernels.core.spec import CPU, Number, TensorSpec, make
-from meta_kernels.tensors.arithmetic import FLOAT_FUNCTIONS, FUNCTIONS
+from meta_kernels.tensors.arithmetic import FLOAT_FUNCTIONS, FUNCTIONS, to_python_float
 from symbolic import Cond, Expr, to_sympy
 from symbolic.conditions import FALSE, TRUE, Comparison, Junction
 from symbolic.evaluation import substitute
@@ -134,7 +134,7 @@ class SizeNode:
         return bool(self.value)
 
     def guard_float(self, *place: object) -> float:
-        return float(self.value)
+        return to_python_float(self.value)
 
     int_ = guard_int
     bool_ = guard_size_oblivious = guard_bool

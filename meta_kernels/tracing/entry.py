@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping
+from contextvars import copy_context
 from typing import Any
 
 import torch
@@ -14,7 +15,9 @@ from meta_kernels.report.blame import explain
 from meta_kernels.report.report import Report
 from meta_kernels.tensors.trees import map_tree
 from meta_kernels.tracing.levels import intercept
+from meta_kernels.tracing.state import errors
 from meta_kernels.tracing.tracer import Tracer
+from meta_kernels.tracing.values.plans import OVERRIDES
 
 
 def trace(
@@ -29,16 +32,19 @@ def trace(
     """
     if not callable(fn):
         raise TypeError(f"trace takes a function or module, but got {type(fn).__name__}")
-    is_grad_enabled = torch.is_grad_enabled()
+    is_grad_enabled, overrides = torch.is_grad_enabled(), OVERRIDES.get()
 
     def again(hints: Mapping[str, int]) -> Report:
+        context = copy_context()
+        context.run(OVERRIDES.set, overrides)
         with torch.set_grad_enabled(is_grad_enabled):
-            return trace(fn, *inputs, hints=hints, device=device, **kwargs)
+            return context.run(trace, fn, *inputs, hints=hints, device=device, **kwargs)
 
     def run(scope: Scope) -> Report:
         given = map_tree(lambda x: _declared(scope, x), (inputs, kwargs))
         scope.set_hints(hints)
         tracer = Tracer(scope, None if device is None else as_device(device))
+        tracer.follow_program()
 
         def call() -> Any:
             if isinstance(fn, torch.nn.Module):
@@ -46,7 +52,11 @@ def trace(
             tracer.undo_log.keep_generator()
             tracer.undo_log.keep_reachable(fn)
             args, named = map_tree(tracer.wrap_input, given)
+            if tracer.moves is not None:
+                tracer.moves.move_reachable(fn, args, named)
             result = fn(*args, **named)
+            if caught := errors.swallowed(tracer.own_errors):
+                raise caught
             tracer.log.run.has_ended = True  # what is alive now outlives the run
             return map_tree(tracer.unwrap_output, result)
 
@@ -63,7 +73,9 @@ def trace(
         tracer.close(outputs, has_failed=False)
         return Report(scope, outputs, tracer.log, again=again)
 
-    return in_new_scope(run)
+    while True:
+        with contextlib.suppress(errors.Restart):
+            return in_new_scope(run)
 
 
 def _declared(scope: Scope, value: Any) -> Any:

@@ -23,11 +23,13 @@ from meta_kernels.tensors.tensor import SpecTensor, revealed, wrap
 from meta_kernels.tensors.trees import leaves
 from meta_kernels.tracing.ops.layout_guards import UNKNOWN_LAYOUT
 from meta_kernels.tracing.ops.mode import RecordingMode
-from meta_kernels.tracing.state import leaks
+from meta_kernels.tracing.state import bytecode, errors, leaks
 from meta_kernels.tracing.state.frames import is_raised_by_torch, place_of_error
 from meta_kernels.tracing.state.log import Log
 from meta_kernels.tracing.state.modules import ModulePaths
+from meta_kernels.tracing.state.moves import Moves
 from meta_kernels.tracing.state.undo_log import UndoLog
+from meta_kernels.tracing.values.chooser import Chooser
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -47,7 +49,19 @@ class Tracer:
         self.undo_log = UndoLog()
         self.log = Log(Run(scope), self.modules)
         self.mode = RecordingMode(self.log, self.to_spec_tensor)
+        self.chooser: Chooser | None = None
+        self.moves = None if device is None else Moves(device)
+        self.modules.on_new_tree = self.moves.move if self.moves else None
+        self.own_errors: list[Exception] = []  # each `Undecided` or `UnsupportedOp` that was made
         self._stand_ins: dict[int, tuple[torch.Tensor, SpecTensor]] = {}
+
+    def follow_program(self) -> None:
+        """Lets the scope ask what the traced code would do with a value, or with an exception."""
+        self.scope.chooser = self.chooser = Chooser(self.log.run, self._original)
+        self.scope.is_caught = bytecode.may_be_caught
+
+    def _original(self, identity: int) -> torch.Tensor | None:
+        return self._stand_ins[identity][0] if identity in self._stand_ins else None
 
     def wrap_input(self, value: Any) -> Any:
         """An input, as the traced code gets it."""
@@ -90,7 +104,7 @@ class Tracer:
             else:
                 spec = TensorSpec.from_tensor(tensor) if type(tensor) in _PLAIN else _spec_of_subclass(tensor)
             is_parameter = isinstance(tensor, torch.nn.Parameter)
-            is_moved = self.device is not None and (is_parameter or id(tensor) in self.modules.tensor_names)
+            is_moved = self.moves is not None and (is_parameter or id(tensor) in self.moves.buffers)
             if is_moved or spec.device.type == "meta":
                 device = self.device if is_moved else revealed(tensor.device)
                 layout = (spec.storage_offset, spec.is_conj, spec.is_neg, spec.requires_grad)
@@ -117,13 +131,17 @@ class Tracer:
         """Lets go of the spec tensors, and looks for any that the user's objects have kept."""
         self.log.run.has_ended = True
         self._stand_ins.clear()
+        self.own_errors.clear()
+        self.scope.chooser = self.chooser = None
         # An object that is returned, such as a module, holds its tensors rightly.
         if not any(hasattr(x, "__dict__") for x in leaves(outputs)):
             leaks.evict(self.log, has_failed=has_failed)
 
     def diagnose(self, raised: Exception) -> Exception:
         """The exception to raise for one that ended the trace. torch's own refusals become `ShapeError`s."""
-        error = as_refusal(raised) if is_raised_by_torch(raised) else raised
+        error = errors.swallowed(self.own_errors) or errors.as_ours(raised)
+        if error is raised and is_raised_by_torch(raised):
+            error = as_refusal(raised)
         if isinstance(error, ShapeError):
             error.origin = error.origin or place_of_error(raised, self.modules.path_of(raised))
         elif isinstance(error, UnsupportedOp):

@@ -131,7 +131,7 @@ def _bool(mode: FunctionMode, func: Any, x: Any) -> bool:
         return func(x)  # type: ignore[no-any-return]
     if (value := ranges.only_value(x.record)) is None:
         value = mode.tracer.mode.run(operator_for(aten.is_nonzero.default), (x,), {}).node.value
-    return assertions.truth(mode.tracer.scope, value if isinstance(value, Cond) else ne(value, 0))
+    return assertions.truth(mode.tracer, value if isinstance(value, Cond) else ne(value, 0))
 
 
 @handles(torch.equal, Tensor.equal, torch.allclose, Tensor.allclose)
@@ -157,7 +157,17 @@ def _tolist(mode: FunctionMode, func: Any, x: Any) -> Any:
 
 @handles(Tensor.numpy, Tensor.__array__)
 def _numpy(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -> Any:
-    if (values := constants.value_of(x)) is None:
+    if func is Tensor.__array__ or not options.get("force"):
+        require(
+            not x.requires_grad or not torch.is_grad_enabled(), "a tensor that requires grad cannot become an array"
+        )
+        require(not (x.is_conj() or x.is_neg()), "a conjugate or negative view cannot become an array")
+        require(device_of(x) is CPU, "a tensor on {} cannot become an array", device_of(x), like=TypeError)
+    has_dtype = x.dtype not in (torch.bfloat16, torch.complex32) and not (x.is_floating_point() and x.itemsize == 1)
+    require(has_dtype, "NumPy has no {}", x.dtype, like=TypeError)
+    if (values := constants.value_of(x)) is None and mode.tracer.chooser and type(x) is SpecTensor:
+        values = mode.tracer.chooser.array(x.record)
+    if values is None:
         place = mode.tracer.scope.describe_place()
         raise Undecided(f"a NumPy array needs the values of {dispatcher.unwrapped(x).spec}\n  at {place}")
     with compat.without_dispatch_modes():

@@ -9,12 +9,14 @@ import torch
 
 from meta_kernels.compat import dispatcher
 from meta_kernels.compat.ops import HigherOrderOperator
+from meta_kernels.core.errors import ShapeError
 from meta_kernels.tensors.devices import DeviceMode
 from meta_kernels.tensors.fallbacks import needs_known_sizes, pin_sizes
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import leaves, map_tree
 from meta_kernels.tracing.composites import autocast
+from meta_kernels.tracing.state.errors import as_in_eager
 from meta_kernels.tracing.tracer import ACTIVE, Tracer
 
 _PLAIN = frozenset({int, float, bool, type(None), str, slice, torch.dtype, torch.Size, *SYMBOLIC_TYPES})
@@ -49,14 +51,19 @@ class FunctionMode(DeviceMode):
         if is_cast_here and (result := autocast.call_function(func, args, kwargs)) is not NotImplemented:
             return result
         handler = HANDLERS.get(func)
-        if handler:
-            return handler(self, func, *args, **kwargs)
-        if type(type(func)) is not type and isinstance(func, HigherOrderOperator):  # an ABC, so slow to ask
-            return HANDLERS[HigherOrderOperator](self, func, args, kwargs)
         try:
+            if handler:
+                return handler(self, func, *args, **kwargs)
+            if type(type(func)) is not type and isinstance(func, HigherOrderOperator):  # an ABC, so slow to ask
+                handler = HANDLERS[HigherOrderOperator]
+                return handler(self, func, args, kwargs)
             return self.call(func, args, kwargs)
+        except ShapeError as error:
+            if (seen := as_in_eager(error)) is error:
+                raise
+            raise seen from None
         except RuntimeError as error:
-            if func in _RUN_OTHER_CODE or not needs_known_sizes(error):
+            if handler or func in _RUN_OTHER_CODE or not needs_known_sizes(error):
                 raise
             operands = [dispatcher.unwrapped(x) if isinstance(x, torch.Tensor) else x for x in leaves((args, kwargs))]
             if not pin_sizes(self.tracer.scope, self.tracer.mode.to_specs(operands, [])):

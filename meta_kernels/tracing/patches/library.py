@@ -14,12 +14,13 @@ from torch import nn
 from meta_kernels.compat import sites
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.patching import Change, Patch
+from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.spec import as_device
 from meta_kernels.program import constants
 from meta_kernels.tensors.tensor import SpecTensor, revealed
 from meta_kernels.tensors.trees import map_tree
 from meta_kernels.tracing.tracer import ACTIVE, Tracer, while_tracing
-from symbolic import Undecided
+from symbolic import TooComplex, Undecided
 
 _TRANSFORMER = "torch.nn.modules.transformer"
 
@@ -30,6 +31,8 @@ def changes() -> list[Change]:
         Patch(*sites.dynamo_stance(), _stance),
         Patch(*sites.GROUP_TENSORS, while_tracing(_group_tensors)),
         Patch(torch.compiler, "is_compiling", _is_compiling),
+        *[Patch(kind, "__init__", _noting) for kind in (Undecided, UnsupportedOp, TooComplex)],
+        Patch(*sites.MODULE_APPLY, while_tracing(_apply)),
         Patch(torch.overrides, "has_torch_function", _has_torch_function),
         Patch(nn.functional, "scaled_dot_product_attention", while_tracing(_with_plain_flags)),
         Patch(torch.utils, "swap_tensors", while_tracing(_swap_stand_ins)),
@@ -64,15 +67,41 @@ def _group_tensors(tracer: Tracer, original: Any, lists: Any, with_indices: bool
 
 
 def _is_compiling(original: Callable[[], bool]) -> Callable[[], bool]:
-    """Libraries skip their checks of values when this is true. Most of torch must go on as in eager."""
+    """False, as in eager, but the tests of values that it would have skipped take their typical side.
+
+    The encoder's own check of its mask leads only to nested tensors, so that is skipped.
+    """
 
     def is_compiling() -> bool:
-        if ACTIVE.get() is None:
+        if (tracer := ACTIVE.get()) is None:
             return original()
-        caller = str(sys._getframe(1).f_globals.get("__name__"))
-        return caller == _TRANSFORMER or not caller.startswith("torch.") or original()
+        frame = sys._getframe(1)
+        caller = str(frame.f_globals.get("__name__"))
+        if tracer.chooser is not None and not caller.startswith("torch."):
+            tracer.chooser.note_asker(frame)
+        return caller == _TRANSFORMER or original()
 
     return is_compiling
+
+
+def _noting(original: Callable[..., None]) -> Callable[..., None]:
+    """The constructor of one of our errors, which the trace must hear of even if the code catches it."""
+
+    def init(error: Exception, *args: Any) -> None:
+        original(error, *args)
+        if (tracer := ACTIVE.get()) is not None:
+            tracer.own_errors.append(error)
+
+    return init
+
+
+def _apply(tracer: Tracer, original: Any, module: nn.Module, convert: Any, recurse: bool = True) -> Any:
+    """For `device=`, parameters and buffers have moved already, and only overrides are left to run."""
+    if tracer.moves is None or not tracer.moves.is_moving:
+        return original(module, convert, recurse)
+    for child in module.children() if recurse else ():
+        getattr(child, sites.MODULE_APPLY[1])(convert)
+    return module
 
 
 def _has_torch_function(original: Callable[[Any], bool]) -> Callable[[Any], bool]:
@@ -117,7 +146,8 @@ def _truncated_normal(tracer: Tracer, original: Any, tensor: torch.Tensor, *args
 def _false_if_undecided(tracer: Tracer, original: Any, *args: Any, **kwargs: Any) -> Any:
     """For a test of values that only finds a short cut to the same result."""
     try:
-        return bool(original(*args, **kwargs))
+        with tracer.scope.without_choices():
+            return bool(original(*args, **kwargs))
     except Undecided:
         return False
 

@@ -36,7 +36,7 @@ def _bool(original: Callable[[Any], bool]) -> Callable[[Any], bool]:
         tracer = ACTIVE.get()
         if tracer is None or not isinstance(flag.node, SizeNode):
             return original(flag)
-        return assertions.truth(tracer.scope, flag.node.value, is_equality=isinstance(flag.node, Equality))
+        return assertions.truth(tracer, flag.node.value, is_equality=isinstance(flag.node, Equality))
 
     return truth
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 from weakref import ref
 
@@ -19,6 +20,7 @@ class ModulePaths:
         self.depth = 0
         self.tensor_names: dict[int, str] = {}
         self.calls: dict[str, tuple[str, Any]] = {}  # by path: the class, and the result of its first call
+        self.on_new_tree: Callable[[Module], None] | None = None
         self._paths: dict[int, tuple[ref[Module], str]] = {}
         self._failed: tuple[BaseException, str] | None = None
 
@@ -26,6 +28,8 @@ class ModulePaths:
         """A module outside every tree seen so far is named for its class."""
         if not self._is_named(module):
             self.name_tree(module, ".".join(filter(None, (self.current, type(module).__name__))))
+            if self.on_new_tree:
+                self.on_new_tree(module)
         return under_caller(self._paths[id(module)][1], self.current)
 
     def note_result(self, module: Module, result: Any) -> None:

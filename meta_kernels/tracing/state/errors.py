@@ -1,0 +1,43 @@
+"""Makes the traced code's `except` clauses act as they would in eager."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from meta_kernels.core.errors import ShapeError, eager_class
+from meta_kernels.tracing.state import bytecode
+from meta_kernels.tracing.state.frames import is_entry, is_users, origin_at
+
+_ORIGINAL = "meta_kernels_refusal"
+
+
+class Restart(BaseException):
+    """Something more has to be patched, so the trace starts again."""
+
+
+def as_in_eager(error: ShapeError) -> Exception:
+    """Every `ShapeError` is a `RuntimeError`, so it is swapped where a clause for that would wrongly catch it."""
+    kind = eager_class(error)
+    if issubclass(kind, RuntimeError) or not bytecode.may_be_caught(RuntimeError):
+        return error
+    plain = kind(str(error))
+    setattr(plain, _ORIGINAL, error)
+    return plain
+
+
+def as_ours(raised: Exception) -> Exception:
+    """Undoes `as_in_eager`, for an exception that leaves the trace."""
+    return getattr(raised, _ORIGINAL, raised)
+
+
+def swallowed(errors: Iterable[BaseException]) -> Exception | None:
+    """The first of our own errors that the traced code caught. Eager raises none, so what follows is not its path."""
+    for error in errors:
+        # A traceback starts at the frame that caught the exception.
+        if isinstance(error, Exception) and (last := error.__traceback__) is not None:
+            file = last.tb_frame.f_code.co_filename
+            if is_users(file) and not is_entry(file):
+                place = origin_at((file, last.tb_lineno))
+                error.add_note(f"  eager would not raise this, but the code caught it at {place}")
+                return error
+    return None

@@ -1,0 +1,245 @@
+"""Picks a side, or a number, where a trace needs values, and keeps the account of what it picked."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from types import CodeType, FrameType
+from typing import Any, TypeVar
+
+import torch
+
+from meta_kernels.compat import tensors as compat
+from meta_kernels.core.errors import Origin
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.program.run import Run
+from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.tensors.trees import flat
+from meta_kernels.tracing.state import bytecode
+from meta_kernels.tracing.state.frames import is_entry, is_users
+from meta_kernels.tracing.values.estimates import Estimates
+from meta_kernels.tracing.values.plans import OVERRIDES, PLAN, Answer, Choice, Key, Kind, Override
+from meta_kernels.tracing.values.replay import Replay
+from symbolic import Cond, Expr, Undecided, eq
+from symbolic.conditions import TRUE
+from symbolic.evaluation import truth_at, value_at
+from symbolic.expr import Unknown
+from symbolic.floats import OpaqueFloat
+
+_T = TypeVar("_T")
+_PREDICATE = re.compile(r"_*(is|in|not|are)_.*|.*_(compiling|tracing)")
+_TURNS = 3  # that a `while` loop on values typically takes
+_ENDLESS = 10_000  # choices of one line
+_FEW_VALUES, _TRIED_VALUES = 16, 3  # `verify` takes all values of a number that has few, and tries some of another
+
+
+class Chooser:
+    """A scope's `chooser` during a trace. `original` gives the user's tensor for an id, if there is one."""
+
+    def __init__(self, run: Run, original: Callable[[int], Any]) -> None:
+        self._run, self._scope = run, run.scope
+        self._overrides, self.plan = OVERRIDES.get(), PLAN.get()
+        PLAN.set(None)  # it is not for a trace inside this one
+        self._values: Estimates | Replay = Estimates(run, self.evaluate)
+        if self.plan is not None:
+            self.plan.made.clear()
+            if self.plan.data is not None:
+                self._values = Replay(run, self.plan.data, self.evaluate, original)
+        self._derived: dict[int, tuple[Any, Callable[..., Any], Sequence[Any]]] = {}
+        self._numbers: dict[int, tuple[Any, Any]] = {}  # by id; the object is held, so that the id stays its own
+        self._visits: Counter[Any] = Counter()
+        self._askers: set[CodeType] = set()  # functions that asked whether they are being compiled
+
+    def note_asker(self, frame: FrameType) -> None:
+        """The function that acts on the answer of `is_compiling` may have asked through predicates of its own."""
+        self._askers.add(frame.f_code)
+        while frame.f_back and _PREDICATE.fullmatch(frame.f_code.co_name):
+            frame = frame.f_back
+            self._askers.add(frame.f_code)
+
+    def derive(self, result: Any, function: Callable[..., Any], operands: Sequence[Any]) -> None:
+        """Notes how a float, or the new symbol in a size or a condition, was computed from floats."""
+        for made in [result] if type(result) is OpaqueFloat else getattr(result, "symbols", ()):
+            self._derived[id(made)] = result, function, operands
+
+    @property
+    def is_following(self) -> bool:
+        return self.plan is not None or self._overrides is not None or self._is_skipped_by_compilers()
+
+    def side(self, condition: Cond) -> bool | None:
+        if not self.is_following:
+            return None
+        frame = bytecode.asking_frame()
+        site = frame.f_code, frame.f_lasti
+        usual = bytecode.way_out(*site)
+        if usual is not None and not self._has_data:
+            self._visits[site] += 1
+            if self._visits[site] % _TURNS == 0:
+                return self._choose(condition, Kind.BRANCH, lambda: usual)
+        return self._choose(condition, Kind.BRANCH, lambda: self.evaluate(condition))
+
+    def assert_that(self, condition: Cond, way_on: bool) -> bool:
+        """The answer to a test whose other side raises at once."""
+        is_own = is_users(bytecode.asking_frame().f_code.co_filename) and not self._is_skipped_by_compilers()
+        kind = Kind.ASSERTION if is_own else Kind.VALIDATION
+        return self._choose(condition, kind, lambda: self.evaluate(condition) if self._has_data else way_on)
+
+    def value(self, symbol: Unknown) -> int | None:
+        if not self.is_following:
+            return None
+        scope, origin = self._scope, self._scope.locate()
+        if (given := self._override(origin)) is not None:
+            if not scope.is_possible(eq(symbol, int(given))):
+                raise ValueError(f"the override {given!r} is not a value that can be read at {origin}")
+            return self._take(symbol, int(given), origin)
+        low, high = scope.facts.interval(symbol)
+        usual = int(min(max(self.evaluate(symbol), low), high))
+        near = (usual + (step + 1) // 2 * (1 if step % 2 else -1) for step in range(8 * _FEW_VALUES))
+        candidates = (value for value in near if scope.is_possible(eq(symbol, value)))
+        if self.plan is None or (self._overrides is not None and not self._has_data):
+            return next((self._take(symbol, value, origin) for value in candidates), None)
+        for value in itertools.islice(candidates, _FEW_VALUES if high - low < _FEW_VALUES else _TRIED_VALUES):
+            test = scope.facts.reduce(eq(symbol, value))
+            if test is TRUE or self._choose(test, Kind.BRANCH, lambda: True):
+                return value
+        raise Undecided(f"a tensor's value is used as a Python int, so each value is a path of its own, at {origin}")
+
+    def number(self, number: OpaqueFloat) -> float | None:
+        """A float that was read from a tensor, as a Python float."""
+        frame = bytecode.asking_frame()
+        site = frame.f_code, frame.f_lasti
+        is_shown = bytecode.is_formatting(*site) or bytecode.is_in_message(*site)
+        if not self.is_following:
+            return None
+        origin = self._scope.locate()
+        given = self._override(origin)
+        value = float(self.evaluate(number) if given is None else given)
+        self._reveal(f"a float that is read is taken to be {value:.3g}", origin, given is not None or is_shown)
+        return value
+
+    def array(self, x: Tensor) -> torch.Tensor | None:
+        """A real tensor to make a NumPy array of."""
+        if not self.is_following:
+            return None
+        values = self._plainly(self._values.array, x)
+        self._reveal("a NumPy array is taken to hold typical values", self._scope.locate(), False)
+        return values
+
+    def evaluate(self, value: Any) -> Any:
+        """A size, a condition or a float as a number, at the hints and on typical values. Others stay as they are."""
+        if isinstance(value, (Expr, Cond)):
+            hints = self._scope.hints(value)
+            point = {s: self._read(s) if isinstance(s, Unknown) else hints[s] for s in value.symbols}
+            return value_at(value, point) if isinstance(value, Expr) else truth_at(value, point)
+        return self._read(value) if type(value) is OpaqueFloat else value
+
+    @property
+    def _has_data(self) -> bool:
+        return type(self._values) is Replay
+
+    def _choose(self, condition: Cond, kind: Kind, usual: Callable[[], Any]) -> bool:
+        scope, origin = self._scope, self._scope.locate()
+        given: Answer | None = self._override(origin)
+        is_assumed, key = given is not None or self.plan is None, self._key(origin)
+        if given is None and self.plan is not None:
+            given = self.plan.script.get(key)
+        answer = bool(usual() if given is None else given)
+        if not scope.is_possible(condition if answer else ~condition):
+            answer = not answer
+        taken, order = condition if answer else ~condition, len(scope.requirements) + len(scope.guards)
+        scope.choose(taken)
+        if is_assumed or self.plan is None:
+            is_test = all(isinstance(s, Unknown) and (s.low, s.limit) == (0, 1) for s in condition.symbols)
+            scope.assume(
+                f"a test of values is taken to be {answer}" if is_test else f"`{taken}` is taken to hold", origin
+            )
+        else:
+            self.plan.made.append(Choice(key, origin, kind, answer, taken, order))
+        return answer
+
+    def _take(self, symbol: Unknown, value: int, origin: Origin) -> int:
+        self._key(origin)
+        self._scope.choose(eq(symbol, value))
+        self._scope.assume(f"an integer that depends on values is taken to be {value}", origin)
+        return value
+
+    def _reveal(self, reason: str, origin: Origin, is_settled: bool) -> None:
+        key, scope = self._key(origin), self._scope
+        if self.plan is None or (self._overrides is not None and not self._has_data):
+            scope.assume(reason, origin)
+        elif not is_settled:
+            self.plan.made.append(
+                Choice(key, origin, Kind.NUMBER, 0, TRUE, len(scope.requirements) + len(scope.guards))
+            )
+
+    def _key(self, origin: Origin) -> Key:
+        place = origin.file, origin.line
+        self._visits[place] += 1
+        if self._visits[place] > _ENDLESS:
+            raise Undecided(f"typical values do not end the loop at {origin}; give typical_values an override for it")
+        return *place, self._visits[place] - 1
+
+    def _override(self, origin: Origin) -> Answer | None:
+        found: Override | None = next((each for each in self._overrides or () if each.is_for(origin)), None)
+        if found is None:
+            return None
+        found.is_used = True
+        self._visits[found] += 1
+        return found.answers[min(self._visits[found], len(found.answers)) - 1]
+
+    def _is_skipped_by_compilers(self) -> bool:
+        """Whether a running function, inside the innermost module's call, has asked if it is being compiled."""
+        frame: FrameType | None = sys._getframe(1) if self._askers else None
+        while frame is not None and not is_entry(frame.f_code.co_filename) and frame.f_code.co_name != "_call_impl":
+            if frame.f_code in self._askers:
+                return True
+            frame = frame.f_back
+        return False
+
+    def _read(self, source: Any) -> Any:
+        if id(source) not in self._numbers:
+            self._numbers[id(source)] = source, self._computed(source)
+        known = self._scope.facts.simplify(source) if isinstance(source, Unknown) else None
+        return known if type(known) is int else self._numbers[id(source)][1]
+
+    def _computed(self, source: Any) -> Any:
+        if id(source) in self._derived:
+            result, function, operands = self._derived[id(source)]
+            try:
+                number = function(*map(self.evaluate, operands))
+            except (ArithmeticError, ValueError):
+                if self._has_data:
+                    raise Undecided("the data is outside the domain of the program's arithmetic") from None
+                number = 1
+        elif (step := self._maker(source)) is None:
+            if self._has_data:
+                raise Undecided(f"nothing shows where {source} came from")
+            return max(source.min, 1) if isinstance(source, Unknown) else 1.0
+        elif isinstance(result := step.result, (Cond, Expr, OpaqueFloat)):
+            number = self._plainly(self._values.scalar, step)
+        else:
+            return self._plainly(self._values.size, step, source)
+        if isinstance(result, Cond):
+            if result.symbols != {source}:  # the other parts are on sizes
+                return int(bool(number))
+            return int(truth_at(result, {source: 1}) == bool(number))
+        return round(number) if isinstance(source, Unknown) else number
+
+    def _maker(self, source: Any) -> Step | None:
+        """The step whose result has it, and whose arguments do not."""
+
+        def has(values: Any) -> bool:
+            sizes = [n for x in flat(values) for n in (x.shape if type(x) is TensorSpec else (x,))]
+            return any(n is source or (isinstance(n, (Expr, Cond)) and source in n.symbols) for n in sizes)
+
+        for step in reversed(self._run.steps):
+            if step.operator is not None and has(step.result) and not has([step.args, *step.kwargs.values()]):
+                return step
+        return None
+
+    def _plainly(self, work: Callable[..., _T], *args: Any) -> _T:
+        with compat.without_torch_function(), compat.plain_kernels():
+            return work(*args)

@@ -1,0 +1,153 @@
+"""One typical number for each storage of a run: nothing is NaN, no mask hides anything, and no token is special."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from meta_kernels.core.checks import numel
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.program import constants
+from meta_kernels.program.run import Run
+from meta_kernels.program.steps import Step, Storage, Tensor
+from meta_kernels.tensors.trees import flat
+from symbolic import Expr
+from symbolic.expr import Unknown
+
+# What data gives. Each is near 1, and equals no constant that code is likely to name.
+_FLOAT, _INTEGER = 0.7310585786, 1.3689414214
+_FEW, _ALL = 16, 256  # of the elements that a mask picks: from a symbolic number, and from a known one
+
+Evaluate = Callable[[Any], Any]  # from a size, a condition or a float to its number
+
+
+class Estimates:
+    def __init__(self, run: Run, evaluate: Evaluate) -> None:
+        self._run, self._evaluate = run, evaluate
+        self._numbers: dict[Storage, float] = {}
+        self._done = 0
+
+    def scalar(self, step: Step) -> Any:
+        """The number that an op such as `item` reads."""
+        numbers = [self.of(x) for x in step.operands]
+        if len(numbers) == 2:  # `equal` or `allclose`
+            return numbers[0] == numbers[1]
+        return numbers[0] if numbers else 0
+
+    def size(self, step: Step, symbol: Unknown) -> int:
+        """A size of the op's result that values decide."""
+        if step.op in ("aten.nonzero", "aten.index.Tensor", "aten.masked_select") and not self.of(step.operands[-1]):
+            return symbol.min
+        most = _ALL if type(symbol.limit) is int else _FEW
+        return max(symbol.min, most if symbol.limit is None else min(most, self._evaluate(symbol.limit)))
+
+    def array(self, x: Tensor) -> torch.Tensor:
+        return torch.full([int(size) for size in x.spec.shape], self.of(x)).to(x.spec.dtype)
+
+    def of(self, x: Tensor) -> float:
+        steps = self._run.steps
+        while self._done < len(steps):
+            self._done += 1  # first, as a step's arguments may be numbers that earlier steps read
+            self._follow(steps[self._done - 1])
+        return self._number(x)
+
+    def _number(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return self._number(value[0]) if value else None
+        if type(value) is not Tensor:
+            return self._evaluate(value)
+        if (known := self._numbers.get(value.storage)) is not None:
+            return known
+        return _FLOAT if value.spec.dtype.is_floating_point or value.spec.dtype.is_complex else _INTEGER
+
+    def _follow(self, step: Step) -> None:
+        if step.operator is None:
+            for x in step.results:
+                if type(x.spec) is TensorSpec:
+                    self._arrive(x)
+            return
+        name = step.op.split(".")[1].strip("_")
+        if name.startswith("amp_foreach"):  # it finds no infinity, and so leaves its flag as it was
+            return
+        changed = [x for x in (*step.written, *step.results) if step.written or x.storage.made == x.step]
+        if not changed or step.operator.is_inplace_view:
+            return
+        number = self._computed(name, step)
+        for at, x in enumerate(changed):
+            if number is None or (at and not step.written):  # a second result holds indices
+                self._numbers.pop(x.storage, None)
+                if x.spec.dtype is torch.bool:
+                    self._numbers[x.storage] = 1.0
+            else:
+                self._numbers[x.storage] = float(bool(number) if x.spec.dtype is torch.bool else number)
+
+    def _arrive(self, x: Tensor) -> None:
+        if (values := constants.values_of(x)) is not None and values.numel() and not values.is_complex():
+            self._numbers[x.storage] = float(values.flatten()[-1])
+        elif not (x.spec.dtype.is_floating_point or x.spec.dtype.is_complex):
+            self._numbers[x.storage] = 1.0  # it may be a mask
+
+    def _computed(self, name: str, step: Step) -> Any:
+        if name not in _FUNCTIONS and name not in _COUNTS:
+            return None
+        args = step.arguments()[0]
+        try:
+            if name in _COUNTS:
+                whole, part = (self._evaluate(numel(x.spec)) for x in (step.operands[0], step.results[0]))
+                each = self._number(args[0])
+                return each if step.operands[0].spec.dtype.is_floating_point and each == _FLOAT else each * whole / part
+            if name in ("max", "min") and len(step.operands) == 1:
+                args = args[:1]
+            number = _FUNCTIONS[name](*[self._number(x) if _is_number(x) else x for x in args])
+            return float(number)
+        except (ArithmeticError, TypeError, ValueError):  # such as an overload with other arguments
+            return None
+
+
+def _is_number(value: Any) -> bool:
+    """Lists of sizes are not needed, and would be evaluated in vain."""
+    return type(value) is not tuple or not any(isinstance(x, (int, Expr)) for x in flat(value))
+
+
+def _table(entries: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+    return {name: function for names, function in entries.items() for name in names.split()}
+
+
+def _clamp(x: float, low: Any = None, high: Any = None) -> float:
+    return min(max(x, -math.inf if low is None else low), math.inf if high is None else high)
+
+
+_COUNTS = ("sum", "count_nonzero")
+_FUNCTIONS = _table(
+    {
+        "to to_copy clone contiguous reshape flatten repeat repeat_interleave cat stack index index_select gather "
+        "masked_select flip roll constant_pad_nd pad any all is_all_true is_any_true amax amin mean median type_as "
+        "scalar_tensor lift_fresh_copy masked_fill index_put scatter tril triu nan_to_num": lambda x, *_: x,
+        "zeros zeros_like new_zeros zero isnan isinf isposinf isneginf isin": lambda *_: 0,
+        "ones ones_like new_ones isfinite": lambda *_: 1,
+        "rand rand_like": lambda *_: 0.5,
+        "uniform": lambda x, low=0, high=1: (low + high) / 2,
+        "full full_like fill copy": lambda _, value, *rest: value,
+        "new_full": lambda x, shape, value: value,
+        **{
+            name: getattr(operator, name)
+            for name in ("eq", "ne", "lt", "le", "gt", "ge", "add", "sub", "mul", "neg", "abs")
+        },
+        "rsub": lambda a, b, *_: b - a,
+        "div true_divide": operator.truediv,
+        "reciprocal": lambda x: 1 / x,
+        "logical_not bitwise_not": operator.not_,
+        "logical_and bitwise_and and iand": lambda a, b: b and a,
+        "logical_or bitwise_or or ior": lambda a, b: a or b,
+        "logical_xor bitwise_xor xor ixor": lambda a, b: bool(a) != bool(b),
+        "max maximum": lambda *numbers: max(numbers),
+        "min minimum": lambda *numbers: min(numbers),
+        "where": lambda test, a, b: a if test else b,
+        "clamp clamp_min": _clamp,
+        "clamp_max": min,
+    }
+)

@@ -1,0 +1,116 @@
+"""Runs the steps that lead to a value for real, on small ordinary data, to show that values can reach a branch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import tensors as compat
+from meta_kernels.core.spec import CPU, TensorSpec, storage_span
+from meta_kernels.program import constants
+from meta_kernels.program.run import Run
+from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.tensors.trees import flat, tensors_in
+from symbolic import Undecided
+from symbolic.expr import Unknown
+
+_BUDGET = 1 << 25  # elements that one trace may compute
+
+
+@dataclass(frozen=True)
+class Data:
+    """How inputs are filled: floats from `[low, high)`, or normally if there are no ends; integers likewise."""
+
+    floats: tuple[float, float] | None
+    integers: tuple[int, int]
+    seed: int
+
+    def __str__(self) -> str:
+        floats = "normal" if self.floats is None else f"uniform in [{self.floats[0]}, {self.floats[1]})"
+        return f"floats {floats}, integers from {self.integers[0]} to {self.integers[1] - 1}"
+
+    def fill(self, x: torch.Tensor) -> torch.Tensor:
+        if x.dtype.is_floating_point or x.dtype.is_complex:
+            return x.normal_() if self.floats is None else x.uniform_(*self.floats)
+        return x.random_(2) if x.dtype is torch.bool else x.random_(*self.integers)
+
+
+class Replay:
+    """`original` gives the user's tensor for an id. Anything that cannot be computed raises `Undecided`."""
+
+    def __init__(self, run: Run, data: Data, evaluate: Callable[[Any], Any], original: Callable[[int], Any]) -> None:
+        self._run, self._data, self._evaluate, self._original = run, data, evaluate, original
+        self._spent = 0
+
+    def scalar(self, step: Step) -> Any:
+        return self._replay(step.operands, step)[1]
+
+    def size(self, step: Step, symbol: Unknown) -> int:
+        for spec, real in zip(flat(step.result), flat(self._replay(step.operands, step)[1]), strict=False):
+            if type(spec) is TensorSpec and symbol in spec.shape:
+                return int(real.shape[spec.shape.index(symbol)])
+        raise Undecided(f"the results of {step.op} do not show {symbol}")
+
+    def array(self, x: Tensor) -> torch.Tensor:
+        return self._replay([x], None)[0][x.first or x]
+
+    def _replay(self, wanted: list[Tensor], last: Step | None) -> tuple[dict[Tensor, torch.Tensor], Any]:
+        steps = self._run.steps
+        end = len(steps) if last is None else next(at for at in reversed(range(len(steps))) if steps[at] is last)
+        needed, chosen = {x.storage for x in wanted}, [end] * (last is not None)
+        for at in reversed(range(end)):
+            if any(x.storage in needed for x in (*steps[at].results, *steps[at].written)):
+                needed.update(x.storage for x in steps[at].operands)
+                chosen.append(at)
+        reals: dict[Tensor, torch.Tensor] = {}
+        result = None
+        try:
+            with torch.random.fork_rng(devices=[]):
+                for at in reversed(chosen):
+                    result = self._compute(steps[at], reals, self._data.seed << 32 | at)
+        except (RuntimeError, IndexError, ValueError, TypeError, KeyError) as error:
+            raise Undecided(f"the values could not be computed: {error}") from None
+        return reals, result
+
+    def _compute(self, step: Step, reals: dict[Tensor, torch.Tensor], seed: int) -> Any:
+        def real(value: Any) -> Any:
+            if type(value) is tuple:
+                return [real(item) for item in value]
+            if type(value) is Tensor:
+                return reals[value.first or value]
+            return CPU if isinstance(value, compat.device) else self._evaluate(value)
+
+        for x in step.results:
+            self._spent += math.prod([size for size in x.spec.shape if type(size) is int])
+        if self._spent > _BUDGET:
+            raise Undecided("the tensors are too large")
+        if step.operator is None:
+            torch.default_generator.manual_seed(seed * 2654435761 % 2**32)
+            result = self._arrival(step)
+        elif step.operator.op.namespace == "aten":
+            args, kwargs = step.arguments()
+            given = real(args)
+            options = {name: real(x) for name, x in kwargs.items() if name not in ("pin_memory", "generator")}
+            torch.default_generator.manual_seed(seed * 2654435761 % 2**32)
+            result = step.operator.op(*given, **options)
+        else:
+            raise Undecided(f"{step.op} may do more than compute")
+        reals.update({x.first or x: value for x, value in zip(step.results, tensors_in(result), strict=False)})
+        return result
+
+    def _arrival(self, step: Step) -> torch.Tensor:
+        x = step.results[0]
+        if (own := self._original(step.place[-1])) is not None:
+            values = own
+        elif step.op == "input":
+            values = constants.values_of(x)
+        else:
+            raise Undecided(f"the values of a {step.op} are not known")
+        memory = torch.empty(storage_span(x.spec) + x.spec.storage_offset, dtype=x.spec.dtype)
+        memory = self._data.fill(memory) if values is None else memory
+        tensor = memory.as_strided(x.spec.shape, x.spec.stride, x.spec.storage_offset)
+        return tensor if values is None else tensor.copy_(values)

@@ -60,7 +60,7 @@ def propagate(graph: Any, /, *inputs: Any, hints: Mapping[str, int] | None = Non
         except (ShapeError, UnsupportedOp, Undecided) as error:
             error.report = explain(Report(scope, None, GraphRecord(walk, walk.node), error))  # type: ignore[union-attr]
             raise
-        return Report(scope, outputs, GraphRecord(walk), again=lambda hints: again(hints=hints))
+        return Report(scope, outputs, GraphRecord(walk, program=program), again=lambda hints: again(hints=hints))
 
     return in_new_scope(run)
 

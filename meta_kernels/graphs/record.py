@@ -9,17 +9,20 @@ from typing import Any
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
+from meta_kernels.core.errors import Origin
 from meta_kernels.graphs.feed import Feed, free_after_last_use
 from meta_kernels.graphs.frame import Frame
 from meta_kernels.graphs.origins import origin_of
+from meta_kernels.program.marks import PARAMETERS, Holder
 from meta_kernels.program.run import Run
-from meta_kernels.program.steps import Tensor
+from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.report.rows import FAILED, Row
 from meta_kernels.tensors.trees import leaves
 
 
 class GraphRecord:
-    def __init__(self, frame: Frame, failed: Node | None = None) -> None:
+    def __init__(self, frame: Frame, failed: Node | None = None, program: Any = None) -> None:
+        self._program = program  # if the graph is that of an `ExportedProgram`
         self._frame, self._failed = frame, failed
         frame.memo.clear()
 
@@ -35,6 +38,9 @@ class GraphRecord:
             Row(node.name, result, origin_of(node), tuple([source.name for source in node.all_input_nodes]))
             for node, result in values.items()
         ]
+
+    def origin(self, step: Step) -> Origin:
+        return origin_of(step.place)
 
     def inner_results(self) -> dict[Any, Any]:
         found: dict[Node, Any] = {}
@@ -58,6 +64,14 @@ class GraphRecord:
             feed.catch_up()
         outputs = frame.graph.find_nodes(op="output")
         free_after_last_use(feed.run, [map_arg(node.args, feed.records.get) for node in outputs])
+        inputs = self._program.graph_signature.input_specs if self._program else ()
+        state = {entry.arg.name: entry.target for entry in inputs if entry.target}
+        for step in feed.run.steps:
+            if step.op == "constant" or (step.op == "input" and step.place.name in state):
+                name = state.get(step.place.name, str(step.place.target))
+                feed.run.holders.update(
+                    (x.storage, Holder(PARAMETERS, name)) for x in step.results if x.storage.is_callers
+                )
         return feed
 
     @cached_property

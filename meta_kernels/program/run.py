@@ -9,6 +9,7 @@ from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.program import composites, constants, ranges
+from meta_kernels.program.marks import Holder, Mark
 from meta_kernels.program.steps import Step, Storage, Tensor
 from meta_kernels.tensors.trees import flat
 
@@ -19,6 +20,8 @@ class Run:
         self.steps: list[Step] = []
         self.constants = constants.Queue()
         self.has_ended = False
+        self.marks: list[tuple[int, Mark, Any]] = []  # each with the place of the step that follows it
+        self.holders: dict[Storage, Holder] = {}
         self._sharing: dict[Any, composites.Sharing] = {}
 
     def add(self, step: Step) -> Step:
@@ -69,6 +72,9 @@ class Run:
         leaf.storage.is_callers = True
         leaf.constant = None if values is None else constants.Constant(self.constants, values)
         return leaf
+
+    def mark(self, mark: Mark, value: Any = None) -> None:
+        self.marks.append((len(self.steps), mark, value))
 
     def free(self, storage: Storage) -> None:
         if not self.has_ended:

@@ -15,12 +15,15 @@ from meta_kernels.core.limits import tightest
 from meta_kernels.core.scope import Assumption, Cause, Condition, Scope, depends_on_values
 from meta_kernels.core.spec import result_at
 from meta_kernels.core.target import Target, restored
+from meta_kernels.costs.flops import Flops
+from meta_kernels.costs.memory import Memory
 from meta_kernels.report.as_html import report_html
 from meta_kernels.report.as_json import report_json
 from meta_kernels.report.as_text import report_text
+from meta_kernels.report.costs import Costs
 from meta_kernels.report.rows import FAILED, Record, Row
 from meta_kernels.tensors.trees import map_tree
-from symbolic import Dim, Undecided
+from symbolic import Dim, Size, Undecided
 from symbolic.evaluation import truth_at
 from symbolic.expr import Unknown
 
@@ -101,6 +104,34 @@ class Report:
         if error is not None:
             raise error
         return map_tree(lambda leaf: result_at(leaf, values), self.outputs)
+
+    def memory(self, device: Any = None, *, expandable_segments: bool | None = None) -> Memory:
+        """What the program needs on a device: by default its first GPU, or else the CPU.
+
+        expandable_segments: the allocator's option, by default as `PYTORCH_CUDA_ALLOC_CONF` has it.
+        """
+        return Memory(self._costs.analysis, self._costs.path_at, device, expandable_segments)
+
+    @property
+    def flops(self) -> Size:
+        """Of products, convolutions, attention and recurrent layers, wherever the report holds."""
+        return self.flops_by_module[""].total
+
+    @property
+    def flops_by_module(self) -> dict[str, Flops]:
+        """By a module's path, with those of its submodules. "" is the whole program."""
+        return dict(self._costs.analysis.flops)
+
+    @cached_property
+    def _costs(self) -> Costs:
+        if self.error is not None:
+            raise ValueError("the program failed, so its costs are not known") from self.error
+        return Costs(self._record, self._values, self._violation, self._elsewhere if self._again else None)
+
+    def _elsewhere(self, values: dict[Dim, int]) -> Costs:
+        assert self._again is not None
+        with restored(self.target):
+            return self._again({dim.name: values[dim] for dim in self.dims})._costs  # noqa: SLF001
 
     def to_json(self) -> str:
         """The whole report as a JSON document, whose `format_version` is 1."""

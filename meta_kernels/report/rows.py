@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from meta_kernels.core.errors import Origin
 from meta_kernels.program.run import Run
-from meta_kernels.program.steps import Tensor
+from meta_kernels.program.steps import Step, Tensor
 
 
 class _Failed:
@@ -37,6 +37,8 @@ class Record(Protocol):
         """The whole run, for an analysis to read."""
 
     def rows(self) -> list[Row]: ...
+
+    def origin(self, step: Step) -> Origin: ...
 
     def inner_results(self) -> dict[Any, Any]:
         """By each node of a subgraph: its result, or a `KeyError` that says why it has none."""

@@ -25,6 +25,7 @@ from meta_kernels.tracing.ops.layout_guards import UNKNOWN_LAYOUT
 from meta_kernels.tracing.ops.mode import RecordingMode
 from meta_kernels.tracing.state import bytecode, errors, leaks
 from meta_kernels.tracing.state.frames import is_raised_by_torch, place_of_error
+from meta_kernels.tracing.state.holders import Holders
 from meta_kernels.tracing.state.log import Log
 from meta_kernels.tracing.state.modules import ModulePaths
 from meta_kernels.tracing.state.moves import Moves
@@ -45,15 +46,17 @@ class Tracer:
     def __init__(self, scope: Scope, device: torch.device | None = None, *, is_silent: bool = False) -> None:
         self.scope, self.device, self.is_silent = scope, device, is_silent
         self.uses_cuda = device is not None and device.type == "cuda"
-        self.modules = ModulePaths()
+        self._stand_ins: dict[int, tuple[torch.Tensor, SpecTensor]] = {}
+        run = Run(scope)
+        self.holders = Holders(run, self._stand_ins)
+        self.modules = ModulePaths(self.holders.note_parameter)
         self.undo_log = UndoLog()
-        self.log = Log(Run(scope), self.modules)
+        self.log = Log(run, self.modules)
         self.mode = RecordingMode(self.log, self.to_spec_tensor)
         self.chooser: Chooser | None = None
         self.moves = None if device is None else Moves(device)
         self.modules.on_new_tree = self.moves.move if self.moves else None
         self.own_errors: list[Exception] = []  # each `Undecided` or `UnsupportedOp` that was made
-        self._stand_ins: dict[int, tuple[torch.Tensor, SpecTensor]] = {}
 
     def follow_program(self) -> None:
         """Lets the scope ask what the traced code would do with a value, or with an exception."""
@@ -130,6 +133,7 @@ class Tracer:
     def close(self, outputs: Any, *, has_failed: bool) -> None:
         """Lets go of the spec tensors, and looks for any that the user's objects have kept."""
         self.log.run.has_ended = True
+        self.holders.close(self.device)
         self._stand_ins.clear()
         self.own_errors.clear()
         self.scope.chooser = self.chooser = None

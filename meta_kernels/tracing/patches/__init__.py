@@ -4,9 +4,16 @@ Each replacement acts only in a thread that is tracing, and elsewhere calls the 
 """
 
 from meta_kernels.compat.patching import SharedChanges
-from meta_kernels.tracing.patches import cuda, files, library, modules, numbers
+from meta_kernels.tracing.patches import cuda, files, library, memory, modules, numbers
 
 # The library's come first, as listing them imports Dynamo, whose tables must hold the originals.
 PATCHES = SharedChanges(
-    lambda: [*library.changes(), *modules.changes(), *files.changes(), *numbers.changes(), *cuda.changes()]
+    lambda: [
+        *library.changes(),
+        *modules.changes(),
+        *files.changes(),
+        *numbers.changes(),
+        *cuda.changes(),
+        *memory.changes(),
+    ]
 )

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from meta_kernels.compat import dispatcher
+from meta_kernels.compat import costs, dispatcher
 from meta_kernels.core.errors import Origin
+from meta_kernels.program.marks import BackwardNode, Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage, Tensor
 from meta_kernels.report.rows import Row
@@ -25,16 +26,29 @@ class Log:
         self.op: str | None = None  # the one being answered
         self._forward: dict[int, tuple[Place | None, str]] = {}  # by autograd's number for a node
         self._named: dict[str, Step] = {}
+        self._node: int | None = None  # with `_target`: the context that was last marked
+        self._target: Any = None
         self.alive: set[Storage] = set()  # those whose tensors something still holds
 
     def where(self, depth: int = 2) -> tuple[Place | None, str]:
         """The user's line and module. For a backward op, those of the forward op that it differentiates."""
         number = dispatcher.running_backward_node()
+        if number != self._node or self.run.scope.target is not self._target:
+            self._note_context(number)
         if number is not None and number in self._forward and not self.modules.depth:
             return self._forward[number]
         here = current_place(depth), self.modules.current
         self._forward.setdefault(dispatcher.next_autograd_node() - 1, here)
         return here
+
+    def _note_context(self, number: int | None) -> None:
+        self._node, self._target, node = number, self.run.scope.target, None
+        if number is not None:
+            node = BackwardNode(number, *costs.backward_node())
+        self.run.mark(Mark.CONTEXT, (node, self._target))
+
+    def origin(self, step: Step) -> Origin:
+        return origin_at(step.place[0], step.op, step.place[1])
 
     def locate(self) -> Origin:
         place, module = self.where()

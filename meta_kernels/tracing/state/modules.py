@@ -15,7 +15,8 @@ from meta_kernels.tensors.trees import flat
 
 
 class ModulePaths:
-    def __init__(self) -> None:
+    def __init__(self, on_tensor: Callable[[str, Any], None]) -> None:
+        self._on_tensor = on_tensor  # it is told of each parameter and buffer
         self.current = ""
         self.depth = 0
         self.tensor_names: dict[int, str] = {}
@@ -52,6 +53,7 @@ class ModulePaths:
                     for name, tensor in tensors.items():
                         if tensor is not None:
                             self.tensor_names.setdefault(id(tensor), stem + name)
+                            self._on_tensor(stem + name, tensor)
                 pending += [
                     (child, stem + name)
                     for name, child in reversed(sites.children_of(module).items())

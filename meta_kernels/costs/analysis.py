@@ -1,0 +1,55 @@
+"""`Analysis`: the passes over one run, each made once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+
+from meta_kernels.core.errors import Origin
+from meta_kernels.core.spec import CPU
+from meta_kernels.costs.flops import Flops, count_flops
+from meta_kernels.costs.kernels import MODELS  # noqa: F401
+from meta_kernels.costs.ledger import Ledger, Planner
+from meta_kernels.costs.opening import Opener, Openings, rehearsal
+from meta_kernels.costs.requests import Requests
+from meta_kernels.program.run import Run
+from meta_kernels.program.steps import Step
+
+
+class Analysis:
+    def __init__(self, run: Run, opener: Opener, origin_of: Callable[[Step], Origin]) -> None:
+        self._run, self.target, self.dims = run, run.scope.target, run.scope.dims
+        self.origin_of = lambda at: origin_of(run.steps[at]) if 0 <= at < len(run.steps) else Origin()
+        self._scope = rehearsal(run.scope)
+        self._openings = Openings(self._scope, opener)
+        self._requests: dict[torch.device, Requests] = {}
+
+    @cached_property
+    def flops(self) -> dict[str, Flops]:
+        with self._scope:
+            return count_flops(self._run, self._openings, lambda at: self.origin_of(at).module or "")
+
+    @cached_property
+    def devices(self) -> list[torch.device]:
+        return sorted({buffer.device for buffer in self._planned[0].plan.buffers}, key=str)
+
+    @property
+    def first_device(self) -> torch.device:
+        return next((device for device in self.devices if device.type == "cuda"), CPU)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._planned[0].plan.notes)
+
+    def requests(self, device: torch.device) -> Requests:
+        if device not in self._requests:
+            self._requests[device] = Requests(*self._planned, device)
+        return self._requests[device]
+
+    @cached_property
+    def _planned(self) -> tuple[Ledger, Planner]:
+        with self._scope:
+            planner = Planner(self._scope, self._openings)
+            return Ledger(self._run, planner), planner

@@ -1,0 +1,80 @@
+"""Floating-point operations, as `torch.utils.flop_counter` counts them: two for each term of a product's sums."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.core.target import Target
+from meta_kernels.costs.definitions import definition_of
+from meta_kernels.costs.flop_formulas import formula_for
+from meta_kernels.costs.opening import Openings, call_key
+from meta_kernels.costs.phases import BACKWARD, contexts
+from meta_kernels.program.run import Run
+from meta_kernels.program.steps import Step
+from symbolic import Size
+
+_LOOPS = frozenset({"cond", "while_loop", "scan", "map"})
+
+
+class Flops(NamedTuple):
+    """What a checkpoint computes again is in `backward`."""
+
+    forward: Size
+    backward: Size
+
+    @property
+    def total(self) -> Size:
+        return self.forward + self.backward
+
+
+def count_flops(run: Run, openings: Openings, module_of: Callable[[int], str]) -> dict[str, Flops]:
+    """By module, in the order in which they first compute. Each includes its submodules, and "" is the whole run."""
+    counter = _Counter(openings)
+    tallies: dict[str, tuple[Counter[Size], Counter[Size]]] = {"": (Counter(), Counter())}
+    whole: dict[int, Size] = {}  # by the identity of a forward step's place, which its backward steps share
+    for at, (step, context) in enumerate(zip(run.steps, contexts(run), strict=False)):
+        if context.node and context.node.is_shape_only:  # the gradients of both factors cost a product each
+            flops = whole.get(id(step.place), 0) if at - context.start < 2 and step.op.startswith("aten.new_") else 0
+        else:
+            flops = whole[id(step.place)] = counter.of(step, context.target)
+        if flops != 0:
+            parts = module_of(at).split(".")
+            for path in dict.fromkeys(".".join(parts[:depth]) for depth in range(len(parts) + 1)):
+                tallies.setdefault(path, (Counter(), Counter()))[context.phase == BACKWARD][flops] += 1
+    simplify = run.scope.facts.simplify
+    return {
+        path: Flops(*[simplify(sum(size * count for size, count in tally.items())) for tally in both])
+        for path, both in tallies.items()
+    }
+
+
+class _Counter:
+    def __init__(self, openings: Openings) -> None:
+        self._openings = openings
+        self._found: dict[Hashable, Size] = {}
+
+    def of(self, step: Step, target: Target) -> Size:
+        if step.operator is None:
+            if step.op in _LOOPS:
+                raise UnsupportedOp(f"FLOPs are not counted through {step.op}, whose bodies are traced once each")
+            return 0
+        if not (formula := formula_for(step.operator)) and not definition_of(step.operator):
+            return 0
+        key = call_key(step, target)
+        if key not in self._found:
+            self._found[key] = 0
+            self._found[key] = formula(step) if formula else self._of_definition(step, target)
+        return self._found[key]
+
+    def _of_definition(self, step: Step, target: Target) -> Size:
+        if opened := self._openings.of(step, target):
+            return sum(self.of(inner, target) for inner in opened.run.steps)
+        example = self._openings.at_known_sizes(step, target)
+        if example is None or any(self.of(inner, target) != 0 for inner in example.run.steps):
+            raise UnsupportedOp(
+                f"the FLOPs of {step.op} have no formula, as torch's definition of it cannot be followed"
+            )
+        return 0

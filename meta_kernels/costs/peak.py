@@ -1,0 +1,107 @@
+"""The peak of a running sum of formulas, as the greatest of the few sums that no others rule out."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from operator import add, le, neg
+from typing import Any
+
+from symbolic import Dim, Facts, Size, eq, maximum
+from symbolic.atoms import Max, atom_of
+from symbolic.expr import terms_of
+
+Vector = tuple[int, ...]
+_MAX_PIVOTS = 12  # sums that are tried in pairs
+_MAX_PROVED = 24  # sums that the prover compares, each with each
+
+
+def peak_formula(sizes: Sequence[Size], changes: Sequence[int], facts: Facts, units: Iterable[Dim]) -> Size:
+    """A change is `n` to add `sizes[n]`, and `~n` to take it away. `units` are the dimensions with a case at 1."""
+    vectors = _as_vectors(sizes, _cases(facts, list(units)))
+    signed = [*vectors, *[tuple(map(neg, vector)) for vector in reversed(vectors)]]
+    summits: dict[Vector, int] = {}  # each sum that a fall follows, with the first place at which it is reached
+    total = (0,) * len(vectors[0]) if vectors else ()
+    for at, change in enumerate(changes):
+        total = tuple(map(add, total, signed[change]))
+        if change >= 0 and (at + 1 == len(changes) or changes[at + 1] < 0):
+            summits.setdefault(total, at)
+    counts, done, sums = [0] * len(sizes), 0, []
+    for at in sorted(summits[vector] for vector in _contenders(list(summits))):
+        for change in changes[done : at + 1]:
+            counts[max(change, ~change)] += 1 if change >= 0 else -1
+        done = at + 1
+        sums.append(sum(count * size for count, size in zip(counts, sizes, strict=True) if count))
+    return maximum(0, *sums) if len(sums) <= _MAX_PROVED else atom_of(Max, *sums)
+
+
+def _cases(facts: Facts, units: list[Dim]) -> list[Facts]:
+    cases = [facts]
+    for dim in units:
+        splits = [
+            (case.copy(), side) for case in cases for side in (eq(dim, 1), dim >= 2) if case.decide(side) is not False
+        ]
+        for case, side in splits:
+            case.assume(side)
+        cases = [case for case, _ in splits]
+    return cases
+
+
+def _as_vectors(sizes: Sequence[Size], cases: list[Facts]) -> list[Vector]:
+    """Coefficients of terms that are never negative, so that a sum is larger if each of its coefficients is."""
+    rows: list[dict[Any, int]] = [{} for _ in sizes]
+    for number, facts in enumerate(cases):
+        for row, size in zip(rows, sizes, strict=True):
+            for monomial, coefficient in terms_of(facts.simplify(size)).items():
+                for term, scale in _shifted(monomial, facts):
+                    row[number, term] = row.get((number, term), 0) + coefficient * scale
+    columns = list(dict.fromkeys(itertools.chain.from_iterable(rows)))
+    distinct = dict.fromkeys(tuple([row.get(column, 0) for row in rows]) for column in columns)
+    return list(zip(*distinct, strict=True)) if distinct else [()] * len(sizes)
+
+
+def _shifted(monomial: tuple[Any, ...], facts: Facts) -> list[tuple[Any, int]]:
+    """Writes each atom as its least value plus something that is not negative."""
+    lows = [facts.interval(atom)[0] for atom in monomial]
+    if -math.inf in lows:  # two sums must then agree on it
+        return [((monomial, "+"), 1), ((monomial, "-"), -1)]
+    return [
+        (tuple(itertools.compress(monomial, keep)), math.prod(low for low, k in zip(lows, keep, strict=True) if not k))
+        for keep in itertools.product((True, False), repeat=len(monomial))
+    ]
+
+
+def _contenders(vectors: list[Vector]) -> list[Vector]:
+    """Drops each sum that is below another, or below a mean of two, as those of a stack of equal layers are."""
+    kept: list[Vector] = []
+    for turn in itertools.count():
+        if not vectors:
+            break
+        # The greatest in one coefficient, or in a ratio of them, is a corner of their hull.
+        column = turn % len(vectors[0]) if vectors[0] else 0
+        best = max(vectors, key=lambda v: (v[column : column + 1], v))
+        pivots = kept[:_MAX_PIVOTS] if len(kept) < 2 * _MAX_PIVOTS else []
+        vectors = [v for v in vectors if not all(map(le, v, best))]
+        vectors = [v for v in vectors if not any(_is_below_mean(v, best, other) for other in pivots)]
+        kept.append(best)
+    for vector in kept[::-1]:
+        others = [other for other in kept if other is not vector]
+        pairs = itertools.combinations(others[:_MAX_PIVOTS], 2)
+        if any(all(map(le, vector, other)) for other in others) or any(_is_below_mean(vector, *pair) for pair in pairs):
+            kept = others
+    return kept
+
+
+def _is_below_mean(vector: Vector, a: Vector, b: Vector) -> bool:
+    """Whether it is at most `t*a + (1 - t)*b` for some t in [0, 1]. Bounds on t are fractions, kept as pairs."""
+    low, low_scale, high, high_scale = 0, 1, 1, 1
+    for x, p, q in zip(vector, a, b, strict=True):
+        if x > p:
+            if x > q:
+                return False
+            if (q - x) * high_scale < high * (q - p):
+                high, high_scale = q - x, q - p
+        elif x > q and (x - q) * low_scale > low * (p - q):
+            low, low_scale = x - q, p - q
+    return low * high_scale <= high * low_scale

@@ -1,0 +1,167 @@
+"""The requests that a run makes on one device, as formulas and at given sizes."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from itertools import accumulate, islice
+from typing import Any
+
+import torch
+
+from meta_kernels.core.errors import Origin
+from meta_kernels.core.spec import result_at
+from meta_kernels.costs.allocator import Allocator
+from meta_kernels.costs.bounding import largest_value
+from meta_kernels.costs.ledger import Ledger, Planner
+from meta_kernels.costs.peak import peak_formula
+from meta_kernels.costs.plans import ALWAYS
+from meta_kernels.costs.usage import Held, Usage
+from meta_kernels.program.marks import ACTIVATIONS, GRADIENTS, KINDS, PARAMETERS, TEMPORARIES, Holder, Mark
+from meta_kernels.program.steps import Storage
+from symbolic import Dim, Expr, Size
+from symbolic.evaluation import value_at
+from symbolic.expr import Unknown
+
+Values = Mapping[Dim, int]
+
+
+class Requests:
+    """Buffers and events are numbered as in the ledger. A run has few distinct sizes, so each is evaluated once."""
+
+    def __init__(self, ledger: Ledger, planner: Planner, device: torch.device) -> None:
+        self.ledger, self.device, self._units, self._facts = ledger, device, planner.units, planner.scope.facts
+        numbers: dict[tuple[Size, int], int] = {}
+        self._size_of = [
+            numbers.setdefault((buffer.size, buffer.cases), len(numbers)) if buffer.device is device else None
+            for buffer in ledger.plan.buffers
+        ]
+        self._sizes = [
+            self._facts.simplify(size) * (1 if cases == ALWAYS else self._units.weight(cases))
+            for size, cases in numbers
+        ]
+        self._places = [at for at, n in enumerate(ledger.plan.events) if self._size_of[max(n, ~n)] is not None]
+        self.events = [ledger.plan.events[at] for at in self._places]
+        self._changes: list[int] = [self._size_of[n] if n >= 0 else ~self._size_of[~n] for n in self.events]  # type: ignore[misc, operator]
+        self.unknowns = {
+            x for size in self._sizes if isinstance(size, Expr) for x in size.symbols if type(x) is Unknown
+        }
+
+    @cached_property
+    def peak(self) -> Size:
+        return peak_formula(self._bounded, self._changes, self._facts, sorted(self._units.used, key=str))
+
+    def totals(self, values: Values) -> list[int]:
+        """The bytes requested before any event, and after each."""
+        sizes = self._evaluated(values)
+        signed = [*sizes, *[-size for size in reversed(sizes)]]
+        return list(accumulate(map(signed.__getitem__, self._changes), initial=0))
+
+    def replay(self, values: Values, allocator: Allocator, *, obeys_resets: bool = False) -> Allocator:
+        """Raises `OutOfMemory` if the allocator runs out."""
+        sizes, contexts, steps = self._evaluated(values), self.ledger.contexts, self.ledger.steps
+        blocks: dict[int, Any] = {}
+        allocate, free = allocator.allocate, allocator.free
+        pending, done = zip(self.events, self._changes, strict=True), 0
+        for place, mark in [*self.ledger.marks, (len(self.ledger.plan.events), None)]:
+            end = bisect_left(self._places, place)
+            for event, change in islice(pending, end - done):
+                if event >= 0:
+                    if sizes[change]:
+                        blocks[~event] = allocate(
+                            sizes[change], contexts[steps[event]].stream if steps[event] >= 0 else None
+                        )
+                elif event in blocks:
+                    free(blocks.pop(event))
+            done = end
+            if mark is Mark.EMPTY_CACHE:
+                allocator.empty_cache()
+            elif mark is Mark.RESET_PEAK and obeys_resets:
+                allocator.reset_peaks()
+        return allocator
+
+    def since_reset(self) -> int:
+        """The number of events before the program last reset the peaks."""
+        return bisect_left(
+            self._places, max([at for at, mark in self.ledger.marks if mark is Mark.RESET_PEAK], default=0)
+        )
+
+    def usage(self, values: Values, allocator: Allocator | None, origin_of: Callable[[int], Origin]) -> Usage:
+        totals, sizes = self.totals(values), self._evaluated(values)
+        requested = max(totals)
+        events = self.events[: totals.index(requested)]
+        freed = {~event for event in events if event < 0}
+        alive = {n: sizes[self._size_of[n]] for n in events if n >= 0 and n not in freed}  # type: ignore[index]
+        by_kind = dict.fromkeys(KINDS, 0)
+        for n, size in alive.items():
+            by_kind[self._kind(n)] += size
+        step = self.ledger.steps[events[-1]] if events else -1
+
+        def tensors() -> tuple[Held, ...]:
+            largest = sorted(filter(alive.get, alive), key=lambda n: -alive[n])
+            return tuple(self._held(n, alive[n], values, origin_of) for n in largest)
+
+        if allocator:
+            self.replay(values, allocator)
+        peaks = (allocator.most_allocated, allocator.most_reserved) if allocator else (requested, requested)
+        phase = self.ledger.contexts[max(step, 0)].phase
+        return Usage(requested, *peaks, phase, by_kind, max(step, 0), lambda: origin_of(step), tensors)
+
+    def timeline(self, values: Values) -> list[tuple[str, dict[str, int]]]:
+        """For each step: its phase, and the bytes by kind at its highest point."""
+        totals, ledger = self.totals(values), self.ledger
+        by_kind, rows, done = dict.fromkeys(KINDS, 0), [], 0
+        for context, place in zip(ledger.contexts[:-1] or ledger.contexts, ledger.ends, strict=False):
+            end = bisect_left(self._places, place)
+            rises = [at + 1 for at in range(done, end) if self.events[at] >= 0]
+            top = max(rises, key=totals.__getitem__, default=end)
+            for at in range(done, top):
+                event = self.events[at]
+                by_kind[self._kind(max(event, ~event))] += totals[at + 1] - totals[at]
+            done = top
+            rows.append((context.phase, by_kind.copy()))
+        return rows
+
+    @cached_property
+    def _bounded(self) -> list[Size]:
+        return list(map(largest_value, self._sizes))
+
+    def _evaluated(self, values: Values) -> list[int]:
+        is_told = not self.unknowns.isdisjoint(values)
+        sizes = [largest_value(size, values) for size in self._sizes] if is_told else self._bounded
+        inner: dict[Any, int] = {}
+        return [value_at(size, values, inner) for size in sizes]
+
+    @cached_property
+    def _holders(self) -> dict[Storage | None, Holder]:
+        ledger = self.ledger
+        holders: dict[Any, Holder] = {}
+        for step, context in zip(ledger.run.steps, ledger.contexts, strict=False):
+            if step.op == "gradient" or (context.node and context.node.accumulates):
+                holders.update((x.storage, Holder(GRADIENTS, None)) for x in step.results[:1])
+        holders |= ledger.run.holders
+        for copy in reversed(ledger.sharing):
+            if copy in holders:
+                holders.setdefault(ledger.sharing[copy][0], holders[copy])
+        return holders
+
+    def _kind(self, buffer: int) -> str:
+        storage, step = self.ledger.storages[buffer], self.ledger.steps[buffer]
+        if storage in self._holders:
+            return self._holders[storage].kind
+        return ACTIVATIONS if storage and (step < 0 or self.ledger.contexts[step].makes_activations) else TEMPORARIES
+
+    def _held(self, n: int, nbytes: int, values: Values, origin_of: Callable[[int], Origin]) -> Held:
+        buffer, storage = self.ledger.plan.buffers[n], self.ledger.storages[n]
+        origin, holder = origin_of(storage.made if storage else self.ledger.steps[n]), self._holders.get(storage)
+        spec = buffer.spec and result_at(buffer.spec, values)
+        if holder and holder.name:
+            return Held(nbytes, holder.kind, holder.name, spec, _module_of(holder), origin)
+        name = f"{buffer.library}'s workspace" if buffer.library else f"{'' if storage else 'scratch of '}{origin.op}"
+        return Held(nbytes, self._kind(n), name, spec, origin.module, origin)
+
+
+def _module_of(holder: Holder) -> str | None:
+    """From a name such as `layer.weight`, or `layer.weight.grad`."""
+    return ".".join(str(holder.name).split(".")[: -1 if holder.kind == PARAMETERS else -2]) or None

@@ -1,0 +1,49 @@
+"""What happens between the steps of a run, and who holds a storage. Memory and FLOPs are worked out from these."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Mark(Enum):
+    """Each comes with a value, and takes effect before the next step."""
+
+    CONTEXT = auto()  # the running backward node or None, and the `Target`
+    OPTIMIZER = auto()  # True as an optimizer's step begins, and False as it ends
+    STREAM = auto()  # the stream that is made current, the number of the next autograd node, and whether in backward
+    RESIZE = auto()  # a storage and its new size in bytes
+    EMPTY_CACHE = auto()
+    RESET_PEAK = auto()
+
+
+class BackwardNode(NamedTuple):
+    number: int  # autograd counts nodes as the forward pass makes them
+    name: str
+    has_repeated_input: bool  # as in `x * x`
+
+    @property
+    def accumulates(self) -> bool:
+        """It stores a leaf's gradient."""
+        return self.name == "AccumulateGrad"
+
+    @property
+    def is_shape_only(self) -> bool:
+        """It stands for the backward of an op that was answered whole."""
+        return self.name == "_OpaqueBackward"
+
+
+PARAMETERS, GRADIENTS, STATE, ACTIVATIONS, TEMPORARIES = KINDS = (
+    "parameters",
+    "gradients",
+    "optimizer state",
+    "activations",
+    "temporaries",
+)
+
+
+class Holder(NamedTuple):
+    """Says that a storage is a parameter, a buffer, a gradient or an optimizer's state."""
+
+    kind: str
+    name: str | None  # of the parameter or buffer that it is, or that it belongs to

@@ -36,8 +36,8 @@ def pytest_assertrepr_compare(op: str, left: object, right: object) -> list[str]
     return [f"{left} == {right}", *lines, *[f"{place}: {a!r} != {b!r}" for place, a, b in others if repr(a) != repr(b)]]
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+    """It runs after the unittest plugin has filled in the error, and before the report is made."""
     if call.excinfo is None or "symbolic" not in sys.modules or item.config.getoption("fulltrace", False):
         return
     error = call.excinfo.value

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
 _GRAPH = re.compile(r"(?:[^/]+/)?models/([^/]+)\.json")
+_VERSION = "0"
 _OLD_GRAPH = "serialized_exported_program.json"
 _UNKNOWN_OP = re.compile(r"failed to resolve (?:torch\.ops\.)?([\w.]+\w)")
 
@@ -32,6 +33,7 @@ def read_graph(path: str) -> dict[str, Any]:
             if not b"PK\x03\x04".startswith(start) and not zipfile.is_zipfile(file):
                 raise UsageError(f"{path} is not a file from torch.export.save: it is not a zip archive")
             with zipfile.ZipFile(file) as archive:
+                _require_known_version(path, archive)
                 document = json.loads(archive.read(_graph_entry(path, archive.namelist())))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
@@ -60,6 +62,13 @@ def load_program(path: str, document: dict[str, Any]) -> ExportedProgram:
             return torch.export.load(path)
         except Exception:
             raise UsageError(f"torch {torch.__version__} cannot load {path}: {one_line(cause)}") from None
+
+
+def _require_known_version(path: str, archive: zipfile.ZipFile) -> None:
+    """A later format may mean something else by the same keys."""
+    for name in archive.namelist():
+        if name.rpartition("/")[2] == "archive_version" and (found := archive.read(name).decode().strip()) != _VERSION:
+            raise UsageError(f"{path} is an archive of version {found}, and only version {_VERSION} can be read")
 
 
 def _graph_entry(path: str, names: list[str]) -> str:

@@ -10,14 +10,16 @@ from meta_kernels.cli.status import UsageError
 
 _USAGE = """%(prog)s model.pt2 [options]
        %(prog)s package.module:factory --input SPEC ... [options]
+       %(prog)s config.json [options]
        %(prog)s ops [PATTERN]"""
 _EPILOG = """examples:
+  meta-kernels models:llama --input 'int64[B,S]' --gpu H100 --train --autocast bf16 --at S=4k --largest B
   meta-kernels model.pt2 --dim input_ids.0=B --dim input_ids.1=S:1..512 --at B=8,S=128
   meta-kernels models.gpt:build --input 'int64[B,S]@cuda' --device cuda --html gpt.html
   meta-kernels models.gpt:build --input 'int64[B,S]' --verify --assume 'S <= 512'
   meta-kernels ops 'conv*'
 
-exit status: 0 the program works, 1 it fails, 2 bad usage, 3 no answer
+exit status: 0 the program works, 1 it fails or does not fit, 2 bad usage, 3 no answer
 Loading a .pt2 file may run code that is in it: use only files that you trust."""
 
 
@@ -34,8 +36,17 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         raise UsageError("--returns, --assume, --max-paths and --timeout go with --verify")
     if options.verify and (options.at or options.hint or options.html):
         raise UsageError("--verify covers all sizes and gives a verdict, so it takes no --at, --hint or --html")
+    if options.verify and (options.largest or options.capacity or options.steps or options.typical_values):
+        raise UsageError("--verify gives a verdict, so it takes no --largest, --capacity, --steps or --typical-values")
+    others = options.verify, options.json, options.html, options.train, options.autocast, options.no_grad, options.gpu
+    if options.dynamic_shapes and (any(others) or options.at or options.largest or options.device):
+        raise UsageError("--dynamic-shapes prints Python for the model as it is; it takes --input, --dim and --hint")
+    if options.train and options.no_grad:
+        raise UsageError("--train needs gradients, so it takes no --no-grad")
+    if not options.train and (options.optimizer or options.checkpoint):
+        raise UsageError("--optimizer and --checkpoint go with --train")
     if options.target is None and not options.version:
-        raise UsageError("name a .pt2 file or a package.module:factory (see meta-kernels --help)")
+        raise UsageError("name a .pt2 file, a package.module:factory or a config.json (see meta-kernels --help)")
     return options
 
 
@@ -43,13 +54,15 @@ def _report_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         "meta-kernels",
         _USAGE,
-        "Shows the shape, dtype and device of every step of a PyTorch program, as formulas in named\n"
-        "dimensions, and the conditions under which they hold. Needs no data and no GPU.",
+        "Says whether a PyTorch program will run, whether it will fit in a GPU's memory, and what it\n"
+        "returns, as formulas in named dimensions. Needs no data and no GPU.",
         _EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("target", nargs="?", help="a file from torch.export.save, or a function that builds a model")
+    parser.add_argument(
+        "target", nargs="?", help="a .pt2 file, a function that builds a model, or transformers' config.json"
+    )
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     _add_shared(parser)
 
@@ -60,6 +73,24 @@ def _report_parser() -> argparse.ArgumentParser:
     _repeated(inputs, "--at", "NAME=SIZE,...", "also show the outputs at these sizes")
     inputs.add_argument("--device", help="trace the model as if it had been moved there")
     parser.add_argument("--html", metavar="FILE", help="also write the report as one self-contained page")
+    parser.add_argument("--steps", action="store_true", help="also list every step")
+    parser.add_argument("--dynamic-shapes", action="store_true", help="print dynamic_shapes for torch.export instead")
+    parser.add_argument("--typical-values", action="store_true", help="follow branches on values, and list them")
+
+    model = parser.add_argument_group("the model and its step")
+    _repeated(model, "--arg", "[NAME=]VALUE", "an argument for the factory, or a field of the config; may be repeated")
+    model.add_argument("--meta", action="store_true", help="build it without memory, as --gpu and --train do")
+    model.add_argument("--dtype", help="cast its parameters, as to bf16")
+    model.add_argument("--autocast", metavar="DTYPE", help="run its forward pass under autocast")
+    model.add_argument("--train", action="store_true", help="run forward, backward and the optimizer, twice")
+    model.add_argument("--optimizer", metavar="NAME[:KEY=VALUE,...]", help="AdamW unless named: sgd:momentum=0.9, none")
+    model.add_argument("--checkpoint", action="store_true", help="recompute each layer's activations in backward")
+    model.add_argument("--no-grad", action="store_true", help="run it for inference, in eval mode")
+
+    memory = parser.add_argument_group("memory")
+    memory.add_argument("--gpu", metavar="NAME", help="such as H100 or A100-40GB; it implies --device cuda")
+    memory.add_argument("--largest", metavar="NAME", help="find that dimension's largest size that fits")
+    memory.add_argument("--capacity", metavar="BYTES", help="the memory to fit in, such as 40GB; by default the GPU's")
 
     proofs = parser.add_argument_group("proofs")
     proofs.add_argument("--verify", action="store_true", help="prove that the program works at all sizes")

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from meta_kernels.cli.formulas import reading
+from meta_kernels.cli.formulas import reading, spelt_out
 from meta_kernels.core.spec import TensorSpec, result_at
 from symbolic import Cond, Dim, Expr, Size
 
 _DECLARATION = re.compile(
-    r"(?:(?P<old>\w+)(?:\.(?P<axis>-?\d+))?=)?(?P<name>\w+)(?::(?P<min>\d*)\.\.(?P<max>\d*))?(?:%(?P<step>\d+))?"
+    r"(?:(?P<old>\w+)(?:\.(?P<axis>-?\d+))?=)?(?P<name>\w+)(?::(?P<min>[\d_]*)\.\.(?P<max>[\d_]*))?(?:%(?P<step>\d+))?"
 )
 
 
@@ -40,7 +40,7 @@ class Dimensions:
         return result_at(value, changes)
 
     def _declare(self, text: str) -> None:
-        found = _DECLARATION.fullmatch(text.replace(" ", ""))
+        found = _DECLARATION.fullmatch(spelt_out(text).replace(" ", ""))
         if not found:
             raise ValueError("write [OLD=]NAME[:MIN..MAX][%K], as in s77=B, x.1=S:1..512 or H%32")
         name = self._names.get(found["name"], found["name"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -67,16 +68,22 @@ def parse_assignments(flag: str, texts: Sequence[str]) -> dict[str, int]:
     for text in texts:
         for item in text.split(","):
             name, _, size = (part.strip() for part in item.partition("="))
-            if not name.isidentifier() or not size.removeprefix("-").isdecimal():
+            size = spelt_out(size)
+            if not name.isidentifier() or not re.fullmatch(r"-?\d+(_\d+)*", size):
                 raise UsageError(f"{flag} {text!r}: write whole sizes by name, as in B=2,S=128")
             if sizes.setdefault(name, int(size)) != int(size):
                 raise UsageError(f"{flag} gives {name} two sizes: {sizes[name]} and {size}")
     return sizes
 
 
+def spelt_out(text: str) -> str:
+    """`4k` is 4096, as people mean it of a length."""
+    return re.sub(r"(?<!\w)(?<!\d\.)(\d+)[kK]\b", lambda found: str(int(found[1]) * 1024), text)
+
+
 def _syntax(text: str) -> ast.expr:
     try:
-        return ast.parse(text.strip(), mode="eval").body
+        return ast.parse(spelt_out(text).strip(), mode="eval").body
     except SyntaxError as error:
         raise ValueError(f"cannot read `{text.strip()}`: {error.msg}") from None
 

@@ -41,3 +41,9 @@ def resolve(reference: str) -> Any:
             raise UsageError(f"{module} has no {path}")
         found = getattr(found, name)
     return found
+
+
+def config_file(target: str) -> str | None:
+    """The transformers config that the target is, or that it holds as a folder."""
+    path = os.path.join(target, "config.json") if os.path.isdir(target) else target
+    return path if path.lower().endswith(".json") and os.path.isfile(path) else None

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
+from types import ModuleType
 
+import meta_kernels
 from meta_kernels.cli import archive, arguments, output
-from meta_kernels.cli.importing import import_module, is_reference
+from meta_kernels.cli.importing import config_file, import_module, is_reference
 from meta_kernels.cli.status import INTERRUPTED, NO_ANSWER, OK, USAGE, UsageError
 
 
@@ -35,20 +39,40 @@ def _run(options: argparse.Namespace) -> int:
     if options.version:
         output.write(f"meta-kernels {_version()}")
         return OK
-    graph = None if is_reference(options.target) else archive.read_graph(options.target)
+    is_built = is_reference(options.target) or config_file(options.target)
+    graph = None if is_built else archive.read_graph(options.target)
     with output.working(f"Loading {options.target}"):
-        from meta_kernels.cli import reporting, subjects, verifying
+        from meta_kernels.cli import models, reporting, subjects, verifying
+        from meta_kernels.cli.formulas import reading
         from meta_kernels.core.errors import UnsupportedOp
 
+        with reading("--gpu", options.gpu):
+            on_gpu = meta_kernels.target(options.gpu) if options.gpu else nullcontext()
         for module in options.imports:
             import_module(module)
-        program = subjects.build(options.target) if graph is None else archive.load_program(options.target, graph)
+        program = models.build(options) if graph is None else archive.load_program(options.target, graph)
+    _require_not_an_input(options)
     try:
         subject = subjects.subject_of(program, options)
+        if options.dynamic_shapes:
+            return reporting.print_dynamic_shapes(subject, options)
+        with on_gpu:
+            return (verifying.print_verdict if options.verify else reporting.print_report)(subject, options)
     except UnsupportedOp as error:  # an input that is sparse, or on a device without rules
         output.complain(str(error))
-        return NO_ANSWER
-    return (verifying.print_verdict if options.verify else reporting.print_report)(subject, options)
+    except SystemExit as error:  # the program's own exit status must not pass for ours
+        output.complain(f"the program called sys.exit({error.code!r}) before its end")
+    return NO_ANSWER
+
+
+def _require_not_an_input(options: argparse.Namespace) -> None:
+    if options.html and os.path.isfile(options.html):
+        sources = [
+            vars(module).get("__file__") for module in list(sys.modules.values()) if isinstance(module, ModuleType)
+        ]
+        for path in (config_file(options.target), options.target, *sources):
+            if path and os.path.isfile(path) and os.path.samefile(path, options.html):
+                raise UsageError(f"--html would overwrite {options.html}, which the command reads")
 
 
 def _version() -> str:

@@ -12,7 +12,7 @@ from meta_kernels.compat import ops as compat
 from meta_kernels.core.registry import RULES, find_op
 from meta_kernels.dispatch import Operator, operator_for
 from meta_kernels.report.as_json import FORMAT_VERSION, dump
-from meta_kernels.report.tables import table
+from meta_kernels.report.table import table
 
 
 def list_ops(options: argparse.Namespace) -> int:

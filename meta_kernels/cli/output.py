@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from meta_kernels.report.tables import Table
+    from meta_kernels.report.table import Table
 
 _MAX_RICH_ROWS = 2000  # rich takes about a millisecond a row
-_STYLES = {"result": "cyan", "last result": "cyan", "condition": "yellow", "bounds": "yellow"}
+_STYLES = {"result": "cyan", "answer": "bold", "condition": "yellow", "bounds": "yellow"}
 _STYLES |= dict.fromkeys(("line", "layout", "where", "from"), "dim")
 
 
@@ -73,7 +73,7 @@ def _draw(console: Console, table: Table) -> None:
 
     drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
     for name in table.header:
-        justify: rich.console.JustifyMethod = "right" if name in ("ops", "parameters") else "left"
+        justify: rich.console.JustifyMethod = "right" if name in ("ops", "parameters", "FLOPs") else "left"
         drawn.add_column(name, style=_STYLES.get(name, ""), overflow="fold", justify=justify)
     for row in table.rows:
         drawn.add_row(*map(Text, row))  # as Text, `float32[b, s]` and users' names are not read as markup

@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import argparse
+from contextlib import nullcontext
 from pathlib import Path
 
+import torch
+
+import meta_kernels
 from meta_kernels.cli import output
 from meta_kernels.cli.formulas import parse_assignments, reading
+from meta_kernels.cli.models import is_weightless
 from meta_kernels.cli.status import FAILS, NO_ANSWER, OK, UsageError
 from meta_kernels.cli.subjects import Subject
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.hints import describe, is_within
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.costs.units import parse_bytes
 from meta_kernels.report.as_html import report_html
 from meta_kernels.report.as_json import report_json
 from meta_kernels.report.as_text import error_lines
 from meta_kernels.report.report import Report
 from meta_kernels.report.tables import all_tables
 from meta_kernels.report.values import error_text
+from meta_kernels.report.view import View, sizes_text
+from meta_kernels.tensors.trees import map_tree
 from meta_kernels.tracing.state.frames import place_of_error
 from symbolic import TooComplex, Undecided
 
@@ -25,34 +34,87 @@ _NO_ANSWER = (UnsupportedOp, Undecided, TooComplex)
 
 def print_report(subject: Subject, options: argparse.Namespace) -> int:
     hints, at = _sizes(subject, "--hint", options.hint), _sizes(subject, "--at", options.at)
-    if options.at and (missing := [name for name in subject.dims if name not in at]):
+    if options.largest:
+        with reading("--largest", options.largest):
+            subject.dim(options.largest)
+            if options.largest in at:
+                raise ValueError("--at gives it a size")
+    missing = [name for name in subject.dims if name not in (*at, options.largest)]
+    if missing and (options.at or options.largest or options.capacity):
         raise UsageError(f"--at gives no size for {', '.join(missing)}")
+    with reading("--capacity", options.capacity):
+        capacity = parse_bytes(options.capacity) if options.capacity else None
     if clashing := [name for name in hints if at.get(name, hints[name]) != hints[name]]:
         raise UsageError(f"--hint and --at give {clashing[0]} different sizes; --at chooses the path too")
     try:
-        with output.working("Inferring shapes"):
-            report = subject.run(hints | at)
-            if at:
-                report.at(at)
+        with (
+            output.working("Inferring shapes"),
+            meta_kernels.typical_values() if options.typical_values else nullcontext(),
+        ):
+            view = _view(subject, options, hints, at, capacity)
+    except UsageError:
+        raise
     except Exception as error:
         if not isinstance(getattr(error, "report", None), Report):
             return conclude(error, FAILS if isinstance(error, ShapeError) else NO_ANSWER)
         if not isinstance(error, (ShapeError, *_NO_ANSWER)):  # the program's own, and there is no traceback to show
             error.add_note(f"  at {place_of_error(error, None)}")
-        report = error.report  # type: ignore[attr-defined]
-    sizes = at if at and not report.error else None
+        view = View(error.report, has_steps=options.steps)  # type: ignore[attr-defined]
     if options.html:
         try:
-            Path(options.html).write_text(report_html(report, sizes, options.target), encoding="utf-8")
+            Path(options.html).write_text(report_html(view, options.target), encoding="utf-8")
         except OSError as error:
             raise UsageError(f"cannot write {options.html}: {error.strerror}") from None
+    failure = view.report.error
     if options.json:
-        output.write(report_json(report, sizes))
+        output.write(report_json(view))
     else:
-        output.show(all_tables(report, sizes), None if report.error is None else error_lines(report.error))
-    if report.error is None:
-        return OK
-    return conclude(report.error, NO_ANSWER if isinstance(report.error, _NO_ANSWER) else FAILS)
+        output.show(all_tables(view), None if failure is None else error_lines(failure))
+    if failure is not None:
+        return conclude(failure, NO_ANSWER if isinstance(failure, _NO_ANSWER) else FAILS)
+    if view.fits is False:
+        output.complain(f"it runs out of memory{sizes_text(view.sizes)}")
+    return FAILS if view.fits is False else OK
+
+
+def _view(
+    subject: Subject, options: argparse.Namespace, hints: dict[str, int], at: dict[str, int], capacity: int | None
+) -> View:
+    """Runs the program, and answers what the flags ask of it."""
+    name = options.largest
+    report = subject.run(hints | at)
+    if capacity is None and (name or (options.gpu and len(at) == len(subject.dims))):
+        capacity = report.memory().capacity
+        if capacity is None:
+            raise UsageError("the program uses no GPU, so give --gpu or --capacity")
+    largest = None
+    if name:
+        largest = name, report.memory().largest(name, at, capacity=capacity)
+        dim = subject.dim(name)
+        at = {key: at.get(key, largest[1] or dim.min + -dim.min % dim.multiple_of) for key in subject.dims}
+        report = report if report.holds(at) else subject.run(at)
+    if at:
+        report.at(at)
+    return View(report, at or None, capacity, largest, options.steps)
+
+
+def print_dynamic_shapes(subject: Subject, options: argparse.Namespace) -> int:
+    from meta_kernels.exporting.entry import work_out
+
+    if not isinstance(subject.program, torch.nn.Module):
+        raise UsageError(f"--dynamic-shapes needs a module, as export does, and {options.target} gives none")
+    hints = _sizes(subject, "--hint", options.hint)
+    inputs = subject.inputs, subject.keywords
+    if is_weightless(options):  # export needs its inputs where the weights are
+        subject.program.to("meta")
+        inputs = map_tree(lambda x: x.replace(device="meta") if isinstance(x, TensorSpec) else x, inputs)
+    try:
+        with output.working("Exporting"):
+            shapes = work_out(subject.program, *inputs, hints or None)
+    except Exception as error:
+        return conclude(error, FAILS if isinstance(error, ShapeError) else NO_ANSWER)
+    output.write(str(shapes))
+    return OK
 
 
 def conclude(error: Exception, status: int) -> int:

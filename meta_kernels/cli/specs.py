@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from meta_kernels.cli.formulas import Lookup, parse_size, parse_sizes
-from meta_kernels.core.spec import TensorSpec
+from meta_kernels.cli.formulas import Lookup, parse_size, parse_sizes, spelt_out
+from meta_kernels.core.spec import TensorSpec, as_device
 
 _NAMED = re.compile(r"\s*(\w+)\s*=(.*)", re.DOTALL)
 _SPEC = re.compile(
@@ -20,6 +20,42 @@ _SPEC = re.compile(
     (?P<flags>(?:\s+(?:is_conj|is_neg|requires_grad))*)""",
     re.VERBOSE,
 )
+_SHORT_DTYPES = {
+    **{f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)},
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    "bf16": "bfloat16",
+    "u8": "uint8",
+}
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def find_dtype(text: str) -> torch.dtype | None:
+    name = text.strip().lower().removeprefix("torch.")
+    found = vars(torch).get(_SHORT_DTYPES.get(name, name))
+    return found if isinstance(found, torch.dtype) else None
+
+
+def parse_dtype(text: str) -> torch.dtype:
+    if (dtype := find_dtype(text)) is None:
+        raise ValueError(f"{text} is not a dtype; use names such as float32, bf16 or int64")
+    return dtype
+
+
+def parse_device(text: str) -> torch.device:
+    return as_device(text.strip().lower())
+
+
+def parse_literal(text: str) -> Any:
+    """A factory's argument: a Python literal, a dtype, or else the text itself."""
+    try:
+        return _literal(text)
+    except (ValueError, SyntaxError):
+        return find_dtype(text) or text
+
+
+def _literal(text: str) -> Any:
+    word = text.strip().lower()
+    return _WORDS[word] if word in _WORDS else ast.literal_eval(spelt_out(word) if word[:1].isdigit() else text.strip())
 
 
 def split_name(text: str) -> tuple[str | None, str]:
@@ -33,7 +69,7 @@ def parse_value(text: str, lookup: Lookup, device: torch.device | str = "cpu") -
     if found := _SPEC.fullmatch(text):
         return _spec(found, lookup, device)
     try:
-        return ast.literal_eval(text)
+        return _literal(text)
     except (ValueError, SyntaxError):
         if "[" in text or "@" in text or isinstance(vars(torch).get(text), torch.dtype):
             raise ValueError("write a tensor as DTYPE[SIZES]@DEVICE, such as int64[B,S]@cuda or float32[]") from None
@@ -41,13 +77,10 @@ def parse_value(text: str, lookup: Lookup, device: torch.device | str = "cpu") -
 
 
 def _spec(found: re.Match[str], lookup: Lookup, device: torch.device | str) -> TensorSpec:
-    dtype = vars(torch).get(found["dtype"])
-    if not isinstance(dtype, torch.dtype):
-        raise ValueError(f"{found['dtype']} is not a dtype; use torch's names, such as float32, bfloat16 or int64")
     return TensorSpec(
         parse_sizes(found["shape"], lookup),
-        dtype,
-        found["device"] or device,
+        parse_dtype(found["dtype"]),
+        parse_device(found["device"]) if found["device"] else device,
         None if found["stride"] is None else parse_sizes(found["stride"], lookup),
         parse_size(found["offset"] or "0", lookup),
         **dict.fromkeys(found["flags"].split(), True),

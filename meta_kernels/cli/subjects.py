@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import inspect
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,9 +11,11 @@ from torch.export import ExportedProgram
 
 from meta_kernels.cli.dimensions import Dimensions, dims_in
 from meta_kernels.cli.formulas import reading
-from meta_kernels.cli.importing import resolve
-from meta_kernels.cli.specs import parse_value, split_name
-from meta_kernels.cli.status import UsageError, one_line
+from meta_kernels.cli.importing import config_file
+from meta_kernels.cli.models import is_weightless, mismatch
+from meta_kernels.cli.specs import parse_device, parse_value, split_name
+from meta_kernels.cli.status import UsageError
+from meta_kernels.cli.stepping import stepped
 from meta_kernels.core.spec import CPU, TensorSpec, as_device
 from meta_kernels.graphs.entry import propagate
 from meta_kernels.graphs.exported import own_inputs
@@ -49,20 +50,6 @@ class Subject:
         return trace(self.program, *self.inputs, hints=hints, device=self.device, **self.keywords)
 
 
-def build(reference: str) -> Any:
-    """A module, or a function that needs arguments, is the program itself. Anything else is called to get it."""
-    found = resolve(reference)
-    is_factory = inspect.isclass(found) or (callable(found) and _mismatch(found, [], {}) is None)
-    if is_factory and not isinstance(found, (torch.nn.Module, ExportedProgram)):
-        try:
-            found = found()
-        except (Exception, SystemExit) as error:
-            raise UsageError(f"{reference}() raised {one_line(error)}") from None
-    if not callable(found):
-        raise UsageError(f"{reference} gives {type(found).__name__}, not a module, function or exported program")
-    return found
-
-
 def subject_of(program: Any, options: argparse.Namespace) -> Subject:
     own = own_inputs(program) if isinstance(program, ExportedProgram) else None
     dimensions = Dimensions(options.dim, own)
@@ -74,8 +61,11 @@ def subject_of(program: Any, options: argparse.Namespace) -> Subject:
 
 
 def _exported(program: Any, own: dict[str, Any], dimensions: Dimensions, options: argparse.Namespace) -> Subject:
-    if options.device:
-        raise UsageError("--device is for a module; an exported program has its devices written into it")
+    for flag in ("device", "train", "autocast", "no_grad", "dtype", "arg"):
+        if getattr(options, flag):
+            raise UsageError(
+                f"--{flag.replace('_', '-')} is for a module; an exported program has its own written into it"
+            )
     inputs = {name: dimensions.renamed(value) for name, value in own.items()}
     in_order, replaced = iter(own), set()
     for text in options.input:
@@ -97,8 +87,12 @@ def _exported(program: Any, own: dict[str, Any], dimensions: Dimensions, options
 
 def _traced(program: Any, dimensions: Dimensions, options: argparse.Namespace) -> Subject:
     with reading("--device", options.device):
-        subject = Subject(program, [], {}, as_device(options.device) if options.device else None)
-    for text in options.input:
+        device = parse_device(options.device) if options.device else as_device("cuda") if options.gpu else None
+        if options.gpu and device and device.type != "cuda":
+            raise ValueError("--gpu puts the model on a GPU")
+    subject = Subject(program, [], {}, device or (CPU if is_weightless(options) else None))
+    takes_tokens = config_file(options.target) and program.main_input_name == "input_ids"
+    for text in options.input or (["int64[B,S]"] if takes_tokens else []):
         with reading("--input", text):
             name, written = split_name(text)
             value = parse_value(written, dimensions, subject.device or CPU)
@@ -110,18 +104,7 @@ def _traced(program: Any, dimensions: Dimensions, options: argparse.Namespace) -
                 raise ValueError(f"an input called {name} must be given by position")
             else:
                 subject.keywords[name] = value
-    if problem := _mismatch(program, subject.inputs, subject.keywords):
+    if problem := mismatch(program, subject.inputs, subject.keywords):
         raise UsageError(f"the --input flags do not fit {options.target}: {problem}")
+    subject.program = stepped(program, subject.device or CPU, options)
     return subject
-
-
-def _mismatch(function: Any, inputs: list[Any], keywords: dict[str, Any]) -> str | None:
-    try:
-        inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function).bind(
-            *inputs, **keywords
-        )
-    except TypeError as error:
-        return str(error)
-    except ValueError:  # a built-in function, which shows no signature
-        return None if inputs or keywords else "it needs inputs"
-    return None

@@ -10,6 +10,7 @@ from torch.fx import Node
 
 from meta_kernels.compat.ops import OpOverload
 from meta_kernels.core.errors import Origin
+from meta_kernels.report.modules import under_caller
 
 _FRAME = re.compile(r'File "(.+)", line (\d+).*(?:\n {3,}(\S.*))?')
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -20,10 +21,20 @@ def origin_of(node: Node) -> Origin:
     stack = node.meta.get("nn_module_stack")
     if stack and any(entry[0] == _NO_MODULE for entry in stack.values()):
         return Origin(describe_target(node), node.name)
-    module = next(reversed(stack.values()))[0] if stack else None
+    module = next(reversed(modules_of(node)), None)
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     file, line, code = ([f for f in frames if not f[0].startswith(_TORCH)] or frames or [(None, None, None)])[-1]
     return Origin(describe_target(node), node.name, module or None, file, line and int(line), code or None)
+
+
+def modules_of(node: Node) -> dict[str, str]:
+    """The modules that a node ran in, from the outermost: the class's name by the path."""
+    found, caller = {}, ""
+    for path, kind in (node.meta.get("nn_module_stack") or {}).values():
+        if path != _NO_MODULE:
+            caller = under_caller(path, caller)
+            found[caller] = getattr(kind, "__name__", None) or str(kind).rpartition(".")[2]
+    return found
 
 
 def describe_target(node: Node) -> str:

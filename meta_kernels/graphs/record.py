@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -9,14 +10,18 @@ from typing import Any
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
+from meta_kernels.compat.ops import OpOverload
+from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.errors import Origin
+from meta_kernels.core.operators import operator_for
 from meta_kernels.graphs.feed import Feed, free_after_last_use
 from meta_kernels.graphs.frame import Frame
-from meta_kernels.graphs.origins import origin_of
+from meta_kernels.graphs.origins import modules_of, origin_of
 from meta_kernels.program.marks import PARAMETERS, Holder
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.report.rows import FAILED, Row
+from meta_kernels.report.values import specs_in
 from meta_kernels.tensors.trees import leaves
 
 
@@ -41,6 +46,25 @@ class GraphRecord:
 
     def origin(self, step: Step) -> Origin:
         return origin_of(step.place)
+
+    def module_calls(self) -> dict[str, tuple[str, Any]]:
+        """A graph does not mark where a module returns, so its result is what the nodes outside it use."""
+        results, classes = self._frame.results(), {}
+        homes = {node: modules_of(node) for node in self._frame.graph.nodes}
+        readers = {node for node in homes if node.op == "output" or specs_in(results.get(node))}
+        used: dict[str, list[Node]] = defaultdict(list)
+        for node in results:
+            classes.update(homes[node])
+            for path in homes[node] if node in readers else ():
+                if any(path not in homes[user] for user in readers.intersection(node.users)):
+                    used[path].append(node)
+
+        def result_of(path: str) -> Any:
+            # Export routes later uses of an input through the module's `to`, even where that changes nothing.
+            own = [node for node in used[path] if not _changes_nothing(node, results)] or used[path]
+            return results[own[0]] if len(own) == 1 else tuple(map(results.get, own)) or None
+
+        return {path: (kind, result_of(path)) for path, kind in classes.items()}
 
     def inner_results(self) -> dict[Any, Any]:
         found: dict[Node, Any] = {}
@@ -90,3 +114,8 @@ def _bodies(frame: Frame) -> Iterator[Frame]:
         for body in bodies:
             yield body
             yield from _bodies(body)
+
+
+def _changes_nothing(node: Node, results: dict[Node, Any]) -> bool:
+    is_conversion = isinstance(node.target, OpOverload) and operator_for(node.target).aliasing is Aliasing.CONVERSION
+    return is_conversion and results[node] == results.get(node.all_input_nodes[0])

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from html import escape
 from importlib import resources
-from typing import TYPE_CHECKING
+from typing import Any
 
 from meta_kernels.report.as_text import error_lines
-from meta_kernels.report.modules import Module, module_tree
-from meta_kernels.report.tables import ResultCells, Table, short_place, summary_tables
+from meta_kernels.report.charts import memory_charts
+from meta_kernels.report.modules import Module
+from meta_kernels.report.table import Table
+from meta_kernels.report.tables import ResultCells, leading_tables, run_name, short_place, summary_tables
 from meta_kernels.report.values import printable, shape_text
-
-if TYPE_CHECKING:
-    from meta_kernels.report.report import Report
+from meta_kernels.report.view import View
 
 _FOLD = 200  # a longer list is cut into folds of this many
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def report_html(report: Report, sizes: Mapping[str, int] | None = None, title: str = "Shape report") -> str:
-    tree = _Tree(report)
+def report_html(view: View, title: str = "Shape report") -> str:
+    report, tree = view.report, _Tree(view)
     count = f"{len(report.steps):,} steps" + (", up to an error" if report.error else "")
     style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     return "\n".join(
@@ -33,7 +33,9 @@ def report_html(report: Report, sizes: Mapping[str, int] | None = None, title: s
             f"<title>{_text(title)}</title>\n<style>\n{style}</style>",
             f'<h1>{_text(title)}</h1>\n<p class="note">{count}</p>',
             *tree.failure(),
-            *map(_table, summary_tables(report, sizes)),
+            *map(_table, leading_tables(view)),
+            *memory_charts(view),
+            *map(_table, summary_tables(view)),
             "<h2>Modules and steps</h2>",
             *tree.lines(),
             "</html>\n",
@@ -46,13 +48,14 @@ class _Fold:
     """A run of a long list of members."""
 
     label: str
-    members: Sequence[Module | int]
+    members: Sequence[Module | _Fold | int]
 
 
 class _Tree:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, view: View) -> None:
+        report = view.report
         self._steps, self._error = report.steps, report.error
-        self._root = module_tree(self._steps)
+        self._root = view.modules
         self._cells, self._text = ResultCells(), cache(_text)
         self._marks: dict[int, str] = {}
         if failed := report.failed_step:
@@ -69,18 +72,28 @@ class _Tree:
         return ['<section class="error">', f"<pre>{escape(error_lines(self._error))}</pre>", *rows, "</section>"]
 
     def lines(self) -> Iterable[str]:
-        pending: list[Module | _Fold | int | str] = [*reversed(_folded(self._root.members))]
+        pending: list[Module | _Fold | int | str] = [*reversed(self._members(self._root))]
         while pending:
             item = pending.pop()
             if isinstance(item, (int, str)):
                 yield item if isinstance(item, str) else self._row(item)
             else:
                 yield f"<details{' open' * self._is_open(item)}><summary>{self._summary(item)}</summary>"
-                pending += ["</details>", *reversed(_folded(item.members) if type(item) is Module else item.members)]
+                pending += ["</details>", *reversed(self._members(item) if type(item) is Module else item.members)]
+
+    def _members(self, module: Module) -> Sequence[Module | _Fold | int]:
+        """Layers that repeat the one before go into a fold of their own."""
+        members: dict[Any, Any] = {member: member for member in module.members}
+        for first, *rest in module.repeats():
+            if len(rest) > 1:
+                members[rest[0]] = _Fold(f"{_text(run_name(rest))}: {len(rest)} more like {_text(first.name)}", rest)
+                for repeat in rest[1:]:
+                    del members[repeat]
+        return _folded(list(members.values()))
 
     def _is_open(self, item: Module | _Fold) -> bool:
         if isinstance(item, _Fold):
-            return not self._open.isdisjoint(item.members)
+            return any(self._is_open(x) if isinstance(x, _Fold) else x in self._open for x in item.members)
         return item in self._open or 2 * item.ops > self._root.ops  # a wrapper round most of the program
 
     def _summary(self, item: Module | _Fold) -> str:
@@ -89,9 +102,9 @@ class _Tree:
         counts = f"{item.ops:,} op{'s' * (item.ops != 1)}"
         if item.parameters != 0:
             counts += f", {item.parameters:{',' * isinstance(item.parameters, int)}} parameters"
-        result = self._text(shape_text(item.result)) if item.latest else ""
+        result = self._text(shape_text(item.result)) if item.result is not None else ""
         name = f'<b title="{_text(item.path)}">{_text(item.name)}</b>'
-        return f'{name} <code>{result}</code> <span class="note">{counts}</span>'
+        return f'{name} <span>{_text(item.kind)}</span> <code>{result}</code> <span class="note">{counts}</span>'
 
     def _row(self, number: int, is_link: bool = False) -> str:
         step, text, mark = self._steps[number], self._text, self._marks.get(number)
@@ -111,7 +124,7 @@ class _Tree:
         )
 
 
-def _folded(members: Sequence[Module | int]) -> Sequence[Module | _Fold | int]:
+def _folded(members: Sequence[Module | _Fold | int]) -> Sequence[Module | _Fold | int]:
     if len(members) <= _FOLD:
         return members
     return [

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.scope import Condition
 from meta_kernels.core.spec import TensorSpec
+from meta_kernels.costs.memory import Memory
+from meta_kernels.report.modules import Module
 from meta_kernels.report.rows import FAILED
 from meta_kernels.report.values import CONSTANTS, dtype_name, error_message, error_type, fields_of
+from meta_kernels.report.view import View
 from symbolic import Cond, Expr, Size
 from symbolic.floats import OpaqueFloat
 
@@ -19,10 +21,11 @@ if TYPE_CHECKING:
     from meta_kernels.report.report import Report
 
 FORMAT_VERSION = 1
+_LARGEST = 20  # tensors at the peak that are listed
 
 
-def report_json(report: Report, sizes: Mapping[str, int] | None = None) -> str:
-    value = _Values()
+def report_json(view: View) -> str:
+    report, sizes, value = view.report, view.sizes, _Values()
     return dump(
         {
             "format_version": FORMAT_VERSION,
@@ -36,6 +39,11 @@ def report_json(report: Report, sizes: Mapping[str, int] | None = None) -> str:
             ],
             "requirements": list(map(_condition, report.requirements)),
             "guards": list(map(_condition, report.guards)),
+            "limits": list(map(_condition, report.limits)),
+            "assumptions": [{"reason": a.reason, "origin": _origin(a.origin)} for a in report.assumptions],
+            "gpu": report.target.name,
+            "memory": view.memory and _memory(view, view.memory, value),
+            "modules": [_module(view, module, value) for module in view.modules.descendants()],
             "steps": [
                 {"name": s.name, "result": value(s.result), "inputs": s.inputs, "origin": _origin(s.origin)}
                 for s in report.steps
@@ -112,3 +120,36 @@ def _error(report: Report) -> dict[str, Any] | None:
         return None
     step = report.failed_step
     return {"type": error_type(report.error), "message": error_message(report.error), "step": step and step.name}
+
+
+def _module(view: View, module: Module, value: _Values) -> dict[str, Any]:
+    forward, backward = view.flops.get(module.path, (0, 0))
+    return {
+        "path": module.path,
+        "class": module.kind or None,
+        "ops": module.ops,
+        "parameters": _size(module.parameters),
+        "flops": {"forward": _size(forward), "backward": _size(backward)} if view.flops else None,
+        "result": value(module.result),
+    }
+
+
+def _memory(view: View, memory: Memory, value: _Values) -> dict[str, Any]:
+    usage = view.usage
+    at = usage and {
+        **{name: getattr(usage, name) for name in ("requested", "allocated", "reserved", "by_kind", "phase")},
+        "origin": _origin(usage.origin),
+        "tensors": [
+            {"bytes": x.nbytes, "kind": x.kind, "name": x.name, "module": x.module, "result": value(x.spec)}
+            for x in usage.tensors[:_LARGEST]
+        ],
+    }
+    return {
+        "device": str(memory.device),
+        "peak": _size(memory.peak),
+        "notes": list(memory.notes),
+        "at": at,
+        "capacity": view.capacity,
+        "fits": view.fits,
+        "largest": view.largest and dict([view.largest]),
+    }

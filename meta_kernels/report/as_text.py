@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
-
-from meta_kernels.report.tables import Table, all_tables
+from meta_kernels.report.table import Table
+from meta_kernels.report.tables import all_tables
 from meta_kernels.report.values import error_text, printable
-
-if TYPE_CHECKING:
-    from meta_kernels.report.report import Report
+from meta_kernels.report.view import View
 
 _MAX_PADDING = 56  # a longer cell shifts its own row, and does not widen all the others
 
 
-def report_text(report: Report, sizes: Mapping[str, int] | None = None) -> str:
-    parts = [table_text(table) for table in all_tables(report, sizes)]
-    return "\n\n".join([*parts, error_lines(report.error)] if report.error else parts)
+def report_text(view: View) -> str:
+    parts = [table_text(table) for table in all_tables(view)]
+    return "\n\n".join([*parts, error_lines(view.report.error)] if view.report.error else parts)
 
 
 def error_lines(error: BaseException) -> str:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from meta_kernels.report.rows import FAILED, Row
-from meta_kernels.report.values import specs_in
 from symbolic import Size
 
-_NOT_OPS = frozenset({"input", "parameter", "constant", "placeholder", "get_attr"})
+_NOT_OPS = frozenset({"input", "parameter", "constant", "gradient", "placeholder", "get_attr"})
 
 
 @dataclass(eq=False)
@@ -23,8 +24,8 @@ class Module:
     members: list[Module | int] = field(default_factory=list)  # submodules and step numbers, as they first ran
     ops: int = 0
     parameters: Size = 0
-    result: Any = None  # the last tensors of its first call
-    latest: int | None = None  # how many ops had made tensors when `result` was made
+    kind: str = ""  # the name of its class
+    result: Any = None  # of its first call
 
     @property
     def name(self) -> str:
@@ -36,17 +37,31 @@ class Module:
             yield module
             module = module.parent
 
+    @property
+    def children(self) -> list[Module]:
+        return [member for member in self.members if isinstance(member, Module)]
+
+    @cached_property
+    def pattern(self) -> tuple[Any, ...]:
+        """Equal for layers that repeat each other."""
+        inside = tuple((child.name, child.pattern) for child in self.children)
+        return self.kind, self.ops, self.parameters, repr(self.result), inside
+
+    def repeats(self) -> list[list[Module]]:
+        """Its submodules, with each run of equal, numbered layers in one list."""
+        runs = groupby(self.children, lambda child: child.pattern if child.name.isdecimal() else child.name)
+        return [list(run) for _, run in runs]
+
     def descendants(self) -> Iterator[Module]:
         """Itself first, and each module before its submodules."""
         pending = [self]
         while pending:
             yield (module := pending.pop())
-            pending += [member for member in reversed(module.members) if isinstance(member, Module)]
+            pending += reversed(module.children)
 
 
-def module_tree(steps: Sequence[Row]) -> Module:
+def module_tree(steps: Sequence[Row], calls: Mapping[str, tuple[str, Any]]) -> Module:
     modules = {"": Module("", None)}
-    made = 0
     for number, step in enumerate(steps):
         home = _module_at(_path(step), modules)
         home.members.append(number)
@@ -55,13 +70,13 @@ def module_tree(steps: Sequence[Row]) -> Module:
             for module in home.lineage():
                 module.parameters += count
         elif step.origin.op not in _NOT_OPS:
-            has_tensors = step.result is FAILED or bool(specs_in(step.result))
-            made += has_tensors
             for module in home.lineage():
                 module.ops += 1
-                # Later calls and the backward pass come after a gap.
-                if has_tensors and (module.latest in (None, made - 1) or step.result is FAILED):
-                    module.result, module.latest = step.result, made
+                if step.result is FAILED:
+                    module.result = FAILED
+    for path in modules.keys() & calls.keys():
+        module = modules[path]
+        module.kind, module.result = calls[path][0], module.result or calls[path][1]
     return modules[""]
 
 

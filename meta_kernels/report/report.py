@@ -22,6 +22,7 @@ from meta_kernels.report.as_json import report_json
 from meta_kernels.report.as_text import report_text
 from meta_kernels.report.costs import Costs
 from meta_kernels.report.rows import FAILED, Record, Row
+from meta_kernels.report.view import View
 from meta_kernels.tensors.trees import map_tree
 from symbolic import Dim, Size, Undecided
 from symbolic.evaluation import truth_at
@@ -135,14 +136,18 @@ class Report:
 
     def to_json(self) -> str:
         """The whole report as a JSON document, whose `format_version` is 1."""
-        return report_json(self)
+        return report_json(View(self))
 
     def to_html(self) -> str:
         """The whole report as one self-contained page."""
-        return report_html(self)
+        return report_html(View(self))
+
+    def to_text(self, *, steps: bool = False) -> str:
+        """The report as tables, which is what `str` gives. `steps` adds a row for every step."""
+        return report_text(View(self, has_steps=steps))
 
     def __repr__(self) -> str:
-        return report_text(self)
+        return self.to_text()
 
     def _key(self, node: Any) -> Any:
         if isinstance(node, Node) and node in self._results:

@@ -40,6 +40,9 @@ class Record(Protocol):
 
     def origin(self, step: Step) -> Origin: ...
 
+    def module_calls(self) -> dict[str, tuple[str, Any]]:
+        """By a module's path: the name of its class, and the result of its first call."""
+
     def inner_results(self) -> dict[Any, Any]:
         """By each node of a subgraph: its result, or a `KeyError` that says why it has none."""
 

@@ -1,40 +1,36 @@
-"""What a report shows, as tables of plain strings. The text, the terminal and the page lay them out."""
+"""What a report shows, as tables."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.hints import describe
 from meta_kernels.core.scope import Condition
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.report.modules import module_tree
-from meta_kernels.report.values import device_text, layout_text, named_leaves, printable, shape_text
+from meta_kernels.report.cost_tables import answer_tables, cost_tables, count_text, flops_text
+from meta_kernels.report.modules import Module
+from meta_kernels.report.rows import Row
+from meta_kernels.report.table import Cells, Table, table
+from meta_kernels.report.values import device_text, layout_text, named_leaves, shape_text
+from meta_kernels.report.view import View, sizes_text
+from meta_kernels.tensors.trees import leaves
+from symbolic import Cond, Expr
+from symbolic.expr import Unknown
 
-if TYPE_CHECKING:
-    from meta_kernels.report.report import Report
-
-Row = tuple[str, ...]
 RESULT = ("result", "device", "layout")
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Row
-    rows: list[Row]
+_LAST_STEPS = 8  # that are shown before an error
 
 
 class ResultCells:
     """A result's shape, device and layout. A long program has few distinct results, so each is worded once."""
 
     def __init__(self) -> None:
-        self._seen: dict[TensorSpec, Row] = {}
+        self._seen: dict[TensorSpec, Cells] = {}
 
-    def __call__(self, result: Any) -> Row:
+    def __call__(self, result: Any) -> Cells:
         cells = self._seen.get(result) if type(result) is TensorSpec else None
         if cells is None:
             cells = shape_text(result), device_text(result), layout_text(result)
@@ -43,61 +39,85 @@ class ResultCells:
         return cells
 
 
-def table(title: str, header: Row, rows: Iterable[Row]) -> Table:
-    """Leaves out the columns that are empty."""
-    columns = [(name, column) for name, column in zip(header, zip(*rows, strict=True), strict=False) if any(column)]
-    kept = zip(*[map(printable, column) for _, column in columns], strict=True)
-    return Table(title, tuple(name for name, _ in columns), list(kept))
+def all_tables(view: View) -> list[Table]:
+    """The answer comes first."""
+    steps, details = view.report.steps, [_modules(view)]
+    if view.has_steps:
+        details.append(_steps("Steps", steps))
+    elif view.report.error:
+        details.append(_steps("Last steps", steps[-_LAST_STEPS:]))
+    return leading_tables(view) + summary_tables(view) + [found for found in details if found.rows]
 
 
-def all_tables(report: Report, sizes: Mapping[str, int] | None = None) -> list[Table]:
-    """The summary comes last, where it stays on a terminal's screen."""
-    details = [_steps(report), _modules(report)]
-    return [found for found in details if found.rows] + summary_tables(report, sizes)
-
-
-def summary_tables(report: Report, sizes: Mapping[str, int] | None = None) -> list[Table]:
+def leading_tables(view: View) -> list[Table]:
+    report = view.report
     outputs = [] if report.error else [_outputs("Outputs", report.outputs)]
-    if sizes is not None:
-        where = ", ".join(f"{name}={size}" for name, size in sizes.items())
-        outputs.append(_outputs(f"Outputs at {where}", report.at(sizes)))
+    if view.sizes and _outputs("Outputs", report.at(view.sizes)) != outputs[0]:
+        outputs.append(_outputs(f"Outputs{sizes_text(view.sizes)}", report.at(view.sizes)))
+    return [*answer_tables(view), *outputs]
+
+
+def summary_tables(view: View) -> list[Table]:
+    report = view.report
     symbols = [
         table("Dimensions", ("name", "bounds"), [(dim.name, describe(dim)) for dim in report.dims]),
         table(
             "Sizes that depend on values",
             ("name", "bounds", "from"),
-            [(symbol.name, describe(symbol), symbol.origin) for symbol in report.unknowns],
+            [(symbol.name, describe(symbol), symbol.origin) for symbol in _sizes_by_values(view)],
         ),
     ]
-    conditions = [_conditions("Requirements", report.requirements), _conditions("Guards", report.guards)]
-    return outputs + [found for found in symbols if found.rows] + conditions
+    caveats = [
+        _conditions("Limits of the GPU's kernels", report.limits),
+        table("Assumptions", ("taken on trust", "where"), [(a.reason, str(a.origin)) for a in report.assumptions]),
+    ]
+    return [
+        *[found for found in symbols if found.rows],
+        _conditions("Requirements", report.requirements),
+        _conditions("Guards", report.guards),
+        *[found for found in (*caveats, *cost_tables(view)) if found.rows],
+    ]
+
+
+def _sizes_by_values(view: View) -> list[Unknown]:
+    """A truth that values decide is a symbol too, but is worth a row only if an output or a condition names it."""
+    report = view.report
+    shown = [n for x in leaves(report.outputs) for n in (x.shape if isinstance(x, TensorSpec) else [x])]
+    shown += [recorded.condition for recorded in (*report.requirements, *report.guards)]
+    named = {symbol for formula in shown if isinstance(formula, (Expr, Cond)) for symbol in formula.symbols}
+    return [symbol for symbol in report.unknowns if symbol.limit != 1 or symbol in named]
 
 
 def short_place(origin: Origin) -> str:
     return f"{os.path.basename(origin.file)}:{origin.line}" if origin.file else ""
 
 
-def _steps(report: Report) -> Table:
+def _steps(title: str, steps: Sequence[Row]) -> Table:
     cells, rows = ResultCells(), []
-    for step in report.steps:
+    for step in steps:
         shape, device, layout = cells(step.result)
         origin = step.origin
         rows.append((step.name, origin.op or "", shape, device, origin.module or "", short_place(origin), layout))
-    return table("Steps", ("step", "op", "result", "device", "module", "line", "layout"), rows)
+    return table(title, ("step", "op", "result", "device", "module", "line", "layout"), rows)
 
 
-def _modules(report: Report) -> Table:
-    root, *modules = module_tree(report.steps).descendants()
-    rows = [
-        (
-            module.path or "(all)",
-            str(module.ops),
-            "" if module.parameters == 0 else str(module.parameters),
-            shape_text(module.result) if module.latest and module is not root else "",
-        )
-        for module in ([root, *modules] if modules else [])
-    ]
-    return table("Modules", ("module", "ops", "parameters", "last result"), rows)
+def _modules(view: View) -> Table:
+    """Equal layers share their rows, whose counts are those of one."""
+    root, rows = view.modules, []
+    pending = [([root], "")] if root.children else []
+    while pending:
+        run, stem = pending.pop()
+        module, label = run[0], stem + run_name(run)
+        result = "" if module.result is None or module is root else shape_text(module.result)
+        parameters = "" if module.parameters == 0 else count_text(module.parameters)
+        flops = flops_text(view, module.path) if view.usage else ""
+        rows.append((label or "(all)", module.kind, f"{module.ops:,}", parameters, flops, result))
+        pending += [(inner, f"{label}." if label else "") for inner in reversed(module.repeats())]
+    return table("Modules", ("module", "class", "ops", "parameters", "FLOPs", "result"), rows)
+
+
+def run_name(run: Sequence[Module]) -> str:
+    return run[0].name if len(run) == 1 else f"{run[0].name}-{run[-1].name}"
 
 
 def _outputs(title: str, outputs: Any) -> Table:

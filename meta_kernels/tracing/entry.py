@@ -47,8 +47,8 @@ def trace(
         tracer.follow_program()
 
         def call() -> Any:
-            if isinstance(fn, torch.nn.Module):
-                tracer.modules.name_tree(fn, "")
+            if isinstance(root := getattr(fn, "__self__", fn), torch.nn.Module):
+                tracer.modules.name_tree(root, "")
             tracer.undo_log.keep_generator()
             tracer.undo_log.keep_reachable(fn)
             args, named = map_tree(tracer.wrap_input, given)

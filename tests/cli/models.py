@@ -61,3 +61,15 @@ def calls_opaque(x):
 
 def checks(x):
     assert x.ndim == 3, "needs a batch"
+
+
+def stack(width=256, layers=4):
+    return nn.Sequential(*[nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.GELU()) for _ in range(layers)])
+
+
+def pick(x, flag):
+    return x[0] if flag else x
+
+
+def leaves(x):
+    raise SystemExit(0)

@@ -32,7 +32,7 @@ def test_a_closed_pipe_is_quiet(tagger):
 @pytest.mark.parametrize("columns", [60, 200])
 def test_a_terminal_gets_progress_and_tables_with_names_as_they_are(columns):
     screen, terminal = os.openpty()
-    argv = [*COMMAND, "tests.cli.models:marked_up", "--input", "float32[b,8]"]
+    argv = [*COMMAND, "tests.cli.models:marked_up", "--steps", "--input", "float32[b,8]"]
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": str(columns), "PYTHONUTF8": "1"}
     with subprocess.Popen(argv, cwd=ROOT, env=environment, stdout=terminal, stderr=terminal) as process:
         os.close(terminal)

@@ -73,3 +73,24 @@ def test_the_current_directory_and_files_are_importable(run, tmp_path, monkeypat
 )
 def test_bad_usage(run, argv, cause):
     assert cause in run(*argv.split()).complaint
+
+
+def test_words_as_people_type_them(run):
+    flags = "--input", "BF16[B, 4k]@CUDA", "--input", "flag=false", "--dim", "B:..2k", "--at", "B=1_024", "--json"
+    document = run(f"{MODELS}:pick", *flags).json
+    assert [document["at"]["outputs"][key] for key in ("dtype", "shape", "device")] == [
+        "bfloat16",
+        [1024, 4096],
+        "cuda:0",
+    ]
+    assert [(dim["name"], dim["max"]) for dim in document["dims"]] == [("B", 2048)]
+
+
+@pytest.mark.parametrize("flags", [(), ("--verify",)])
+def test_an_exit_of_the_program_is_no_success(run, flags):
+    assert run(f"{MODELS}:leaves", "--input", "float32[B]", *flags).status in (1, 3)
+
+
+def test_the_page_does_not_replace_the_source(run):
+    source = sys.modules[MODELS].__file__
+    assert "would overwrite" in run(f"{MODELS}:ready", "--input", "float32[8]", "--html", source).complaint

@@ -16,6 +16,11 @@ def test_the_stored_document():
     assert json.loads(example().to_json()) == stored
 
 
+def test_the_released_document_is_a_part_of_todays():
+    released = json.loads((HERE / "released.json").read_text())
+    assert {key: json.loads(example().to_json())[key] for key in released} == released
+
+
 def test_a_partial_report():
     report = partial(example, 7)
     document = json.loads(report.to_json())

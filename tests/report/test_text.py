@@ -2,29 +2,33 @@ import dataclasses
 import re
 from pathlib import Path
 
+import pytest
 import torch
+from torch import nn
 
-from meta_kernels import TensorSpec, Undecided, trace
+from meta_kernels import TensorSpec, Undecided, propagate, trace
 from tests.report.programs import B, example, named, partial, training_step
 
 HERE = Path(__file__).parent
 
 
 def rows(report, title):
-    (block,) = [block for block in str(report).split("\n\n") if block.startswith(f"{title}\n")]
+    (block,) = [block for block in report.to_text(steps=True).split("\n\n") if block.startswith(f"{title}\n")]
     return [re.split(r" {2,}", line.strip()) for line in block.splitlines()[2:]]
 
 
 def test_the_stored_report():
     report = example()
-    assert f"{report}\n" == f"{report!r}\n" == (HERE / "example.txt").read_text()
+    stored = (HERE / "example.txt").read_text()
+    assert f"{report.to_text(steps=True)}\n" == stored
+    assert str(report) == repr(report) == stored.partition("\n\nSteps\n")[0]
 
 
 def test_a_partial_report_ends_with_its_error():
     report = partial(example, 7)
     assert rows(report, "Steps")[-1] == ["mm_default", "aten.mm", "fails", "head.project", "model.py:10"]
     assert str(report).endswith(f"ShapeError: {report.error}")
-    assert "Outputs" not in str(report)
+    assert "Outputs" not in str(report) and "Last steps" in str(report)
 
 
 def test_an_undecided_branch_is_shown():
@@ -35,10 +39,35 @@ def test_an_undecided_branch_is_shown():
 def test_modules_show_their_forward_result_and_add_up():
     table = {name: rest for name, *rest in rows(training_step(), "Modules")}
     assert list(table) == ["(all)", "0", "0.0", "0.1", "1"]
-    assert table["(all)"][1] == "212"
-    assert table["0"][1:] == table["0.0"][1:] == ["144", "float32[B, 16]"]
-    assert table["1"][1:] == ["68", "float32[B, 4]"]
-    assert int(table["0"][0]) == int(table["0.0"][0]) + int(table["0.1"][0])
+    assert table["(all)"][::2] == ["Sequential", "212"]
+    assert table["0"][2:] == table["0.0"][2:] == ["144", "float32[B, 16]"]
+    assert (table["1"][0], *table["1"][2:]) == ("Linear", "68", "float32[B, 4]")
+    assert int(table["0"][1]) == int(table["0.0"][1]) + int(table["0.1"][1])
+
+
+class Layer(nn.Module):
+    def __init__(self, activation):
+        super().__init__()
+        self.linear, self.activation = nn.Linear(8, 8), activation
+
+    def forward(self, x):
+        y = self.activation(self.linear(x))
+        y.sum()
+        return y
+
+
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_equal_layers_fold_even_if_they_share_a_submodule(is_exported):
+    activation = nn.ReLU()
+    model = nn.Sequential(*[Layer(activation) for _ in range(3)], nn.Linear(8, 2))
+    x = TensorSpec((5, 8))
+    report = propagate(torch.export.export(model, (torch.ones(5, 8),)), x) if is_exported else trace(model, x)
+    assert [(name, kind, rest[-1]) for name, kind, *rest in rows(report, "Modules")[1:]] == [
+        ("0-2", "Layer", "float32[5, 8]"),
+        ("0-2.linear", "Linear", "float32[5, 8]"),
+        ("0-2.activation", "ReLU", "float32[5, 8]"),
+        ("3", "Linear", "float32[5, 2]"),
+    ]
 
 
 def test_outputs_are_named_by_the_way_to_them():

@@ -6,7 +6,7 @@ import functools
 import gc
 import sys
 import warnings
-from types import CellType, FrameType
+from types import FrameType
 from typing import Any
 
 from meta_kernels.program.run import Run
@@ -64,12 +64,10 @@ def _climb(tensors: list[Any]) -> set[str]:
 
 def _mend(holder: Any, reached: dict[int, Any]) -> list[str]:
     """Forgets what a variable's dict or a `cached_property` has cached. Any other variable's old value is lost."""
-    if isinstance(holder, CellType):
-        variables, owner = {"": holder.cell_contents}, "a variable of a closure"
-    elif isinstance(holder, dict):
-        variables, owner = holder if _is_globals(holder) else {}, f"{holder.get('__name__')}."
+    if isinstance(holder, dict):
+        variables, owner = holder if _is_globals(holder) else {}, holder.get("__name__")
     else:
-        variables, owner = getattr(holder, "__dict__", {}), f"{type(holder).__qualname__}."
+        variables, owner = getattr(holder, "__dict__", {}), type(holder).__qualname__
     unmended = []
     for name, value in list(variables.items()):
         if id(value) not in reached or str(type(holder).__module__).startswith("meta_kernels"):
@@ -80,7 +78,7 @@ def _mend(holder: Any, reached: dict[int, Any]) -> list[str]:
             for key in [key for key, item in value.items() if id(item) in reached]:
                 del value[key]
         else:
-            unmended.append(owner + name)
+            unmended.append(f"{owner}.{name}")
     return unmended
 
 

@@ -1,0 +1,117 @@
+"""The step that the flags ask for round a model: autocast, inference, or training with an optimizer."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from meta_kernels.cli.formulas import reading
+from meta_kernels.cli.specs import parse_dtype, parse_literal, split_name
+from meta_kernels.cli.status import UsageError
+from meta_kernels.tensors.trees import leaves
+
+_STEPS = 2  # an optimizer's state exists only from the end of the first
+
+
+def stepped(model: Any, device: torch.device, options: argparse.Namespace) -> Any:
+    """The program to trace. It is the model itself if no flag asks for more."""
+    if not (options.train or options.autocast or options.no_grad):
+        return model
+    if options.train and not (isinstance(model, nn.Module) and any(p.requires_grad for p in model.parameters())):
+        raise UsageError(f"--train needs a module with parameters, and {options.target} gives none")
+    with reading("--autocast", options.autocast):
+        dtype = parse_dtype(options.autocast) if options.autocast else None
+        if dtype not in (None, torch.float16, torch.bfloat16):
+            raise ValueError("autocast is to fp16 or bf16")
+    with reading("--optimizer", options.optimizer):
+        make_optimizer = _optimizer(options.optimizer or "adamw")
+    if isinstance(model, nn.Module) and (options.train or options.no_grad):
+        model.train(options.train)
+    if options.checkpoint:
+        _checkpoint_layers(model)
+    casting = partial(torch.autocast, device.type, dtype) if dtype else contextlib.nullcontext
+    step = partial(_train, make_optimizer, casting) if options.train else partial(_forward, casting, options.no_grad)
+    return MethodType(step, model)  # so the trace names its modules, and moves it, as it would the model itself
+
+
+def _forward(casting: Callable[[], Any], is_inference: bool, model: Any, /, *inputs: Any, **keywords: Any) -> Any:
+    with casting(), torch.set_grad_enabled(not is_inference):
+        return model(*inputs, **keywords)
+
+
+def _train(make_optimizer: Any, casting: Callable[[], Any], model: nn.Module, /, *inputs: Any, **keywords: Any) -> Any:
+    """Returns the last loss."""
+    optimizer = make_optimizer and make_optimizer([p for p in model.parameters() if p.requires_grad])
+    keywords = _for_training(model, inputs, keywords)
+    for _ in range(_STEPS):
+        loss = _loss(_forward(casting, False, model, *inputs, **keywords))
+        loss.backward()
+        if optimizer:
+            optimizer.step()
+        model.zero_grad()
+    return loss.detach()
+
+
+def _for_training(model: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    """A language model of transformers computes its own loss, whose logits are often the peak, and needs no cache."""
+    if not hasattr(model, "config"):
+        return keywords
+    signature = inspect.signature(model.forward)
+    given = signature.bind_partial(*inputs, **keywords).arguments
+    extra: dict[str, Any] = {"use_cache": False}
+    if "input_ids" in given and getattr(model, "get_output_embeddings", lambda: None)() is not None:
+        extra["labels"] = given["input_ids"]
+    return {
+        name: value for name, value in extra.items() if name in signature.parameters and name not in given
+    } | keywords
+
+
+def _loss(result: Any) -> Any:
+    """The model's own if it returns one, and else the mean of its first result that has a gradient."""
+    own = result.get("loss") if isinstance(result, dict) else getattr(result, "loss", None)
+    for x in [own, *leaves(result)]:
+        if isinstance(x, torch.Tensor) and x.requires_grad:
+            return x.float().mean() if x.dim() else x
+    raise ValueError("--train: the model returns no tensor that requires grad")
+
+
+def _optimizer(text: str) -> Callable[..., torch.optim.Optimizer] | None:
+    name, _, rest = text.partition(":")
+    if name.strip().lower() == "none":
+        return None
+    known = {
+        key.lower(): kind for key, kind in vars(torch.optim).items() if isinstance(kind, type) and key != "Optimizer"
+    }
+    if (kind := known.get(name.strip().lower())) is None:
+        raise ValueError(f"the optimizers are {', '.join(sorted(known))} and none")
+    settings = {}
+    for key, value in map(split_name, filter(None, rest.split(","))):
+        settings[key or value.strip()] = parse_literal(value) if key else True
+    inspect.signature(kind).bind([], **settings)
+    return partial(kind, **settings)
+
+
+def _checkpoint_layers(model: Any) -> None:
+    """The model's own way if it has one. Otherwise its layers are the members of its outermost lists."""
+    if getattr(model, "supports_gradient_checkpointing", False):
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    elif layers := layers_of(model):
+        for layer in layers:
+            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+    else:
+        raise UsageError("--checkpoint finds no layers: the model holds no ModuleList or Sequential")
+
+
+def layers_of(module: nn.Module) -> list[nn.Module]:
+    if isinstance(module, (nn.ModuleList, nn.Sequential)):
+        return [layer for layer in dict.fromkeys(module) if next(layer.parameters(), None) is not None]
+    return [layer for child in module.children() for layer in layers_of(child)]

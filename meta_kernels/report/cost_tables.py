@@ -1,0 +1,75 @@
+"""Memory and FLOPs, as tables."""
+
+from __future__ import annotations
+
+from meta_kernels.core.spec import result_at
+from meta_kernels.costs.units import format_bytes
+from meta_kernels.report.table import Table, table
+from meta_kernels.report.values import shape_text
+from meta_kernels.report.view import View, sizes_text
+from symbolic import Size
+
+_LARGEST = 5  # tensors that are listed
+_LONG = 400  # characters; a longer formula is only in the JSON
+
+
+def answer_tables(view: View) -> list[Table]:
+    """Whether it fits, if that was asked."""
+    if view.fits is None or view.capacity is None or view.memory is None:
+        return []
+    room = f"{format_bytes(view.capacity)} on {view.report.target.name or view.memory.device}"
+    rows = [(f"fits{sizes_text(view.sizes)}", "yes" if view.fits else "no")]
+    if view.largest:
+        name, size = view.largest
+        rows.insert(0, (f"largest {name}", f"{size:,}" if size else "none"))
+    return [table(f"Fit in {room}", ("question", "answer"), rows)]
+
+
+def cost_tables(view: View) -> list[Table]:
+    memory, total = view.memory, view.flops.get("", (0, 0))
+    formulas = {"forward FLOPs": total[0], "backward FLOPs": total[1]}
+    formulas = {f"peak bytes on {memory.device}": memory.peak, **formulas} if memory else formulas
+    rows = [(name, _formula_text(size)) for name, size in formulas.items() if size != 0]
+    tables = [
+        table("Costs", ("cost", "formula"), rows + [(cost, f"not known: {why}") for cost, why in view.gaps.items()])
+    ]
+    if usage := view.usage:
+        counts = [("requested", usage.requested), *[(f"  {kind}", n) for kind, n in usage.by_kind.items() if n]]
+        counts += [("allocated", usage.allocated), ("reserved", usage.reserved)]
+        rows = [(name, format_bytes(count)) for name, count in counts]
+        rows.append((f"in {usage.phase}", f"{usage.origin.op} at {usage.origin}"))
+        largest = [
+            (
+                format_bytes(x.nbytes),
+                x.kind,
+                "scratch" if x.spec is None else shape_text(x.spec),
+                x.name,
+                x.module or "",
+            )
+            for x in usage.tensors[:_LARGEST]
+        ]
+        tables += [
+            table(f"Peak memory{sizes_text(view.sizes)}", ("peak", "bytes"), rows),
+            table("Largest tensors at the peak", ("bytes", "kind", "result", "name", "module"), largest),
+        ]
+    return (
+        [*tables, table("Notes on memory", ("note",), [(note,) for note in memory.notes])]
+        if memory and usage
+        else tables
+    )
+
+
+def count_text(count: Size) -> str:
+    return f"{count:,}" if isinstance(count, int) else str(count)
+
+
+def flops_text(view: View, path: str) -> str:
+    """A module's, forward and backward together, at the view's sizes."""
+    sizes = {dim: (view.sizes or {})[dim.name] for dim in view.report.dims}
+    count = result_at(sum(view.flops.get(path, ())), sizes)
+    return "" if count == 0 else f"{count:.3g}" if isinstance(count, int) else "by values"
+
+
+def _formula_text(size: Size) -> str:
+    text = count_text(size)
+    return text if len(text) <= _LONG else f"a formula of {len(text):,} characters, which the JSON holds"

@@ -1,0 +1,100 @@
+import json
+
+import pytest
+import torch
+
+from meta_kernels import TensorSpec, target, trace
+from symbolic import dims
+from tests.cli import models
+
+STACK = "tests.cli.models:stack", "--input", "float32[B,256]"
+TRAIN = (*STACK, "--gpu", "h100", "--train")
+(B,) = dims("B")
+
+
+def memory(run, *flags):
+    result = run(*flags, "--json")
+    assert result.status == 0, result.err
+    return result.json["memory"]
+
+
+def test_the_largest_batch_is_that_of_a_step_written_out(run):
+    def steps(x):
+        with torch.device("cuda"):
+            model = models.stack()
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(2):
+            with torch.autocast("cuda", torch.bfloat16):
+                loss = model(x)
+            loss = loss.float().mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    with target("H100"):
+        want = trace(steps, TensorSpec((B, 256), device="cuda")).memory().largest("B", capacity="1GB")
+    found = memory(run, *TRAIN, "--autocast", "bf16", "--largest", "B", "--capacity", "1GB")
+    assert (found["largest"], found["fits"]) == ({"B": want}, True)
+
+
+def test_what_does_not_fit_fails(run):
+    result = run(*TRAIN, "--at", "B=1_000_000", "--capacity", "1 GiB")
+    assert result.status == 1 and "out of memory" in result.err and result.out.startswith("Fit in 1.00 GiB")
+
+
+def test_flags_that_save_memory_do(run):
+    def by_kind(*flags):
+        return memory(run, *TRAIN, "--at", "B=64k", *flags)["at"]["by_kind"]
+
+    plain = by_kind()
+    assert plain["optimizer state"] == 2 * plain["parameters"] == 8 * 4 * 257 * 256
+    assert by_kind("--optimizer", "SGD:momentum=0.9")["optimizer state"] == plain["parameters"]
+    assert by_kind("--optimizer", "none")["optimizer state"] == 0
+    assert by_kind("--checkpoint")["activations"] < 0.7 * plain["activations"]
+
+
+def test_a_huge_model_is_built_without_memory(run):
+    flags = "tests.cli.models:stack", "--arg", "32k", "--arg", "layers=100", "--input", "bf16[2,32k]", "--dtype", "bf16"
+    assert memory(run, *flags, "--meta", "--no-grad")["at"]["by_kind"]["parameters"] == 200 * 32769 * 32768
+
+
+def test_a_transformers_config(run, tmp_path):
+    config = {"model_type": "llama", "hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"vocab_size": 99}))
+    document = run(tmp_path, "--arg", "num_hidden_layers=1", "--json").json
+    assert document["outputs"]["items"]["logits"]["shape"] == ["B", "S", 99]
+    assert [module["path"] for module in document["modules"] if module["class"] == "LlamaDecoderLayer"] == [
+        "model.layers.0"
+    ]
+    assert "has no field layers" in run(tmp_path, "--arg", "layers=1").complaint
+
+
+def test_the_page_draws_memory(run, tmp_path):
+    assert run(*TRAIN, "--largest", "B", "--html", tmp_path / "page.html").status == 0
+    page = (tmp_path / "page.html").read_text()
+    assert page.count("<svg") == 2 and all(words in page for words in ("peak ", "capacity ", "optimizer state"))
+
+
+def test_dynamic_shapes_are_printed_as_python(run):
+    result = run(*STACK, "--dynamic-shapes")
+    assert result.status == 0 and 'Dim("B"' in result.out
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--gpu voodoo", "H100"),
+        ("--gpu h100 --device cpu", "on a GPU"),
+        ("--largest S", "no input has a dimension S"),
+        ("--largest B --at B=2", "gives it a size"),
+        ("--largest B", "give --gpu or --capacity"),
+        ("--at B=2 --capacity lots", "not an amount of memory"),
+        ("--train --optimizer lion", "adamw"),
+        ("--train --optimizer sgd:speed=1", "speed"),
+        ("--autocast int8", "fp16 or bf16"),
+        ("--checkpoint", "go with --train"),
+        ("--arg depth=3", "do not fit"),
+    ],
+)
+def test_bad_usage(run, flags, cause):
+    assert cause in run(*STACK, *flags.split()).complaint

@@ -64,6 +64,12 @@ def _pop_modes(function_modes: int, dispatch_modes: int) -> None:
         _C._pop_torch_dispatch_stack(None)
 
 
+def has_mode_above(mode: Any) -> bool:
+    """Whether a dispatch mode of another class was entered after it."""
+    count = _C._len_torch_dispatch_stack()
+    return count > 1 and type(_C._get_dispatch_stack_at(count - 1)) is not type(mode)
+
+
 def pass_on(op: Any, keys: Any, args: Any, kwargs: Any) -> Any:
     return op.redispatch(keys & _BELOW_KEY, *args, **kwargs)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
@@ -22,6 +22,8 @@ from symbolic.floats import OpaqueFloat
 
 _T = TypeVar("_T")
 _RETRIES = 3
+# Set by a caller that picks hints itself, and weighs each limit against the bounds that the user gave.
+DEFERS_LIMITS: ContextVar[bool] = ContextVar("defers_limits", default=False)
 
 
 class Cause(Enum):
@@ -164,9 +166,12 @@ class Scope:
         if needed is TRUE or needed in self.limits:
             return
         text = reason.format(*values) if values else reason
-        if needed is FALSE:
+        if isinstance(condition, Cond) and condition.symbols and DEFERS_LIMITS.get():
+            needed = condition if needed is FALSE else needed
+        elif needed is FALSE:
             raise refusal(text, RuntimeError, values)
-        self._check_at_hints(needed, text, RuntimeError, values)
+        else:
+            self._check_at_hints(needed, text, RuntimeError, values)
         origin, order = self.locate(), len(self.requirements) + len(self.guards)
         for part in needed.parts if type(needed) is And else (needed,):
             self.limits.setdefault(part, Condition(part, text, origin, order, Cause.LIMIT))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from meta_kernels.core.hints import describe
-from meta_kernels.testing import solver
+from meta_kernels.testing import deadline, solver
 from meta_kernels.testing.expectations import as_expected, dims_in
 from meta_kernels.testing.paths import Exploration
 from meta_kernels.testing.subject import Subject
@@ -30,7 +30,8 @@ def verify(
     fn: a function or module, as `trace` takes it, or a graph, as `propagate` does. `device=` goes to `trace`.
     returns: the outputs' shapes, dtypes and devices, nested as the outputs are. None leaves a part open.
     assume: conditions on the dimensions. Other sizes are left out.
-    max_paths, timeout: no path is started after this many, or after this many seconds.
+    max_paths: no path is started after this many.
+    timeout: seconds for the whole call, after which what is left counts as unknown.
     """
     if type(max_paths) is not int or max_paths < 1:
         raise ValueError(f"max_paths must be an int of at least 1, but got {max_paths!r}")
@@ -41,10 +42,19 @@ def verify(
     assumed = [c for c in (*subject.preconditions, *map(as_condition, given)) if c is not TRUE]
     _check_dims("returns", dims_in(returns), subject)
     _check_dims("assume", [dim for condition in assumed for dim in condition.symbols], subject)
-    if solver.is_ruled_out(assumed):
-        bounds = "; ".join([*map(str, assumed), *map(describe, subject.dims)])
-        raise Contradiction(f"no sizes meet the assumptions and bounds: {bounds}")
-    return Verdict(Exploration(subject, returns, assumed, max_paths, timeout).run())
+    found = Exploration(subject, returns, assumed, max_paths, timeout)
+
+    def explore() -> None:
+        if solver.is_ruled_out(assumed):
+            bounds = "; ".join([*map(str, assumed), *map(describe, subject.dims)])
+            raise Contradiction(f"no sizes meet the assumptions and bounds: {bounds}")
+        found.run()
+
+    try:
+        deadline.within(timeout, explore)
+    except deadline.TimeUp:
+        found.time_out()
+    return Verdict(found)
 
 
 def assert_shapes(

@@ -3,19 +3,38 @@
 from __future__ import annotations
 
 import traceback
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
+import torch
+
+from meta_kernels.compat.checks import is_raised_by_users_check
 from meta_kernels.core.errors import Origin, ShapeError, UnsupportedOp
 from meta_kernels.core.spec import TensorSpec, result_at
 from meta_kernels.report.report import Report
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.trees import leaves, map_tree
-from meta_kernels.testing import solver
+from meta_kernels.testing import deadline, solver
 from meta_kernels.testing.expectations import Expectation, compare
+from meta_kernels.testing.points import is_small
 from meta_kernels.testing.solver import Point
-from meta_kernels.testing.subject import Subject
-from meta_kernels.tracing.state.frames import place_of_error
+from meta_kernels.testing.subject import Outcome, Subject
+from meta_kernels.tracing.state.frames import origin_at, place_of_error
+from meta_kernels.tracing.values.plans import Answer, Choice, Key, Kind, Plan
+from meta_kernels.tracing.values.replay import Data
 from symbolic import TooComplex, Undecided
+
+_MAX_SIDES = 8  # paths of values that are followed at one point, to show that all fail
+# Data that any model may meet. NaN and huge values are left out, as a program need not be meant for them.
+_ORDINARY = (
+    Data((0, 1), (2, 4), 0),
+    Data((-1, 0), (2, 4), 1),
+    Data(None, (2, 4), 2),
+    Data(None, (0, 2), 3),
+    Data((0, 1), (1, 2), 4),
+)
 
 
 @dataclass(frozen=True)
@@ -26,28 +45,112 @@ class Failure:
     origin: Origin
     error: Exception | None = None
     mismatches: tuple[Expectation, ...] = ()
+    data: Data | None = None  # that it needs, unless it fails whatever the values
+    choices: Sequence[Choice] = ()  # that the data leads to
 
 
-def failure_at(subject: Subject, returns: Any, point: Point) -> Failure | None:
-    """None unless the program surely fails there, whatever the tensors' values."""
-    report = subject.run_at(point)
-    if report.guards:  # these are on values
-        return None
-    if (error := report.error) is not None:
-        if is_our_limit(error):
+class Failures:
+    """Runs a program at known sizes, and remembers what came of it."""
+
+    def __init__(self, subject: Subject, returns: Any) -> None:
+        self._subject, self._returns = subject, returns
+        self._plain = lru_cache(16)(self._run)
+        self._found: dict[Any, Failure | None] = {}
+
+    def plain(self, point: Point, script: Mapping[Key, Answer]) -> Outcome | None:
+        """One run that follows the script. None at sizes that a loop could not get through."""
+        return self._outcome(point, script) if is_small(point) else None
+
+    def on_path(self, point: Point, script: Mapping[Key, Answer]) -> Failure | None:
+        """As `point`, but one run is enough if that works."""
+        outcome = self.plain(point, script)
+        return self.point(point) if outcome and self._failure(point, outcome) else None
+
+    def point(self, point: Point) -> Failure | None:
+        """None unless the program surely fails there: whatever the tensors' values, or on ordinary ones."""
+        key = tuple(point.items())
+        if key not in self._found:
+            first = self._outcome(point, {})
+            found = self._on_every_side(point, first)
+            if found is None and (first.choices or first.has_read_numbers):
+                found = next(filter(None, (self._on_data(point, data) for data in _ORDINARY)), None)
+            self._found[key] = found
+        return self._found[key]
+
+    def difference(self, symbolic: Outcome, point: Point, script: Mapping[Key, Answer], is_traced: bool) -> str | None:
+        """How the run at known sizes departs from the one in symbols. `is_traced` if these were its hints."""
+        plain = self.plain(point, script)
+        if plain is None or plain.report.error or symbolic.choices or plain.choices:
             return None
-        origin = error.origin if isinstance(error, ShapeError) else None
-        return Failure(point, origin or place_of_error(error, None), error)
-    try:
-        expected = map_tree(lambda leaf: result_at(leaf, point), returns)
-    except ZeroDivisionError:
-        at = ", ".join(f"{dim}={size}" for dim, size in point.items())
-        raise ValueError(f"`returns` divides by zero at {at}") from None
-    wrong = tuple(part for part in compare(expected, report.outputs) if solver.is_ruled_out([part.condition]))
-    return Failure(point, _maker(report, wrong[0].actual), None, wrong) if wrong else None
+        if is_traced and symbolic.footprint is not None and plain.footprint is not None:
+            for code, offset in sorted(symbolic.footprint ^ plain.footprint, key=lambda step: step[1])[:1]:
+                line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+                return f"the code can tell a symbolic size from an int, at {origin_at((code.co_filename, line or 0))}"
+        formulas, known = (
+            [x for x in leaves(each.report.outputs) if isinstance(x, TensorSpec)] for each in (symbolic, plain)
+        )
+        expected = [result_at(x, point) if not symbolic.report.unknowns else None for x in formulas]
+        if any(solver.is_ruled_out([part.condition]) for part in compare(expected, known)):
+            return "the output at known sizes is not that in symbols, so the code can tell a symbol from an int"
+        return None
+
+    def _outcome(self, point: Point, script: Mapping[Key, Answer]) -> Outcome:
+        outcome = self._plain(tuple(point.items()), tuple(script.items()))
+        deadline.check()
+        return outcome
+
+    def _run(self, point: Any, script: Any) -> Outcome:
+        return self._subject.run_at(dict(point), Plan(dict(script)), is_watched=True)
+
+    def _on_every_side(self, point: Point, first: Outcome) -> Failure | None:
+        if (found := self._failure(point, first)) is None:
+            return None
+        if first.has_read_numbers:  # the code may have refused only the symbols that stood for them
+            again = self._failure(point, self._subject.run_at(point, Plan(reads_numbers=True)))
+            if again is None or again.origin != found.origin:
+                return None
+        pending: list[tuple[Mapping[Key, Answer], Outcome]] = [({}, first)]
+        runs = 0
+        while pending:
+            script, outcome = pending.pop()
+            for choice in outcome.choices:
+                if choice.kind is Kind.NUMBER or runs > _MAX_SIDES:
+                    return None
+                if choice.kind is Kind.BRANCH and choice.key not in script:
+                    other, runs = {**script, choice.key: not choice.answer}, runs + 1
+                    pending.append((other, self._outcome(point, other)))
+                    if self._failure(point, pending[-1][1]) is None:
+                        return None
+                script = {**script, choice.key: choice.answer}
+        return found
+
+    def _on_data(self, point: Point, data: Data) -> Failure | None:
+        outcome = self._subject.run_at(point, Plan(data=data, reads_numbers=True))
+        deadline.check()
+        found = self._failure(point, outcome)
+        if found is None or (found.error is not None and is_raised_by_users_check(found.error)):
+            return None  # data that breaks the program's promise is no counterexample
+        return replace(found, data=data, choices=outcome.choices)
+
+    def _failure(self, point: Point, outcome: Outcome) -> Failure | None:
+        report = outcome.report
+        if report.guards:  # these are on values
+            return None
+        if (error := report.error) is not None:
+            if is_our_limit(error):
+                return None
+            origin = error.origin if isinstance(error, ShapeError) else None
+            return Failure(point, origin or place_of_error(error, None), error)
+        try:
+            expected = map_tree(lambda leaf: result_at(leaf, point), self._returns)
+        except ZeroDivisionError:
+            at = ", ".join(f"{dim}={size}" for dim, size in point.items())
+            raise ValueError(f"`returns` divides by zero at {at}") from None
+        wrong = tuple(part for part in compare(expected, report.outputs) if solver.is_ruled_out([part.condition]))
+        return Failure(point, _maker(report, wrong[0].actual), None, wrong) if wrong else None
 
 
-def is_our_limit(error: Exception) -> bool:
+def is_our_limit(error: BaseException) -> bool:
     """Whether the error says nothing about what eager would do."""
     if isinstance(error, ShapeError):
         return False
@@ -55,8 +158,19 @@ def is_our_limit(error: Exception) -> bool:
         return True
     if isinstance(cause := error.__cause__ or error.__context__, Exception) and is_our_limit(cause):
         return True
+    if isinstance(error, AttributeError) and _is_stand_in(error.obj, error.name or ""):
+        return True
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
     return not modules or modules[-1].partition(".")[0] in ("meta_kernels", "symbolic")
+
+
+def _is_stand_in(owner: Any, name: str) -> bool:
+    """Whether the attribute may be missing only because the object is not what eager would have there."""
+    if isinstance(owner, SYMBOLIC_TYPES):
+        return hasattr(owner.node.pytype, name)
+    if isinstance(owner, torch.Tensor):
+        return hasattr(torch.Tensor, name)
+    return type(owner).__module__.partition(".")[0] in ("meta_kernels", "symbolic")
 
 
 def _maker(report: Report, output: Any) -> Origin:

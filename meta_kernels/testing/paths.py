@@ -2,36 +2,37 @@
 
 A trace at one point of a region gives conditions c1, c2, ... that hold on its path. What is left of the region is
 `not c1`, `c1 and not c2`, and so on, and each of those that has a point is traced in turn. A requirement is flipped
-like a guard, since the program may catch the error.
+like a guard, since the program may catch the error. So is a branch on values, by a script of answers; both of its
+sides share a region, so regions can overlap.
 """
 
 from __future__ import annotations
 
 import heapq
 import itertools
+import math
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from meta_kernels.core.errors import Origin, ShapeError, UnsupportedOp
-from meta_kernels.core.hints import is_within
-from meta_kernels.core.scope import Cause, Condition
+from meta_kernels.core.scope import Assumption, Cause, Condition, depends_on_values
 from meta_kernels.report.report import Report
-from meta_kernels.testing import solver
+from meta_kernels.testing import deadline, points, solver
 from meta_kernels.testing.expectations import compare
-from meta_kernels.testing.failures import Failure, failure_at, is_our_limit
+from meta_kernels.testing.failures import Failure, Failures, is_our_limit
 from meta_kernels.testing.solver import Point
-from meta_kernels.testing.subject import LONGEST_LOOP, Subject
-from symbolic import Cond, Dim, Facts, Undecided, ne
+from meta_kernels.testing.subject import Outcome, Subject
+from meta_kernels.tracing.values.plans import Answer, Choice, Key, Kind
+from symbolic import Cond, Dim, Facts, TooComplex, Undecided, eq, ne
 from symbolic.conditions import TRUE, Comparison
 
 Region = tuple[Cond, ...]
 
-# Paths found at such sizes tend to be the widest, and a loop over one is still quick.
-_ROOMY = (67, 71, 73, 79, 83, 89, 97)
 _ENDLESS_TRIES = 16  # values that are tried of a pinned size that has more than the budget allows
+_LAST = 1 << 62  # the order of what is asked after the run
 _CHECKS = ("aten._assert_scalar", "aten.sym_constrain_range", "aten.sym_constrain_range_for_size")
 
 
@@ -43,32 +44,60 @@ class Gap:
     reason: str
 
 
+@dataclass(frozen=True)
+class Start:
+    """Where a path starts: its sizes, and its answers to the first branches on values."""
+
+    region: Region = ()
+    script: Mapping[Key, Answer] = field(default_factory=dict)
+    flips: int = 0  # how many of the answers are not the typical ones
+
+
 class Exploration:
     def __init__(self, subject: Subject, returns: Any, assumed: Sequence[Cond], max_paths: int, timeout: float) -> None:
-        self.subject, self.returns, self.assumed = subject, returns, tuple(assumed)
+        self.subject, self.returns, self.assumed, self.timeout = subject, returns, tuple(assumed), timeout
         self.paths = 0
         self.working: list[Region] = []
         self.failures: list[tuple[Region, Failure]] = []
         self.gaps: list[Gap] = []
         self.origins: dict[Cond, Origin] = {}  # of each side of each guard
-        self._max_paths, self._timeout = max_paths, timeout
-        self._queue: list[tuple[int, int, Region, Point]] = []
+        self.assumptions: dict[Assumption, None] = {}
+        self.limits: dict[Cond, Condition] = {}
+        self.has_overlaps = False
+        self._max_paths, self._at = max_paths, Failures(subject, returns)
+        self._queue: list[tuple[int, int, int, Start, Point]] = []
+        self._current: Region | None = ()
         self._serials = itertools.count()
         self._pinned: set[Dim] = set()
         self._pins: Counter[Origin] = Counter()
 
     def run(self) -> Exploration:
-        deadline = time.monotonic() + self._timeout
-        self._enqueue(())
-        while self._queue:
-            _, _, region, point = heapq.heappop(self._queue)
-            if self.paths >= self._max_paths:
-                self.gaps.append(Gap(region, f"there are more paths than max_paths={self._max_paths}"))
-            elif self.paths and time.monotonic() > deadline:
-                self.gaps.append(Gap(region, f"the time-out of {self._timeout:g} s ran out"))
-            else:
-                self._visit(region, point)
+        end = time.monotonic() + self.timeout
+        self._enqueue(Start())
+        while self._queue and self.paths < self._max_paths and not (self.paths and time.monotonic() > end):
+            self._current = self._queue[0][3].region
+            *_, start, point = heapq.heappop(self._queue)
+            try:
+                self._visit(start, point)
+            except (RecursionError, TooComplex) as error:
+                self.gaps.append(Gap(start.region, f"the formulas are beyond us: {error!r}"))
+        self._current = None
+        if self.paths >= self._max_paths:
+            self._give_up(f"there are more paths than max_paths={self._max_paths}")
+        self.time_out()
         return self
+
+    def time_out(self) -> None:
+        """Makes gaps of what is left to do."""
+        self._give_up(f"the time-out of {self.timeout:g} s ran out")
+
+    def _give_up(self, reason: str) -> None:
+        left = [] if self._current is None else [self._current]
+        self.has_overlaps |= bool(left)
+        self.gaps += [
+            Gap(region, reason) for region in dict.fromkeys(left + [entry[3].region for entry in self._queue])
+        ]
+        self._queue, self._current = [], None
 
     def _smallest(self, region: Region) -> Point | None:
         """A region that may or may not be empty becomes a gap."""
@@ -78,60 +107,81 @@ class Exploration:
             self.gaps.append(Gap(region, str(error)))
             return None
 
-    def _enqueue(self, region: Region) -> None:
-        if (point := self._smallest(region)) is not None:
-            heapq.heappush(self._queue, (sum(point.values()), next(self._serials), region, point))
+    def _enqueue(self, start: Start) -> None:
+        if (point := self._smallest(start.region)) is not None:
+            heapq.heappush(self._queue, (start.flips, sum(point.values()), next(self._serials), start, point))
 
-    def _visit(self, region: Region, smallest: Point, known: Sequence[Dim] = ()) -> None:
-        point = self._roomy(region, smallest)
-        report = self.subject.follow(point, known)
-        recorded = _in_order(report)
+    def _visit(self, start: Start, smallest: Point, known: Sequence[Dim] = ()) -> None:
+        point = points.roomy(smallest, (*self.assumed, *start.region), self._pinned)
+        if not start.flips:
+            self._at.plain(point, start.script)  # it shows which functions ask for types
+        outcome = self.subject.explore(point, known, start.script)
+        deadline.check()
+        report, recorded = outcome.report, _in_order(outcome.report)
         pinned = {dim for c in recorded if c.cause is Cause.PIN for dim in c.condition.symbols} - self._pinned
         self._pinned |= pinned
         if any(point.get(dim) != smallest.get(dim) for dim in pinned):  # values are best counted from the least
-            return self._visit(region, smallest, known)
+            return self._visit(start, smallest, known)
         self.paths += 1
         on_sizes = [c for c in recorded if c.condition.symbols <= point.keys()]
         if not solver.meets(point, [c.condition for c in on_sizes]):
-            return self.gaps.append(Gap(region, "a trace did not follow the sizes that it was given"))
+            return self.gaps.append(Gap(start.region, "a trace did not follow the sizes that it was given"))
         for guard in report.guards:
             self.origins.setdefault(guard.condition, guard.origin)
             self.origins.setdefault(~guard.condition, guard.origin)
-        for step in on_sizes:
-            if step.condition not in region:
-                self._branch_off(region, step)
-                region = (*region, step.condition)
+        end = self._split(start, on_sizes, outcome.choices)
         if report.error is None:
-            self._judge(region, report, [c for c in recorded if c not in on_sizes])
-        elif not isinstance(report.error, ShapeError) and len(fixed := self._fixed(region, point)) > len(known):
-            self._visit(region, point, fixed)  # code that refuses a symbol may take an int
+            self._judge(end, outcome, point, [c for c in recorded if c not in on_sizes])
+        elif not isinstance(report.error, ShapeError) and len(fixed := self._fixed(end.region, point)) > len(known):
+            self._visit(end, point, fixed)  # code that refuses a symbol may take an int
         else:
-            self._confirm(region, report.error)
+            self._confirm(end.region, outcome)
+
+    def _split(self, start: Start, on_sizes: list[Condition], choices: list[Choice]) -> Start:
+        """Queues the other side of each step of a path. Returns the start that leads down the path itself."""
+        region, script = start.region, dict(start.script)
+        chosen: list[Cond] = []
+        for step in sorted([*choices, *on_sizes], key=lambda step: step.order):
+            if isinstance(step, Condition):
+                if step.condition not in region:
+                    self._branch_off(Start(region, dict(script), start.flips), step)
+                    region = (*region, step.condition)
+                continue
+            self.has_overlaps = True
+            if step.key not in script and not self._is_forced(step, (*region, *chosen)):
+                self._take_other_side(Start(region, dict(script), start.flips), step)
+            script[step.key] = step.answer
+            chosen.append(step.condition)
+        return Start(region, script, start.flips)
+
+    def _is_forced(self, choice: Choice, given: Region) -> bool:
+        is_plain = choice.kind is Kind.NUMBER or all(s.min == 0 and s.max == 1 for s in choice.condition.symbols)
+        return not is_plain and solver.is_ruled_out((*self.assumed, *given, ~choice.condition))
+
+    def _take_other_side(self, start: Start, choice: Choice) -> None:
+        if choice.kind is Kind.BRANCH:
+            self._enqueue(Start(start.region, {**start.script, choice.key: not choice.answer}, start.flips + 1))
+        elif choice.kind is Kind.NUMBER:
+            self._try(start.region, f"a tensor's values become Python numbers, at {choice.origin}")
+        elif choice.kind is Kind.ASSERTION:
+            self._try(start.region, f"whether the code raises depends on a tensor's values, at {choice.origin}")
+        elif not self._refute(start.region):
+            self.assumptions[Assumption("an assertion on values is taken to hold", choice.origin)] = None
 
     def _fixed(self, region: Region, point: Point) -> list[Dim]:
         """The dimensions that have one value in the region."""
         return [dim for dim, size in point.items() if solver.is_ruled_out((*self.assumed, *region, ne(dim, size)))]
 
-    def _roomy(self, region: Region, smallest: Point) -> Point:
-        point, conditions = dict(smallest), (*self.assumed, *region)
-        for dim, wanted in zip(self.subject.dims, itertools.cycle(_ROOMY)):
-            start = min(wanted, dim.max or wanted)
-            for size in range(start, point[dim], -1) if dim not in self._pinned else ():
-                if is_within(dim, size) and solver.meets({**point, dim: size}, conditions):
-                    point[dim] = size
-                    break
-        return point
-
-    def _branch_off(self, region: Region, step: Condition) -> None:
-        other = (*region, ~step.condition)
+    def _branch_off(self, start: Start, step: Condition) -> None:
+        other = (*start.region, ~step.condition)
         if step.cause is Cause.PIN:
             self._pins[step.origin] += 1
-            if self._pins[step.origin] >= _ENDLESS_TRIES and self._has_many_values(region, step.condition):
+            if self._pins[step.origin] >= _ENDLESS_TRIES and self._has_many_values(start.region, step.condition):
                 reason = f"{step.reason}, so each value is a path of its own, at {step.origin}"
                 if not solver.is_ruled_out((*self.assumed, *other)):
                     self.gaps.append(Gap(other, reason))
                 return
-        self._enqueue(other)
+        self._enqueue(replace(start, region=other))
 
     def _has_many_values(self, region: Region, pin: Cond) -> bool:
         facts = Facts([condition for condition in (*self.assumed, *region) if condition is not TRUE])
@@ -142,59 +192,101 @@ class Exploration:
             for low, high in [facts.interval(size)]
         )
 
-    def _judge(self, region: Region, report: Report, on_values: list[Condition]) -> None:
+    def _judge(self, path: Start, outcome: Outcome, traced_at: Point, on_values: list[Condition]) -> None:
         """Settles a path that ran to its end."""
+        region, report = path.region, outcome.report
         promised = [c.condition for c in on_values if _is_promise(c)]
         doubts = [
-            (c.condition, f"`{c}` depends on a tensor's values, and is needed at {c.origin}")
+            (c.condition, c.order, f"`{c}` depends on a tensor's values, and is needed at {c.origin}")
             for c in on_values
             if not _is_promise(c)
         ]
         for part in compare(self.returns, report.outputs):
             if part.condition.symbols <= set(self.subject.dims):
-                self._confirm((*region, ~part.condition), None)
+                self._confirm((*region, ~part.condition), outcome)
                 region = (*region, part.condition)
             else:
-                doubts.append(
-                    (
-                        part.condition,
-                        f"whether {part.place}, {part.actual}, is {part.expected} depends on a tensor's values",
-                    )
-                )
-        given = (*self.assumed, *region)
+                reason = f"whether {part.place}, {part.actual}, is {part.expected} depends on a tensor's values"
+                doubts.append((part.condition, _LAST, reason))
+        for limit in report.limits:
+            region = self._within(region, limit)
         if (point := self._smallest(region)) is None:
             return
-        for condition, reason in doubts:
-            if not solver.is_ruled_out((*given, *promised, ~condition)):
+        for condition, order, reason in doubts:
+            chosen = [choice.condition for choice in outcome.choices if choice.order < order]
+            if not solver.is_ruled_out((*self.assumed, *region, *promised, *chosen, ~condition)):
                 return self._try(region, reason)
-        # Code can tell a symbol from an int, and more of the values are known without symbols.
-        if (failure := self._failure_if_small(point) if point else None) is None:
-            return self.working.append(region)
-        self.failures.append((region, failure))
-        self.gaps.append(Gap(region, "the code fails at known sizes, but not in symbols"))
+        if unchecked := [each for each in report.assumptions if getattr(each, "is_doubt", False)]:
+            return self._try(region, str(unchecked[0]))
+        if self._holds_for_ints(replace(path, region=region), outcome, point, traced_at):
+            self.working.append(region)
+            self.assumptions.update(dict.fromkeys(report.assumptions))
 
-    def _failure_if_small(self, point: Point) -> Failure | None:
-        """With no symbols, nothing would stop a loop over a huge size."""
-        is_small = max(point.values(), default=0) <= LONGEST_LOOP
-        return failure_at(self.subject, self.returns, point) if is_small else None
+    def _within(self, region: Region, limit: Condition) -> Region:
+        """A limit refutes only where the user's own bounds pass it. Elsewhere it is stated with the proof."""
+        given, symbols = (*self.assumed, *region), limit.condition.symbols
+        if solver.is_ruled_out((*given, ~limit.condition)):
+            return region
+        facts = Facts([condition for condition in self.assumed if condition is not TRUE])
+        open_dims = [dim for dim in symbols if facts.interval(dim)[1] == math.inf]
+        if not depends_on_values(limit.condition) and (least := self._smallest(region)) is not None:
+            beyond = (~limit.condition, *[eq(dim, least[dim]) for dim in open_dims])
+            is_passed = len(open_dims) < len(symbols) or solver.is_ruled_out((*self.assumed, limit.condition))
+            if is_passed and not solver.is_ruled_out((*given, *beyond)):
+                self._try((*region, ~limit.condition), f"{limit.reason}, at {limit.origin}", is_uniform=True)
+                return (*region, limit.condition)
+        self.limits.setdefault(limit.condition, limit)
+        return region
 
-    def _confirm(self, region: Region, error: Exception | None) -> None:
+    def _holds_for_ints(self, path: Start, outcome: Outcome, smallest: Point, traced_at: Point) -> bool:
+        """Code can tell a symbol from an int, and more of the values are known without symbols."""
+        limits = [limit.condition for limit in outcome.report.limits if not depends_on_values(limit.condition)]
+        given = (*self.assumed, *path.region, *limits)
+        tried = [smallest]
+        if not path.flips:
+            tried += [traced_at, *points.probes(smallest, given, self.subject.type_tests.constants)]
+        reason = None
+        for point in tried:
+            if solver.meets(point, given):
+                reason = reason or self._at.difference(outcome, point, path.script, point is traced_at)
+                if (failure := self._at.on_path(point, path.script)) is not None:
+                    self.failures.append((path.region, failure))
+                    reason = "the code fails at known sizes, but not in symbols"
+                    break
+        if reason is not None:
+            self.gaps.append(Gap(path.region, reason))
+        return reason is None
+
+    def _confirm(self, region: Region, outcome: Outcome) -> None:
         """A region counts as failing only if the program fails at its smallest point, with no symbols."""
-        if error is None:
-            self._try(region, "the output differs in symbols, but not at known sizes", is_uniform=True)
-        elif is_our_limit(error):
+        error, branches = outcome.report.error, [choice for choice in outcome.choices if choice.kind is Kind.BRANCH]
+        if error is not None and is_our_limit(error):
             self._try(region, str(error) if isinstance(error, (Undecided, UnsupportedOp)) else repr(error))
+        elif branches:
+            fault = "the output differs" if error is None else f"the code raises {error!r}"
+            side = f"a test of a tensor's values is {branches[-1].answer}, at {branches[-1].origin}"
+            self._try(region, f"{fault} where {side}; no values were found that get there", is_uniform=True)
+        elif error is None:
+            self._try(region, "the output differs in symbols, but not at known sizes", is_uniform=True)
         else:
             self._try(region, f"only with symbolic sizes, the code raises {error!r}", is_uniform=True)
 
     def _try(self, region: Region, reason: str, *, is_uniform: bool = False) -> None:
         """Unless the region `is_uniform`, a failure at one point says nothing of the others."""
-        if (point := self._smallest(region)) is not None:
-            failure = failure_at(self.subject, self.returns, point) if is_uniform else self._failure_if_small(point)
-            if failure is not None:
+        if not (self._refute(region, is_uniform) and is_uniform) and not solver.is_ruled_out((*self.assumed, *region)):
+            self.gaps.append(Gap(region, reason))
+
+    def _refute(self, region: Region, is_uniform: bool = False) -> bool:
+        if (smallest := self._smallest(region)) is None:
+            return False
+        tried = [smallest]
+        if self.has_overlaps:  # a few elements may be too few for values to get there
+            tried += points.ladder(smallest, (*self.assumed, *region))
+        for point in tried:
+            if (is_uniform or points.is_small(point)) and (failure := self._at.point(point)) is not None:
                 self.failures.append((region, failure))
-            if failure is None or not is_uniform:
-                self.gaps.append(Gap(region, reason))
+                return True
+        return False
 
 
 def _in_order(report: Report) -> list[Condition]:

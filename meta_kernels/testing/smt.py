@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ LARGEST_SIZE = 2**63 - 1
 # Effort is counted in z3's own steps, so that a busy machine gives the same answers. The clock is a backstop.
 _EFFORT = 2_000_000
 _MILLISECONDS = 10_000
+_POLL = 0.02  # seconds
+_LOCAL = threading.local()
 _RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 
 
@@ -36,11 +39,11 @@ class Problem:
     def solve(self, total: int | None = None) -> dict[Dim, int] | None:
         """Sizes whose sum is at most `total`, or None if there are none. Raises `Undecided` if z3 gives up."""
         solver = z3.SimpleSolver(ctx=self._context)
-        solver.set(rlimit=_EFFORT, timeout=_MILLISECONDS)
+        solver.set(rlimit=_EFFORT, timeout=_MILLISECONDS, ctrl_c=False)  # its handler would swallow Ctrl-C
         solver.add(*self._assertions)
         if total is not None:
             solver.add(z3.Sum([v for dim, v in self._variables.items() if not isinstance(dim, Unknown)]) <= total)
-        answer = solver.check()
+        answer = _check(solver, self._context)
         if answer == z3.unknown:
             raise Undecided("the solver gave up")
         if answer == z3.unsat:
@@ -86,7 +89,34 @@ class Problem:
         return usual if bounds(atom.args[1])[0] >= 0 else z3.If(d >= 0, usual, mirrored)
 
 
-@functools.cache
 def _context() -> Any:
-    """Our own, so that the user's use of z3 and ours do not meet."""
-    return z3.Context()
+    """This thread's own. z3 crashes if two threads use one, and the user's use of z3 and ours must not meet."""
+    if not hasattr(_LOCAL, "context"):
+        _LOCAL.context = z3.Context()
+    return _LOCAL.context
+
+
+def _check(solver: Any, context: Any) -> Any:
+    """z3 works in another thread while this one waits, so that Ctrl-C or a time-out can stop it."""
+    answers: list[Any] = []
+    done = threading.Event()
+
+    def work() -> None:
+        try:
+            answers.append(solver.check())
+        except z3.Z3Exception:
+            answers.append(z3.unknown)
+        finally:
+            done.set()
+
+    worker = threading.Thread(target=work, name="meta_kernels z3", daemon=True)
+    try:
+        worker.start()
+        while not done.wait(_POLL):
+            pass
+    except BaseException:
+        vars(_LOCAL).pop("context", None)  # an interrupted one is not used again
+        while worker.is_alive() and not done.wait(_POLL):
+            context.interrupt()
+        raise
+    return answers[0] if answers else z3.unknown

@@ -3,23 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextvars import copy_context
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule
 
+from meta_kernels.compat.patching import Rollback, with_rollback
 from meta_kernels.core.hints import LARGEST_PINNED
-from meta_kernels.core.scope import Scope
+from meta_kernels.core.scope import DEFERS_LIMITS, Scope
 from meta_kernels.core.spec import TensorSpec, result_at
 from meta_kernels.graphs.entry import propagate
 from meta_kernels.graphs.exported import own_inputs
 from meta_kernels.report.report import Report
 from meta_kernels.tensors.trees import leaves, map_tree
+from meta_kernels.testing.points import LONGEST_LOOP
+from meta_kernels.testing.type_tests import Footprint, TypeTests
 from meta_kernels.tracing.entry import trace
+from meta_kernels.tracing.values.plans import PLAN, Answer, Choice, Key, Plan
 from symbolic import Dim
 
-LONGEST_LOOP = 100_000
+
+@dataclass(frozen=True)
+class Outcome:
+    """One run. A failure of the program is the report's `error`."""
+
+    report: Report
+    choices: list[Choice]
+    has_read_numbers: bool  # from tensors, so that Python got symbols for them
+    footprint: Footprint | None  # None if the run was not watched
 
 
 class Subject:
@@ -39,28 +53,51 @@ class Subject:
                 scope.declare(TensorSpec.from_tensor(leaf) if isinstance(leaf, torch.Tensor) else leaf)
         self.dims = tuple(scope.dims.values())
         self.preconditions = [needed.condition for needed in scope.requirements]  # no input's size is negative
+        self.type_tests = TypeTests()
 
-    def follow(self, point: Mapping[Dim, int], known: Sequence[Dim] = ()) -> Report:
-        """The path that those sizes take, in symbols. The `known` dimensions are passed as plain ints."""
+    def follow(self, point: Mapping[Dim, int]) -> Report:
+        """The path that those sizes take, in symbols, as `trace` follows it."""
+        return self._run(self.inputs, self.kwargs, {dim.name: point[dim] for dim in self.dims}, None, False).report
+
+    def explore(self, point: Mapping[Dim, int], known: Sequence[Dim], script: Mapping[Key, Answer]) -> Outcome:
+        """The same, with answers for branches on values. The `known` dimensions are passed as plain ints."""
         part = Subject(self.fn, *self.inputs_at({dim: point[dim] for dim in known})) if known else self
-        return self._run(part.inputs, part.kwargs, {dim.name: point[dim] for dim in part.dims})
+        hints = {dim.name: point[dim] for dim in part.dims}
+        return self._run(part.inputs, part.kwargs, hints, Plan(script), self.type_tests.are_present)
 
-    def run_at(self, point: Mapping[Dim, int]) -> Report:
+    def run_at(self, point: Mapping[Dim, int], plan: Plan, *, is_watched: bool = False) -> Outcome:
         """With no symbol in the inputs, so that nothing rests on reasoning about them."""
-        return self._run(*self.inputs_at(point), None)
+        return self._run(*self.inputs_at(point), None, plan, is_watched)
 
     def inputs_at(self, point: Mapping[Dim, int]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return map_tree(lambda leaf: result_at(leaf, point), (self.inputs, self.kwargs))  # type: ignore[no-any-return]
 
-    def _run(self, inputs: tuple[Any, ...], kwargs: dict[str, Any], hints: dict[str, int] | None) -> Report:
-        """A failure of the program is the report's `error`. One of the call itself is raised."""
-        token = LARGEST_PINNED.set(LONGEST_LOOP)
-        try:
-            return (propagate if self.is_graph else trace)(self.fn, *inputs, hints=hints, **kwargs)
-        except Exception as error:
-            report = getattr(error, "report", None)
-            if not isinstance(report, Report):
-                raise
-            return report
-        finally:
-            LARGEST_PINNED.reset(token)
+    def _run(
+        self,
+        inputs: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        hints: dict[str, int] | None,
+        plan: Plan | None,
+        is_watched: bool,
+    ) -> Outcome:
+        """A failure of the call itself, such as a bad `device`, is raised."""
+        footprint: Footprint | None = set() if is_watched and not self.is_graph else None
+
+        def run(rollback: Rollback) -> Report:
+            LARGEST_PINNED.set(LONGEST_LOOP)
+            DEFERS_LIMITS.set(bool(hints) and plan is not None)
+            PLAN.set(plan)
+            self.type_tests.answer_as_for_ints(rollback)
+            if footprint is not None:
+                self.type_tests.watch(footprint, rollback)
+            try:
+                return (propagate if self.is_graph else trace)(self.fn, *inputs, hints=hints, **kwargs)
+            except (Exception, SystemExit) as error:
+                report = getattr(error, "report", None)
+                if not isinstance(report, Report):
+                    raise
+                return report
+
+        report = copy_context().run(with_rollback, run)
+        plan = plan or Plan()
+        return Outcome(report, plan.made, plan.has_read_numbers, footprint)

@@ -8,17 +8,23 @@ from typing import Any, Literal, NoReturn
 
 from meta_kernels.core.errors import Origin, ShapeError
 from meta_kernels.core.hints import describe
+from meta_kernels.core.limits import tightest
+from meta_kernels.core.scope import Assumption, Condition
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.tensors.trees import map_tree
+from meta_kernels.testing import deadline, solver
 from meta_kernels.testing.expectations import compare
 from meta_kernels.testing.failures import Failure
 from meta_kernels.testing.paths import Exploration, Region
 from meta_kernels.testing.snippets import reproduction
 from meta_kernels.testing.wording import condition_for
-from symbolic import Cond
-from symbolic.conditions import FALSE
+from meta_kernels.tracing.values.plans import Kind
+from symbolic import Cond, Facts
+from symbolic.conditions import FALSE, all_of, any_of
 
 _MAX_LINES = 3  # of reasons, of branches, and of outputs that differ
+_MAX_ASSUMPTIONS = 10
+_WORDING_SECONDS = 20
 
 
 class Verdict:
@@ -29,6 +35,8 @@ class Verdict:
     error: if refuted by an exception, that exception.
     origin: if refuted, the op and line that failed, or that made the wrong output.
     paths: how many paths were followed.
+    assumptions: what the paths that work take on trust about values.
+    limits: conditions that the GPU's kernels set on dimensions without a bound. The proof holds within them.
     """
 
     def __init__(self, found: Exploration) -> None:
@@ -42,13 +50,30 @@ class Verdict:
         self.error: Exception | None = failure.error if failure else None
         self.origin: Origin | None = failure.origin if failure else None
         self.paths = found.paths
+        self.assumptions: tuple[Assumption, ...] = tuple(found.assumptions)
+
+    @cached_property
+    def limits(self) -> tuple[Condition, ...]:
+        return tightest(list(self._found.limits.values()), Facts(self._found.assumed))
 
     @cached_property
     def works_if(self) -> Cond:
-        """Where, within the bounds and assumptions, the program is proved to work. `assume` accepts it."""
+        """Where, within the bounds, `assume` and `limits`, the program is proved to work. `assume` accepts it."""
         found = self._found
-        others = [region for region, _ in found.failures] + [gap.region for gap in found.gaps]
-        return condition_for(found.working, others, found.assumed)
+        others = list(dict.fromkeys([region for region, _ in found.failures] + [gap.region for gap in found.gaps]))
+        working = list(dict.fromkeys(found.working))
+        # Where one side of a branch on values works and the other does not, nothing is proved.
+        elsewhere = [~all_of(region) for region in others] if found.has_overlaps else []
+
+        def plainly() -> Cond:
+            regions = [(*region, *elsewhere) for region in working]
+            kept = [each for each in regions if not (elsewhere and solver.is_ruled_out((*found.assumed, *each)))]
+            return condition_for(kept, others, found.assumed)
+
+        try:
+            return deadline.within(min(found.timeout, _WORDING_SECONDS), plainly)
+        except deadline.TimeUp:
+            return all_of([any_of(map(all_of, working)), *elsewhere])
 
     @property
     def reason(self) -> str | None:
@@ -74,7 +99,12 @@ class Verdict:
             else:
                 lines.append("no sizes are proved to work" if found.gaps else "it fails at every size")
         if self._worst:
-            lines += ["in eager:", *[f"  {line}" for line in reproduction(found.subject, self._worst[1].point)]]
+            failure = self._worst[1]
+            lines += ["in eager:", *[f"  {line}" for line in reproduction(found.subject, failure.point, failure.data)]]
+        else:
+            lines += [f"assuming: {assumption}" for assumption in self.assumptions[:_MAX_ASSUMPTIONS]]
+            if (more := len(self.assumptions) - _MAX_ASSUMPTIONS) > 0:
+                lines.append(f"and {more} more, in `assumptions`")
         return "\n".join([self._headline(), *[textwrap.indent(line, "  ") for line in lines]])
 
     def _headline(self) -> str:
@@ -85,13 +115,16 @@ class Verdict:
         if self.status == "unknown":
             return f"unknown after {paths}"
         bounds = [*map(describe, self._found.subject.dims), *map(str, self._found.assumed)]
-        return f"proved for {'; '.join(bounds) or 'the given sizes'} ({paths})"
+        covered = f"for {'; '.join(bounds) or 'the given sizes'} ({paths})"
+        if self.limits:
+            return f"proved up to the GPU's limits: {'; '.join(map(str, self.limits))}, {covered}"
+        return f"proved {covered}"
 
     def _in_symbols(self, failure: Failure) -> list[str]:
         """The outputs that differ, as the formulas that they are on the counterexample's path."""
-        if not failure.mismatches or not failure.point:
+        if not failure.mismatches or not failure.point or failure.data:
             return []
-        report = self._found.subject.follow(failure.point)
+        report = self._found.subject.explore(failure.point, (), {}).report
         parts = [] if report.error else compare(self._found.returns, report.outputs)
         wrong = {part.place: (part.expected, part.actual) for part in failure.mismatches[:_MAX_LINES]}
         return [
@@ -115,6 +148,10 @@ def _complaint(failure: Failure) -> list[str]:
         lines.append(f"  actual:   {_brief(part.actual)}")
     if failure.origin.file or failure.origin.node:
         lines.append(f"  {'at' if failure.error else f'from {failure.origin.op} at'} {failure.origin}")
+    if failure.data is not None:
+        lines.append(f"it depends on a tensor's values, and fails for {failure.data}")
+        branches = [choice for choice in failure.choices if choice.kind is Kind.BRANCH]
+        lines += [f"the values make a test {each.answer} at {each.origin}" for each in branches[-_MAX_LINES:]]
     return lines
 
 

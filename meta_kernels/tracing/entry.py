@@ -62,11 +62,11 @@ def trace(
 
         try:
             outputs = intercept(tracer, call)
-        except Exception as raised:
-            error = tracer.diagnose(raised)
+        except (Exception, SystemExit) as raised:
+            error: Any = raised if isinstance(raised, SystemExit) else tracer.diagnose(raised)
             tracer.close(None, has_failed=True)
             with contextlib.suppress(AttributeError):  # a user's exception class may take no attributes
-                error.report = explain(Report(scope, None, tracer.log, error))  # type: ignore[attr-defined]
+                error.report = explain(Report(scope, None, tracer.log, error))
             if error is raised:
                 raise
             raise error.with_traceback(raised.__traceback__) from None

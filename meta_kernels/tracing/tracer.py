@@ -56,6 +56,7 @@ class Tracer:
         self.chooser: Chooser | None = None
         self.moves = None if device is None else Moves(device)
         self.modules.on_new_tree = self.moves.move if self.moves else None
+        self.reads: dict[Any, Any] = {}  # the symbols that were read, by tensor
         self.own_errors: list[Exception] = []  # each `Undecided` or `UnsupportedOp` that was made
 
     def follow_program(self) -> None:

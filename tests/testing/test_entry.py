@@ -222,9 +222,9 @@ def test_values():
 
     assert_shapes(lambda x: x[x > 0].sum(), X, returns=TensorSpec(()))
     assert_shapes(promised, X)
-    for fn in (lambda x: x if x.sum() > 0 else -x, lambda x: x[x > 0].max()):
-        with pytest.raises(AssertionError, match=r"unknown(.|\n)*a tensor's values"):
-            assert_shapes(fn, X)
+    assert_shapes(lambda x: x if x.sum() > 0 else -x, X, returns=X)
+    with pytest.raises(AssertionError, match=r"unknown(.|\n)*a tensor's values"):
+        assert_shapes(lambda x: x[x > 0].max(), X)
     assert verify(lambda x: x[x > 0], TensorSpec((S,)), returns=TensorSpec((S,))).status == "unknown"
     assert verify(lambda x: x[x > 0], TensorSpec((S,)), returns=TensorSpec((S + 1,))).status == "refuted"
     assert verify(lambda x: x[x > 0].topk(3), TensorSpec((S,))).counterexample == {"S": 1}

@@ -73,7 +73,8 @@ def _intercept(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> A
             tracer.mode.answer(operator, args, kwargs, [])  # for its checks
             if (result := KERNELS[name](tracer.mode, *values)) is not None:
                 return result
-        if operator.declares_alias or is_casting:  # a rule knows nothing of the casts inside a composite
+        # A rule knows nothing of the casts inside a composite, and the user's dispatch modes must see its ops.
+        if operator.declares_alias or is_casting or dispatcher.has_mode_above(tracer.mode):
             return carry_on()
         may_alias, needs_grad = operator.aliasing is not Aliasing.FRESH, needs_grad and torch.is_grad_enabled()
         if not (needs_grad or may_alias):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from meta_kernels.program.steps import Step
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.tensor import SpecTensor, device_of, disguised, wrap
 from meta_kernels.tensors.trees import leaves, map_tree
-from meta_kernels.tracing.functions import assertions
+from meta_kernels.tracing.functions import assertions, reads
 from meta_kernels.tracing.functions.mode import HANDLERS, FunctionMode, handles
 from meta_kernels.tracing.ops import layout_guards
 from symbolic import Cond, Undecided, ne
@@ -130,7 +131,8 @@ def _bool(mode: FunctionMode, func: Any, x: Any) -> bool:
     if type(x) is not SpecTensor or constants.value_of(x) is not None:
         return func(x)  # type: ignore[no-any-return]
     if (value := ranges.only_value(x.record)) is None:
-        value = mode.tracer.mode.run(operator_for(aten.is_nonzero.default), (x,), {}).node.value
+        read = partial(mode.tracer.mode.run, operator_for(aten.is_nonzero.default), (x,), {})
+        value = reads.once(mode.tracer, x, "truth", read).node.value
     return assertions.truth(mode.tracer, value if isinstance(value, Cond) else ne(value, 0))
 
 
@@ -152,7 +154,12 @@ def _tolist(mode: FunctionMode, func: Any, x: Any) -> Any:
     if (values := constants.value_of(x)) is not None:
         with compat.without_dispatch_modes():
             return values.tolist()
-    return [_tolist(mode, func, x[at]) for at in range(x.shape[0])] if x.dim() else x.item()
+    if not x.dim():
+        return reads.item(mode, func, x)
+    members = [_tolist(mode, func, x[at]) for at in range(x.shape[0])]
+    if x.dim() == 1:
+        reads.learn_counts(mode.tracer, x, members)
+    return members
 
 
 @handles(Tensor.numpy, Tensor.__array__)

@@ -128,6 +128,13 @@ class Chooser:
         self._reveal("a NumPy array is taken to hold typical values", self._scope.locate(), False)
         return values
 
+    def read(self, number: Any) -> Any:
+        """What `item` gives for a size, a condition or a float: itself, unless the plan asks for plain numbers."""
+        if self.plan is None:
+            return number
+        self.plan.has_read_numbers = True
+        return self.evaluate(number) if self.plan.reads_numbers else number
+
     def evaluate(self, value: Any) -> Any:
         """A size, a condition or a float as a number, at the hints and on typical values. Others stay as they are."""
         if isinstance(value, (Expr, Cond)):

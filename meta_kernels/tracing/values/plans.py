@@ -87,7 +87,10 @@ class Plan:
 
     script: Mapping[Key, Answer] = field(default_factory=dict)
     data: Data | None = None
-    made: list[Choice] = field(default_factory=list)  # the trace fills this in
+    reads_numbers: bool = False  # `item` gives a plain number, and no symbol
+    # The trace fills these in.
+    made: list[Choice] = field(default_factory=list)
+    has_read_numbers: bool = False
 
 
 PLAN: ContextVar[Plan | None] = ContextVar("plan", default=None)

@@ -33,10 +33,11 @@ class Data:
         floats = "normal" if self.floats is None else f"uniform in [{self.floats[0]}, {self.floats[1]})"
         return f"floats {floats}, integers from {self.integers[0]} to {self.integers[1] - 1}"
 
-    def fill(self, x: torch.Tensor) -> torch.Tensor:
-        if x.dtype.is_floating_point or x.dtype.is_complex:
-            return x.normal_() if self.floats is None else x.uniform_(*self.floats)
-        return x.random_(2) if x.dtype is torch.bool else x.random_(*self.integers)
+    def method_for(self, dtype: torch.dtype) -> tuple[str, tuple[float, ...]]:
+        """The method that fills a tensor, and its arguments."""
+        if dtype.is_floating_point or dtype.is_complex:
+            return ("normal_", ()) if self.floats is None else ("uniform_", self.floats)
+        return "random_", (0, 2) if dtype is torch.bool else self.integers
 
 
 class Replay:
@@ -111,6 +112,8 @@ class Replay:
         else:
             raise Undecided(f"the values of a {step.op} are not known")
         memory = torch.empty(storage_span(x.spec) + x.spec.storage_offset, dtype=x.spec.dtype)
-        memory = self._data.fill(memory) if values is None else memory
+        if values is None:
+            method, args = self._data.method_for(x.spec.dtype)
+            getattr(memory, method)(*args)
         tensor = memory.as_strided(x.spec.shape, x.spec.stride, x.spec.storage_offset)
         return tensor if values is None else tensor.copy_(values)

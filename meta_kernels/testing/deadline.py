@@ -1,0 +1,78 @@
+"""Stops work that outlasts its time, even inside a loop of the user's."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_GRACE = 1.0  # seconds that work always gets, and that it gets to unwind before it is stopped again
+
+
+class TimeUp(BaseException):
+    """No `except Exception` catches it, so it unwinds as Ctrl-C does."""
+
+
+class _Alarm(threading.Thread):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(name="meta_kernels time-out", daemon=True)
+        self._seconds, self._worker = min(max(seconds, _GRACE), threading.TIMEOUT_MAX), threading.get_ident()
+        self._ended, self._lock = threading.Event(), threading.Lock()
+        self.has_rung = False
+
+    def run(self) -> None:
+        wait = self._seconds
+        while not self._ended.wait(wait):
+            wait = _GRACE
+            with self._lock:
+                if not self._ended.is_set() and not self._is_importing():
+                    self.has_rung = True
+                    self._send(ctypes.py_object(TimeUp))
+
+    def end(self) -> None:
+        with self._lock:
+            self._ended.set()
+            if self.has_rung:
+                self._send(None)  # it may not have arrived yet
+
+    def _is_importing(self) -> bool:
+        """An import that is cut short can leave a package unusable."""
+        frame = sys._current_frames().get(self._worker)  # noqa: SLF001
+        for each, _ in traceback.walk_stack(frame) if frame else ():
+            if each.f_code is within.__code__:
+                break
+            if each.f_code.co_filename.startswith("<frozen importlib"):
+                return True
+        return False
+
+    def _send(self, exception: object) -> None:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._worker), exception)
+
+
+_ALARM: ContextVar[_Alarm | None] = ContextVar("alarm", default=None)
+
+
+def within(seconds: float, work: Callable[[], _T]) -> _T:
+    """`work()`, or `TimeUp`. A call into C that blocks is not cut short."""
+    alarm = _Alarm(seconds)
+    token = _ALARM.set(alarm)
+    try:
+        try:
+            alarm.start()
+            return work()
+        finally:
+            alarm.end()
+    finally:
+        alarm.end()
+        _ALARM.reset(token)
+
+
+def check() -> None:
+    """For after code that may have caught `TimeUp`, and then gone a way that it otherwise would not."""
+    if (alarm := _ALARM.get()) is not None and alarm.has_rung:
+        raise TimeUp

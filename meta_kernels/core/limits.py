@@ -5,15 +5,20 @@ Unlike a requirement, a limit does not become a fact. So it changes no formula a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from meta_kernels.core.checks import fail, guard_layout, is_hinted
 from meta_kernels.core.scope import Condition, current_scope
+from meta_kernels.core.target import current_target
 from symbolic import Contradiction, Facts, Size
+from symbolic.bounds import bounds
 from symbolic.conditions import TRUE, Truth
 
 INT32_MAX = 2**31 - 1
 GRID_YZ = 65_535  # blocks along a grid's y or z; x takes INT32_MAX
+BLOCK_SHARED_MEMORY = 48 << 10  # the bytes that a block gets without asking for more
 
 
 def limit(condition: Truth, reason: str, *values: Any) -> None:
@@ -26,6 +31,21 @@ def at_most(size: Size, most: int, what: str, unless: Truth = False) -> None:
     """The usual limit. `what` names the size, and why it is bounded."""
     if type(size) is not int or size > most:
         limit(unless | (size <= most), "{} can be at most {} on CUDA, but is {}", what, most, size)
+
+
+def is_at_most(size: Size, most: int, what: str) -> bool:
+    """For a bound past which eager turns to another kernel. An open size gets a limit, which spares it a guard."""
+    if isinstance(size, int) or bounds(size)[1] < math.inf or not is_hinted(size <= most):
+        return guard_layout(size <= most)
+    at_most(size, most, what)
+    return True
+
+
+def require_capability(least: tuple[int, int], what: str) -> None:
+    """The GPU that stands in where none is named is taken to have every kernel."""
+    gpu = current_target()
+    if gpu.capability < least and gpu.is_named:
+        fail("{} needs compute capability {}.{}, but the {} has {}.{}", what, *least, gpu.name, *gpu.capability)
 
 
 def tightest(limits: Sequence[Condition], facts: Facts) -> tuple[Condition, ...]:

@@ -34,11 +34,12 @@ class Target:
     processors: the number of multiprocessors.
     """
 
-    name: str = "NVIDIA A100"
+    name: str = "GPU"
     capability: tuple[int, int] = (8, 0)
     memory: int = 80 << 30
     processors: int = 108
     switches: Switches = field(default=Switches(*switches.read()), repr=False, kw_only=True)
+    is_named: bool = field(default=True, repr=False, kw_only=True)  # false for the default alone
     release: tuple[int, ...] = field(default=releases.installed(), repr=False, init=False)
 
     def __post_init__(self) -> None:
@@ -62,6 +63,11 @@ class Target:
         found = torch.cuda.get_device_properties(device)
         return cls(found.name, (found.major, found.minor), found.total_memory, found.multi_processor_count)
 
+    @staticmethod
+    def local() -> Target:
+        """The one that `target` has chosen, or else the GPU that this process uses, or else the default."""
+        return local_target()
+
     @property
     def shared_memory(self) -> int:
         """The most bytes that a block may ask for."""
@@ -76,7 +82,8 @@ class Target:
         return _ARCHITECTURES[max(known for known in _ARCHITECTURES if known <= self.capability)]
 
 
-DEFAULT = Target()
+DEFAULT = Target("NVIDIA A100", is_named=False)
+SINCE_2_13 = DEFAULT.release >= (2, 13)
 SINCE_2_14 = DEFAULT.release >= (2, 14)
 
 # The first of a capability is the one that `sm_90` and the like mean.

@@ -11,6 +11,7 @@ from tests.harness.calls import Call, spec_of
 from tests.harness.eager import Refusal
 
 FOLDER = Path(__file__).parent / "recorded"
+LIMITS = FOLDER / "large" / "limits.jsonl.gz"
 
 
 def path_for(module):
@@ -20,7 +21,7 @@ def path_for(module):
 def write(path, source, rows):
     lines = [{"source": source, "torch": torch.__version__}]
     for call, verdict in rows:
-        outcome = {"error": verdict.message[:100]} if isinstance(verdict, Refusal) else {"result": verdict[0]}
+        outcome = {"error": verdict.message[:120]} if isinstance(verdict, Refusal) else {"result": verdict[0]}
         lines.append({"op": call.name, "args": call.args, "kwargs": call.kwargs, **outcome})
     text = "".join(json.dumps(line, default=_encode, separators=(",", ":")) + "\n" for line in lines)
     path.write_bytes(gzip.compress(text.encode(), mtime=0))

@@ -1,8 +1,9 @@
-"""Which kernel `scaled_dot_product_attention` runs on the CPU and on an sm_80 GPU."""
+"""Which kernel `scaled_dot_product_attention` runs on the CPU and on each GPU."""
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias, get_args
+from functools import lru_cache
+from typing import Literal, NamedTuple, TypeAlias
 
 import torch
 
@@ -10,6 +11,7 @@ from meta_kernels.core import (
     CPU,
     FLOAT,
     HALF,
+    Size,
     TensorSpec,
     Truth,
     all_of,
@@ -20,8 +22,8 @@ from meta_kernels.core import (
     ne,
     rule,
 )
-from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.core.target import SINCE_2_14
+from meta_kernels.core.limits import GRID_YZ, is_at_most
+from meta_kernels.core.target import SINCE_2_13, SINCE_2_14, Target
 from meta_kernels.rules.common import Maybe
 from meta_kernels.rules.views.axes import unsqueeze
 
@@ -29,7 +31,20 @@ Backend: TypeAlias = Literal["flash", "efficient", "cudnn", "math"]
 
 MAX_FLASH_HEAD_SIZE = 256
 EFFICIENT_DTYPES = HALF | {torch.float32}
-_NUMBERS = {"math": 0, "flash": 1, "efficient": 2, "cudnn": 3}  # torch.nn.attention.SDPBackend
+_NUMBERS: dict[Backend, int] = {"math": 0, "flash": 1, "efficient": 2, "cudnn": 3}  # torch.nn.attention.SDPBackend
+_USUAL_ORDER, _CUDNN_FIRST = (1, 2, 0, 3), (3, 1, 2, 0)
+_PREFER_CUDNN = ((9, 0), (10, 0), (10, 3))
+
+
+class _Call(NamedTuple):
+    query: TensorSpec
+    key: TensorSpec
+    value: TensorSpec
+    mask: Maybe
+    dropout_p: float
+    is_causal: bool
+    gqa: bool
+    gpu: Target
 
 
 def attention_backend(
@@ -41,31 +56,30 @@ def attention_backend(
     is_causal: bool,
     enable_gqa: bool,
 ) -> Backend:
-    """Eager's choice among the enabled kernels. On sm_80 cuDNN ranks below the math kernel, which takes everything."""
-    enabled, dtype = _enabled_backends(), query.dtype
+    """Eager's choice: the first of the enabled kernels that takes the operands. The math kernel takes everything."""
+    call = _Call(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa, current_target())
+    enabled = _enabled_backends(call.gpu, query.is_cuda)
     fits = guard_layout if "math" in enabled else bool  # a guard that decides whether the call fails cannot be put off
-    if len(query.shape) == len(key.shape) == len(value.shape) == 4 and dtype is key.dtype is value.dtype:
-        if query.device is CPU and "flash" in enabled and dtype in FLOAT and not dropout_p > 0:
-            if fits(_fits_cpu(query, key, value, attn_mask, enable_gqa)):
-                return "flash"
-        elif query.is_cuda:
-            may_flash = "flash" in enabled and dtype in HALF and attn_mask is None
-            if may_flash and fits(_fits_flash(query, key, value, is_causal, enable_gqa)):
-                return "flash"
-            may_be_efficient = "efficient" in enabled and dtype in EFFICIENT_DTYPES
-            if may_be_efficient and fits(_fits_efficient(query, key, value, attn_mask, enable_gqa)):
-                return "efficient"
-    if "math" not in enabled:
-        if query.is_cuda and "cudnn" in enabled:
-            raise UnsupportedOp("only cuDNN could take this attention call, and what it accepts is not known")
-        fail("none of the enabled kernels ({}) takes these operands", ", ".join(sorted(enabled)) or "none")
-    return "math"
+    is_fusable = query.ndim == key.ndim == value.ndim == 4 and query.dtype is key.dtype is value.dtype
+    for backend in enabled:
+        if backend == "math":
+            return backend
+        is_fit = is_fusable and fits((_FITS[backend] if query.is_cuda else _fits_cpu)(call))
+        if is_fit and (backend != "cudnn" or _fits_cudnn_grid(query)):
+            return backend
+    fail("none of the enabled kernels ({}) takes these operands", ", ".join(sorted(enabled)) or "none")
 
 
-def _enabled_backends() -> frozenset[Backend]:
-    """As `torch.nn.attention.sdpa_kernel` sets them."""
-    switches = current_target().switches
-    return frozenset([name for name in get_args(Backend) if getattr(switches, f"{name}_attention")])
+@lru_cache(64)
+def _enabled_backends(gpu: Target, is_cuda: bool) -> list[Backend]:
+    """As `torch.nn.attention.sdpa_kernel` sets them, best first."""
+    order = tuple([number for number in gpu.switches.attention_order if number in _USUAL_ORDER])
+    if not is_cuda:
+        order = (_NUMBERS["flash"], _NUMBERS["math"])
+    elif order == _USUAL_ORDER and gpu.capability in _PREFER_CUDNN:  # torch swaps its default at the first call
+        order = _CUDNN_FIRST
+    names = [name for number in order for name in _NUMBERS if _NUMBERS[name] == number]
+    return [name for name in names if getattr(gpu.switches, f"{name}_attention")]
 
 
 @rule("_fused_sdp_choice")
@@ -95,45 +109,108 @@ def as_batch_of_one(
 
 
 def head_alignment(dtype: torch.dtype) -> int:
-    """The efficient kernel loads 16 bytes at a time."""
-    return 16 // dtype.itemsize
+    """On tensor cores the efficient kernel loads 16 bytes at a time. Before sm_80 they take no float32."""
+    return 1 if dtype is torch.float32 and current_target().capability < (8, 0) else 16 // dtype.itemsize
 
 
-def _fits_cpu(query: TensorSpec, key: TensorSpec, value: TensorSpec, mask: TensorSpec | None, gqa: bool) -> Truth:
+def _fits_cpu(call: _Call) -> Truth:
+    query, key, value = call[:3]
+    if query.device is not CPU or query.dtype not in FLOAT or call.dropout_p > 0:
+        return False
+    conditions = _shared(query, key, value, call.gqa)
+    conditions += [eq(query.shape[3], value.shape[3]), _has_unit_strides(query, key, value)]
+    return all_of([*conditions, _takes_mask(call, all_of(conditions[:3]))])
+
+
+def _fits_flash(call: _Call) -> Truth:
+    query, key, value, mask = call[:4]
+    if query.dtype not in HALF or mask is not None or call.gpu.capability < (8, 0):
+        return False
     width = query.shape[3]
-    conditions = [*_shared(query, key, value, gqa), eq(width, value.shape[3]), _has_unit_strides(query, key, value)]
-    if mask is not None:
-        if len(mask.shape) < 2 and not mask.requires_grad and guard_layout(all_of(conditions[:3])):
-            fail("attn_mask must have at least 2 dimensions, but has {}", len(mask.shape), like=IndexError)
-        if mask.requires_grad or len(mask.shape) not in (2, 4):
-            return False
-        scores = (*query.shape[:3], key.shape[2])[-len(mask.shape) :]
-        conditions += [eq(n, full) | eq(n, 1) for n, full in zip(mask.shape, scores, strict=True) if n not in (1, full)]
+    conditions = [
+        *_shared(query, key, value, call.gqa),
+        eq(width, value.shape[3]),
+        width <= MAX_FLASH_HEAD_SIZE,
+        not call.is_causal or eq(query.shape[2], key.shape[2]),
+        _has_unit_strides(query, key, value) | eq(width, 1),  # padding will copy it
+    ]
+    is_training = call.gpu.switches.is_grad_enabled and any(x.requires_grad for x in (query, key, value))
+    if is_training and has_little_shared_memory(call.gpu):
+        conditions.append(fits_small_backward(width, call.dropout_p))
     return all_of(conditions)
 
 
-def _fits_flash(query: TensorSpec, key: TensorSpec, value: TensorSpec, is_causal: bool, gqa: bool) -> Truth:
-    width = query.shape[3]
-    return all_of(
-        [
-            *_shared(query, key, value, gqa),
-            eq(width, value.shape[3]),
-            width <= MAX_FLASH_HEAD_SIZE,
-            not is_causal or eq(query.shape[2], key.shape[2]),
-            _has_unit_strides(query, key, value) | eq(width, 1),  # padding will copy it
-        ]
-    )
+def has_little_shared_memory(gpu: Target) -> bool:
+    """Too little for flash attention's backward at some widths."""
+    return gpu.shared_memory < 128 << 10
 
 
-def _fits_efficient(query: TensorSpec, key: TensorSpec, value: TensorSpec, mask: TensorSpec | None, gqa: bool) -> Truth:
-    conditions = [*_shared(query, key, value, gqa and SINCE_2_14), _has_unit_strides(query, key, value)]
+def fits_small_backward(width: Size, dropout_p: float) -> Truth:
+    return (width <= 192) | (not dropout_p > 0 and width > 224)
+
+
+def _fits_efficient(call: _Call) -> Truth:
+    query, key, value, mask = call[:4]
+    if query.dtype not in EFFICIENT_DTYPES or (query.dtype is torch.bfloat16 and call.gpu.capability < (8, 0)):
+        return False
+    conditions = [*_shared(query, key, value, call.gqa and SINCE_2_14), _has_unit_strides(query, key, value)]
     for width in (query.shape[3], value.shape[3]):
         conditions += [width > 0, eq(width % head_alignment(query.dtype), 0)]
+    if SINCE_2_13 and call.gpu.capability >= (8, 0):
+        conditions += [eq(x.storage_offset % head_alignment(x.dtype), 0) for x in (query, key, value)]
     if mask is None:
         return all_of(conditions)
     if not mask.shape and guard_layout(all_of(conditions)):
         fail("attn_mask cannot be 0-dim", like=IndexError)
     return all_of([*conditions, bool(mask.shape) and eq(mask.stride[-1], 1)])
+
+
+def _fits_cudnn(call: _Call) -> Truth:
+    query, key, value, mask, dropout_p, _, gqa, gpu = call
+    if query.dtype not in HALF or gpu.capability < (8, 0) or gpu.switches.determinism == 2:
+        return False
+    if SINCE_2_13 and dropout_p * 16 % 1:  # it draws four bits for each score
+        return False
+    if (takes_mask := _takes_mask(call, True)) is False:
+        return False
+    (batch, heads, length, width), value_width = query.shape, value.shape[3]
+    widest = 256 if gpu.capability == (9, 0) else 128
+    conditions = [
+        takes_mask,
+        mask is None or eq(mask.stride[-1], 1),
+        _has_unit_strides(query, key, value),
+        eq(batch, key.shape[0]) & eq(batch, value.shape[0]),
+        *[eq(heads % n, 0) if gqa and n != 0 else eq(heads, n) for n in (key.shape[1], value.shape[1])],
+        length > (1 if dropout_p else 0),
+        key.shape[2] > 1,
+        eq(width % 8, 0) & eq(value_width % 8, 0),
+        ((width <= widest) & (value_width <= widest))
+        | (gpu.capability[0] == 10 and eq(width, 192) & eq(value_width, 128)),
+    ]
+    return all_of(conditions)
+
+
+def _fits_cudnn_grid(query: TensorSpec) -> bool:
+    return not SINCE_2_13 or (
+        is_at_most(query.shape[0], GRID_YZ, "cuDNN attention's batch size")
+        and is_at_most(query.shape[1], GRID_YZ, "cuDNN attention's number of heads")
+    )
+
+
+_FITS = {"flash": _fits_flash, "efficient": _fits_efficient, "cudnn": _fits_cudnn}
+
+
+def _takes_mask(call: _Call, is_asked: Truth) -> Truth:
+    """For the kernels that broadcast a mask themselves. Eager fails on one of rank 0 or 1, where it gets to ask."""
+    query, key, _, mask = call[:4]
+    if mask is None:
+        return True
+    if mask.ndim < 2 and not mask.requires_grad and guard_layout(is_asked):
+        fail("attn_mask must have at least 2 dimensions, but has {}", mask.ndim, like=IndexError)
+    if mask.requires_grad or mask.ndim not in (2, 4):
+        return False
+    scores = (*query.shape[:3], key.shape[2])[-mask.ndim :]
+    return all_of([eq(n, full) | eq(n, 1) for n, full in zip(mask.shape, scores, strict=True) if n not in (1, full)])
 
 
 def _shared(query: TensorSpec, key: TensorSpec, value: TensorSpec, gqa: bool) -> list[Truth]:

@@ -21,6 +21,7 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
+from meta_kernels.core.limits import require_capability
 from meta_kernels.core.ordering import nesting
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.flash import FLASH
@@ -47,8 +48,10 @@ def cudnn_attention_forward(
     max_q: Size,
     max_k: Size,
     compute_log_sumexp: bool,
+    dropout_p: float,
     *options: Any,
 ) -> tuple[Any, ...]:
+    require(dropout_p < 1, "dropout_p must be below 1, but is {}", dropout_p)
     sequences = packed_batch(cum_seq_q, cum_seq_k)
     _check_operands(query, key, value, attn_bias, sequences)
     if sequences is None:
@@ -95,6 +98,7 @@ def _in_order_of(query: TensorSpec, width: Size) -> TensorSpec:
 
 
 def _check_operands(query: TensorSpec, key: TensorSpec, value: TensorSpec, bias: Maybe, sequences: Size | None) -> None:
+    require_capability((8, 0), "cuDNN attention")
     same_dtype(query, key, value)
     for name, x in (("query", query), ("key", key), ("value", value)):
         width = sizes(x, 4 if sequences is None else 3, name)[-1]

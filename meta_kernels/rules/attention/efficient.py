@@ -12,9 +12,12 @@ from meta_kernels.core import (
     ByDevice,
     Size,
     TensorSpec,
+    all_of,
     contiguous,
+    current_target,
     eq,
     fail,
+    implies,
     make,
     require,
     require_dtype,
@@ -25,6 +28,7 @@ from meta_kernels.core import (
     sizes,
     view_of,
 )
+from meta_kernels.core.limits import GRID_YZ, at_most, require_capability
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.choice import EFFICIENT_DTYPES, head_alignment
 from meta_kernels.rules.attention.operands import (
@@ -51,8 +55,9 @@ def scaled_dot_product_efficient_attention(
     scale: float | None,
 ) -> tuple[TensorSpec, ...]:
     query, key, value = swap_heads(query, "query"), swap_heads(key, "key"), swap_heads(value, "value")
+    options = dropout_p, int(is_causal), compute_log_sumexp
     output, logsumexp, seed, offset, _, _ = efficient_attention_forward(
-        query, key, value, attn_bias, None, None, None, None, dropout_p, int(is_causal), compute_log_sumexp
+        query, key, value, attn_bias, None, None, None, None, *options, is_chunked=True
     )
     return swap_heads(output), logsumexp, seed, offset
 
@@ -73,9 +78,11 @@ def efficient_attention_forward(
     scale: float | None = None,
     seqlen_k: Maybe = None,
     window_size: int | None = None,
+    is_chunked: bool = False,
 ) -> tuple[TensorSpec, TensorSpec, TensorSpec, TensorSpec, Size, Size]:
     sequences = packed_batch(cu_seqlens_q, cu_seqlens_k)
     _check_operands(query, key, value, bias, sequences, custom_mask_type)
+    check_efficient_launch(query, key, value, dropout_p, is_chunked=is_chunked)
     if seqlen_k is not None:
         require_dtype(seqlen_k, torch.int32, "seqlen_k")
     batch, length, heads, _ = query.shape
@@ -111,6 +118,7 @@ def scaled_dot_product_efficient_attention_backward(
 ) -> tuple[Maybe, ...]:
     grad_out, query, key, value, out = map(swap_heads, (grad_out, query, key, value, out))
     _check_operands(query, key, value, attn_bias, None, int(is_causal))
+    check_efficient_launch(query, key, value, dropout_p, is_chunked=True)
     _check_saved(grad_out, query, value, out, logsumexp)
     gradients = [swap_heads(contiguous(x)) for x in (query, key, value)]
     return *gradients, _bias_gradient(attn_bias) if grad_input_mask[3] else None
@@ -141,6 +149,7 @@ def efficient_attention_backward(
 ) -> tuple[Maybe, ...]:
     sequences = packed_batch(cu_seqlens_q, cu_seqlens_k)
     _check_operands(query, key, value, bias, sequences, custom_mask_type)
+    check_efficient_launch(query, key, value, dropout_p, is_chunked=False)
     _check_saved(grad_out, query, value, out, logsumexp)
     if sequences is not None:
         for name, longest, x in (("max_seqlen_q", max_seqlen_q, query), ("max_seqlen_k", max_seqlen_k, key)):
@@ -180,8 +189,6 @@ def _check_operands(
     require_shape(value, (batch, key_length, key_heads, sizes(value, 4, "value")[3]), "value")
     require_unit_strides(query=query, key=key, value=value)
     require(0 <= mask_type <= 2, "custom_mask_type must be 0, 1 or 2, but is {}", mask_type)
-    for name, x in (("query", query), ("key", key)):
-        require_aligned(x, name, x.stride[1:3])
     if sequences is not None:
         require(eq(batch, 1), "packed sequences need a batch size of 1, but it is {}", batch)
     if bias is not None:
@@ -192,6 +199,30 @@ def _check_operands(
         for size, stride in zip(bias.shape[:3], bias.stride, strict=False):
             reason = "the strides of the bias must be multiples of {}, but are {}"
             require((size <= 1) | eq(stride % alignment, 0), reason, alignment, bias.stride)
+
+
+def check_efficient_launch(
+    query: TensorSpec, key: TensorSpec, value: TensorSpec, dropout_p: float, *, is_chunked: bool
+) -> None:
+    """`is_chunked` is for the op that cuts a large batch into several launches, which cannot share a seed."""
+    if query.dtype is torch.bfloat16:
+        require_capability((8, 0), "efficient attention in bfloat16")
+    if _has_only_aligned_kernels():
+        for name, x in (("query", query), ("key", key)):
+            require_aligned(x, name, x.stride[1:3])
+    else:  # a kernel is picked by the pointers, and then checks the strides
+        step = head_alignment(query.dtype)
+        is_picked = all_of([eq(n % step, 0) for x in (query, key, value) for n in (x.storage_offset, x.shape[3])])
+        is_aligned = all_of([eq(n % step, 0) for x in (query, key) for n in x.stride[1:3]])
+        require(implies(is_picked, is_aligned), "the strides of query and key must be multiples of {}", step)
+    if dropout_p or not is_chunked:
+        at_most(query.shape[0], GRID_YZ, "efficient attention's batch size" + ", with dropout," * is_chunked)
+    at_most(query.shape[2], GRID_YZ, "efficient attention's number of heads")
+    at_most(value.shape[3], 65_536, "efficient attention's width of a value")
+
+
+def _has_only_aligned_kernels() -> bool:
+    return current_target().capability >= (8, 0)
 
 
 def require_aligned(x: TensorSpec, name: str, strides: tuple[Size, ...]) -> None:

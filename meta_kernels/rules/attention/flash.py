@@ -13,6 +13,7 @@ from meta_kernels.core import (
     Size,
     TensorSpec,
     contiguous,
+    current_target,
     eq,
     preserving,
     require,
@@ -24,8 +25,9 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
+from meta_kernels.core.limits import GRID_YZ, at_most, require_capability
 from meta_kernels.core.ordering import is_static
-from meta_kernels.rules.attention.choice import MAX_FLASH_HEAD_SIZE
+from meta_kernels.rules.attention.choice import MAX_FLASH_HEAD_SIZE, fits_small_backward, has_little_shared_memory
 from meta_kernels.rules.attention.operands import (
     packed_batch,
     require_groups,
@@ -80,7 +82,7 @@ def flash_attention_forward(
 ) -> tuple[TensorSpec, ...]:
     sequences = packed_batch(cum_seq_q, cum_seq_k)
     _check_operands(query, key, value, sequences, block_table)
-    require(dropout_p < 1, "dropout_p must be below 1, but is {}", dropout_p)
+    check_flash_launch(query.shape[0] if sequences is None else sequences, query.shape[-2], dropout_p)
     require(dropout_p > 0 or not return_debug_mask, "the debug mask needs dropout")
     require(alibi_slopes is None, "torch's build of the kernel has no ALiBi")
     heads = query.shape[-2]
@@ -97,6 +99,13 @@ def flash_attention_forward(
     debug_shape = (batch, heads, round_up(max_q, 128), round_up(max_k, 128)) if return_debug_mask else (0,)
     state, unused = contiguous(query, (2,), torch.uint64), contiguous(query, (), torch.uint64)
     return output, logsumexp, state, unused, contiguous(query, debug_shape)
+
+
+def check_flash_launch(batch: Size, heads: Size, dropout_p: float) -> None:
+    require_capability((8, 0), "flash attention")
+    require(dropout_p < 1, "dropout_p must be below 1, but is {}", dropout_p)
+    at_most(batch, GRID_YZ, "flash attention's batch size")
+    at_most(heads, GRID_YZ, "flash attention's number of heads")
 
 
 def flash_output(query: TensorSpec, key_heads: Size, dropout_p: float) -> TensorSpec:
@@ -137,9 +146,17 @@ def flash_attention_backward(
     logsumexp: TensorSpec,
     cum_seq_q: Maybe,
     cum_seq_k: Maybe,
+    max_q: Size,
+    max_k: Size,
+    dropout_p: float,
     *options: Any,
 ) -> Gradients:
-    _check_operands(query, key, value, packed_batch(cum_seq_q, cum_seq_k), None)
+    sequences, width = packed_batch(cum_seq_q, cum_seq_k), query.shape[-1:]
+    _check_operands(query, key, value, sequences, None)
+    check_flash_launch(query.shape[0] if sequences is None else sequences, query.shape[-2], 0)
+    if has_little_shared_memory(current_target()):
+        reason = "this GPU has too little shared memory for flash attention's backward at a width of {}"
+        require(fits_small_backward(width[0], dropout_p), reason, *width)
     same_dtype(query, grad_out, out)
     require_shape(grad_out, query.shape, "grad_out")
     require_shape(out, query.shape, "out")

@@ -12,6 +12,8 @@ from meta_kernels.core import (
     ByDevice,
     Shape,
     TensorSpec,
+    Truth,
+    all_of,
     broadcast_shapes,
     check_dtype,
     contiguous,
@@ -20,7 +22,10 @@ from meta_kernels.core import (
     dtype_name,
     eq,
     fail,
+    known,
+    negate,
     preserving,
+    refuse_devices,
     replaced,
     require,
     require_dtype,
@@ -34,11 +39,11 @@ from meta_kernels.core import (
     to_accumulator,
     view_of,
 )
-from meta_kernels.core.limits import GRID_YZ, at_most
 from meta_kernels.core.target import SINCE_2_14
-from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend
-from meta_kernels.rules.attention.efficient import require_aligned
-from meta_kernels.rules.attention.flash import flash_output
+from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend, head_alignment
+from meta_kernels.rules.attention.cudnn import scaled_dot_product_cudnn_attention
+from meta_kernels.rules.attention.efficient import check_efficient_launch
+from meta_kernels.rules.attention.flash import check_flash_launch, flash_output
 from meta_kernels.rules.attention.operands import SWAP_HEADS, require_groups, swap_heads
 from meta_kernels.rules.common import round_up
 
@@ -75,22 +80,33 @@ def scaled_dot_product_attention(
         return preserving(query)
     require_equal(key.shape[2], value.shape[2], "the lengths of key and value")
     if backend == "flash":
-        require(dropout_p < 1, "dropout_p must be below 1, but is {}", dropout_p)
-        at_most(query.shape[0], GRID_YZ, "flash attention's batch size")
         return _padded_flash_output(query, key, dropout_p)
-    for name, x in (("query", query), ("key", key)):
-        require_aligned(x, name, x.stride[1:3])
+    if backend == "cudnn":
+        if attn_mask is not None and not attn_mask.is_cuda:
+            refuse_devices(("query", query), ("attn_mask", attn_mask))
+        return scaled_dot_product_cudnn_attention(query, key, value, attn_mask, False, dropout_p)[0]  # type: ignore[no-any-return]
+    check_efficient_launch(swap_heads(query), swap_heads(key), swap_heads(value), dropout_p, is_chunked=True)
     if attn_mask is not None:
         require_expandable(attn_mask.shape, (*query.shape[:3], key.shape[2]), "attn_mask")
         if attn_mask.dtype is not torch.bool:
             same_dtype(query, attn_mask)
+            if not known(is_aligned := eq(attn_mask.storage_offset % head_alignment(dtype), 0)):
+                require(
+                    is_aligned | negate(has_aligned_rows(attn_mask)), "attn_mask must start on a multiple of 16 bytes"
+                )
     return dense(query, (*query.shape[:3], value.shape[3]), SWAP_HEADS)
+
+
+def has_aligned_rows(mask: TensorSpec) -> Truth:
+    """Eager pads any other mask for the efficient kernel."""
+    return all_of([eq(mask.stride[-1], 1), *[eq(step % 8, 0) for step in mask.stride[:-1]]])
 
 
 def _padded_flash_output(query: TensorSpec, key: TensorSpec, dropout_p: float) -> TensorSpec:
     """The kernel needs a width that is a multiple of 8, so eager pads the operands and slices the result."""
     width = query.shape[3]
     padded = query if eq(width % 8, 0) else suggested(query, (*query.shape[:3], round_up(width, 8)))
+    check_flash_launch(query.shape[0], query.shape[1], dropout_p)
     output = swap_heads(flash_output(swap_heads(padded), key.shape[1], dropout_p))
     return output if padded is query else view_of(output, query.shape, output.stride)
 

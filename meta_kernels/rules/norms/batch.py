@@ -19,6 +19,7 @@ from meta_kernels.core import (
     check_dtype,
     contiguous,
     contiguous_strides,
+    current_target,
     fail,
     guard_layout,
     in_format,
@@ -59,7 +60,7 @@ def uses_cudnn(
     """
     if not input.is_cuda or weight is None or bias is None or len(input.shape) < 3 or 0 in input.shape:
         return False
-    if torch.bfloat16 in (input.dtype, weight.dtype):
+    if torch.bfloat16 in (input.dtype, weight.dtype) or not current_target().switches.cudnn:
         return False
     if input.dtype is torch.float16 and weight.dtype is not torch.float32:
         return False

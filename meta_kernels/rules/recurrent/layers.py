@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import torch
+
 from meta_kernels.core import (
     COMPLEX,
     FLOAT,
@@ -17,6 +19,7 @@ from meta_kernels.core import (
     TensorSpec,
     check_dtype,
     contiguous,
+    current_target,
     dense,
     is_contiguous,
     ne,
@@ -26,6 +29,7 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
+from meta_kernels.core.limits import GRID_YZ, at_most
 from meta_kernels.rules.recurrent.packing import check_counts, counts_apart
 
 _GATED = ByDevice(cpu=FLOAT | COMPLEX, cuda=FLOAT)
@@ -54,6 +58,8 @@ def padded_layers(
     if batch_first:
         length, batch = batch, length
     require(length > 0, "the sequence cannot be empty")
+    if uses_cudnn(input):
+        limit_steps(length)
     width, states = _check_layers(cell, input, hx, batch, params, has_biases, num_layers, bidirectional)
     return sequence_like(input, width, batch_first), *states
 
@@ -71,7 +77,10 @@ def packed_layers(
     bidirectional: bool,
 ) -> tuple[TensorSpec, ...]:
     sizes(data, 2, "data")
-    require(check_counts(batch_sizes, "batch_sizes") > 0, "the sequence cannot be empty")
+    length = check_counts(batch_sizes, "batch_sizes")
+    require(length > 0, "the sequence cannot be empty")
+    if uses_cudnn(data):
+        limit_steps(length)
     width, states = _check_layers(cell, data, hx, None, params, has_biases, num_layers, bidirectional)
     return sequence_like(data, width, False), *states
 
@@ -79,6 +88,17 @@ def packed_layers(
 for _cell in _CELLS:
     rule(f"{_cell}.input")(partial(padded_layers, _cell))
     rule(f"{_cell}.data", devices=counts_apart)(partial(packed_layers, _cell))
+
+
+def uses_cudnn(input: TensorSpec) -> bool:
+    if not input.is_cuda or input.dtype not in FLOAT or 0 in input.shape:
+        return False
+    gpu = current_target()
+    return gpu.switches.cudnn and (input.dtype is not torch.bfloat16 or gpu.capability >= (8, 0))
+
+
+def limit_steps(length: Size) -> None:
+    at_most(length, GRID_YZ, "the length of a sequence in cuDNN's recurrent layers")
 
 
 def sequence_like(input: TensorSpec, width: Size, batch_first: bool) -> TensorSpec:
@@ -128,7 +148,7 @@ def _check_layers(
     directions = 2 if bidirectional else 1
     _, own_batch, outputs = sizes(states[0], 3, "the hidden state")
     hidden = sizes(states[-1], 3, "the cell state")[2]
-    is_cudnn = input.is_cuda and input.dtype in FLOAT and 0 not in input.shape
+    is_cudnn = uses_cudnn(input)
     for state in states:
         shape = (layers * directions, own_batch if batch is None else batch, state.shape[2])
         require_shape(state, shape, "a hidden state")

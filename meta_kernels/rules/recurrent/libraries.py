@@ -30,7 +30,7 @@ from meta_kernels.core import (
 )
 from meta_kernels.core.spec import as_device
 from meta_kernels.rules.common import CUDA_FLOAT, Maybe, require_contiguous
-from meta_kernels.rules.recurrent.layers import check_weights, sequence_like, weight_shapes
+from meta_kernels.rules.recurrent.layers import check_weights, limit_steps, sequence_like, weight_shapes
 
 ONEDNN = ByDevice(cpu=HALF | {torch.float32}, cuda=NO_KERNEL)
 _LSTM = 2
@@ -121,7 +121,7 @@ def cudnn_rnn_backward(
     gradients: list[Maybe] = []
     for weight in map(contiguous, weights if output_mask[3] else ()):
         # With biases they are views of one buffer, in cuDNN's own order.
-        offset = unknown_size(numel(weight_buf)) if per_cell >= 4 else 0
+        offset = unknown_size(sum(map(numel, weights))) if per_cell >= 4 else 0
         gradients.append(view_of(weight, weight.shape, weight.stride, offset))
     return sequence_like(input, input.shape[-1], batch_first), contiguous(hx), cx and contiguous(cx), gradients
 
@@ -155,6 +155,7 @@ def _check_cudnn(
     """Returns the output's width."""
     sizes(input, 2 if batch_sizes else 3, "input")
     batch = batch_sizes[0] if batch_sizes else input.shape[0 if batch_first else 1]
+    limit_steps(len(batch_sizes) or input.shape[1 if batch_first else 0])
     directions, outputs = 2 if bidirectional else 1, projected or hidden
     require(cx is None or mode == _LSTM, "only an LSTM takes cx")
     same_dtype(input, hx, cx)

@@ -1,6 +1,6 @@
 """Which library eager hands a convolution to, as far as that shows in dtypes and layouts.
 
-cuDNN and oneDNN are taken to be switched on. A route hangs on sizes, so ask for it only where it matters.
+oneDNN is taken to be switched on. A route hangs on sizes, so ask for it only where it matters.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ def result_format(
     input: TensorSpec, weight: TensorSpec, conv: Conv, result: Shape | None, cudnn_enabled: bool = True
 ) -> torch.memory_format:
     """The memory format of a 2-D or 3-D convolution's result, or for None, of its gradients."""
-    if input.is_cuda and (input.dtype is torch.float64 or not cudnn_enabled):
+    if input.is_cuda and (input.dtype is torch.float64 or not (cudnn_enabled and current_target().switches.cudnn)):
         return torch.contiguous_format
     if result and input.stride[1] == 1 and _keeps_points(input, weight, conv):
         wanted = suggested_format(weight, result)

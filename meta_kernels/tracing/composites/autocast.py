@@ -9,6 +9,7 @@ import torch
 from meta_kernels.compat import dispatcher
 from meta_kernels.compat.ops import schema_of
 from meta_kernels.core.checks import fail
+from meta_kernels.core.target import ambient_target
 from meta_kernels.tensors.tensor import device_of
 from meta_kernels.tensors.trees import leaves, map_tree
 
@@ -20,8 +21,8 @@ _LISTS = {
         _thnn_fused_lstm_cell _thnn_fused_gru_cell lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell
         _scaled_dot_product_flash_attention scaled_dot_product_attention
     """,
-    # These reach cuDNN, whose autocast is to float16 whatever the dtype asked for.
-    "float16": """
+    # cuDNN's are cast to float16 whatever the dtype asked for.
+    "recurrent": """
         lstm.input lstm.data gru.input gru.data rnn_tanh.input rnn_tanh.data rnn_relu.input rnn_relu.data _cudnn_rnn
     """,
     "float32": """
@@ -54,6 +55,8 @@ def call_function(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if policy is None or not applies(args):
         return NotImplemented
     if policy == "float32 result":
+        if any(isinstance(x, torch.dtype) for x in (*args, *kwargs.values())):
+            return NotImplemented
         policy = "float32"
     return call(func, policy, args, kwargs)
 
@@ -71,15 +74,24 @@ def call(op: Any, policy: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if _is_eligible(args[0]) and given.get("dtype") is None:
             args, kwargs = args[: names.index("dtype")], kwargs | {"dtype": torch.float32}
     else:
-        dtype = torch.get_autocast_dtype("cuda") if policy in ("lower", "widest") else getattr(torch, policy)
-        if policy == "widest":
-            present = {x.dtype for x in leaves(args) if _is_eligible(x)}
-            if torch.float32 not in present and present - {dtype}:
-                fail("autocast to {} cannot promote {}", dtype, (present - {dtype}).pop())
-            dtype = torch.float32 if torch.float32 in present else dtype
+        dtype = _cast_dtype(policy, args)
         args, kwargs = map_tree(lambda x: x.to(dtype) if _is_eligible(x) else x, (args, kwargs))
     with dispatcher.without_cuda_autocast():
         return op(*args, **kwargs)
+
+
+def _cast_dtype(policy: str, args: Any) -> torch.dtype:
+    if policy == "float32":
+        return torch.float32
+    if policy == "recurrent" and ambient_target().switches.cudnn:
+        return torch.float16
+    lower = torch.get_autocast_dtype("cuda")
+    for x in filter(_is_eligible, leaves(args)) if policy == "widest" else ():
+        if x.dtype is torch.float32:  # eager goes from the left, and looks no further
+            return torch.float32
+        if x.dtype is not lower:
+            fail("autocast to {} cannot promote {}", lower, x.dtype)
+    return lower
 
 
 def _is_eligible(x: Any) -> bool:

@@ -10,15 +10,26 @@ from typing import Any
 
 import torch
 
-from meta_kernels.core.checks import numel
+from meta_kernels.compat import dispatcher
+from meta_kernels.core.checks import known, numel
+from meta_kernels.core.operators import apply
+from meta_kernels.core.registry import find_op
 from meta_kernels.core.reshaping import infer_shape, reshape_strides
+from meta_kernels.core.spec import with_grad
+from meta_kernels.core.target import ambient_target
 from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend
+from meta_kernels.rules.attention.scaled_dot_product import has_aligned_rows
 from meta_kernels.rules.dropout import uses_fused_dropout
 from meta_kernels.rules.norms.batch import uses_cudnn
 from meta_kernels.tensors.sizes import to_torch
+from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tracing.composites import recurrent
+from meta_kernels.tracing.ops.internals import ANSWERS
 from meta_kernels.tracing.ops.mode import RecordingMode
+from meta_kernels.tracing.state.log import Log
 
 aten = torch.ops.aten
+_CHOICE = find_op("_fused_sdp_choice")
 
 
 def reshape(mode: RecordingMode, x: Any, sizes: list[Any]) -> Any:
@@ -57,13 +68,12 @@ def batch_norm(mode: RecordingMode, x: Any, *rest: Any) -> Any:
 def attention(
     mode: RecordingMode, query: Any, key: Any, value: Any, mask: Any, p: float, is_causal: bool, scale: Any, gqa: bool
 ) -> Any:
-    specs = mode.to_specs([query, key, value, mask], [])
+    specs = _with_grad(query, key, value, mask)
     if as_batch_of_one(*specs):
         mask = None if mask is None else mask[(None,) * (4 - mask.dim())]
         return attention(mode, query[None], key[None], value[None], mask, p, is_causal, scale, gqa).squeeze(0)
     backend, guards = mode.deferring_guards(attention_backend, *specs, p, is_causal, gqa)
-    if mask is not None and mask.requires_grad and backend == "flash":
-        backend = "math"
+    is_training = torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value))
     if mask is not None and mask.dtype is torch.bool:
         mask = torch.where(mask, 0.0, aten.new_full.default(query, [], float("-inf")))
     if backend == "math":
@@ -77,8 +87,10 @@ def attention(
         padded = [aten.pad.default(x, [0, -width % 8]) if width % 8 else x for x in (query, key, value)]
         result = aten._scaled_dot_product_flash_attention.default(*padded, p, is_causal, scale=scale)[0]
         result = result[..., :width] if width % 8 else result
+    elif backend == "cudnn":
+        cudnn = find_op("_scaled_dot_product_cudnn_attention")
+        result = cudnn(query, key, value, mask, is_training, p, is_causal, scale=scale)[0]
     else:
-        is_training = torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value))
         bias = None if mask is None else _aligned(mask).expand(*query.shape[:3], key.shape[2])
         efficient = aten._scaled_dot_product_efficient_attention.default
         result = efficient(query, key, value, bias, is_training, p, is_causal, scale=scale)[0]
@@ -86,8 +98,26 @@ def attention(
     return result
 
 
+def _with_grad(*tensors: Any) -> list[Any]:
+    """A trace's specs leave `requires_grad` to autograd, but the choice of kernel asks for it."""
+    return [None if x is None else with_grad(x.spec, x.requires_grad) for x in tensors]
+
+
+def _choice(log: Log, *args: Any, **kwargs: Any) -> Any:
+    given = dispatcher.with_defaults(_CHOICE, args, kwargs)
+    if any(x is not None and type(x) is not SpecTensor for x in given[:4]):
+        return NotImplemented
+    log.run.scope.target = ambient_target()
+    return apply("_fused_sdp_choice", *_with_grad(*given[:4]), *given[4:6], enable_gqa=given[7])
+
+
+ANSWERS[id(_CHOICE)] = _choice
+
+
 def _aligned(mask: Any) -> Any:
     """The efficient kernel reads rows that start at multiples of 8 elements."""
+    if known(has_aligned_rows(mask.spec)):
+        return mask
     length = mask.shape[-1]
     return aten.slice.Tensor(aten.pad.default(mask, [0, 8 - length % 8]), -1, 0, length)
 
@@ -97,4 +127,5 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "aten::dropout": dropout,
     "aten::batch_norm": batch_norm,
     "aten::scaled_dot_product_attention": attention,
+    **recurrent.KERNELS,
 }

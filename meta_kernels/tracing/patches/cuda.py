@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,22 +12,38 @@ import torch
 
 from meta_kernels.compat import sites
 from meta_kernels.compat.patching import Change, Patch
-from meta_kernels.core.target import DEFAULT
+from meta_kernels.core.limits import BLOCK_SHARED_MEMORY
+from meta_kernels.core.spec import as_device
+from meta_kernels.core.target import Target, ambient_target
 from meta_kernels.tracing.state.frames import is_called_by
 from meta_kernels.tracing.tracer import ACTIVE, while_tracing
 
-# Libraries tune themselves by these, so they are those of a real card of the assumed capability.
-_PROPERTIES = SimpleNamespace(
-    name="NVIDIA A100",
-    major=DEFAULT.capability[0],
-    minor=DEFAULT.capability[1],
-    total_memory=80 << 30,
-    multi_processor_count=108,
-    warp_size=32,
-    memory_clock_rate=1_593_000,
-    memory_bus_width=5120,
-    is_integrated=0,
-)
+
+def _properties(gpu: Target) -> SimpleNamespace:
+    """Libraries tune themselves by these. Those that a `Target` lacks are an A100's."""
+    return SimpleNamespace(
+        name=gpu.name,
+        major=gpu.capability[0],
+        minor=gpu.capability[1],
+        total_memory=gpu.memory,
+        multi_processor_count=gpu.processors,
+        max_threads_per_multi_processor=gpu.threads_per_processor,
+        max_threads_per_block=1024,
+        shared_memory_per_block=BLOCK_SHARED_MEMORY,
+        shared_memory_per_block_optin=gpu.shared_memory,
+        regs_per_multiprocessor=65_536,
+        warp_size=32,
+        memory_clock_rate=1_593_000,
+        memory_bus_width=5120,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+    )
+
+
+class _CudaGenerator(torch.Generator):
+    """A CPU generator, which needs no driver, that says where it was asked to be."""
+
+    device: Any = None
 
 
 class Idle:
@@ -58,7 +75,20 @@ def _gives(value: Any) -> Callable[..., Any]:
 
 
 def _generator(original: Any, device: Any = "cpu") -> Any:
-    return original("cpu")
+    place = as_device(device)
+    if place.type != "cuda":
+        return original("cpu")
+    generator = _CudaGenerator()
+    generator.device = place
+    return generator
+
+
+def _asks_target(answer: Callable[[Target], Any]) -> Callable[..., Any]:
+    return while_tracing(lambda *args, **kwargs: answer(ambient_target()))
+
+
+def _takes_bfloat16(tracer: Any, original: Any, including_emulation: bool = True) -> bool:
+    return including_emulation or ambient_target().capability >= (8, 0)
 
 
 def changes() -> list[Change]:
@@ -67,18 +97,20 @@ def changes() -> list[Change]:
         **dict.fromkeys(("current_stream", "default_stream"), Idle()),
         "stream": contextlib.nullcontext(),
         "current_device": 0,
-        "get_device_capability": DEFAULT.capability,
-        "get_device_properties": _PROPERTIES,
-        "is_bf16_supported": True,
         "is_current_stream_capturing": False,
     }
     return [
         *[Patch(torch.cuda, name, _gives(answer)) for name, answer in answers.items()],
+        Patch(torch.cuda, "get_device_capability", _asks_target(lambda gpu: gpu.capability)),
+        Patch(torch.cuda, "get_device_name", _asks_target(lambda gpu: gpu.name)),
+        Patch(torch.cuda, "get_device_properties", _asks_target(_properties)),
+        Patch(torch.cuda, "is_bf16_supported", while_tracing(_takes_bfloat16)),
         Patch(*sites.START_CUDA, _gives(None)),
         Patch(torch.cuda.amp.common, "amp_definitely_not_available", _gives(False)),
         *[Patch(torch.cuda, name, _built_by(Idle)) for name in ("Stream", "Event", "device")],
         Patch(torch, "Generator", _built_by(_generator)),
-        Patch(torch.cuda, "is_available", _is_available),
+        Patch(torch.cuda, "is_available", partial(_at_least, True)),
+        Patch(torch.cuda, "device_count", partial(_at_least, 1)),
     ]
 
 
@@ -101,11 +133,13 @@ def _built_by(make: Callable[..., Any]) -> Callable[[type], type]:
     return replace
 
 
-def _is_available(original: Callable[[], bool]) -> Callable[[], bool]:
-    """True for the user's code once the trace holds a CUDA tensor. torch itself would go on to call the driver."""
+def _at_least(one: int, original: Callable[[], int]) -> Callable[[], int]:
+    """User's code sees a GPU once one is named or the trace holds a CUDA tensor. torch would go on to the driver."""
 
-    def patched() -> bool:
+    def patched() -> int:
         tracer = ACTIVE.get()
-        return (tracer is not None and tracer.uses_cuda and not is_called_by("torch")) or original()
+        if tracer is None or not (tracer.uses_cuda or ambient_target().is_named) or is_called_by("torch"):
+            return original()
+        return original() or one
 
     return patched

@@ -1,0 +1,138 @@
+"""Grows the recorded calls until the CUDA build refuses them, and records both sides of each limit.
+
+Usage: tests/cuda/dry_run/run PYTHON -m tests.cuda.record_limits [SEED]
+
+It needs the dry run, in which a large tensor costs no memory.
+"""
+
+import math
+import random
+import re
+import sys
+from collections import defaultdict
+from dataclasses import replace
+
+import torch
+
+from meta_kernels import TensorSpec
+from meta_kernels.tensors.trees import leaves, map_tree
+from tests.cuda import tables
+from tests.cuda.jobs import run_jobs
+from tests.harness.calls import T, spec_of
+from tests.harness.eager import Refusal
+
+CALLS_PER_OP = 8
+MOST_BYTES = 2**36
+LADDER = (2**12 + 1, 2**16 + 1, 2**20 + 1, 2**24 + 1, 2**28 + 1, 2**30 + 1, 2**31 + 1, 2**32 + 11, 2**34 + 1)
+# The host loops over a size, or the limits are those of a library that the dry run stands in for, or values decide.
+LEFT_OUT = re.compile(
+    r"linalg_(?!cross|vector_norm|vecdot)|cholesky|lu_|solve|ormqr|geqrf|orgqr|svd|qr|inverse|det|fft|stft|unbind|split|"
+    r"chunk|combinations|cartesian|matrix_(power|exp)|cudnn|_foreach|_fused_(ada|sgd)|cov|corrcoef|quantile|ctc|segment|"
+    r"rnn|lstm|gru|sequence|nonzero|masked_(select|scatter)|_assert"
+)
+_ARTEFACT = re.compile(r"out of memory|dry run|allocate|vector::|bad_alloc", re.I)
+
+
+def resized(call, old, new, *, with_numbers):
+    """Every size `old` becomes `new`; `with_numbers`, in lists of ints too."""
+
+    def change(x):
+        if isinstance(x, TensorSpec):
+            order = sorted(range(x.ndim), key=lambda dim: -x.stride[dim])
+            return T(*[new if n == old else n for n in x.shape], dtype=x.dtype, order=order, device=x.device)
+        return new if with_numbers and type(x) is int and x == old else x
+
+    args, kwargs = map_tree(change, (call.args, call.kwargs))
+    return replace(call, args=args, kwargs=kwargs)
+
+
+def verdict(call):
+    if any(x.nbytes > MOST_BYTES for x in call.tensors):
+        return None
+    args, kwargs = call.bind(lambda x: torch.empty_strided(x.shape, x.stride, dtype=x.dtype, device=x.device))
+    try:
+        result = map_tree(spec_of, call.op(*args, **kwargs))
+        torch.ones(1, device="cuda")  # a launch whose error went unchecked shows at the next one
+    except Exception as error:
+        message = str(error).partition("\n")[0]
+        return None if _ARTEFACT.search(message) else Refusal("RuntimeError", message)
+    return None if any(getattr(x, "nbytes", 0) > 4 * MOST_BYTES for x in leaves(result)) else [result]
+
+
+def is_accepted(call):
+    return isinstance(verdict(call), list)
+
+
+def sizes_of(call):
+    return sorted({n for x in call.tensors for n in x.shape if n > 1})
+
+
+def climb(job):
+    """The calls on either side of the first limit of one size, and the largest call."""
+    call, old, with_numbers, is_alone = job
+    if is_alone:  # so that the size can pass 2**31 by itself
+        for other in set(sizes_of(call)) - {old}:
+            call = smaller if is_accepted(smaller := resized(call, other, 1, with_numbers=False)) else call
+
+    def at(size):
+        return resized(call, old, size, with_numbers=with_numbers)
+
+    if not all(is_accepted(at(size)) for size in (67, 68, 69)):
+        return []
+    rows, low = [], 69
+    widest = max(math.prod(x.shape) for x in at(1000).tensors) // 1000
+    for size in sorted({*LADDER, 2**31 // max(widest, 1) + 1, 2**32 // max(widest, 1) + 1}):
+        if size > low and (found := verdict(at(size))) is not None:
+            rows[2:] = []
+            if isinstance(found, Refusal) and not any(isinstance(row[1], Refusal) for row in rows):
+                high = size
+                while high - low > 1:
+                    middle = (low + high) // 2
+                    low, high = (middle, high) if is_accepted(at(middle)) else (low, middle)
+                rows = [(at(n), verdict(at(n))) for n in (low, high)]
+            elif len(rows) < 2:
+                rows, low = [], size
+            rows.append((at(size), found))
+    torch.cuda.empty_cache()
+    return [row for row in rows if row[1] is not None]
+
+
+def is_growable(call):
+    op = call.op
+    if op is None or LEFT_OUT.search(call.name) or torch.Tag.pointwise in op.tags:
+        return False
+    is_plain = all(x.device == torch.device("cuda:0") and 0 not in x.shape for x in call.tensors)
+    return is_plain and bool(call.tensors) and not any(argument.is_out for argument in op._schema.arguments)
+
+
+def record(calls, seed, count=CALLS_PER_OP):
+    """Of each op, calls that differ in rank, layout or options."""
+    rng, by_op, jobs = random.Random(seed), defaultdict(dict), []
+    rng.shuffle(calls := list(filter(is_growable, calls)))
+    for call in calls:
+        kind = map_tree(lambda x: (x.ndim, x.is_contiguous()) if isinstance(x, TensorSpec) else bool(x), call.args)
+        by_op[call.name].setdefault(str(kind), call)
+    for _, kinds in sorted(by_op.items()):
+        for call in list(kinds.values())[:count]:
+            numbers = [x for x in leaves((call.args, call.kwargs)) if type(x) is int]
+            for old in rng.sample(sizes_of(call), min(len(sizes_of(call)), 4)):
+                ways = (False, True)[: 1 + (old in numbers)]
+                jobs += [(call, old, with_numbers, is_alone) for with_numbers in ways for is_alone in (False, True)]
+    found = run_jobs(jobs, climb, patience=1)
+    return list({str(call): (call, want) for rows in found for call, want in rows or ()}.values())
+
+
+def accepted_calls():
+    rows = [row for path in sorted(tables.FOLDER.glob("*.jsonl.gz")) for row in zip(*tables.read(path), strict=True)]
+    return [call for call, want in rows if isinstance(want, list)]
+
+
+def main(seed="0"):
+    torch.set_num_threads(1)
+    rows = record(accepted_calls(), int(seed))
+    tables.write(tables.LIMITS, "dry-run", rows)
+    print(f"{len(rows)} calls, {sum(isinstance(want, Refusal) for _, want in rows)} refused")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -66,7 +66,7 @@ class _Plot:
     def figure(self, title: str, parts: Iterable[str], legend: str = "") -> str:
         grid = [
             f'<path class="grid" d="M{_LEFT},{self.y(size)}H{_RIGHT}"/>'
-            + _text(_LEFT - 6, self.y(size) + 4, format_bytes(size), "end")
+            + _text(_LEFT - 6, self.y(size) + 4, format_bytes(size).replace(".00", ""), "end")
             for size in range(0, self._height + 1, self._step)
         ]
         label = escape(printable(title))

@@ -138,9 +138,9 @@ class Tracer:
         self._stand_ins.clear()
         self.own_errors.clear()
         self.scope.chooser = self.chooser = None
-        # An object that is returned, such as a module, holds its tensors rightly.
-        if not any(hasattr(x, "__dict__") for x in leaves(outputs)):
-            leaks.evict(self.log, has_failed=has_failed)
+        # An error's traceback holds its tensors rightly, as does an object that is returned, such as a module.
+        if not has_failed and not any(hasattr(x, "__dict__") for x in leaves(outputs)):
+            leaks.evict(self.log)
 
     def diagnose(self, raised: Exception) -> Exception:
         """The exception to raise for one that ended the trace. torch's own refusals become `ShapeError`s."""

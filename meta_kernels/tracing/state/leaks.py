@@ -9,37 +9,24 @@ import warnings
 from types import FrameType
 from typing import Any
 
-from meta_kernels.program.run import Run
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tracing.state.frames import is_ours
 from meta_kernels.tracing.state.log import Log
+from meta_kernels.tracing.state.undo_log import LruCache
 
-_LruCache: Any = type(functools.lru_cache(len))
+_SAMPLE = 24  # objects whose holders are looked for at once, as each makes the search slower
 _DEPTH = 5  # of containers and objects between a tensor and its holder
 
 
-def evict(log: Log, *, has_failed: bool) -> None:
+def evict(log: Log) -> None:
     """Searching the heap is slow, so it is done only if a finaliser has not run."""
-    if has_failed:  # the traceback's frames keep most tensors alive, but a cache holds those that no input went into
-        is_suspect = not log.alive.isdisjoint(_made_from_nothing(log.run))
-    else:
-        for generation in (1, 2):
-            if log.alive:
-                gc.collect(generation)
-        is_suspect = bool(log.alive)
-    if is_suspect:
-        holders = _climb([x for x in gc.get_objects() if type(x) is SpecTensor and x.owner is log])
-        for holder in [] if has_failed else sorted(holders):
+    for generation in (1, 2):
+        if log.alive:
+            gc.collect(generation)
+    if log.alive:
+        for holder in sorted(_climb([x for x in gc.get_objects() if type(x) is SpecTensor and x.owner is log])):
             message = f"{holder} was given a tensor of a trace, which has no values and raises an error when used"
             warnings.warn(message, RuntimeWarning, stacklevel=_users_level())
-
-
-def _made_from_nothing(run: Run) -> set[Any]:
-    found: set[Any] = set()
-    for step in run.steps:
-        if all(x.storage in found for x in step.operands):
-            found.update(x.storage for x in step.results if not x.storage.is_callers)
-    return found
 
 
 def _climb(tensors: list[Any]) -> set[str]:
@@ -48,10 +35,11 @@ def _climb(tensors: list[Any]) -> set[str]:
     level = reached = {id(x): x for x in tensors}
     tensors.clear()
     for _ in range(_DEPTH):
-        referrers = [x for x in gc.get_referrers(*level.values()) if x is not level and x is not reached]
+        sample = list(level.values())[:: 1 + len(level) // _SAMPLE]
+        referrers = [x for x in gc.get_referrers(*sample) if x is not level and x is not reached and x is not sample]
         level = {id(x): x for x in referrers if isinstance(x, (tuple, list, dict)) and id(x) not in reached}
         for x in referrers:
-            if isinstance(x, _LruCache):
+            if isinstance(x, LruCache):
                 x.cache_clear()
             elif not isinstance(x, (tuple, list, FrameType, SpecTensor)):
                 holders.update(_mend(x, reached))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import operator
 import sys
 from collections import deque
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache, partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -23,6 +24,7 @@ _PLAIN = frozenset({int, float, bool, str, type(None), torch.Tensor, torch.nn.Pa
 _DEPTH = 5  # of containers and objects inside each other
 _LARGE = 10_000  # members; a larger container of some other object is data, and is not copied
 
+LruCache: Any = type(lru_cache(len))
 Snapshot = tuple[Any, Any]  # a container, and a copy of its contents
 
 
@@ -33,6 +35,7 @@ class UndoLog:
         # Other objects, such as a cache or a logger, are put back only if they were given a stand-in.
         self._objects: list[list[Snapshot]] = []
         self._namespaces: list[Snapshot] = []  # of these, only the names that were given a stand-in are put back
+        self._caches: list[Any] = []
         self._cells: list[tuple[CellType, Any]] = []
         self._lengths: list[tuple[dict[str, Any], int]] = []  # `cached_property` calls no setter
         self._generator: tuple[int, torch.Tensor] | None = None  # its seed and state
@@ -87,6 +90,8 @@ class UndoLog:
         elif isinstance(value, dict):
             self._objects.append(group := [])
             self.keep(value, group)
+        elif isinstance(value, LruCache):
+            self._caches.append(value)
         elif isinstance(value, type):
             self._keep_class_and_globals(value)
         elif not isinstance(value, list):  # a list that a function appends to is how it hands things out
@@ -151,6 +156,9 @@ class UndoLog:
                     del attributes[name]
         for owner, saved in self._namespaces:
             _put_names_back(owner, saved)
+            self._caches += [x for name, x in saved.items() if type(x) in (LruCache, dict) and name[:2] != "__"]
+        for cache in self._caches:
+            _forget_stand_ins(cache)
         for cell, contents in self._cells:
             if _is_stand_in(_contents(cell)):
                 cell.cell_contents = contents
@@ -202,6 +210,15 @@ def _is_stand_in(item: Any) -> bool:
 
 def _has_stand_in(container: Any) -> bool:
     return any(map(_is_stand_in, _members(container)))
+
+
+def _forget_stand_ins(cache: Any) -> None:
+    """For an `lru_cache` or a global dict, which no snapshot covers."""
+    if type(cache) is dict:
+        for key in [key for key, value in list(cache.items()) if _is_stand_in(value)] if len(cache) <= _LARGE else ():
+            del cache[key]
+    elif any(_is_stand_in(x) or (type(x) is dict and _has_stand_in(x)) for x in gc.get_referents(cache)):
+        cache.cache_clear()
 
 
 def _put_names_back(owner: Any, saved: dict[str, Any]) -> None:

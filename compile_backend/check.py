@@ -4,20 +4,32 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.fx import GraphModule
 
 from compile_backend.restore import copied
-from meta_kernels import TensorSpec, UnsupportedOp, propagate
+from meta_kernels import ShapeError, Target, TensorSpec, UnsupportedOp, propagate, target
 from meta_kernels.compat import dynamo as compat
 from symbolic import Dim, Expr, from_symint
 
 _SpecOf = Callable[[torch.Tensor], TensorSpec]
+_T = TypeVar("_T")
 _log = logging.getLogger("compile_backend")
 _REMEMBERED_SIZES = 4096
 _NUMBERS = (bool, int, float, complex)
+
+
+def unless_gap(work: Callable[[], _T]) -> _T | None:
+    """Only a `ShapeError` says that eager would fail. Any other failure is ours, and must not stop the program."""
+    try:
+        return work()
+    except ShapeError:
+        raise
+    except Exception:
+        _log.info("the graph is run as written, since the backend failed on it", exc_info=True)
+        return None
 
 
 class Check:
@@ -26,16 +38,15 @@ class Check:
     def __init__(
         self, module: GraphModule, example_inputs: Sequence[Any], spec_of: _SpecOf = TensorSpec.from_tensor
     ) -> None:
-        self.module, self._spec_of = module, spec_of
+        self.module, self.spec_of, self.target = module, spec_of, Target.local()
         self.hints: dict[str, int] = {}
         self._places: dict[Expr, tuple[int, int]] = {}  # for each dynamic size, an input and which of its sizes
         self._verdicts: dict[tuple[int, ...], bool] = {}
         placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
-        if len(placeholders) != len(example_inputs):
-            raise TypeError(f"the graph takes {len(placeholders)} inputs, but got {len(example_inputs)}")
         examples = map(_with_dynamic_sizes, example_inputs, map(compat.example_of, placeholders))
         inputs = [self._declared(at, example) for at, example in enumerate(examples)]
-        self.report = propagate(module, *inputs, hints=self.hints, keep_going=True)
+        with target(self.target):
+            self.report = propagate(module, *inputs, hints=self.hints, keep_going=True)
         self.is_conditional = bool(self._places and (self.report.requirements or self.report.guards))
         if _log.isEnabledFor(logging.INFO):
             for note in self.notes():
@@ -63,17 +74,22 @@ class Check:
             return True
         verdict = self._verdicts.get(sizes)
         if verdict is None:
-            named = {size.name: n for size, n in zip(self._places, sizes, strict=True) if isinstance(size, Dim)}
-            verdict = all(dim.name in named for dim in self.report.dims) and self.report.holds(named)
-            if not verdict:
-                propagate(self.module, *[_described(x, self._spec_of) for x in inputs], keep_going=True)
+            verdict = bool(unless_gap(lambda: self._covers(sizes, inputs)))
             if len(self._verdicts) >= _REMEMBERED_SIZES:
                 self._verdicts.clear()
             self._verdicts[sizes] = verdict
         return verdict
 
+    def _covers(self, sizes: tuple[int, ...], inputs: Sequence[Any]) -> bool:
+        named = {size.name: n for size, n in zip(self._places, sizes, strict=True) if isinstance(size, Dim)}
+        if all(dim.name in named for dim in self.report.dims) and self.report.holds(named):
+            return True
+        with target(self.target):
+            propagate(self.module, *[_described(x, self.spec_of) for x in inputs], keep_going=True)
+        return False
+
     def _declared(self, at: int, example: Any) -> Any:
-        described = _described(example, self._spec_of)
+        described = _described(example, self.spec_of)
         if isinstance(described, (TensorSpec, Expr)):
             ours = [described] if isinstance(described, Expr) else _sizes_in(described)
             for which, (size, theirs) in enumerate(zip(ours, _sizes_in(example), strict=True)):

@@ -67,16 +67,10 @@ class Effects:
         """Equal for arguments that are sure to hold one value, as `-lr` does in each turn of a loop."""
         return self._states.get((value, user), value) if isinstance(value, Node) else (type(value), repr(value))
 
-    def inputs(self) -> tuple[list[int | str], list[bool]]:
-        """The graph's tensors, by position or attribute, and whether a call that may be moved writes each."""
-        found: dict[int | str, bool] = {}
-        for at, node in enumerate(node for node in self._nodes if node.op == "placeholder"):
-            if isinstance(self._report[node], TensorSpec):
-                found[at] = not self._written.isdisjoint(self.memory[node])
-        for node in self._nodes:
-            if node.op == "get_attr" and isinstance(self._report[node], TensorSpec):
-                found[str(node.target)] = not self._written.isdisjoint(self.memory[node])
-        return list(found), list(found.values())
+    def written_inputs(self) -> set[Node]:
+        """Those that a call which may be moved writes."""
+        inputs = [node for node in self._nodes if node.op in ("placeholder", "get_attr")]
+        return {node for node in inputs if not self._written.isdisjoint(self.memory[node])}
 
     def _written_by(self, node: Node) -> list[Node] | None:
         """The arguments that the call changes, or None if it may do anything."""

@@ -16,13 +16,13 @@ _UNARY = """
     abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac log log10 log1p log2 neg reciprocal round rsqrt
     sigmoid sign sin sinh sqrt tan tanh trunc zero
 """
-_ARITY = {
+ARITY = {
     **dict.fromkeys(_UNARY.split(), 1),
     **dict.fromkeys(("add", "sub", "mul", "div", "pow", "maximum", "minimum", "clamp_min", "clamp_max", "copy"), 2),
     **dict.fromkeys(("lerp", "addcmul", "addcdiv"), 3),
 }
 _SYNONYMS = {"truediv": "div", "true_divide": "div", "divide": "div", "multiply": "mul", "subtract": "sub"}
-_SCALES = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}
+SCALES = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}
 _READS_CPU_SCALARS = ("add", "sub", "mul", "div", "lerp")
 
 # How the members' operands at one position reach the foreach call.
@@ -81,19 +81,24 @@ def as_member(node: Node, report: Report) -> Member | None:
     return Member(node, function, tuple(operands), tuple(roles), scale, lead, first_step)
 
 
-def _parsed(node: Node) -> tuple[str, bool, list[Any], Any] | None:
-    """The op, whether it is in place, its operands, and its `alpha` or `value`."""
-    name, operands, options = name_of(node), list(node.args), dict(node.kwargs)
+def op_of(node: Node) -> tuple[str, bool]:
+    """One name for all the ways to spell an op, and whether the call is in place."""
+    name = name_of(node)
     is_in_place = node.target in IN_PLACE_OPERATORS or name.endswith("_")
     name = name[1:] if node.target in IN_PLACE_OPERATORS else name.removesuffix("_")
-    name = _SYNONYMS.get(name, name)
+    return _SYNONYMS.get(name, name), is_in_place
+
+
+def _parsed(node: Node) -> tuple[str, bool, list[Any], Any] | None:
+    """The op, whether it is in place, its operands, and its `alpha` or `value`."""
+    (name, is_in_place), operands, options = op_of(node), list(node.args), dict(node.kwargs)
     if name == "square":
         name, operands = "pow", [*operands, 2]
     elif name == "clamp" and len(operands) == len(options) == 1:
         side, bound = options.popitem()
         name, operands = f"clamp_{side}", [*operands, bound]
-    scale = options.pop(_SCALES.get(name, ""), None)
-    if options or len(operands) != _ARITY.get(name) or (name in ("zero", "copy") and not is_in_place):
+    scale = options.pop(SCALES.get(name, ""), None)
+    if options or len(operands) != ARITY.get(name) or (name in ("zero", "copy") and not is_in_place):
         return None
     if not all(type(operand) in (Node, int, float) for operand in operands):
         return None

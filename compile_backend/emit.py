@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from compile_backend.elementwise import LIST, NUMBERS, Member
@@ -16,7 +16,7 @@ from meta_kernels import TensorSpec
 from meta_kernels.compat.dynamo import name_of
 
 
-def emit(plan: Plan) -> GraphModule:
+def emit(plan: Plan) -> Graph:
     writer = _Writer(plan)
     for step in plan.steps():
         if isinstance(step, list):
@@ -26,7 +26,7 @@ def emit(plan: Plan) -> GraphModule:
         else:
             writer.plain(step)
     writer.drop_repeated_scalars()
-    return GraphModule(plan.check.module, writer.graph)
+    return writer.graph
 
 
 class _Writer:

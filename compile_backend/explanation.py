@@ -10,10 +10,9 @@ from typing import Any
 from torch.fx import GraphModule
 
 from compile_backend.check import Check
-from compile_backend.emit import emit
 from compile_backend.fake_inputs import FakeInputs
-from compile_backend.plan import Plan
 from compile_backend.restore import restored
+from compile_backend.rewrite import Rewrite
 from meta_kernels import ShapeError
 from meta_kernels.compat import dynamo as compat
 from meta_kernels.compat.pytree import tree_map
@@ -32,8 +31,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     sections: list[str] = []
 
     def backend(graph: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        plan = Plan(Check(fake_inputs.revealed(restored(graph)), example_inputs, fake_inputs.spec_of))
-        sections.append("\n".join([f"Graph {len(sections) + 1}", *_described(plan)]))
+        check = Check(fake_inputs.revealed(restored(graph)), example_inputs, fake_inputs.spec_of)
+        sections.append("\n".join([f"Graph {len(sections) + 1}", *_described(Rewrite(check, example_inputs), check)]))
         return partial(fake_inputs.run, graph)
 
     args, kwargs = tree_map(fake_inputs.make, (args, kwargs))
@@ -46,23 +45,24 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     return "\n\n".join(sections) or "Dynamo captured no graph."
 
 
-def _described(plan: Plan) -> list[str]:
-    groups = [
+def _described(rewrite: Rewrite, check: Check) -> list[str]:
+    plan = rewrite.plan
+    groups = rewrite.notes + [
         f"{members[0].name} merges {len(members)} calls, {str(members[0].lead.dtype).removeprefix('torch.')} "
         f"on {members[0].lead.device}: {_some([member.node.name for member in members])}"
-        for members in plan.merged
+        for members in (plan.merged if plan else ())
     ]
-    for node, parts in plan.splits.items():
+    for node, parts in plan.splits.items() if plan else ():
         groups.append(f"{node.name} is split into {len(parts)} calls")
         groups += [f"  {label}: indices {_some(indices)}" for label, indices in parts.items()]
     by_reason = defaultdict(list)
-    for node, reasons in plan.slow.items():
+    for node, reasons in plan.slow.items() if plan else ():
         by_reason[_some(reasons, "; ")].append(node.name)
     sections = {
         "Groups": groups or ["none"],
         "Stays slow": [f"{_some(names)}: {reason}" for reason, names in by_reason.items()],
-        "Not checked": plan.check.notes(),
-        "Code": (emit(plan) if plan.rewrites else plan.check.module).code.strip().splitlines(),
+        "Not checked": check.notes(),
+        "Code": (rewrite.module or check.module).code.strip().splitlines(),
     }
     return [line for title, lines in sections.items() if lines for line in (f"{title}:", *[f"  {x}" for x in lines])]
 

@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
 
 from meta_kernels import TensorSpec
 from meta_kernels.authoring import storage_span
 
 
 class OverlapTest:
-    """`sources` are positions among the inputs, and then names of the module's attributes."""
+    """`are_written` has an entry for each input that is a tensor, by its position."""
 
-    def __init__(self, module: GraphModule, sources: list[int | str], are_written: list[bool]) -> None:
-        self._positions = [source for source in sources if isinstance(source, int)]
-        self._attributes = [attrgetter(source)(module) for source in sources if isinstance(source, str)]
-        self._are_written = are_written
-        self._is_needed = any(are_written)
+    def __init__(self, are_written: dict[int, bool]) -> None:
+        self._positions, self._are_written = list(are_written), list(are_written.values())
+        self._is_needed = any(self._are_written)
         self._last: tuple[Any, list[int], list[int], bool] = (None, [], [], False)  # sizes, spans, starts, verdict
 
     def __call__(self, sizes: tuple[int, ...], inputs: Sequence[Any]) -> bool:
         """Whether a tensor that is written may share bytes with another."""
         if not self._is_needed:
             return False
-        tensors = [*map(inputs.__getitem__, self._positions), *self._attributes]
+        tensors = list(map(inputs.__getitem__, self._positions))
         try:
             starts = list(map(torch.Tensor.data_ptr, tensors))
         except RuntimeError:  # tensors without memory of their own, as under vmap

@@ -32,6 +32,7 @@ class Plan:
         self.merged: list[list[Member]] = []
         self.splits: dict[Node, Parts] = {}
         self.slow: dict[Node, list[str]] = {}  # why a call is not on a fast route
+        self._routes: dict[Any, routes.Route] = {}
         members = {at: member for at, node in enumerate(self.nodes) if (member := as_member(node, self.report))}
         counts = Counter((member.name, member.lead.device) for member in members.values())
         members = {at: m for at, m in members.items() if counts[m.name, m.lead.device] > 1}
@@ -46,7 +47,7 @@ class Plan:
         self._merge({at: member for at, member in members.items() if self._accepts(member, self._objection(member))})
         for node in on_lists:
             if not isinstance(self.report[node], Exception):
-                parts, reasons = split(node, check, self.effects)
+                parts, reasons = split(node, check, self.effects, self._routes)
                 self.splits |= {node: parts} if parts else {}
                 self.slow |= {node: reasons} if reasons else {}
 
@@ -145,10 +146,10 @@ class Plan:
         kwargs = {} if member.alpha is None else {"alpha": value(member.alpha, SHARED)}
         found = routes.Route(None, None)
         if member.first_step:
-            found = routes.route(routes.overload_for(member.first_step, args[:1], False), args[:1], {})
+            found = routes.route(routes.overload_for(member.first_step, args[:1], False), args[:1], {}, self._routes)
             args = ((found.result,), *args[1:])
         if not found.obstacle:
-            found = routes.route(routes.overload_for(member.name, args, bool(kwargs)), args, kwargs)
+            found = routes.route(routes.overload_for(member.name, args, bool(kwargs)), args, kwargs, self._routes)
         if found.obstacle or routes.are_same(found.result, self.report[member.node]):
             return found.obstacle
         return f"{member.name} would give {found.result}, not {self.report[member.node]}"

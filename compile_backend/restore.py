@@ -9,15 +9,14 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from meta_kernels.compat.dynamo import example_of, fixed_float, name_of
+from meta_kernels.compat.dynamo import example_of, fixed_float, name_of, with_graph
 
 _FUSED = {torch.mul: "addcmul_", torch.div: "addcdiv_"}
 
 
 def restored(module: GraphModule) -> GraphModule:
     """A copy of the module, if there is anything to put back."""
-    nodes = module.graph.nodes
-    if not any(_is_opened_update(node) or _opened_lerp(node) or fixed_float(node) is not None for node in nodes):
+    if not any(map(_is_opened, module.graph.nodes)):
         return module
     graph = _copy(module.graph)
     for node in list(graph.nodes):
@@ -25,19 +24,25 @@ def restored(module: GraphModule) -> GraphModule:
             _close_update(node)
         elif lerp := _opened_lerp(node):
             _close_lerp(node, *lerp)
+        elif _is_opened_fill(node):
+            _close_fill(node)
         elif (number := fixed_float(node)) is not None:
             _replace(node, number)
-    return GraphModule(module, graph)
+    return with_graph(module, graph)
 
 
 def copied(module: GraphModule) -> GraphModule:
-    return GraphModule(module, _copy(module.graph))
+    return with_graph(module, _copy(module.graph))
 
 
 def _copy(graph: Graph) -> Graph:
     twin = Graph()
     twin.output(twin.graph_copy(graph, {}))
     return twin
+
+
+def _is_opened(node: Node) -> bool:
+    return bool(_is_opened_update(node) or _opened_lerp(node) or _is_opened_fill(node) or fixed_float(node) is not None)
 
 
 def _replace(node: Node, number: float) -> None:
@@ -84,6 +89,25 @@ def _close_update(node: Node) -> None:
         graph.erase_node(part)
 
 
+def _is_opened_fill(node: Node) -> bool:
+    """`x.copy_(where(y.gt(0), number, x))`, which is how Rprop's capturable code writes `x[y.gt(0)] = number`."""
+    where = node.prev
+    if node.target != "copy_" or node.kwargs or node.args[1:] != (where,) or where.target is not torch.where:
+        return False
+    if len(where.args) != 3 or where.kwargs or len(where.users) != 1:
+        return False
+    mask, number, x = where.args
+    is_small = isinstance(number, (int, float)) and abs(number) <= torch.finfo(torch.float16).max
+    is_new_mask = mask is where.prev and name_of(where.prev) in ("gt", "lt", "eq") and _are_alike(x, where.prev.args[0])
+    return is_small and is_new_mask and x is node.args[0]
+
+
+def _close_fill(node: Node) -> None:
+    where = node.prev
+    node.target, node.args = "masked_fill_", (node.args[0], *where.args[:2])
+    node.graph.erase_node(where)
+
+
 def _are_alike(*nodes: Any) -> bool:
     first, *rest = tensors = list(map(example_of, nodes))
     return (
@@ -117,7 +141,7 @@ def _opened_lerp(node: Node) -> tuple[Node, float] | None:
         return None
     calls = [(name_of(part), part.args) for part in rest]
     weight: Any = rest[0].args[-1] if rest[0].args else None
-    if type(weight) not in (int, float):
+    if type(weight) not in (int, float) and not isinstance(example_of(weight), torch.SymFloat):
         return None
     if rest == weights and calls == [("full_like", (gap, weight)) for gap in gaps]:
         return None if any(part.kwargs for part in rest) else (sub, weight)

@@ -37,7 +37,16 @@ def overload_for(name: str, args: tuple[Any, ...], has_alpha: bool) -> Any:
     return getattr(packet, "default" if is_plain else wanted, None)
 
 
-def route(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Route:
+def route(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], known: dict[Any, Route]) -> Route:
+    """`known` keeps the answers of one plan, whose members are mostly alike."""
+    values = [arg[0] if isinstance(arg, tuple) else arg for arg in (*args, *kwargs.values())]
+    key = (op, args, *kwargs.items(), *map(type, values))  # 1 and 1.0 are equal
+    if key not in known:
+        known[key] = _route(op, args, kwargs)
+    return known[key]
+
+
+def _route(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Route:
     if op is None:
         return Route(None, "no foreach op takes these arguments")
     first = next(arg for arg in args if isinstance(arg, tuple))[0]
@@ -47,6 +56,14 @@ def route(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Route:
     except (ShapeError, UnsupportedOp, Undecided, TypeError) as error:
         return Route(None, f"{op} would fail: {getattr(error, 'reason', error)}")
     return Route(results[0] if results else first, obstacle)
+
+
+def is_dense(x: TensorSpec) -> bool:
+    """Whether its elements fill a range of memory once, which is all that the fast route asks of one tensor."""
+    return (
+        x.is_contiguous() is True
+        or group(overload_for("_foreach_neg", ((x,),), False), [x.replace(device="cuda")])[0].fast
+    )
 
 
 def as_number(value: Any) -> Any:

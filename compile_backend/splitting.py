@@ -15,7 +15,7 @@ from meta_kernels.compat import dynamo as compat
 Parts = dict[str, list[int]]  # indices, by a description of what they have in common
 
 
-def split(node: Node, check: Check, effects: Effects) -> tuple[Parts, list[str]]:
+def split(node: Node, check: Check, effects: Effects, known: dict[Any, routes.Route]) -> tuple[Parts, list[str]]:
     """The call's parts, or none if it is left whole, and why any of it stays slow."""
     report = check.report
 
@@ -40,7 +40,7 @@ def split(node: Node, check: Check, effects: Effects) -> tuple[Parts, list[str]]
     obstacles: list[str] = []
     for index, first in enumerate(value(lists[0])):
         own = taken(args, [index])
-        found = routes.route(op, own, kwargs)
+        found = routes.route(op, own, kwargs, known)
         if found.result is None:
             return {}, [f"a part cannot stand alone: {found.obstacle}"]
         if obstacle := (found.obstacle or routes.size_obstacle(first, check.hints)) if first.is_cuda else None:

@@ -11,7 +11,7 @@ import torch
 import torch._dynamo
 from torch._dynamo.backends.registry import lookup_backend
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.fx import Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from meta_kernels.compat.ops import OpOverload
@@ -20,6 +20,7 @@ __all__ = ["OpOverload", "lookup_backend"]
 
 _GET_DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
 mark_dynamic = torch._dynamo.maybe_mark_dynamic
+FUSED_ADAM, FUSED_ADAMW = torch._fused_adam_, torch._fused_adamw_
 _TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft", "torch._ops.aten")
 
 
@@ -27,6 +28,17 @@ def register(backend: Callable[..., Any]) -> None:
     """Where an entry point declares the name, Dynamo registers it after this import, and would refuse a second."""
     if backend.__name__ not in torch.compiler.list_backends(exclude_tags=()):
         torch._dynamo.register_backend(backend)
+
+
+def with_graph(module: GraphModule, graph: Graph) -> GraphModule:
+    """Shares the module's tables of tensors, which Dynamo empties to free the state of an optimizer that has died."""
+    copy = GraphModule(module, graph)
+    copy.__dict__.update(_parameters=module._parameters, _buffers=module._buffers)
+    return copy
+
+
+def foreach(name: str) -> Any:
+    return getattr(torch, f"_foreach_{name}")
 
 
 def is_plain_tensor(value: Any) -> bool:
@@ -102,7 +114,17 @@ def call_compiled_apart(fn: Any, backend: Callable[..., Any], args: Any, kwargs:
     if "isolate_recompiles" in inspect.signature(torch.compile).parameters:
         options["isolate_recompiles"] = True
     with torch._functorch.config.patch(fake_tensor_prefer_device_type="meta"):  # beside a device named in the code
-        torch.compile(fn, **options)(*args, **kwargs)
+        try:
+            torch.compile(fn, **options)(*args, **kwargs)
+        finally:
+            if "isolate_recompiles" not in options:  # An older torch can only forget all that it compiled.
+                code = getattr(getattr(fn, "forward", fn), "__code__", None)
+                if code is not None:
+                    torch._dynamo.eval_frame.reset_code(code)
+
+
+def is_inductor(compiler: Any) -> bool:
+    return compiler is lookup_backend("inductor")
 
 
 def inductor(mode: str | None = None, options: dict[str, Any] | None = None) -> Any:

@@ -13,8 +13,7 @@ from torch.fx import Graph, GraphModule
 
 import compile_backend
 from compile_backend.check import Check
-from compile_backend.emit import emit
-from compile_backend.plan import Plan
+from compile_backend.rewrite import Rewrite
 from meta_kernels import TensorSpec
 from tests.compile_backend.record import momentum
 from tests.compile_backend.test_models import inputs_of
@@ -94,7 +93,7 @@ def planning_seconds(nodes):
         [torch.zeros(4)] * (3 * len(triples)),
         TensorSpec((4,), device="cuda"),
     )
-    return min(seconds(lambda: emit(Plan(Check(module, inputs, lambda x: spec)))) for _ in range(3))
+    return min(seconds(lambda: Rewrite(Check(module, inputs, lambda x: spec), inputs)) for _ in range(3))
 
 
 CASES = {

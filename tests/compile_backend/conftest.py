@@ -1,12 +1,20 @@
 import pytest
 import torch
 
-from compile_backend import plan
+from compile_backend import backend, check, plan
 
 
 @pytest.fixture(autouse=True)
 def fresh_dynamo():
     torch.compiler.reset()
+
+
+@pytest.fixture(autouse=True)
+def no_gap(request, monkeypatch):
+    """The backend would hide a failure of its own, and run the graph as written."""
+    if "a_failure_of_ours" not in request.node.name:
+        for module in (check, backend):
+            monkeypatch.setattr(module, "unless_gap", lambda work: work())
 
 
 @pytest.fixture

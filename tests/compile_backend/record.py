@@ -71,19 +71,17 @@ PROGRAMS = {
     "_foreach_lerp_, 20 tensors": (average, members(20), members(20)),
     "two very large tensors": (double, members(2, torch.float16, size=1 << 23)),
 }
+# Dynamo cannot capture LBFGS, SparseAdam or Adafactor.
+KINDS = "Adam AdamW SGD Adadelta Adagrad Adamax ASGD NAdam RAdam RMSprop Rprop"
 OPTIMIZERS = {
-    f"torch.optim.{name}, foreach={foreach}, 20 parameters": (
-        getattr(torch.optim, name),
-        options | {"foreach": foreach},
-    )
-    for name, options in (("SGD", {"momentum": 0.9}), ("Adam", {}), ("AdamW", {}))
-    for foreach in (False, True)
+    f"{name}, foreach={foreach}": (name, {"foreach": foreach} | ({"momentum": 0.9} if name == "SGD" else {}))
+    for name in KINDS.split()
+    for foreach in (True, False)
+} | {
+    "SGD, a CPU tensor as the rate": ("SGD", {"momentum": 0.9, "lr": torch.tensor(0.1)}),
+    "AdamW, a CPU tensor as the rate": ("AdamW", {"lr": torch.tensor(0.1), "amsgrad": True, "maximize": True}),
+    "Muon": ("Muon", {}),
 }
-# The code that Dynamo captures, whatever the optimizer's own setting.
-OPTIMIZERS["torch.optim.Adam, foreach=True, capturable=True, 20 parameters"] = (
-    torch.optim.Adam,
-    {"foreach": True, "capturable": True},
-)
 
 
 def planned_calls(fn, *specs):
@@ -100,8 +98,8 @@ def real(spec):
 
 def launches(fn, *args):
     count = ctypes.CDLL(None).dry_run_launches
-    fn(*args)
-    fn(*args)
+    for _ in range(7):  # RAdam's first steps are of another kind.
+        fn(*args)
     before = count()
     fn(*args)
     return count() - before
@@ -117,10 +115,10 @@ def counts(make_call):
 
 
 def optimizer_step(kind, options):
-    params = [torch.nn.Parameter(x) for x in real(members(20))]
+    params = [torch.nn.Parameter(x) for x in real(members(100))]
     for p in params:
         p.grad = torch.ones_like(p)
-    optimizer = kind(params, lr=0.1 if options["foreach"] else torch.tensor(0.1), **options)
+    optimizer = getattr(torch.optim, kind)(params, **options)
     return (lambda: optimizer.step(),)
 
 

@@ -223,3 +223,39 @@ def test_the_entry_point_does_not_clash_with_the_import(tmp_path):
     paths = os.pathsep.join([str(tmp_path), *sys.path])
     done = subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": paths}, capture_output=True)
     assert done.stdout.strip() == b"2.0", done.stderr
+
+
+def test_mode_and_options_are_taken_and_passed_on():
+    assert torch.compile(lambda x: x + 1, backend="meta_eager", mode="max-autotune")(torch.ones(1)) == 2
+    assert torch.compile(lambda x: x + 1, backend="meta_eager", options={"level": 2})(torch.ones(1)) == 2
+    seen = []
+    backend = checked(lambda graph, inputs, **options: seen.append(options) or graph.forward)
+    torch.compile(lambda x: x + 2, backend=backend, mode="fast")(torch.ones(1))
+    assert seen == [{"mode": "fast"}]
+
+
+def test_checked_backends_are_equal_and_reset_is_passed_on():
+    calls = []
+
+    class Backend:
+        def __call__(self, graph, inputs):
+            calls.append("compile")
+            return graph.forward
+
+        def reset(self):
+            calls.append("reset")
+
+    backend = Backend()
+    for _ in range(2):
+        for _ in range(3):
+            torch.compile(Double.forward, backend=checked(backend))(None, torch.ones(2))
+        torch.compiler.reset()
+    assert calls == ["compile", "reset"] * 2
+    assert checked("eager") == checked("eager") != checked("aot_eager")
+
+
+@pytest.mark.parametrize("part", ["check.propagate", "backend.restored", "plan.Plan"])
+@pytest.mark.parametrize("backend", ["meta_eager", checked("eager")])
+def test_a_failure_of_ours_does_not_stop_the_program(part, backend, monkeypatch):
+    monkeypatch.setattr(f"compile_backend.{part}", lambda *args, **kwargs: [][0])
+    assert torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1)) == 2

@@ -35,7 +35,8 @@ def print_verdict(subject: Subject, options: argparse.Namespace) -> int:
         account = str(verdict)
     if options.json:
         found = {"status": verdict.status, "counterexample": verdict.counterexample, "works_if": str(verdict.works_if)}
-        output.write(dump({"format_version": FORMAT_VERSION, **found, "reason": verdict.reason}))
+        caveats = {"limits": list(map(str, verdict.limits)), "assumptions": list(map(str, verdict.assumptions))}
+        output.write(dump({"format_version": FORMAT_VERSION, **found, "reason": verdict.reason} | caveats))
     else:
         output.write("\n".join(map(printable, account.split("\n"))))
     return _STATUS[verdict.status]

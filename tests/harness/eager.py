@@ -11,7 +11,7 @@ from meta_kernels.testing.calls import Refusal, materialise, verdict
 __all__ = ["Refusal", "materialise", "verdict", "verdicts"]
 
 
-def verdicts(calls):
+def verdicts(calls, answer=verdict):
     """A verdict for each call. It is None also where eager crashed or hung."""
     found = []
     while len(found) < len(calls):
@@ -19,7 +19,7 @@ def verdicts(calls):
         with warnings.catch_warnings(action="ignore"):
             child = os.fork()
         if not child:
-            _serve(calls[len(found) :], write)
+            _serve(calls[len(found) :], write, answer)
         os.close(write)
         with os.fdopen(read, "rb") as pipe:
             while pipe.peek(1):
@@ -29,7 +29,7 @@ def verdicts(calls):
     return found
 
 
-def _serve(calls, write):
+def _serve(calls, write, answer):
     try:
         gc.disable()  # a collection would copy every page of the parent
         warnings.simplefilter("ignore")
@@ -40,6 +40,6 @@ def _serve(calls, write):
         os.dup2(quiet, 2)
         for call in calls:
             signal.alarm(30)
-            os.write(write, pickle.dumps(verdict(call)))
+            os.write(write, pickle.dumps(answer(call)))
     finally:
         os._exit(0)

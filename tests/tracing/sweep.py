@@ -100,7 +100,7 @@ def _module_samples(info, rng, count):
                 yield Sample(info.name, s.forward_input.args, s.forward_input.kwargs, function=module)
 
 
-def _with_backward(sample):
+def with_backward(sample):
     """The sample's results, and the gradients of its inputs and parameters."""
     wanted = [x.requires_grad for x in sample.tensors]
 
@@ -234,9 +234,7 @@ def _faults(sample):
     specs = [spec_of(x.detach()) for x in sample.tensors]
     passes = {"forward": _without_grad(sample)}
     if any(x.requires_grad for x in sample.tensors):
-        passes = (
-            {"bad input": _with_backward(sample)} if sample.is_bad else passes | {"backward": _with_backward(sample)}
-        )
+        passes = {"bad input": with_backward(sample)} if sample.is_bad else passes | {"backward": with_backward(sample)}
     for direction, call in passes.items():
         want = _eager(call)
         if isinstance(want, Refusal) != sample.is_bad:

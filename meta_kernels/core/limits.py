@@ -6,10 +6,11 @@ Unlike a requirement, a limit does not become a fact. So it changes no formula a
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from meta_kernels.core.checks import fail, guard_layout, is_hinted
+from meta_kernels.core.registry import op_name
 from meta_kernels.core.scope import Condition, current_scope
 from meta_kernels.core.target import current_target
 from symbolic import Contradiction, Facts, Size
@@ -17,8 +18,32 @@ from symbolic.bounds import bounds
 from symbolic.conditions import TRUE, Truth
 
 INT32_MAX = 2**31 - 1
+UINT32_MAX = 2**32 - 1
 GRID_YZ = 65_535  # blocks along a grid's y or z; x takes INT32_MAX
 BLOCK_SHARED_MEMORY = 48 << 10  # the bytes that a block gets without asking for more
+
+
+_F = TypeVar("_F", bound=Callable[..., None])
+LIMITS: dict[str, list[Callable[..., None]]] = {}  # by the op's name, as in the table of rules
+
+
+def limits(ops: str) -> Callable[[_F], _F]:
+    """Registers a function that states the limits of a sound CUDA call, from its result and its arguments.
+
+    The ops have rules, and their other forms follow. It is not called if a tensor is empty, as nothing is launched.
+    """
+
+    def register(function: _F) -> _F:
+        for name in ops.split():
+            LIMITS.setdefault(op_name(name), []).append(function)
+        return function
+
+    return register
+
+
+def whole_blocks(threads: int) -> int:
+    """The most items whose count is still a 32-bit integer when it is rounded up to whole blocks."""
+    return 2**31 - threads
 
 
 def limit(condition: Truth, reason: str, *values: Any) -> None:
@@ -46,6 +71,11 @@ def require_capability(least: tuple[int, int], what: str) -> None:
     gpu = current_target()
     if gpu.capability < least and gpu.is_named:
         fail("{} needs compute capability {}.{}, but the {} has {}.{}", what, *least, gpu.name, *gpu.capability)
+
+
+def refuse_if_deterministic() -> None:
+    if current_target().switches.determinism == 2:
+        fail("the kernel is not deterministic, and torch.use_deterministic_algorithms(True) is set")
 
 
 def tightest(limits: Sequence[Condition], facts: Facts) -> tuple[Condition, ...]:

@@ -15,6 +15,7 @@ from meta_kernels.core import registry
 from meta_kernels.core.aliasing import UPDATES_STATISTICS, Aliasing, aliasing_of
 from meta_kernels.core.dtypes import check_dtype
 from meta_kernels.core.errors import ShapeError, UnsupportedOp, out_of_scope
+from meta_kernels.core.launches import launched
 from meta_kernels.core.registry import RULES, Out, Rule, as_overload, find_op, where_defined
 from meta_kernels.core.schema import Signature
 from meta_kernels.core.scope import Scope, current_scope
@@ -95,7 +96,7 @@ class Operator:
     def _choose(self) -> Answer | None:
         if self.rule:
             self.source = where_defined(self.rule.function)
-            return _checked(self.rule, self.signature)
+            return launched(self.op, self.signature, _checked(self.rule, self.signature))
         form = functional_form(self.op)
         base = operator_for(form) if form is not None else None
         if base and base.answer and (not self.is_composite or (base.rule and base.rule.out)):

@@ -28,7 +28,7 @@ from meta_kernels.core import (
     sizes,
     view_of,
 )
-from meta_kernels.core.limits import GRID_YZ, at_most, require_capability
+from meta_kernels.core.limits import GRID_YZ, INT32_MAX, at_most, require_capability
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.choice import EFFICIENT_DTYPES, head_alignment
 from meta_kernels.rules.attention.operands import (
@@ -91,6 +91,7 @@ def efficient_attention_forward(
         if max_seqlen_q is None:
             fail("max_seqlen_q is needed with cumulative lengths")
         batch, length = sequences, max_seqlen_q
+        at_most(sequences, GRID_YZ, "the number of efficient attention's sequences")
     padded = round_up(length, 32) if compute_log_sumexp else 0
     logsumexp = contiguous(query, (batch, heads, padded), torch.float32)
     if max_seqlen_k is None:
@@ -218,6 +219,9 @@ def check_efficient_launch(
     if dropout_p or not is_chunked:
         at_most(query.shape[0], GRID_YZ, "efficient attention's batch size" + ", with dropout," * is_chunked)
     at_most(query.shape[2], GRID_YZ, "efficient attention's number of heads")
+    for x in (query, key, value):
+        at_most(x.stride[1], INT32_MAX, "the stride of efficient attention's rows")
+        at_most(x.stride[2], INT32_MAX, "the stride of efficient attention's heads")
     at_most(value.shape[3], 65_536, "efficient attention's width of a value")
 
 

@@ -31,6 +31,7 @@ from meta_kernels.core import (
     unknown_size,
     write_out,
 )
+from meta_kernels.core.limits import refuse_if_deterministic
 from meta_kernels.rules.common import EXTENDED, check_kernel, write_contiguous
 from meta_kernels.rules.indexing.shared import READABLE, require_indexable
 
@@ -45,6 +46,8 @@ def take(self: TensorSpec, index: TensorSpec) -> TensorSpec:
 
 @rule("put")
 def put(self: TensorSpec, index: TensorSpec, source: TensorSpec, accumulate: bool) -> TensorSpec:
+    if self.is_cuda or not accumulate:
+        refuse_if_deterministic()
     require_dtype(index, torch.int64, "index")
     same_dtype(self, source)
     require_equal(numel(index), numel(source), "the numbers of elements in index and source", like=IndexError)

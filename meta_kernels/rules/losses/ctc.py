@@ -20,6 +20,7 @@ from meta_kernels.core import (
     all_of,
     any_device,
     contiguous,
+    current_target,
     eq,
     fail,
     is_contiguous,
@@ -105,6 +106,8 @@ def use_cudnn_ctc_loss(
     if not any(x.is_cuda for x in given):
         fail("there is no cpu kernel", like=NotImplementedError)
     if not (log_probs.is_cuda and log_probs.dtype is torch.float32 and len(log_probs.shape) == 3 and blank == 0):
+        return False
+    if not current_target().switches.cudnn:
         return False
     if len(targets.shape) != 1 or any(x.dtype is not torch.int32 for x in given[1:]):
         return False

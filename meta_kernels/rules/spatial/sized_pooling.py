@@ -24,6 +24,7 @@ from meta_kernels.core import (
     sizes,
     suggested,
 )
+from meta_kernels.core.limits import refuse_if_deterministic
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.spatial.images import (
     check_image_kernel,
@@ -136,6 +137,7 @@ def _fractional_shape(dims: int, x: TensorSpec, kernel_size: Shape, output_size:
 
 
 def _unpooled_shape(dims: int, x: TensorSpec, indices: TensorSpec, output_size: Shape) -> Shape:
+    refuse_if_deterministic()
     require_dtype(indices, torch.int64, "indices")
     shape = _resized_shape(dims, x, output_size)
     require_shape(indices, x.shape, "indices")

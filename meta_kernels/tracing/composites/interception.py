@@ -65,6 +65,10 @@ def _intercept(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> A
         if name in compat.READS_MEMORY:
             if dispatcher.is_transforming() or (torch.is_autocast_enabled("cpu") and name.endswith(".data")):
                 raise UnsupportedOp(f"{operator.name} cannot be traced under CPU autocast or a function transform")
+            if name in KERNELS and is_plain:
+                tracer.mode.answer(operator, args, kwargs, [])  # for its checks
+                if (result := KERNELS[name](tracer.mode, *args)) is not None:
+                    return result
             return _by_rule(tracer.mode, operator, args, kwargs)
         if not (is_plain and operator.is_composite and operator.rule) or (is_casting and dispatcher.casts_on_cpu(op)):
             return carry_on()

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from meta_kernels.compat import sites
+from meta_kernels.compat import generators, sites
 from meta_kernels.compat.patching import Change, Patch
 from meta_kernels.core.limits import BLOCK_SHARED_MEMORY
 from meta_kernels.core.spec import as_device
@@ -38,12 +38,6 @@ def _properties(gpu: Target) -> SimpleNamespace:
         is_integrated=0,
         is_multi_gpu_board=0,
     )
-
-
-class _CudaGenerator(torch.Generator):
-    """A CPU generator, which needs no driver, that says where it was asked to be."""
-
-    device: Any = None
 
 
 class Idle:
@@ -76,11 +70,7 @@ def _gives(value: Any) -> Callable[..., Any]:
 
 def _generator(original: Any, device: Any = "cpu") -> Any:
     place = as_device(device)
-    if place.type != "cuda":
-        return original("cpu")
-    generator = _CudaGenerator()
-    generator.device = place
-    return generator
+    return generators.stand_in(place) if place.type == "cuda" else original("cpu")
 
 
 def _asks_target(answer: Callable[[Target], Any]) -> Callable[..., Any]:

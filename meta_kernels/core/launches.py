@@ -1,0 +1,83 @@
+"""What any call must meet beyond its rule: a storage and a rank that exist, a generator of its device, its limits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import generators
+from meta_kernels.core.checks import fail
+from meta_kernels.core.limits import LIMITS
+from meta_kernels.core.schema import Signature
+from meta_kernels.core.spec import TensorSpec, storage_span
+from meta_kernels.core.variants import Answer
+
+MAX_CUDA_RANK = 25
+_LARGE = 1 << 58  # no dtype makes fewer elements overflow
+
+
+def launched(op: Any, signature: Signature, answer: Answer) -> Answer:
+    """The answer, with the checks that apply to this op."""
+    checks: list[Callable[[Any, Sequence[Any]], None]] = []
+    if "generator" in signature.names:
+        at = signature.names.index("generator")
+        checks.append(lambda result, values: _check_generator(result, values[at]))
+    if stated := LIMITS.get(op.name()):
+        checks.append(lambda result, values: _check_limits(stated, result, values))
+    is_pointwise = torch.Tag.pointwise in op.tags
+
+    def checked(values: list[Any]) -> Any:
+        result = answer(values)
+        if type(result) is TensorSpec:
+            count = 1
+            for size in result.shape:
+                if type(size) is int:
+                    count *= size
+            if count > _LARGE:
+                _check_storage(result, count)
+            if is_pointwise and len(result.shape) > MAX_CUDA_RANK and result.is_cuda:
+                _check_rank(result, values)
+        for check in checks:
+            check(result, values)
+        return result
+
+    return checked
+
+
+def _check_storage(x: TensorSpec, count: int) -> None:
+    span = storage_span(x)
+    if type(span) is int and max(count, span * x.dtype.itemsize) >= 2**63:
+        fail("a tensor of shape {} is too large: its size overflows 64 bits", list(x.shape))
+
+
+def _check_rank(result: TensorSpec, values: Sequence[Any]) -> None:
+    """An elementwise kernel first merges the dimensions that are neighbours in every operand."""
+    operands = [x for x in (result, *values) if type(x) is TensorSpec]
+    if all(type(n) is int for x in operands for n in (*x.shape, *x.stride)):
+        dims = sorted([dim for dim in range(-result.ndim, 0) if result.shape[dim] > 1], key=result.stride.__getitem__)
+
+        def stride(x: TensorSpec, dim: int) -> Any:
+            return x.stride[dim] if -dim <= x.ndim and x.shape[dim] > 1 else 0
+
+        breaks = sum(any(stride(x, a) * result.shape[a] != stride(x, b) for x in operands) for a, b in pairwise(dims))
+        if breaks >= MAX_CUDA_RANK:
+            fail("an elementwise op can have at most {} dimensions on CUDA that do not merge", MAX_CUDA_RANK)
+
+
+def _check_generator(result: Any, generator: Any) -> None:
+    x = result[0] if isinstance(result, (tuple, list)) and result else result
+    if generator is not None and type(x) is TensorSpec and 0 not in x.shape:
+        kinds = generators.device_of(generator).type, x.device.type
+        if kinds in (("cpu", "cuda"), ("cuda", "cpu")):
+            fail("a {} generator cannot draw on {}", *kinds)
+
+
+def _check_limits(stated: Sequence[Callable[..., None]], result: Any, values: Sequence[Any]) -> None:
+    first = result[0] if isinstance(result, (tuple, list)) else result
+    tensors = [x for x in (first, *values) if type(x) is TensorSpec]
+    if any(x.is_cuda for x in tensors) and not any(0 in x.shape for x in tensors[:2]):
+        for state in stated:
+            state(result, *values)

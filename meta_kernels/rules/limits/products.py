@@ -1,0 +1,119 @@
+"""Products and distances. cuBLAS takes its sizes as 32-bit integers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from meta_kernels.core import Size, TensorSpec, contiguous_strides, numel, product, wrap_dims
+from meta_kernels.core.limits import GRID_YZ, INT32_MAX, at_most, limits
+
+
+def _blas(*sizes: Size) -> None:
+    for size in sizes:
+        at_most(size, INT32_MAX, "a size that cuBLAS is given")
+
+
+@limits("mm mm.dtype bmm bmm.dtype mv dot vdot _int_mm _scaled_mm")
+def operands(result: TensorSpec, a: TensorSpec, b: TensorSpec, *options: Any) -> None:
+    _blas(*a.shape, *b.shape)
+
+
+@limits("addmm addmm.dtype _addmm_activation addmv baddbmm baddbmm.dtype")
+def added(result: TensorSpec, self: TensorSpec, a: TensorSpec, b: TensorSpec, *options: Any) -> None:
+    _blas(*a.shape, *b.shape)
+
+
+@limits("addbmm addbmm_ addbmm.out")
+def summed(result: TensorSpec, self: TensorSpec, a: TensorSpec, b: TensorSpec, *options: Any) -> None:
+    _blas(*a.shape[1:], *b.shape[1:])
+
+
+@limits("matmul matmul.out linalg_matmul linalg_matmul.out")
+def matmul(result: TensorSpec, a: TensorSpec, b: TensorSpec, *out: TensorSpec) -> None:
+    if b.ndim <= 2:
+        linear(result, a, b)
+    else:
+        _blas(product(result.shape[: -min(a.ndim, 2)]), *a.shape[-2:], b.shape[-1])
+
+
+@limits("linear linear.out")
+def linear(result: TensorSpec, x: TensorSpec, weight: TensorSpec, *options: Any) -> None:
+    """A batch is folded into the rows, unless that would need a copy."""
+    is_folded = weight.requires_grad or x.stride == contiguous_strides(x.shape)
+    rows = [product(x.shape[:-1])] if is_folded else [product(x.shape[:-2]), *x.shape[-2:-1]]
+    _blas(*rows, *weight.shape)
+
+
+@limits("chain_matmul linalg_multi_dot")
+def chain(result: TensorSpec, matrices: Sequence[TensorSpec]) -> None:
+    _blas(*[size for x in matrices if len(matrices) > 1 for size in x.shape])
+
+
+@limits("einsum")
+def einsum(result: TensorSpec, equation: str, tensors: Sequence[TensorSpec], path: Any) -> None:
+    """At known sizes the rule meets those of `bmm`. It does not follow symbols through each contraction."""
+    if len(tensors) > 1 and any(type(size) is not int for x in tensors for size in x.shape):
+        _blas(*[size for x in tensors for size in x.shape])
+
+
+@limits("tensordot")
+def tensordot(result: TensorSpec, a: TensorSpec, b: TensorSpec, dims: Sequence[int], others: Sequence[int]) -> None:
+    kept = a.ndim - len(dims)
+    _blas(product(result.shape[:kept]), product(result.shape[kept:]))
+    pairs = zip(wrap_dims(dims, a.ndim), wrap_dims(others, b.ndim), strict=True)
+    _blas(product([a.shape[dim] for dim, other in pairs if 1 not in (a.shape[dim], b.shape[other])]))
+
+
+@limits("inner")
+def inner(result: TensorSpec, a: TensorSpec, b: TensorSpec) -> None:
+    if a.shape and b.shape:
+        tensordot(result, a, b, (-1,), (-1,))
+
+
+@limits("_trilinear")
+def trilinear(result: TensorSpec, x: TensorSpec, *others: Any) -> None:
+    _blas(numel(x))
+
+
+@limits("affine_grid_generator")
+def affine_grid(result: TensorSpec, *arguments: Any) -> None:
+    _blas(result.shape[0], product(result.shape[1:-1]))
+
+
+@limits("_weight_int4pack_mm _weight_int8pack_mm")
+def packed_weights(result: TensorSpec, *arguments: Any) -> None:
+    at_most(result.shape[0], 16 * GRID_YZ, "the rows of a product with packed weights")
+
+
+@limits("_convert_weight_to_int4pack")
+def packing(result: TensorSpec, weight: TensorSpec, tiles: int) -> None:
+    at_most(weight.shape[0], 8 * GRID_YZ, "the rows of a weight that is packed")
+
+
+@limits("_euclidean_dist")
+def euclidean(result: TensorSpec, x1: TensorSpec, x2: TensorSpec) -> None:
+    linear(result, x1, x2) if x2.ndim == 2 else _blas(product(result.shape[:-2]), *result.shape[-2:])
+    _blas(x1.shape[-1] + 2)
+
+
+@limits("cdist _cdist_forward")
+def cdist(result: TensorSpec, x1: TensorSpec, x2: TensorSpec, p: float, compute_mode: int | None) -> None:
+    """The direct kernel has a block for each distance. By default it gets p=2 only for up to 25 rows."""
+    rows, others = result.shape[-2:]
+    by_matmul = p == 2 and compute_mode != 2 and (compute_mode == 1 or (rows > 25) | (others > 25))
+    if by_matmul is not True:
+        at_most(numel(result), INT32_MAX, "the number of distances that cdist computes directly", unless=by_matmul)
+    if by_matmul is not False:
+        euclidean(result, x1, x2)
+
+
+@limits("pdist _pdist_forward")
+def pdist(result: TensorSpec, x: TensorSpec, p: float) -> None:
+    at_most(x.shape[0], 65_536, "the rows of pdist, which has a block for each pair,")
+
+
+@limits("_pdist_backward")
+def pdist_backward(result: TensorSpec, grad: TensorSpec, x: TensorSpec, p: float, distances: TensorSpec) -> None:
+    if p != 0:
+        at_most(x.shape[1], 512 * GRID_YZ, "the columns of pdist's backward")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from meta_kernels.core.errors import ShapeError, UnsupportedOp
     from meta_kernels.core.registry import rule
-    from meta_kernels.core.spec import TensorSpec
+    from meta_kernels.core.spec import SubclassSpec, TensorSpec
     from meta_kernels.core.target import Target, target
     from meta_kernels.dispatch import has_rule, infer
     from meta_kernels.exporting.entry import dynamic_shapes
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Report",
     "ShapeError",
+    "SubclassSpec",
     "Target",
     "TensorSpec",
     "Undecided",
@@ -40,6 +41,7 @@ _HOMES = {
     "Report": "meta_kernels.report.report",
     "ShapeError": "meta_kernels.core.errors",
     "Target": "meta_kernels.core.target",
+    "SubclassSpec": "meta_kernels.core.spec",
     "TensorSpec": "meta_kernels.core.spec",
     "Undecided": "symbolic",
     "UnsupportedOp": "meta_kernels.core.errors",
@@ -52,7 +54,7 @@ _HOMES = {
     "trace": "meta_kernels.tracing.entry",
     "typical_values": "meta_kernels.tracing.values.plans",
 }
-_SUBMODULES = ("authoring", "decompositions", "fake", "foreach", "testing")
+_SUBMODULES = ("authoring", "decompositions", "distributed", "fake", "foreach", "testing")
 
 
 def __getattr__(name: str) -> Any:

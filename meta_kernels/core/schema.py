@@ -10,8 +10,8 @@ import torch
 
 from meta_kernels.compat.ops import schema_of
 from meta_kernels.core.checks import fail
-from meta_kernels.core.errors import out_of_scope
-from meta_kernels.core.spec import QUANTIZED, Number, TensorSpec, as_device
+from meta_kernels.core.errors import UnsupportedOp, out_of_scope
+from meta_kernels.core.spec import QUANTIZED, Number, SubclassSpec, TensorSpec, as_device
 from symbolic import Cond, Expr, from_symint
 from symbolic.floats import OpaqueFloat, to_float
 
@@ -126,6 +126,8 @@ def _converter(jit_type: Any, length: int | None = None) -> Callable[[Any], Any]
 
 
 def _tensor(value: Any) -> TensorSpec | None:
+    if type(value) is SubclassSpec:
+        raise UnsupportedOp(f"only trace runs the code of a tensor subclass, such as {value.cls.__name__}")
     if isinstance(value, TensorSpec):
         return value
     if isinstance(value, torch.Tensor):

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from meta_kernels.core.errors import Origin, ShapeError, refusal
 from meta_kernels.core.hints import LARGEST_PINNED, Hints, describe
-from meta_kernels.core.spec import Number, Shape, TensorSpec, map_sizes, plain_truth
+from meta_kernels.core.spec import Number, Shape, SubclassSpec, TensorSpec, map_sizes, plain_truth
 from meta_kernels.core.target import ambient_target
 from symbolic import Cond, Contradiction, Dim, Expr, Facts, Size, Undecided, eq, oracle
 from symbolic.bounds import bounds
@@ -313,6 +313,8 @@ class Scope:
             return plain_truth(self.facts.reduce(value))
         if type(value) is tuple or type(value) is list:
             return type(value)(map(self.simplify, value))
+        if type(value) is SubclassSpec:
+            return value.map(self.simplify)
         return Number(self.simplify(value.value)) if type(value) is Number else value
 
     def _guard(self, condition: Cond, reason: str, cause: Cause, origin: Origin | None = None) -> None:

@@ -105,6 +105,8 @@ class TensorSpec(_Fields):
             raise TypeError(f"from_tensor takes a tensor, but got {type(tensor).__name__}")
         if tensor.layout is not torch.strided or tensor.is_nested:
             raise out_of_scope("a nested tensor" if tensor.is_nested else f"a tensor with layout {tensor.layout}")
+        if type(tensor) not in _REAL_TYPES and hasattr(tensor, "__tensor_flatten__"):
+            raise UnsupportedOp(f"one spec cannot describe a {type(tensor).__name__}; give the tensor itself to trace")
         if not dynamic and type(tensor) in _REAL_TYPES and tensor.dtype not in QUANTIZED:
             layout = tensor.shape, tensor.stride(), tensor.storage_offset()
             if set(map(type, layout[0])) <= {int}:  # a transform's wrapper may hold symbols
@@ -260,6 +262,8 @@ def result_at(leaf: Any, values: Mapping[Dim, Size]) -> Any:
         return map_sizes(leaf, lambda size: substitute(size, values))
     if isinstance(leaf, Cond):
         return plain_truth(substitute(leaf, values))
+    if type(leaf) is SubclassSpec:
+        return leaf.map(lambda spec: result_at(spec, values))
     return substitute(leaf, values) if isinstance(leaf, Expr) else leaf
 
 
@@ -295,6 +299,46 @@ class Number(TensorSpec):
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+
+class SubclassSpec(TensorSpec):
+    """An instance of a tensor subclass: the spec that it shows, its class, and the tensors inside it by name."""
+
+    __slots__ = ("cls", "inner", "placements")
+
+    cls: type
+    inner: Mapping[str, TensorSpec]
+    placements: tuple[Any, ...]  # of a DTensor
+
+    def __new__(
+        cls, outer: TensorSpec, kind: type, inner: Mapping[str, TensorSpec], placements: tuple[Any, ...] = ()
+    ) -> SubclassSpec:
+        spec = object.__new__(cls)
+        fields = {field: getattr(outer, field) for field in _Fields.__slots__}
+        for field, value in (fields | {"cls": kind, "inner": dict(inner), "placements": placements}).items():
+            object.__setattr__(spec, field, value)
+        return spec
+
+    @property
+    def outer(self) -> TensorSpec:
+        return _unpickle(*self._key())
+
+    def map(self, convert: Callable[[Any], Any]) -> SubclassSpec:
+        """With the outer spec and each inner one converted."""
+        inner = {name: convert(spec) for name, spec in self.inner.items()}
+        return SubclassSpec(convert(self.outer), self.cls, inner, self.placements)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is SubclassSpec and self.__reduce__() == other.__reduce__()
+
+    __hash__ = TensorSpec.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SubclassSpec, (self.outer, self.cls, self.inner, self.placements)
+
+    def __repr__(self) -> str:
+        words = [repr(self.outer), *map(repr, self.placements), *[f"{name}={x}" for name, x in self.inner.items()]]
+        return f"{self.cls.__name__}({', '.join(words)})"
 
 
 _SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}

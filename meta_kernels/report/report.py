@@ -20,6 +20,7 @@ from meta_kernels.costs.memory import Memory
 from meta_kernels.report.as_html import report_html
 from meta_kernels.report.as_json import report_json
 from meta_kernels.report.as_text import report_text
+from meta_kernels.report.collectives import Collective, collectives_of
 from meta_kernels.report.costs import Costs
 from meta_kernels.report.rows import FAILED, Record, Row
 from meta_kernels.report.view import View
@@ -62,6 +63,11 @@ class Report:
     def steps(self) -> tuple[Row, ...]:
         """Every node or op, in order."""
         return tuple(replace(step, result=self._simplified(step.result)) for step in self._record.rows())
+
+    @cached_property
+    def collectives(self) -> tuple[Collective, ...]:
+        """What this rank exchanges with the others, in order."""
+        return collectives_of(self._record)
 
     @property
     def failed_step(self) -> Row | None:

@@ -11,8 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from meta_kernels.compat import tensors as compat
-from meta_kernels.core.spec import as_device
-from meta_kernels.tensors.tensor import disguised
+from meta_kernels.tensors.tensor import shown
 
 _TORCH_FUNCTION_CHECKS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
 
@@ -35,9 +34,9 @@ class DeviceMode(TorchFunctionMode):
             finally:
                 self._entered = outer
         if kwargs.get("device") is not None:
-            kwargs = {**kwargs, "device": disguised(as_device(kwargs["device"]))}
+            kwargs = {**kwargs, "device": shown(kwargs["device"])}
         if func is _TO and len(args) > 1 and isinstance(args[1], (str, int, compat.device)):
-            args = (args[0], disguised(as_device(args[1])), *args[2:])
+            args = (args[0], shown(args[1]), *args[2:])
         return func(*args, **kwargs)
 
 

@@ -13,6 +13,7 @@ from meta_kernels.core.operators import Operator, operator_for
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
+from meta_kernels.tensors.subclasses import spec_of
 from meta_kernels.tensors.tensor import Memory, SpecTensor, disguised, respecify, revealed, wrap
 
 _PLAIN = frozenset({int, bool, float, type(None), str, torch.dtype, torch.memory_format, torch.layout})
@@ -62,7 +63,7 @@ class SpecMode(compat.DispatchMode):
                 value = revealed(value)
             elif isinstance(value, torch.Tensor):
                 tensors.append(value if isinstance(value, SpecTensor) else self.to_spec_tensor(value))
-                value = tensors[-1].spec
+                value = spec_of(tensors[-1])
             specs.append(value)
         return specs
 

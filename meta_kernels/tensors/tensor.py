@@ -24,11 +24,17 @@ _SUBCLASSING = (torch.ops.aten.alias.default, torch.ops.aten.detach.default)  # 
 class Memory:
     """Held by a tensor and its views, so that it lives exactly as long as eager would keep their memory."""
 
-    __slots__ = ("on_free", "storage")
+    __slots__ = ("handle", "nbytes", "on_free", "storage")
 
     def __init__(self) -> None:
         self.storage: Any = None  # in a trace, the run's record of it
         self.on_free: Callable[[Any], None] | None = None
+        self.nbytes: Any = None  # once the traced code has resized it
+        self.handle: Any = None  # a weak reference to what `untyped_storage()` gave
+
+    @property
+    def address(self) -> int:
+        return id(self) << 16
 
     def __del__(self) -> None:
         if on_free := getattr(self, "on_free", None):
@@ -48,6 +54,8 @@ class SpecTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if any(not issubclass(kind, SpecTensor) for kind in types):
+            return NotImplemented  # it is a wrapper's turn
         if isinstance(oracle.current.get(), Scope) and op in _SUBCLASSING:
             raise UnsupportedOp("a stand-in for a tensor cannot become an instance of another tensor subclass")
         raise RuntimeError(f"{op} got a tensor from a trace that has ended, or from another thread; {NO_VALUES}")
@@ -117,6 +125,11 @@ def _torch_form(spec: TensorSpec) -> tuple[tuple[Any, ...], Any]:
 def revealed(device: torch.device) -> torch.device:
     """The device that one from C++ stands for."""
     return as_device(compat.undisguised(device))
+
+
+def shown(device: Any) -> torch.device:
+    """What C++ is shown for a device argument, which may have come from C++ itself."""
+    return disguised(revealed(device) if type(device) is compat.device else as_device(device))
 
 
 def device_of(x: torch.Tensor) -> torch.device:

@@ -18,6 +18,7 @@ from meta_kernels.core.spec import TensorSpec, result_at
 from meta_kernels.graphs.entry import propagate
 from meta_kernels.graphs.exported import own_inputs
 from meta_kernels.report.report import Report
+from meta_kernels.tensors.subclasses import is_subclassed
 from meta_kernels.tensors.trees import leaves, map_tree
 from meta_kernels.testing.points import LONGEST_LOOP
 from meta_kernels.testing.type_tests import Footprint, TypeTests
@@ -50,7 +51,8 @@ class Subject:
         self.fn, self.inputs, self.kwargs = fn, inputs, kwargs
         with Scope() as scope:
             for leaf in leaves((inputs, kwargs)):
-                scope.declare(TensorSpec.from_tensor(leaf) if isinstance(leaf, torch.Tensor) else leaf)
+                if not is_subclassed(leaf):
+                    scope.declare(TensorSpec.from_tensor(leaf) if isinstance(leaf, torch.Tensor) else leaf)
         self.dims = tuple(scope.dims.values())
         self.preconditions = [needed.condition for needed in scope.requirements]  # no input's size is negative
         self.type_tests = TypeTests()

@@ -9,10 +9,12 @@ from typing import Any
 
 import torch
 
+from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.scope import Scope, in_new_scope
-from meta_kernels.core.spec import TensorSpec, as_device
+from meta_kernels.core.spec import SubclassSpec, TensorSpec, as_device
 from meta_kernels.report.blame import explain
 from meta_kernels.report.report import Report
+from meta_kernels.tensors.subclasses import is_subclassed
 from meta_kernels.tensors.trees import map_tree
 from meta_kernels.tracing.levels import intercept
 from meta_kernels.tracing.state import errors
@@ -79,6 +81,10 @@ def trace(
 
 
 def _declared(scope: Scope, value: Any) -> Any:
+    if type(value) is SubclassSpec:
+        raise UnsupportedOp(f"give trace the {value.cls.__name__} itself, or make one inside the traced function")
+    if is_subclassed(value):
+        return value
     if isinstance(value, torch.Tensor):
         value = TensorSpec.from_tensor(value)
     elif isinstance(value, (torch.SymInt, torch.SymBool)):  # from a trace around this one

@@ -25,6 +25,7 @@ def intercept(tracer: Tracer, work: Callable[[], _T]) -> _T:
     def run(rollback: Rollback) -> _T:
         scope = tracer.scope
         PATCHES.use(rollback)
+        rollback.add(tracer.rollback.run)
         rollback.add(tracer.undo_log.restore)
         rollback.add(torch.set_grad_enabled, torch.is_grad_enabled())
         rollback.add(ACTIVE.set, ACTIVE.get())
@@ -37,7 +38,8 @@ def intercept(tracer: Tracer, work: Callable[[], _T]) -> _T:
         dispatcher.start_intercepting(rollback)
         rollback.add(_restore_defaults, torch.get_default_dtype(), dispatcher.chosen_default_device())
         tracer.mode.__enter__()
-        FunctionMode(tracer).__enter__()  # type: ignore[no-untyped-call]
+        tracer.mode.function_mode = FunctionMode(tracer)
+        tracer.mode.function_mode.__enter__()
         return work()
 
     return with_rollback(run)

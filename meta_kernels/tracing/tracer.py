@@ -11,7 +11,7 @@ import torch
 import meta_kernels.dispatch  # noqa: F401
 from meta_kernels.compat import dispatcher
 from meta_kernels.compat import tensors as compat
-from meta_kernels.compat.patching import Replacement
+from meta_kernels.compat.patching import Replacement, Rollback
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import CPU, TensorSpec, make, with_grad
@@ -19,6 +19,7 @@ from meta_kernels.program import constants
 from meta_kernels.program.run import Run
 from meta_kernels.tensors.fallbacks import as_refusal
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
+from meta_kernels.tensors.subclasses import is_subclassed
 from meta_kernels.tensors.tensor import SpecTensor, revealed, wrap
 from meta_kernels.tensors.trees import leaves
 from meta_kernels.tracing.ops.layout_guards import UNKNOWN_LAYOUT
@@ -30,6 +31,7 @@ from meta_kernels.tracing.state.log import Log
 from meta_kernels.tracing.state.modules import ModulePaths
 from meta_kernels.tracing.state.moves import Moves
 from meta_kernels.tracing.state.undo_log import UndoLog
+from meta_kernels.tracing.subclasses import Subclasses
 from meta_kernels.tracing.values.chooser import Chooser
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -46,6 +48,8 @@ class Tracer:
     def __init__(self, scope: Scope, device: torch.device | None = None, *, is_silent: bool = False) -> None:
         self.scope, self.device, self.is_silent = scope, device, is_silent
         self.uses_cuda = device is not None and device.type == "cuda"
+        self.rollback = Rollback()  # it runs once the user's objects are put back
+        self.subclasses = Subclasses(self)
         self._stand_ins: dict[int, tuple[torch.Tensor, SpecTensor]] = {}
         run = Run(scope)
         self.holders = Holders(run, self._stand_ins)
@@ -69,6 +73,8 @@ class Tracer:
 
     def wrap_input(self, value: Any) -> Any:
         """An input, as the traced code gets it."""
+        if is_subclassed(value):
+            return self.to_spec_tensor(value, "input")
         if type(value) is not TensorSpec:
             self.undo_log.keep(value)
             return to_torch(value)
@@ -82,6 +88,8 @@ class Tracer:
         if not isinstance(value, torch.Tensor):
             return value
         tensor = self.to_spec_tensor(dispatcher.unwrapped(value))
+        if type(tensor) is not SpecTensor:
+            return self.subclasses.describe(tensor)
         self.mode.commit_guards(tensor)
         spec = with_grad(tensor.spec, tensor.requires_grad)
         if UNKNOWN_LAYOUT in tensor.deferred_guards:
@@ -89,18 +97,29 @@ class Tracer:
             return make(spec.shape, tuple(stride), spec.dtype, spec.device, offset, requires_grad=spec.requires_grad)
         return spec
 
-    def to_spec_tensor(self, tensor: torch.Tensor) -> Any:
-        """What stands in for a tensor from outside this trace, which is itself never used or changed."""
+    def to_spec_tensor(self, tensor: torch.Tensor, kind: str | None = None) -> Any:
+        """What stands in for a tensor from outside this trace, which is itself never used or changed.
+
+        `kind` is its name in the log, if its class does not tell.
+        """
         if type(tensor) is SpecTensor and tensor.owner is self.log:
             return tensor
         found = self._stand_ins.get(id(tensor))
         if found is None:
             if dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor):  # it wraps a stand-in
                 return tensor
-            found = self._stand_ins[id(tensor)] = (tensor, self._adopt(tensor))
+            adopt = self.subclasses.adopt if is_subclassed(tensor) else self.adopt_plain
+            if (stand_in := adopt(tensor, kind)) is tensor:
+                return tensor
+            found = self._stand_ins[id(tensor)] = (tensor, stand_in)
         return found[1]
 
-    def _adopt(self, tensor: torch.Tensor) -> SpecTensor:
+    def substitute(self, tensor: torch.Tensor, make: Callable[[], SpecTensor]) -> None:
+        """Says what stands in for a tensor from outside, unless something does already."""
+        if id(tensor) not in self._stand_ins:
+            self._stand_ins[id(tensor)] = (tensor, make())
+
+    def adopt_plain(self, tensor: torch.Tensor, kind: str | None) -> SpecTensor:
         with compat.without_torch_function(), compat.without_dispatch_modes():
             if isinstance(tensor, SpecTensor):  # from a trace around this one
                 spec = with_grad(tensor.spec, tensor.requires_grad)
@@ -108,14 +127,15 @@ class Tracer:
             else:
                 spec = TensorSpec.from_tensor(tensor) if type(tensor) in _PLAIN else _spec_of_subclass(tensor)
             is_parameter = isinstance(tensor, torch.nn.Parameter)
-            is_moved = self.moves is not None and (is_parameter or id(tensor) in self.moves.buffers)
+            kind = kind or ("parameter" if is_parameter else "constant")
+            is_moved = self.moves is not None and (kind == "parameter" or id(tensor) in self.moves.buffers)
             if is_moved or spec.device.type == "meta":
                 device = self.device if is_moved else revealed(tensor.device)
                 layout = (spec.storage_offset, spec.is_conj, spec.is_neg, spec.requires_grad)
                 spec = make(spec.shape, spec.stride, spec.dtype, device, *layout)  # type: ignore[arg-type]
-            is_data = not is_parameter and not torch.nn.parameter.is_lazy(tensor)
+            is_data = kind == "constant" and not torch.nn.parameter.is_lazy(tensor)
             values = constants.copy_if_small(tensor) if is_data and tensor.device == CPU else None
-            stand_in = self._leaf(spec, "parameter" if is_parameter else "constant", id(tensor), values)
+            stand_in = self._leaf(spec, kind, id(tensor), values)
             if is_parameter:
                 compat.mark_as_parameter(stand_in)
             if spec.requires_grad and tensor.is_leaf:

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from meta_kernels import TensorSpec, UnsupportedOp, trace
+from meta_kernels import TensorSpec, trace
 from meta_kernels.tensors.trees import leaves, map_tree
 from symbolic import dims
 from tests.harness import T
@@ -27,7 +27,7 @@ GUARDED = {
 SIZES = {"B": 2, "S": 7}, {"B": 1, "S": 4}, {"B": 3, "S": 1}
 
 
-@pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - {"tensor_subclass"}))
+@pytest.mark.parametrize("name", sorted(PROGRAMS))
 def test_program(name):
     fn, hints = PROGRAMS[name], SIZES[0] if name in GUARDED else None
     report = trace(fn, T(B, S, 8), hints=hints)
@@ -42,6 +42,5 @@ def test_program(name):
             assert (cuda.shape, cuda.device.type != "meta") == (cpu.shape, True)
 
 
-def test_a_tensor_subclass_is_refused():
-    with pytest.raises(UnsupportedOp, match="tensor subclass"):
-        trace(PROGRAMS["tensor_subclass"], T(B, S, 8))
+def test_a_tensor_subclass_keeps_its_class():
+    assert trace(PROGRAMS["tensor_subclass"], T(B, S, 8)).outputs.cls.__name__ == "Tagged"

@@ -70,6 +70,14 @@ def attention_backend(
     fail("none of the enabled kernels ({}) takes these operands", ", ".join(sorted(enabled)) or "none")
 
 
+def can_use(
+    backend: Backend, query: TensorSpec, key: TensorSpec, value: TensorSpec, p: float, is_causal: bool, gqa: bool
+) -> Truth:
+    """Whether one of CUDA's fused kernels is enabled, and takes these operands with no mask."""
+    call = _Call(query, key, value, None, p, is_causal, gqa, current_target())
+    return backend in _enabled_backends(call.gpu, True) and _FITS[backend](call)
+
+
 @lru_cache(64)
 def _enabled_backends(gpu: Target, is_cuda: bool) -> list[Backend]:
     """As `torch.nn.attention.sdpa_kernel` sets them, best first."""

@@ -17,10 +17,11 @@ from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.operators import Operator, operator_for
 from meta_kernels.core.registry import RULES, find_op
 from meta_kernels.core.scope import PinRefused
+from meta_kernels.tensors.subclasses import is_wrapper
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import leaves
 from meta_kernels.tracing.composites import autocast, shape_only_autograd
-from meta_kernels.tracing.composites.kernels import KERNELS
+from meta_kernels.tracing.composites.kernels import FOR_WRAPPERS, KERNELS
 from meta_kernels.tracing.ops.mode import RecordingMode
 from meta_kernels.tracing.tracer import ACTIVE
 
@@ -70,7 +71,8 @@ def _intercept(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> A
                 if (result := KERNELS[name](tracer.mode, *args)) is not None:
                     return result
             return _by_rule(tracer.mode, operator, args, kwargs)
-        if not (is_plain and operator.is_composite and operator.rule) or (is_casting and dispatcher.casts_on_cpu(op)):
+        is_known = is_plain or (name in FOR_WRAPPERS and not dispatcher.is_transforming() and _are_strided(args))
+        if not (is_known and operator.is_composite and operator.rule) or (is_casting and dispatcher.casts_on_cpu(op)):
             return carry_on()
         if name in KERNELS:
             values = dispatcher.with_defaults(op, args, kwargs)
@@ -78,7 +80,7 @@ def _intercept(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> A
             if (result := KERNELS[name](tracer.mode, *values)) is not None:
                 return result
         # A rule knows nothing of the casts inside a composite, and the user's dispatch modes must see its ops.
-        if operator.declares_alias or is_casting or dispatcher.has_mode_above(tracer.mode):
+        if not is_plain or operator.declares_alias or is_casting or dispatcher.has_mode_above(tracer.mode):
             return carry_on()
         may_alias, needs_grad = operator.aliasing is not Aliasing.FRESH, needs_grad and torch.is_grad_enabled()
         if not (needs_grad or may_alias):
@@ -86,6 +88,12 @@ def _intercept(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> A
         if (result := _rehearsed(tracer.mode, operator, args, kwargs, carry_on)) is not None:
             return result
         return _by_rule(tracer.mode, operator, args, kwargs)
+
+
+def _are_strided(args: Any) -> bool:
+    return all(
+        type(x) is SpecTensor or (is_wrapper(x) and not x.is_nested) for x in args if isinstance(x, torch.Tensor)
+    )
 
 
 def _by_rule(mode: RecordingMode, operator: Operator, args: Any, kwargs: Any) -> Any:

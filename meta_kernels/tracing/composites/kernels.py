@@ -22,6 +22,7 @@ from meta_kernels.rules.attention.scaled_dot_product import has_aligned_rows
 from meta_kernels.rules.dropout import uses_fused_dropout
 from meta_kernels.rules.norms.batch import uses_cudnn
 from meta_kernels.tensors.sizes import to_torch
+from meta_kernels.tensors.subclasses import spec_of
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tracing.composites import recurrent
 from meta_kernels.tracing.ops.internals import ANSWERS
@@ -48,7 +49,7 @@ def reshape(mode: RecordingMode, x: Any, sizes: list[Any]) -> Any:
 
 
 def dropout(mode: RecordingMode, x: Any, p: float, train: bool) -> Any:
-    return aten.native_dropout.default(x, p, train)[0] if uses_fused_dropout(x.spec, p, train) else None
+    return aten.native_dropout.default(x, p, train)[0] if uses_fused_dropout(spec_of(x), p, train) else None
 
 
 def batch_norm(mode: RecordingMode, x: Any, *rest: Any) -> Any:
@@ -57,7 +58,7 @@ def batch_norm(mode: RecordingMode, x: Any, *rest: Any) -> Any:
         return None
     packed = (
         torch.channels_last
-        if x.dim() == 4 and x.spec.stride[1] == 1 and x.spec.shape[1] != 1
+        if x.dim() == 4 and spec_of(x).stride[1] == 1 and spec_of(x).shape[1] != 1
         else torch.contiguous_format
     )
     return aten.cudnn_batch_norm.default(
@@ -79,7 +80,7 @@ def attention(
     if backend == "math":
         math = aten._scaled_dot_product_attention_math.default
         result = math(query, key, value, mask, p, is_causal, scale=scale, enable_gqa=gqa)[0]
-    elif not query.spec.is_cuda:
+    elif not specs[0].is_cuda:
         flash = aten._scaled_dot_product_flash_attention_for_cpu.default
         result = flash(query, key, value, p, is_causal, attn_mask=mask, scale=scale)[0]
     elif backend == "flash":
@@ -94,13 +95,13 @@ def attention(
         bias = None if mask is None else _aligned(mask).expand(*query.shape[:3], key.shape[2])
         efficient = aten._scaled_dot_product_efficient_attention.default
         result = efficient(query, key, value, bias, is_training, p, is_causal, scale=scale)[0]
-    result.deferred_guards |= guards
+    mode.defer(result, guards)
     return result
 
 
 def _with_grad(*tensors: Any) -> list[Any]:
     """A trace's specs leave `requires_grad` to autograd, but the choice of kernel asks for it."""
-    return [None if x is None else with_grad(x.spec, x.requires_grad) for x in tensors]
+    return [None if x is None else with_grad(spec_of(x), x.requires_grad) for x in tensors]
 
 
 def _choice(log: Log, *args: Any, **kwargs: Any) -> Any:
@@ -116,12 +117,14 @@ ANSWERS[id(_CHOICE)] = _choice
 
 def _aligned(mask: Any) -> Any:
     """The efficient kernel reads rows that start at multiples of 8 elements."""
-    if known(has_aligned_rows(mask.spec)):
+    if known(has_aligned_rows(spec_of(mask))):
         return mask
     length = mask.shape[-1]
     return aten.slice.Tensor(aten.pad.default(mask, [0, 8 - length % 8]), -1, 0, length)
 
 
+# These read only the specs that tensors show, so they also serve a wrapper such as DTensor.
+FOR_WRAPPERS = frozenset({"aten::dropout", "aten::batch_norm", "aten::scaled_dot_product_attention"})
 KERNELS: dict[str, Callable[..., Any]] = {
     "aten::reshape": reshape,
     "aten::dropout": dropout,

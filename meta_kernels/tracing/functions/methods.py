@@ -262,4 +262,4 @@ def _deepcopy(mode: FunctionMode, func: Any, x: Any, memo: dict[int, Any]) -> An
 @handles(Tensor.data_ptr)
 def _data_ptr(mode: FunctionMode, func: Any, x: Any) -> Any:
     """Code compares these to find tied weights, so tensors differ as real ones would."""
-    return (id(x.memory) << 16) + to_torch(x.spec.storage_offset) * x.dtype.itemsize
+    return x.memory.address + to_torch(x.spec.storage_offset) * x.dtype.itemsize

@@ -13,15 +13,15 @@ from meta_kernels.core.errors import ShapeError
 from meta_kernels.tensors.devices import DeviceMode
 from meta_kernels.tensors.fallbacks import needs_known_sizes, pin_sizes
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
+from meta_kernels.tensors.subclasses import is_subclassed
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import leaves, map_tree
 from meta_kernels.tracing.composites import autocast
+from meta_kernels.tracing.functions import subclasses
 from meta_kernels.tracing.state.errors import as_in_eager
 from meta_kernels.tracing.tracer import ACTIVE, Tracer
 
 _PLAIN = frozenset({int, float, bool, type(None), str, slice, torch.dtype, torch.Size, *SYMBOLIC_TYPES})
-
-_RUN_OTHER_CODE = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 Handler = Callable[..., Any]  # it gets the mode and the function before the call's own arguments
 HANDLERS: dict[Any, Handler] = {}  # by function; all higher-order ops are under their class
@@ -39,12 +39,19 @@ class FunctionMode(DeviceMode):
     def __init__(self, tracer: Tracer) -> None:
         super().__init__()
         self.tracer, self._log = tracer, tracer.log
+        self._met: list[Any] = []  # the instances of tensor subclasses among the arguments of the call at hand
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if ACTIVE.get() is not self.tracer:  # a trace inside this one has dealt with the call
             return func(*args, **(kwargs or {}))
         args = self.stand_ins(args)
         kwargs = dict(zip(kwargs, self.stand_ins(kwargs.values()), strict=True)) if kwargs else {}
+        if self._met:
+            met, self._met = self._met, []
+            return subclasses.call(self, func, types, args, kwargs, met)
+        return self.answer(func, args, kwargs)
+
+    def answer(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if func in dispatcher.FACTORIES and kwargs.get("device") is None and (default := dispatcher.default_device()):
             kwargs["device"] = default
         is_cast_here = dispatcher.is_under_transform() and torch.is_autocast_enabled("cuda")
@@ -63,7 +70,7 @@ class FunctionMode(DeviceMode):
                 raise
             raise seen from None
         except RuntimeError as error:
-            if handler or func in _RUN_OTHER_CODE or not needs_known_sizes(error):
+            if handler or func in subclasses.RUN_OTHER_CODE or not needs_known_sizes(error):
                 raise
             operands = [dispatcher.unwrapped(x) if isinstance(x, torch.Tensor) else x for x in leaves((args, kwargs))]
             if not pin_sizes(self.tracer.scope, self.tracer.mode.to_specs(operands, [])):
@@ -83,6 +90,8 @@ class FunctionMode(DeviceMode):
                 value = kind(self.stand_ins(value))
             elif isinstance(value, torch.Tensor):
                 value = self.tracer.to_spec_tensor(value)
+                if is_subclassed(value):
+                    self._met.append(value)
             swapped.append(value)
         return swapped
 

@@ -20,14 +20,16 @@ from meta_kernels.program.memo import Memo
 from meta_kernels.program.steps import Step
 from meta_kernels.report.rows import FAILED
 from meta_kernels.tensors.mode import SpecMode, answer_query
+from meta_kernels.tensors.subclasses import twin_of
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import tensors_in
-from meta_kernels.tracing.ops import layout_guards
+from meta_kernels.tracing.ops import layout_guards, subclasses
 from meta_kernels.tracing.ops.internals import ANSWERS
 from meta_kernels.tracing.state.log import Log
 
 _T = TypeVar("_T")
 _NO_GUARDS: frozenset[Condition] = frozenset()
+_OWN_TYPES = (SpecTensor,)
 _LIFT = torch.ops.aten.lift_fresh.default
 _OUR_FRAMES = 4  # current_place, where, run, and the kernel that torch called
 
@@ -35,10 +37,16 @@ _OUR_FRAMES = 4  # current_place, where, run, and the kernel that torch called
 class RecordingMode(SpecMode):
     def __init__(self, log: Log, to_spec_tensor: Callable[[torch.Tensor], SpecTensor]) -> None:
         super().__init__(log.run.scope)
-        self.log, self._to_spec_tensor, self._memo = log, to_spec_tensor, Memo()
+        self.log, self.adopt, self._memo = log, to_spec_tensor, Memo()
+        self.function_mode: Any = None  # the code of a tensor subclass runs under it
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        operator, kwargs = operator_for(op), kwargs or {}
+        kwargs = kwargs or {}
+        if types != _OWN_TYPES and types:
+            answer = subclasses.dispatch(self, op, types, args, kwargs)
+            if answer is not subclasses.NO_WRAPPER:
+                return answer
+        operator = operator_for(op)
         if id(op) in ANSWERS and (answer := ANSWERS[id(op)](self.log, *args, **kwargs)) is not NotImplemented:
             return answer
         if op is _LIFT:  # of what `torch.tensor` built
@@ -61,7 +69,8 @@ class RecordingMode(SpecMode):
         return answer_query(operator, spec)
 
     def to_spec_tensor(self, tensor: torch.Tensor) -> SpecTensor:
-        return self._to_spec_tensor(tensor)
+        stand_in = self.adopt(tensor)
+        return stand_in if type(stand_in) is SpecTensor or (twin := twin_of(stand_in)) is None else twin
 
     def run(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         log = self.log
@@ -120,6 +129,13 @@ class RecordingMode(SpecMode):
             return work(*args), frozenset(found) if found else _NO_GUARDS
         finally:
             scope.deferred = outer
+
+    def defer(self, tensor: Any, guards: frozenset[Condition]) -> None:
+        """The tensor's strides need these guards. A subclass's instance cannot carry them, so they are recorded."""
+        if type(tensor) is SpecTensor:
+            tensor.deferred_guards |= guards
+        for guard in () if type(tensor) is SpecTensor else sorted(guards, key=str):
+            self.scope.confirm(guard)
 
     def commit_guards(self, tensor: Any) -> None:
         """The tensor's strides matter now, so records the guards that they need."""

@@ -1,0 +1,133 @@
+"""The private parts of `torch.distributed`: groups and their work, and DTensor. Each is imported on first use."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from meta_kernels.compat.patching import Rollback
+from meta_kernels.compat.sites import Site
+
+_C: Any = torch._C
+_FUNCTIONAL = "torch.distributed._functional_collectives"
+_DTENSOR = "torch.distributed.tensor"
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(name)
+
+
+def _is_a(value: Any, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def is_pending(tensor: torch.Tensor) -> bool:
+    """Whether it is the result of a functional collective, which is waited for on first use."""
+    return _is_a(tensor, _FUNCTIONAL, "AsyncCollectiveTensor")
+
+
+def pending(tensor: torch.Tensor) -> Any:
+    return _module(_FUNCTIONAL).AsyncCollectiveTensor(tensor)
+
+
+def placements_of(tensor: Any) -> tuple[Any, ...]:
+    return tuple(tensor.placements) if _is_a(tensor, _DTENSOR, "DTensor") else ()
+
+
+def group_behind(value: Any) -> Any:
+    """The process group that an op's argument names or holds, if there is one."""
+    if isinstance(value, _C.ScriptObject):
+        return dist.ProcessGroup.unbox(value)
+    try:
+        return _C._distributed_c10d._resolve_process_group(value) if isinstance(value, str) else value
+    except RuntimeError:
+        return None
+
+
+def finished_work(tensors: list[torch.Tensor]) -> Any:
+    """What a collective returns to wait on, as the dispatcher takes it. Its future holds the tensors."""
+    future: torch.futures.Future[Any] = torch.futures.Future()
+    future.set_result(tensors)
+    return _C._distributed_c10d._create_work_from_future(future).boxed()
+
+
+def start_fake_group(world_size: int, rank: int) -> None:
+    store = _module("torch.testing._internal.distributed.fake_pg").FakeStore()
+    dist.init_process_group("fake", rank=rank, world_size=world_size, store=store)
+
+
+def end_groups_after(rollback: Rollback) -> None:
+    """Undoes an `init_process_group` that is yet to be called, and what is cached about its groups."""
+    random = _module(f"{_DTENSOR}._random")
+    rollback.add(setattr, sys, "excepthook", sys.excepthook)
+    rollback.add(setattr, random, "_rng_tracker", random._rng_tracker)
+    rollback.add(forget_shardings)
+    rollback.add(lambda: dist.is_initialized() and dist.destroy_process_group())
+
+
+def group_makers() -> tuple[Site, Site]:
+    """The function that meets the other ranks, and the one that makes every group."""
+    return (dist.distributed_c10d, "rendezvous"), (dist.distributed_c10d, "_new_process_group_helper")
+
+
+def forget_shardings() -> None:
+    """DTensor caches how it shards each call, by sizes and by meshes that may since have been destroyed."""
+    propagator = _module(_DTENSOR).DTensor._op_dispatcher.sharding_propagator
+    redistribute = _module(f"{_DTENSOR}._redistribute")
+    propagator.propagate_op_sharding.cache_clear()
+    _C._clear_DTensor_sharding_propagator_cache()
+    redistribute._gen_transform_infos.cache_clear()
+    redistribute.clear_redistribute_planner_cache()
+
+
+def dtensor_sites() -> dict[str, Site]:
+    propagation, random = _module(f"{_DTENSOR}._sharding_prop"), _module(f"{_DTENSOR}._random")
+    return {
+        "global result": (propagation.ShardingPropagator, "_propagate_tensor_meta_non_cached"),
+        "cached global result": (propagation.ShardingPropagator, "_propagate_tensor_meta"),
+        "sharding": (_module(f"{_DTENSOR}._dispatch").OpDispatcher, "_propagate_op_sharding_dispatch_slow_path"),
+        "cheapest": (propagation, "_select_min_redistribute_cost"),
+        "bytes": (_module(f"{_DTENSOR}._collective_utils"), "spec_to_bytes"),
+        "sort key": (_module(f"{_DTENSOR}._redistribute"), "_redistribute_cost_sort_key"),
+        "moves generator": (random._RNGStateTracker, "distribute_region_enabled"),
+        "has generator": (_module(f"{_DTENSOR}._dispatch"), "is_rng_supported_mesh"),
+        "has generator for factories": (random, "is_rng_supported_mesh"),
+    }
+
+
+def is_hashed_by_dtensor() -> bool:
+    """Whether the nearest caller outside this package is a part of DTensor."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("meta_kernels."):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).startswith(_DTENSOR)
+
+
+def global_arguments(schema: Any, describe: Callable[[Any, str], Any]) -> tuple[Any, Any]:
+    """A DTensor call's arguments, with `describe(metadata, device type)` for each tensor."""
+    spec_type = _module(f"{_DTENSOR}._dtensor_spec").DTensorSpec
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, spec_type):
+            return describe(value.tensor_meta, value.mesh.device_type)
+        return list(map(convert, value)) if isinstance(value, (list, tuple)) else value
+
+    return convert(schema.args_schema), {name: convert(value) for name, value in schema.kwargs_schema.items()}
+
+
+def tensor_meta(shape: Any, stride: Any, dtype: torch.dtype) -> Any:
+    return _module(f"{_DTENSOR}._dtensor_spec").TensorMeta(torch.Size(shape), tuple(stride), dtype)
+
+
+def can_reach_cuda() -> bool:
+    """Whether there is a GPU, or a trace stands in for one."""
+    try:
+        torch.cuda.current_device()
+    except (AssertionError, RuntimeError):
+        return False
+    return True

@@ -1,0 +1,110 @@
+"""What DTensor needs to shard calls whose sizes are symbolic. It runs its own code for everything else."""
+
+from __future__ import annotations
+
+import itertools
+import traceback
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+
+from meta_kernels.compat import distributed as compat
+from meta_kernels.compat.patching import Change, Patch
+from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.core.operators import operator_for
+from meta_kernels.core.spec import TensorSpec, as_device, make
+from meta_kernels.tensors.sizes import SizeNode, to_torch
+from meta_kernels.tracing.distributed.costs import Cost, cheapest
+from meta_kernels.tracing.state.frames import is_ours
+from meta_kernels.tracing.tracer import Tracer, while_tracing
+from symbolic import from_symint
+
+_numbers = itertools.count()
+_tokens: WeakKeyDictionary[Tracer, int] = WeakKeyDictionary()
+
+
+def changes() -> list[Change]:
+    replacements = {
+        "global result": _global_result,
+        "cached global result": _global_result,
+        "sharding": _sharding,
+        "cheapest": _cheapest,
+        "bytes": _bytes,
+        "sort key": lambda tracer, original, cost: cost if type(cost) is Cost else original(cost),
+        "has generator": _never,
+        "has generator for factories": _never,
+    }
+    sites = compat.dtensor_sites()
+    # Not every release of torch has each of these functions.
+    return [
+        *[Patch(*sites[name], while_tracing(new)) for name, new in replacements.items() if hasattr(*sites[name])],
+        Patch(*sites["moves generator"], lambda flag: property(while_tracing(_never)(flag.fget), flag.fset)),
+        Patch(torch.SymInt, "__hash__", while_tracing(_hash)),
+    ]
+
+
+def _never(*args: Any) -> bool:
+    """DTensor moves a GPU's generator to each shard's place, which changes only values."""
+    return False
+
+
+def _hash(tracer: Tracer, original: Any, size: torch.SymInt) -> Any:
+    """DTensor's caches outlive a trace, and a hit records no guard, so a size hashes differently in each trace."""
+    if isinstance(size.node, SizeNode) and compat.is_hashed_by_dtensor():
+        return hash((size.node.value, _token(tracer)))
+    return original(size)
+
+
+def _token(tracer: Tracer) -> int:
+    if tracer not in _tokens:
+        _tokens[tracer] = next(_numbers)
+        tracer.rollback.add(compat.forget_shardings)
+    return _tokens[tracer]
+
+
+def _sharding(tracer: Tracer, original: Any, *args: Any, **kwargs: Any) -> Any:
+    """DTensor turns every error into a `RuntimeError` of its own, which would make one of ours look like eager's."""
+    try:
+        return original(*args, **kwargs)
+    except RuntimeError as error:
+        cause = error.__cause__
+        if cause is None or not is_ours(traceback.extract_tb(cause.__traceback__)[-1].filename):
+            raise
+    raise cause
+
+
+def _global_result(tracer: Tracer, original: Any, propagator: Any, schema: Any) -> Any:
+    """The op's result on the whole tensors, which DTensor would ask of FakeTensor."""
+    _token(tracer)
+    operator = operator_for(schema.op)
+    if operator.name == "aten.equal":
+        return None
+    args, kwargs = compat.global_arguments(schema, _whole)
+    known = len(tracer.scope.unknowns)
+    *_, result, guards = tracer.mode.answer(operator, args, kwargs, [])
+    if len(tracer.scope.unknowns) > known:
+        raise UnsupportedOp(f"DTensor cannot shard {operator.name}, whose result depends on values")
+    for guard in sorted(guards, key=str):
+        tracer.scope.confirm(guard)
+    return type(result)(map(_metadata, result)) if isinstance(result, (list, tuple)) else _metadata(result)
+
+
+def _whole(metadata: Any, device: str) -> TensorSpec:
+    shape, stride = tuple(map(from_symint, metadata.shape)), tuple(map(from_symint, metadata.stride))
+    return make(shape, stride, metadata.dtype, as_device(device))
+
+
+def _metadata(spec: Any) -> Any:
+    if not isinstance(spec, TensorSpec):
+        return None
+    return compat.tensor_meta(list(map(to_torch, spec.shape)), map(to_torch, spec.stride), spec.dtype)
+
+
+def _bytes(tracer: Tracer, original: Any, spec: Any) -> Any:
+    size = original(spec)
+    return size if type(size) is int else Cost.of(from_symint(size), tracer.scope)
+
+
+def _cheapest(tracer: Tracer, original: Any, costs: list[Any], *args: Any, **kwargs: Any) -> int:
+    return cheapest(costs) if Cost in map(type, costs) else original(costs, *args, **kwargs)  # type: ignore[no-any-return]

@@ -1,0 +1,91 @@
+"""`fully_shard` runs its own code in a trace. These patches put back the state that it keeps between calls."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import data_parallel as compat
+from meta_kernels.compat.patching import Change, Patch
+from meta_kernels.compat.tensors import without_torch_function
+from meta_kernels.tracing.tracer import Tracer, while_tracing
+
+_CONTAINERS = (list, dict, set, tuple)
+_OWNER = "_meta_kernels_trace"  # among a state's attributes: the log of the trace that may change it
+
+
+def changes() -> list[Change]:
+    state = compat.fsdp_state_type()
+    return [
+        Patch(state, "__setattr__", while_tracing(_set_attribute)),
+        Patch(state, "init", while_tracing(_init)),
+        Patch(*compat.fsdp_state_getter(), while_tracing(_get_state)),
+    ]
+
+
+def _set_attribute(tracer: Tracer, original: Any, state: Any, name: str, value: Any) -> None:
+    """A forward pass begins with this. The hook itself is bound already, and cannot be replaced."""
+    if not vars(state):  # the traced code is making it
+        vars(state)[_OWNER] = id(tracer.log)
+    _take_over(tracer, state)
+    original(state, name, value)
+
+
+def _get_state(tracer: Tracer, original: Any, module: torch.nn.Module) -> Any:
+    state = original(module)
+    _take_over(tracer, state)
+    return state
+
+
+def _init(tracer: Tracer, original: Any, state: Any, modules: Any, *args: Any, **kwargs: Any) -> None:
+    """The traced code shards modules, which may be the caller's."""
+    for root in modules:
+        tracer.rollback.add(_forget, weakref.ref(root), id(state))
+        for module in root.modules():
+            tracer.undo_log.keep_module(module)
+    original(state, modules, *args, **kwargs)
+
+
+def _forget(module: weakref.ref[torch.nn.Module], state: int) -> None:
+    if (alive := module()) is not None:
+        compat.forget_fsdp_state(alive, state)
+
+
+def _take_over(tracer: Tracer, state: Any) -> None:
+    """For a state from outside the trace: notes all that it can reach, and gives its parameters stand-ins."""
+    if vars(state).get(_OWNER) == id(tracer.log):
+        return
+    roots = compat.fsdp_modules(state)
+    parts: dict[int, Any] = {}
+    _collect(tracer, [state, *[inner for root in roots for inner in compat.fsdp_states_in(root)]], parts)
+    for part in parts.values():
+        if isinstance(part, type(state)):
+            vars(part)[_OWNER] = id(tracer.log)
+            for root in compat.fsdp_modules(part):
+                tracer.modules.path(root)
+                for module in root.modules():
+                    tracer.undo_log.keep_module(module)
+    with without_torch_function():
+        for part in filter(compat.is_fsdp_parameter, parts.values()):
+            _adopt_shard(tracer, *compat.shard_and_buffer(part))
+            tracer.to_spec_tensor(part.sharded_param)
+            compat.start_afresh(part, tracer.rollback)
+
+
+def _collect(tracer: Tracer, value: Any, parts: dict[int, Any]) -> None:
+    if isinstance(value, _CONTAINERS):
+        tracer.undo_log.keep(value, depth=1)
+        for item in value.values() if isinstance(value, dict) else value:
+            _collect(tracer, item, parts)
+    elif compat.is_part_of_fsdp(value) and id(value) not in parts and vars(value).get(_OWNER) != id(tracer.log):
+        parts[id(value)] = value
+        _collect(tracer, vars(value), parts)
+
+
+def _adopt_shard(tracer: Tracer, shard: torch.Tensor, buffer: torch.Tensor) -> None:
+    """The two take memory once."""
+    if type(shard) is type(buffer) is torch.Tensor and shard.untyped_storage() is buffer.untyped_storage():
+        whole = tracer.to_spec_tensor(buffer, "parameter")
+        tracer.substitute(shard, lambda: whole.as_strided(shard.shape, shard.stride(), shard.storage_offset()))

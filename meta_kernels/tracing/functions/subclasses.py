@@ -1,0 +1,59 @@
+"""Calls whose arguments hold instances of tensor subclasses."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import subclasses as compat
+from meta_kernels.compat.tensors import mark_as_parameter, without_torch_function
+from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.tensors.subclasses import is_wrapper, undressed
+
+Tensor: Any = torch.Tensor
+RUN_OTHER_CODE = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+
+
+def call(mode: Any, func: Any, types: Any, args: Any, kwargs: dict[str, Any], met: list[Any]) -> Any:
+    """`met` are those instances. Their own `__torch_function__` comes first, with the mode on again."""
+    if overriders := compat.overriding([x for x in met if type(x) in types]):
+        with mode:
+            return compat.call_function(overriders, func, tuple(args), kwargs)
+    if func in _ON_WRAPPERS and any(map(is_wrapper, args)):
+        return _ON_WRAPPERS[func](func, *args, **kwargs)
+    with undressed([] if func in RUN_OTHER_CODE else met):
+        return mode.answer(func, args, kwargs)
+
+
+def _as_torch_does(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return func(*args, **kwargs)
+
+
+def _set_data(func: Any, x: Any, source: Any) -> None:
+    if type(x) is not type(source):
+        raise UnsupportedOp(f"the .data of a {type(x).__name__} cannot be set to a {type(source).__name__} in a trace")
+    func(x, source)
+
+
+def _deepcopy(func: Any, x: Any, memo: dict[int, Any]) -> Any:
+    with torch.no_grad():
+        twin = memo[id(x)] = x.clone()
+    with without_torch_function():
+        twin.requires_grad = x.requires_grad
+    if isinstance(x, torch.nn.Parameter):
+        mark_as_parameter(twin)
+    if x.grad is not None:
+        twin.grad = copy.deepcopy(x.grad, memo)
+    return twin
+
+
+# The handlers of these are written for tensors that hold their own data.
+_ON_WRAPPERS: dict[Any, Callable[..., Any]] = {
+    Tensor.data.__set__: _set_data,
+    Tensor.__deepcopy__: _deepcopy,
+    Tensor.data_ptr: lambda func, x: 0,
+    **dict.fromkeys((Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.untyped_storage), _as_torch_does),
+}

@@ -21,6 +21,8 @@ def evaluate(formula: Any, sizes: Mapping[str, Any]) -> Any:
 
     Formulas are simplified within their dimensions' bounds, and mean nothing outside them.
     """
+    if isinstance(formula, bool):
+        return formula
     if isinstance(formula, int):
         return formula
     if not isinstance(formula, (Expr, Cond)):
@@ -32,7 +34,9 @@ def evaluate(formula: Any, sizes: Mapping[str, Any]) -> Any:
     for symbol, value in values.items():
         if type(value) is not int:
             raise TypeError(f"the size of {symbol.name} must be an int, but got {value!r}")
-    return value_at(formula, values) if isinstance(formula, Expr) else truth_at(formula, values)
+    if isinstance(formula, Expr):
+        return value_at(formula, values)
+    return truth_at(formula, values)
 
 
 def value_at(size: Size, values: Mapping[Dim, int], inner: dict[Atom, int] | None = None) -> int:

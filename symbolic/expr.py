@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Final, TypeAlias, overload
 
@@ -113,17 +113,41 @@ class Expr:
     def __rsub__(self, other: Any) -> Any:
         return -self + other
 
-    def __floordiv__(self, other: Size) -> Size:
-        return _integer_or_float(division.floor_divide, operator.floordiv, self, other)
+    @overload
+    def __floordiv__(self, other: Size) -> Size: ...
+    @overload
+    def __floordiv__(self, other: float) -> Any: ...
+    def __floordiv__(self, other: Any) -> Any:
+        if isinstance(other, (int, Expr)):
+            return division.floor_divide(self, other)
+        return floats.arithmetic(operator.floordiv, self, other)
 
-    def __rfloordiv__(self, other: Size) -> Size:
-        return _integer_or_float(division.floor_divide, operator.floordiv, other, self)
+    @overload
+    def __rfloordiv__(self, other: Size) -> Size: ...
+    @overload
+    def __rfloordiv__(self, other: float) -> Any: ...
+    def __rfloordiv__(self, other: Any) -> Any:
+        if isinstance(other, (int, Expr)):
+            return division.floor_divide(other, self)
+        return floats.arithmetic(operator.floordiv, other, self)
 
-    def __mod__(self, other: Size) -> Size:
-        return _integer_or_float(division.modulo, operator.mod, self, other)
+    @overload
+    def __mod__(self, other: Size) -> Size: ...
+    @overload
+    def __mod__(self, other: float) -> Any: ...
+    def __mod__(self, other: Any) -> Any:
+        if isinstance(other, (int, Expr)):
+            return division.modulo(self, other)
+        return floats.arithmetic(operator.mod, self, other)
 
-    def __rmod__(self, other: Size) -> Size:
-        return _integer_or_float(division.modulo, operator.mod, other, self)
+    @overload
+    def __rmod__(self, other: Size) -> Size: ...
+    @overload
+    def __rmod__(self, other: float) -> Any: ...
+    def __rmod__(self, other: Any) -> Any:
+        if isinstance(other, (int, Expr)):
+            return division.modulo(other, self)
+        return floats.arithmetic(operator.mod, other, self)
 
     def __divmod__(self, other: Size) -> tuple[Size, Size]:
         return self // other, self % other
@@ -172,16 +196,28 @@ class Expr:
         return self
 
     def __ge__(self, other: Any) -> conditions.Cond:
-        return _ordered(self, other, strict=False)
+        if isinstance(other, (int, Expr)):
+            return comparisons.at_least(self, other, False)
+        verdict = floats.compare(operator.ge, self, other)
+        return NotImplemented if verdict is NotImplemented else verdict
 
     def __gt__(self, other: Any) -> conditions.Cond:
-        return _ordered(self, other, strict=True)
+        if isinstance(other, (int, Expr)):
+            return comparisons.at_least(self, other, True)
+        verdict = floats.compare(operator.gt, self, other)
+        return NotImplemented if verdict is NotImplemented else verdict
 
     def __le__(self, other: Any) -> conditions.Cond:
-        return _ordered(other, self, strict=False)
+        if isinstance(other, (int, Expr)):
+            return comparisons.at_least(other, self, False)
+        verdict = floats.compare(operator.le, self, other)
+        return NotImplemented if verdict is NotImplemented else verdict
 
     def __lt__(self, other: Any) -> conditions.Cond:
-        return _ordered(other, self, strict=True)
+        if isinstance(other, (int, Expr)):
+            return comparisons.at_least(other, self, True)
+        verdict = floats.compare(operator.lt, self, other)
+        return NotImplemented if verdict is NotImplemented else verdict
 
     def __bool__(self) -> bool:
         return bool(comparisons.ne(self, 0))
@@ -417,18 +453,6 @@ def _multiply(a: Expr, b: Size) -> Size:
     if b == 1:
         return a
     return from_terms({m: c * b for m, c in a.terms.items()}) if b else 0
-
-
-def _integer_or_float(integer: Callable[[Size, Size], Size], real: Callable[..., Any], a: Any, b: Any) -> Size:
-    if isinstance(a, (int, Expr)) and isinstance(b, (int, Expr)):
-        return integer(a, b)
-    return floats.arithmetic(real, a, b)  # type: ignore[no-any-return]
-
-
-def _ordered(big: Any, small: Any, *, strict: bool) -> conditions.Cond:
-    if isinstance(big, (int, Expr)) and isinstance(small, (int, Expr)):
-        return comparisons.at_least(big, small, strict)
-    return floats.compare(operator.gt if strict else operator.ge, big, small)  # type: ignore[no-any-return]
 
 
 # The operators above hand over to these modules, which build on this one.

@@ -41,6 +41,8 @@ class Intervals:
         return _extreme(parts, isinstance(atom, Max))
 
     def of_sum(self, size: Expr) -> Interval:
+        if not size.depth:
+            return self._term_by_term(size.terms)
         try:
             return self._tied(size, _MAX_OPENED)
         except TooComplex:

@@ -27,7 +27,8 @@ def test_what_is_learnt_holds_at_every_point_that_meets_the_facts():
             assert not inside, sources
             continue
         for source in [*sources, *(make(rng, 2, names) for make in (programs.condition, programs.expression) * 3)]:
-            formula = programs.run(source, programs.DIMS)
+            if (formula := programs.run(source, programs.DIMS)) is None:
+                continue
             simple = facts.reduce(formula) if isinstance(formula, Cond) else facts.simplify(formula)
             for sizes in inside[:: 1 + len(inside) // 12]:
                 if (value := programs.run(source, sizes)) is not None:

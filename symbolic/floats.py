@@ -12,6 +12,7 @@ from symbolic.comparisons import eq
 from symbolic.conditions import FALSE, TRUE, Cond
 from symbolic.errors import Undecided
 from symbolic.expr import Expr, Size, Unknown
+from symbolic.extrema import maximum, minimum
 
 Ratio: TypeAlias = "tuple[Size, Size]"  # the denominator is positive
 # With sizes below 2**40, sums and products of such short binary fractions are exact in a double.
@@ -150,6 +151,15 @@ def apply(function: Callable[..., Any], *operands: Any) -> Any:
         if isinstance(operand, OpaqueFloat) and operand.compute is None:
             return OpaqueFloat(None, operand.origin)
     return OpaqueFloat(lambda: function(*map(_pinned, operands)))
+
+
+def least(*numbers: Any) -> Any:
+    """`minimum`, or where one is a float, `min` put off."""
+    return minimum(*numbers) if all(isinstance(n, (int, Expr)) for n in numbers) else apply(min, *numbers)
+
+
+def greatest(*numbers: Any) -> Any:
+    return maximum(*numbers) if all(isinstance(n, (int, Expr)) for n in numbers) else apply(max, *numbers)
 
 
 def arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:

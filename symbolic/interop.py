@@ -15,7 +15,6 @@ from symbolic.comparisons import eq, ne
 from symbolic.conditions import FALSE, TRUE, And, Comparison, Cond, Junction, all_of, any_of, negate
 from symbolic.evaluation import map_atoms
 from symbolic.expr import Atom, Dim, Expr, Size, Unknown
-from symbolic.extrema import maximum, minimum
 from symbolic.printing import sides
 from symbolic.walk import nested_atoms
 
@@ -105,6 +104,25 @@ def from_sympy(formula: Any, symbols: Mapping[str, Size] | Callable[[Any], Any] 
     return convert(formula)
 
 
+def size_from_sympy(formula: Any, other: Callable[[Any], Size], done: dict[Any, Size]) -> Size:
+    """Converts the integer arithmetic only. `other` gives a size for each symbol, and for any other part.
+
+    `done` keeps what has been converted, for later calls.
+    """
+    found = done.get(formula)
+    if found is None:
+        if isinstance(formula, int) or formula.is_Integer:
+            return int(formula)
+        build = _INTEGER.get(type(formula).__name__)
+        is_odd_power = build is operator.pow and not (formula.args[1].is_Integer and formula.args[1] >= 0)
+        if build and not is_odd_power and all(part.is_integer for part in formula.args):
+            found = build(*[size_from_sympy(part, other, done) for part in formula.args])
+        else:
+            found = other(formula)
+        done[formula] = found
+    return found
+
+
 def from_symint(size: Any, symbols: Mapping[str, Size] | None = None) -> Any:
     """A `torch.SymInt` (or SymBool) as a formula. Its symbols keep the ranges of their ShapeEnv."""
     if isinstance(size, (int, Expr)):
@@ -134,19 +152,26 @@ def _signed(name: str, low: int | None, high: int | None) -> Dim:
     return Unknown(name, low, high, "a symbol of torch's")
 
 
-def _extreme(pick: Callable[..., Any], exactly: Callable[..., Size]) -> Callable[..., Any]:
-    def extreme(*args: Any) -> Any:
-        return exactly(*args) if all(isinstance(a, (int, Expr)) for a in args) else floats.apply(pick, *args)
-
-    return extreme
+def _add(*terms: Any) -> Any:
+    return functools.reduce(operator.add, terms)
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "Add": lambda *args: functools.reduce(operator.add, args),
-    "Mul": lambda *args: functools.reduce(operator.mul, args),
-    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), operator.pow),
+def _multiply(*factors: Any) -> Any:
+    return functools.reduce(operator.mul, factors)
+
+
+_INTEGER: dict[str, Callable[..., Any]] = {
+    "Add": _add,
+    "Mul": _multiply,
+    **dict.fromkeys(("Pow", "PowByNatural"), operator.pow),
     **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
     **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
+    "Min": floats.least,
+    "Max": floats.greatest,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **_INTEGER,
+    "FloatPow": operator.pow,
     **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), operator.truediv),
     **dict.fromkeys(("floor", "FloorToInt"), math.floor),
     **dict.fromkeys(("ceiling", "CeilToInt"), math.ceil),
@@ -158,8 +183,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ToFloat": floats.to_float,
     "Identity": lambda a: a,
     "Abs": abs,
-    "Min": _extreme(min, minimum),
-    "Max": _extreme(max, maximum),
     "Equality": eq,
     "Unequality": ne,
     "GreaterThan": operator.ge,

@@ -14,8 +14,9 @@ from typing import Any, TypeAlias, TypeVar
 
 from meta_kernels.core.checks import guard_layout, known, product, replaced
 from meta_kernels.core.spec import Shape, TensorSpec, contiguous_strides
-from symbolic import Expr, Size, eq, ne
+from symbolic import Size, eq, ne
 from symbolic.conditions import any_of
+from symbolic.samples import typical_value
 
 Order: TypeAlias = tuple[int, ...]  # dimensions, outermost in memory first
 Layout: TypeAlias = tuple[Shape, Shape]  # shape and strides
@@ -171,20 +172,14 @@ def _restrided(layouts: tuple[Layout, ...]) -> Iterator[tuple[Layout, ...]]:
 
 @lru_cache(1 << 12)
 def _by_magnitude(shape: Shape, stride: Shape) -> Order:
+    """A guess at the order of the strides, for `nesting` to prove."""
     strided = [dim for dim in range(len(shape)) if stride[dim] != 0]
-    return tuple(sorted(strided, key=lambda dim: (-_magnitude(stride[dim]), shape[dim] == 1)))
-
-
-def _magnitude(size: Size) -> int:
-    """A guess at which stride is the larger, for `nesting` to prove."""
-    if not isinstance(size, Expr):
-        return size
-    return sum([c * 1000 ** len(monomial) for monomial, c in size.terms.items()])
+    return tuple(sorted(strided, key=lambda dim: (-typical_value(stride[dim]), shape[dim] == 1)))
 
 
 def _covers(stride: Size, reach: Size, shape: Shape) -> bool:
     """`stride >= reach` unless the tensor is empty, where no order matters."""
     empty = any_of([eq(size, 0) for size in shape])
     return bool(empty.symbols) and (
-        known(empty | (stride >= reach)) or (_magnitude(stride) >= _magnitude(reach) > 0 and stride % reach == 0)
+        known(empty | (stride >= reach)) or (typical_value(stride) >= typical_value(reach) > 0 and stride % reach == 0)
     )

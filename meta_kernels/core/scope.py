@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
 
-from meta_kernels.core.errors import Origin, ShapeError, refusal
-from meta_kernels.core.hints import LARGEST_PINNED, Hints, describe
+from meta_kernels.core.errors import Origin, ShapeError, UnsupportedOp, refusal
+from meta_kernels.core.hints import COUNTS, LARGEST_PINNED, Hints, describe
 from meta_kernels.core.spec import Number, Shape, SubclassSpec, TensorSpec, map_sizes, plain_truth
 from meta_kernels.core.target import ambient_target
 from symbolic import Cond, Contradiction, Dim, Expr, Facts, Size, Undecided, eq, oracle
@@ -80,7 +80,7 @@ class PinRefused(Exception):
 class Scope:
     """Rules reach the current scope through `meta_kernels.core.checks`. Enter it with `with`."""
 
-    def __init__(self, expected: Sequence[Cond] = ()) -> None:
+    def __init__(self, expected: Sequence[Cond] = (), count: int | None = COUNTS[0]) -> None:
         self.facts = Facts()
         self.dims: dict[str, Dim] = {}
         self.unknowns: list[Unknown] = []
@@ -96,7 +96,7 @@ class Scope:
         self.deferred: list[Condition] | None = None  # where guards on layouts go, if not into `guards`
         self.views: set[tuple[Size, Shape]] = set()  # the batch and strides of views that look channels-last
         self.is_rehearsing = False  # running code whose answer a rule has given, so that its guards are moot
-        self._hints = Hints(self.dims, expected)
+        self._hints = Hints(self.dims, expected, count)
         self._unmet: Cond | None = None  # the last requirement that earlier conditions ruled out
         self._hinted = 0  # how many of the requirements the hints have been checked against
         self._tokens: list[Any] = []
@@ -190,6 +190,9 @@ class Scope:
         open_question = self.facts.reduce(condition)
         if open_question is TRUE or open_question is FALSE:
             return open_question is TRUE
+        self.hints(open_question)
+        if not depends_on_values(open_question) and self._hints.is_looping(open_question):
+            self._hints.end_loop(open_question, _on_dims(self.requirements + self.guards))
         at_hints = substitute(open_question, self.hints(open_question))
         if at_hints is TRUE or at_hints is FALSE:
             self._guard(open_question if at_hints is TRUE else ~open_question, "a branch", Cause.BRANCH)
@@ -219,6 +222,8 @@ class Scope:
             self._guard(open_question, "a layout", Cause.LAYOUT)
         else:
             self.deferred.append(Condition(open_question, "a layout", self.locate()))
+            if not depends_on_values(open_question):
+                self._hints.relied_on[open_question] = None
         return True
 
     def is_possible(self, condition: Cond) -> bool:
@@ -257,6 +262,9 @@ class Scope:
             if self.chooser and not self.is_rehearsing and (chosen := self.chooser.value(unknowns[0])) is not None:
                 return int(substitute(simple, {unknowns[0]: chosen}))
             raise self._undecided(f"`{simple}` is needed as a Python int", simple, f"torch._check({simple} == ...)")
+        self.hints(simple)
+        if not self.is_rehearsing:
+            self._hints.shrink(simple, _on_dims(self.requirements + self.guards))
         hints, largest = self.hints(simple), LARGEST_PINNED.get()
         if largest is not None and any(hints[dim] > largest for dim in simple.symbols):
             raise Undecided(
@@ -292,6 +300,10 @@ class Scope:
         if not hints.meet(unchecked):
             hints.choose(_on_dims(self.requirements + self.guards), self.facts)
         return hints.sizes
+
+    @property
+    def has_small_hints(self) -> bool:
+        return self._hints.is_shrunk
 
     def better_expectations(self) -> list[Cond]:
         """After a failure: conditions for hints that avoid it, if it came of a branch that an op took at ours."""
@@ -354,18 +366,26 @@ class Scope:
 
 
 def in_new_scope(run: Callable[[Scope], _T]) -> _T:
-    """`run(scope)`. An op may branch at hints that a later op's requirement rules out, so it may be run again."""
+    """`run(scope)`, and again if it fails at hints of our own that other hints might avoid.
+
+    An op may branch at hints that a later op's requirement rules out, and a small count may be too small.
+    """
     expected: list[Cond] = []
-    retries = _RETRIES
+    retries, counts = _RETRIES, list(COUNTS)
     while True:
-        scope, context = Scope(expected), copy_context()  # however the run ends, its context is left behind
+        scope, context = Scope(expected, counts[0]), copy_context()  # however the run ends, its context is left behind
         context.run(oracle.current.set, scope)
         try:
             return context.run(run, scope)
-        except ShapeError:
-            if not retries or not (expected := scope.better_expectations()):
+        except (UnsupportedOp, Undecided):
+            raise
+        except Exception as error:
+            if scope.has_small_hints:
+                del counts[0]
+            elif isinstance(error, ShapeError) and retries and (expected := scope.better_expectations()):
+                retries -= 1
+            else:
                 raise
-        retries -= 1
 
 
 def current_scope() -> Scope:

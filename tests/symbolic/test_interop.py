@@ -7,6 +7,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._sympy import functions
 
 from symbolic import Dim, dims, eq, evaluate, from_symint, from_sympy, maximum, to_sympy
+from symbolic.interop import size_from_sympy
 from tests.symbolic import programs
 
 B, S = dims("B S")
@@ -39,6 +40,13 @@ def test_a_symint_keeps_its_range():
     size = env.create_symintnode(symbol, hint=10)
     n = Dim(symbol.name, min=2)
     assert from_symint(torch.sym_max(size // 3, 2) + math.floor(size * 0.5)) == maximum(n // 3, 2) + n // 2
+
+
+def test_parts_that_are_not_integer_arithmetic_go_to_a_callback():
+    s = sympy.Symbol("S", integer=True, positive=True)
+    rounded = functions.TruncToInt(1.7 * s)
+    meanings = {s: S, rounded: B}
+    assert size_from_sympy(functions.FloorDiv(s + rounded, 2) + s**2, meanings.__getitem__, {}) is (S + B) // 2 + S * S
 
 
 def test_a_formula_that_is_not_integer_is_refused():

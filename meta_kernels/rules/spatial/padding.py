@@ -18,7 +18,6 @@ from meta_kernels.core import (
     any_of,
     apply,
     contiguous,
-    contiguous_strides,
     fail,
     guard_layout,
     known,
@@ -32,7 +31,7 @@ from meta_kernels.core import (
     suggested,
     view_of,
 )
-from meta_kernels.core.ordering import dense_strides, is_static
+from meta_kernels.core.ordering import dense_strides, is_static, nesting
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.spatial.images import (
     check_image_kernel,
@@ -110,7 +109,7 @@ def pad_enum(self: TensorSpec, amounts: Shape, mode: int, value: Any) -> TensorS
 
 
 def _is_in_a_format(x: TensorSpec) -> bool:
-    if x.stride == contiguous_strides(x.shape):
+    if nesting(x) == tuple(range(x.ndim)):  # row-major, with or without gaps
         return True
     return x.ndim in (4, 5) and x.stride == dense_strides(x.shape, (0, *range(2, x.ndim), 1))
 

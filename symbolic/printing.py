@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any, Final
 
 from symbolic.atoms import FloorDiv, Group, Max, Min, Mod
-from symbolic.conditions import TRUE, And, Comparison, Cond, Junction
+from symbolic.conditions import TRUE, And, Comparison, Cond, Or
 from symbolic.expr import Atom, Dim, Expr, Monomial, Size, Terms, from_terms
+from symbolic.factors import divided
 from symbolic.groups import grouped
+from symbolic.products import as_product
 from symbolic.walk import nested_atoms
 
 _MAX_PLAIN: Final = 80  # characters of a formula that is written out in full
+_MIN_FACTORED: Final = 3  # terms of a product of quotients that is written as its factors
 _MAX_UNNAMED: Final = 40  # characters of a part of a longer one
 
 
@@ -94,15 +99,49 @@ def _self_contained(text: str, names: Names) -> str:
 
 
 def _condition(condition: Cond, names: Names) -> str:
-    if isinstance(condition, Junction):
-        parts = [
-            f"({_condition(p, names)})" if isinstance(p, Junction) else _condition(p, names) for p in condition.parts
-        ]
-        return (" and " if isinstance(condition, And) else " or ").join(sorted(parts))
+    if isinstance(condition, Or):
+        texts = [_condition(part, names) for part in condition.parts]
+        return " or ".join(sorted([f"({text})" if " and " in text else text for text in texts], key=_by_value))
+    if isinstance(condition, And):
+        return " and ".join(_conjuncts(condition, names))
     if not isinstance(condition, Comparison):
         return str(condition is TRUE)
+    if (product := _as_long_product(condition.expr)) is not None:
+        return f"{names.text(condition.expr - product[2])} {condition.relation} {-product[2]}"
     left, relation, right = sides(condition)
     return f"{names.text(left)} {relation} {names.text(right)}"
+
+
+def _conjuncts(condition: And, names: Names) -> list[str]:
+    """Two bounds on one formula are written as a range, which is sorted where either would be."""
+    ends: dict[Size, dict[str, tuple[Cond, Size]]] = {}
+    for part in condition.parts:
+        if isinstance(part, Comparison) and part.relation == ">=":
+            left, relation, right = sides(part)
+            if isinstance(right, int):
+                ends.setdefault(left, {})[relation] = part, right
+    texts: list[tuple[str, str]] = []
+    paired: list[Cond] = []
+    for size, found in ends.items():
+        if len(found) == 2:
+            (low, least), (high, most) = found[">="], found["<="]
+            text = names.text(size)
+            texts.append((text, f"{text} == {least}" if least == most else f"{least} <= {text} <= {most}"))
+            paired += [low, high]
+    for part in condition.parts:
+        if part not in paired:
+            text = f"({_condition(part, names)})" if isinstance(part, Or) else _condition(part, names)
+            texts.append((text, text))
+    return [text for _, text in sorted(texts)]
+
+
+def _by_value(text: str) -> str:
+    """Sorts 9 before 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), text)
+
+
+def _as_long_product(size: Expr) -> tuple[Size, Size, int] | None:
+    return as_product(size) if size.depth and len(size.terms) - (() in size.terms) >= _MIN_FACTORED else None
 
 
 class _Writer:
@@ -112,6 +151,10 @@ class _Writer:
     def size(self, size: Size) -> str:
         if not isinstance(size, Expr):
             return str(size)
+        if (product := _as_long_product(size)) is not None:
+            a, b, constant = product
+            text = "*".join(sorted([*self._factors(a), *self._factors(b)], key=lambda word: (word[0] == "(", word)))
+            return f"{text} {'-' if constant < 0 else '+'} {abs(constant)}" if constant else text
         terms = size.terms
         if self._written and all(atom in self._written for monomial in grouped(size) for atom in monomial):
             terms = grouped(size)
@@ -135,6 +178,14 @@ class _Writer:
             return f"{a} {'//' if isinstance(atom, FloorDiv) else '%'} {b}"
         operands = sorted([(isinstance(arg, int), self.size(arg)) for arg in atom.args])
         return f"{'min' if isinstance(atom, Min) else 'max'}({', '.join([text for _, text in operands])})"
+
+    def _factors(self, size: Size) -> list[str]:
+        product = as_product(size) if isinstance(size, Expr) else None
+        if product is not None and not product[2]:
+            return [*self._factors(product[0]), *self._factors(product[1])]
+        if isinstance(size, Expr) and (scale := math.gcd(*size.terms.values())) > 1:
+            return [str(scale), *self._factors(divided(size.terms, scale, ()))]
+        return [self._operand(size)]
 
     def _operand(self, size: Size) -> str:
         text = self.size(size)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from meta_kernels.testing import solver
+from meta_kernels.testing.equations import solved
 from meta_kernels.testing.paths import Region
 from symbolic import Cond, Dim, eq
 from symbolic.conditions import FALSE, TRUE, And, Junction, all_of, any_of
@@ -38,14 +39,25 @@ def condition_for(working: Sequence[Region], others: Sequence[Region], assumed: 
             if is_empty(works, *rest):
                 needed = rest
         clauses += _conjuncts(~all_of(needed))
-    for clause in sorted(clauses, key=lambda c: -len(str(c))):
+    clauses = _needed(clauses, is_empty)
+    for clause in tuple(clauses):
         rest = [other for other in clauses if other is not clause]
-        if is_empty(*rest, ~clause):
-            clauses = rest
+        if (plainer := solved(clause, [*assumed, *rest], is_empty)) is not clause:
+            clauses = [*rest, *_conjuncts(plainer)]
+    clauses = _needed(clauses, is_empty)
     by_symbols: dict[frozenset[Dim], list[Cond]] = {}
     for clause in clauses:
         by_symbols.setdefault(clause.symbols, []).append(clause)
     return _factored(all_of(_plainer(all_of(group), assumed) for group in by_symbols.values()))
+
+
+def _needed(clauses: list[Cond], is_empty: Callable[..., bool]) -> list[Cond]:
+    """Drops each clause that the others imply, the longest first."""
+    for clause in sorted(clauses, key=lambda c: -len(str(c))):
+        rest = [other for other in clauses if other is not clause]
+        if is_empty(*rest, ~clause):
+            clauses = rest
+    return clauses
 
 
 def _conjuncts(condition: Cond) -> Sequence[Cond]:

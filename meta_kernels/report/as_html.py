@@ -13,7 +13,15 @@ from meta_kernels.report.as_text import error_lines
 from meta_kernels.report.charts import memory_charts
 from meta_kernels.report.modules import Module
 from meta_kernels.report.table import Table
-from meta_kernels.report.tables import ResultCells, leading_tables, run_name, short_place, summary_tables
+from meta_kernels.report.tables import (
+    ResultCells,
+    leading_tables,
+    name_tables,
+    names_for,
+    run_name,
+    short_place,
+    summary_tables,
+)
 from meta_kernels.report.values import printable, shape_text
 from meta_kernels.report.view import View
 
@@ -23,6 +31,9 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 def report_html(view: View, title: str = "Shape report") -> str:
     report, tree = view.report, _Tree(view)
+    with names_for(view) as names:
+        leading, summary = leading_tables(view), summary_tables(view)
+        failure, steps = tree.failure(), list(tree.lines())
     count = f"{len(report.steps):,} steps" + (", up to an error" if report.error else "")
     style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     return "\n".join(
@@ -32,12 +43,12 @@ def report_html(view: View, title: str = "Shape report") -> str:
             f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
             f"<title>{_text(title)}</title>\n<style>\n{style}</style>",
             f'<h1>{_text(title)}</h1>\n<p class="note">{count}</p>',
-            *tree.failure(),
-            *map(_table, leading_tables(view)),
+            *failure,
+            *map(_table, leading),
             *memory_charts(view),
-            *map(_table, summary_tables(view)),
+            *map(_table, summary + name_tables(names)),
             "<h2>Modules and steps</h2>",
-            *tree.lines(),
+            *steps,
             "</html>\n",
         ]
     )

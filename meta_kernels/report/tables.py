@@ -19,6 +19,7 @@ from meta_kernels.report.view import View, sizes_text
 from meta_kernels.tensors.trees import leaves
 from symbolic import Cond, Expr
 from symbolic.expr import Unknown
+from symbolic.printing import Names
 
 RESULT = ("result", "device", "layout")
 _LAST_STEPS = 8  # that are shown before an error
@@ -41,12 +42,22 @@ class ResultCells:
 
 def all_tables(view: View) -> list[Table]:
     """The answer comes first."""
-    steps, details = view.report.steps, [_modules(view)]
-    if view.has_steps:
-        details.append(_steps("Steps", steps))
-    elif view.report.error:
-        details.append(_steps("Last steps", steps[-_LAST_STEPS:]))
-    return leading_tables(view) + summary_tables(view) + [found for found in details if found.rows]
+    with names_for(view) as names:
+        tables, steps, details = leading_tables(view) + summary_tables(view), view.report.steps, [_modules(view)]
+        if view.has_steps:
+            details.append(_steps("Steps", steps))
+        elif view.report.error:
+            details.append(_steps("Last steps", steps[-_LAST_STEPS:]))
+    return tables + name_tables(names) + [found for found in details if found.rows]
+
+
+def names_for(view: View) -> Names:
+    return Names(symbol.name for symbol in (*view.report.dims, *view.report.unknowns))
+
+
+def name_tables(names: Names) -> list[Table]:
+    """What the names in long formulas stand for, if there are any."""
+    return [table("Parts of formulas", ("name", "formula"), names.definitions.items())] if names.definitions else []
 
 
 def leading_tables(view: View) -> list[Table]:

@@ -34,8 +34,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     options = _report_parser().parse_args(argv, argparse.Namespace(command="report"))
     if not options.verify and (options.returns or options.assume or {options.max_paths, options.timeout} != {None}):
         raise UsageError("--returns, --assume, --max-paths and --timeout go with --verify")
-    if options.verify and (options.at or options.hint or options.html):
-        raise UsageError("--verify covers all sizes and gives a verdict, so it takes no --at, --hint or --html")
+    if options.verify and (options.at or options.html):
+        raise UsageError("--verify covers all sizes and gives a verdict, so it takes no --at or --html")
     if options.verify and (options.largest or options.capacity or options.steps or options.typical_values):
         raise UsageError("--verify gives a verdict, so it takes no --largest, --capacity, --steps or --typical-values")
     others = options.verify, options.json, options.html, options.train, options.autocast, options.no_grad, options.gpu
@@ -69,7 +69,9 @@ def _report_parser() -> argparse.ArgumentParser:
     inputs = parser.add_argument_group("inputs and sizes (each flag but --device may be repeated)")
     _repeated(inputs, "--input", "[NAME=]SPEC", "an input, such as 'int64[B,S]@cuda' or use_cache=False")
     _repeated(inputs, "--dim", "[OLD=]NAME[:MIN..MAX][%K]", "name or bound a dimension: s77=B, x.1=S:1..512, H%%32")
-    _repeated(inputs, "--hint", "NAME=SIZE,...", "sizes that choose the path where the program branches")
+    _repeated(
+        inputs, "--hint", "NAME=SIZE,...", "sizes that choose the path; with --verify, a counterexample near them"
+    )
     _repeated(inputs, "--at", "NAME=SIZE,...", "also show the outputs at these sizes")
     inputs.add_argument("--device", help="trace the model as if it had been moved there")
     parser.add_argument("--html", metavar="FILE", help="also write the report as one self-contained page")

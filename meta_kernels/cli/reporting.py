@@ -33,7 +33,7 @@ _NO_ANSWER = (UnsupportedOp, Undecided, TooComplex)
 
 
 def print_report(subject: Subject, options: argparse.Namespace) -> int:
-    hints, at = _sizes(subject, "--hint", options.hint), _sizes(subject, "--at", options.at)
+    hints, at = parse_sizes(subject, "--hint", options.hint), parse_sizes(subject, "--at", options.at)
     if options.largest:
         with reading("--largest", options.largest):
             subject.dim(options.largest)
@@ -103,7 +103,7 @@ def print_dynamic_shapes(subject: Subject, options: argparse.Namespace) -> int:
 
     if not isinstance(subject.program, torch.nn.Module):
         raise UsageError(f"--dynamic-shapes needs a module, as export does, and {options.target} gives none")
-    hints = _sizes(subject, "--hint", options.hint)
+    hints = parse_sizes(subject, "--hint", options.hint)
     inputs = subject.inputs, subject.keywords
     if is_weightless(options):  # export needs its inputs where the weights are
         subject.program.to("meta")
@@ -123,7 +123,7 @@ def conclude(error: Exception, status: int) -> int:
     return status
 
 
-def _sizes(subject: Subject, flag: str, texts: list[str]) -> dict[str, int]:
+def parse_sizes(subject: Subject, flag: str, texts: list[str]) -> dict[str, int]:
     sizes = parse_assignments(flag, texts)
     for name, size in sizes.items():
         with reading(flag, f"{name}={size}"):

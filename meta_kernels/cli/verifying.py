@@ -8,6 +8,7 @@ from typing import Any
 
 from meta_kernels.cli import output
 from meta_kernels.cli.formulas import parse_condition, reading
+from meta_kernels.cli.reporting import parse_sizes
 from meta_kernels.cli.specs import parse_value, split_name
 from meta_kernels.cli.status import FAILS, NO_ANSWER, OK, UsageError
 from meta_kernels.cli.subjects import Subject
@@ -20,7 +21,7 @@ _STATUS = {"proved": OK, "refuted": FAILS, "unknown": NO_ANSWER}
 
 
 def print_verdict(subject: Subject, options: argparse.Namespace) -> int:
-    assumed = []
+    assumed, hints = [], parse_sizes(subject, "--hint", options.hint)
     for text in options.assume:
         with reading("--assume", text):
             assumed.append(parse_condition(text, subject.dim))
@@ -32,11 +33,15 @@ def print_verdict(subject: Subject, options: argparse.Namespace) -> int:
             verdict = verify(subject.program, *subject.inputs, returns=returns, assume=assumed, **keywords)
         except (ValueError, TypeError) as error:  # those of the program itself end up in the verdict
             raise UsageError(str(error)) from None
+        nearby = verdict.near(hints) if hints else verdict
         account = str(verdict)
+        if nearby.counterexample != verdict.counterexample:
+            account += f"\nnear the hints, {nearby}"
     if options.json:
         found = {"status": verdict.status, "counterexample": verdict.counterexample, "works_if": str(verdict.works_if)}
         caveats = {"limits": list(map(str, verdict.limits)), "assumptions": list(map(str, verdict.assumptions))}
-        output.write(dump({"format_version": FORMAT_VERSION, **found, "reason": verdict.reason} | caveats))
+        more = {"is_exhaustive": verdict.is_exhaustive, "near_hints": nearby.counterexample if hints else None}
+        output.write(dump({"format_version": FORMAT_VERSION, **found, "reason": verdict.reason} | caveats | more))
     else:
         output.write("\n".join(map(printable, account.split("\n"))))
     return _STATUS[verdict.status]

@@ -33,7 +33,7 @@ def listed(conditions: Sequence[Cond], dims: Sequence[Dim], near: Any, within: A
     return [{dim.name: point[dim] for dim in dims} for point in points if distance(point, wanted) == closest]
 
 
-def nearest(conditions: Sequence[Cond], dims: Sequence[Dim], wanted: Point) -> list[Point]:
+def nearest(conditions: Sequence[Cond], dims: Sequence[Dim], wanted: Point, most: int = _MAX_TIES) -> list[Point]:
     """The points with the least sum of differences from the wanted sizes. Raises `Undecided` if it cannot tell."""
     start = {dim: wanted.get(dim, solver.least(dim)) for dim in dims}
     if all(is_within(dim, size) for dim, size in start.items()) and solver.meets(start, conditions):
@@ -49,7 +49,7 @@ def nearest(conditions: Sequence[Cond], dims: Sequence[Dim], wanted: Point) -> l
         else:
             too_near = reach
     left, ties = [*conditions, *_within_reach(wanted, far_enough)], list[Point]()
-    while len(ties) < _MAX_TIES and (point := solver.smallest(left, dims)) is not None:
+    while len(ties) < most and (point := solver.smallest(left, dims)) is not None:
         ties.append(point)
         left.append(any_of([ne(dim, point[dim]) for dim in wanted]))
     return sorted(ties, key=lambda point: [point[dim] for dim in dims])

@@ -40,7 +40,10 @@ class Outcome:
 class Subject:
     def __init__(self, fn: Any, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if "hints" in kwargs:
-            raise TypeError("verify takes no hints, as it follows every path; narrow the sizes with `assume`")
+            raise TypeError(
+                "verify takes no hints, as it follows every path; narrow the sizes with `assume`, "
+                "or ask for `verdict.near(hints)`"
+            )
         self.is_graph = isinstance(fn, (Graph, ExportedProgram)) or (isinstance(fn, GraphModule) and not kwargs)
         if self.is_graph and kwargs:
             raise TypeError(f"a graph takes its inputs by position, but got {', '.join(kwargs)} by name")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import textwrap
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, Literal, NoReturn
 
@@ -15,11 +17,13 @@ from meta_kernels.tensors.trees import map_tree
 from meta_kernels.testing import deadline, solver
 from meta_kernels.testing.expectations import compare
 from meta_kernels.testing.failures import Failure
+from meta_kernels.testing.nearby import failure_near
 from meta_kernels.testing.paths import Exploration, Region
+from meta_kernels.testing.sizes import as_point, listed
 from meta_kernels.testing.snippets import reproduction
-from meta_kernels.testing.wording import condition_for
+from meta_kernels.testing.wording import condition_for, needs_an_example
 from meta_kernels.tracing.values.plans import Kind
-from symbolic import Cond, Facts
+from symbolic import Cond, Facts, Undecided
 from symbolic.conditions import FALSE, all_of, any_of
 
 _MAX_LINES = 3  # of reasons, of branches, and of outputs that differ
@@ -35,13 +39,14 @@ class Verdict:
     error: if refuted by an exception, that exception.
     origin: if refuted, the op and line that failed, or that made the wrong output.
     paths: how many paths were followed.
+    is_exhaustive: whether every size is settled, and `works_if` is not only the part that was searched.
     assumptions: what the paths that work take on trust about values.
     limits: conditions that the GPU's kernels set on dimensions without a bound. The proof holds within them.
     """
 
-    def __init__(self, found: Exploration) -> None:
+    def __init__(self, found: Exploration, chosen: tuple[Region, Failure] | None = None) -> None:
         self._found = found
-        self._worst = min(found.failures, key=lambda pair: sum(pair[1].point.values()), default=None)
+        self._worst = chosen or min(found.failures, key=lambda pair: sum(pair[1].point.values()), default=None)
         failure = self._worst[1] if self._worst else None
         self.status: Literal["proved", "refuted", "unknown"] = (
             "refuted" if failure else "unknown" if found.gaps else "proved"
@@ -50,6 +55,7 @@ class Verdict:
         self.error: Exception | None = failure.error if failure else None
         self.origin: Origin | None = failure.origin if failure else None
         self.paths = found.paths
+        self.is_exhaustive = not found.gaps
         self.assumptions: tuple[Assumption, ...] = tuple(found.assumptions)
 
     @cached_property
@@ -75,6 +81,22 @@ class Verdict:
         except deadline.TimeUp:
             return all_of([any_of(map(all_of, working)), *elsewhere])
 
+    def sizes(
+        self, *, near: Mapping[str, int] | None = None, within: Mapping[str, int | Iterable[int]] | None = None
+    ) -> list[dict[str, int]]:
+        """Sizes that are proved to work: the least, those nearest to `near`, or all of those `within` given ranges."""
+        conditions = [*self._found.assumed, *[limit.condition for limit in self.limits], self.works_if]
+        return listed(conditions, self._found.subject.dims, near, within)
+
+    def near(self, hints: Mapping[str, int]) -> Verdict:
+        """The same verdict, with the counterexample that is nearest to those sizes."""
+        chosen = failure_near(self._found, as_point(hints, self._found.subject.dims, "hints"))
+        if chosen is None:
+            return self
+        moved = Verdict(self._found, chosen)
+        moved.works_if = self.works_if
+        return moved
+
     @property
     def reason(self) -> str | None:
         """Why it is refuted or unknown."""
@@ -95,7 +117,7 @@ class Verdict:
             lines += self._in_symbols(self._worst[1]) + self._branches(self._worst[0])
         if self.status != "proved" and found.subject.dims:
             if self.works_if is not FALSE:
-                lines.append(f"works if {self.works_if}")
+                lines += self._where_it_works()
             else:
                 lines.append("no sizes are proved to work" if found.gaps else "it fails at every size")
         if self._worst:
@@ -106,6 +128,17 @@ class Verdict:
             if (more := len(self.assumptions) - _MAX_ASSUMPTIONS) > 0:
                 lines.append(f"and {more} more, in `assumptions`")
         return "\n".join([self._headline(), *[textwrap.indent(line, "  ") for line in lines]])
+
+    def _where_it_works(self) -> list[str]:
+        lines = [f"works if {self.works_if}"]
+        with contextlib.suppress(Undecided):
+            for sizes in self.sizes() if needs_an_example(self.works_if) else ():
+                lines.append(f"  such as {', '.join(f'{name}={size}' for name, size in sizes.items())}")
+        return (
+            lines
+            if self.is_exhaustive
+            else [*lines, "  that is only the part that was searched: other sizes may work too"]
+        )
 
     def _headline(self) -> str:
         if self.counterexample is not None:

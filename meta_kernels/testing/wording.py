@@ -51,6 +51,11 @@ def condition_for(working: Sequence[Region], others: Sequence[Region], assumed: 
     return _factored(all_of(_plainer(all_of(group), assumed) for group in by_symbols.values()))
 
 
+def needs_an_example(condition: Cond) -> bool:
+    """Whether it is hard to read off sizes that meet it."""
+    return any(len(part.symbols) > 1 and (" and " in str(part) or "//" in str(part)) for part in _conjuncts(condition))
+
+
 def _needed(clauses: list[Cond], is_empty: Callable[..., bool]) -> list[Cond]:
     """Drops each clause that the others imply, the longest first."""
     for clause in sorted(clauses, key=lambda c: -len(str(c))):

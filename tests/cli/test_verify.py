@@ -13,6 +13,11 @@ def test_a_counterexample_and_the_assumption_that_excludes_it(run):
     assert run(*TAGGER, "--dim", "S:..64").out.startswith("proved")
 
 
+def test_hints_add_a_counterexample_near_them(run):
+    assert run(*TAGGER, "--hint", "B=4,S=60", "--json").json["near_hints"] == {"B": 4, "S": 65}
+    assert "\nnear the hints, refuted at B=4, S=128\n" in run(*TAGGER, "--hint", "B=4,S=128").out
+
+
 @pytest.mark.parametrize(
     ("returns", "status"),
     [("float32[S,B] int64[B]", 0), ("None int64[B]", 0), ("1=int64[B]", 0), ("1=int64[S]", 1), ("1=int64[B]@cpu", 1)],

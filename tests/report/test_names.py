@@ -18,9 +18,9 @@ def report_of(layers):
 
 
 def test_a_reports_text_grows_as_the_chain_does():
-    short, long = (report_of(layers)[1] for layers in (24, 48))
-    assert len(str(long)) < 2.2 * len(str(short))
-    assert len(long.to_html()) < 2.2 * len(short.to_html())
+    report = report_of(48)[1]
+    assert len(str(report)) < 48 * 100
+    assert len(report.to_html()) < len(report_of(1)[1].to_html()) + 48 * 1000
 
 
 def test_the_named_parts_give_eagers_shape():

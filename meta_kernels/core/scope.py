@@ -59,6 +59,7 @@ class Assumption:
 
     reason: str
     origin: Origin
+    is_doubt: bool = False  # it is about values that the program computes, so the caller cannot answer for it
 
     def __str__(self) -> str:
         return f"{self.reason}, at {self.origin}"
@@ -157,9 +158,9 @@ class Scope:
         for implied in _implied_by_limits(needed):
             self.require(implied, "{}", (text,), like)
 
-    def assume(self, reason: str, origin: Origin | None = None) -> None:
+    def assume(self, reason: str, origin: Origin | None = None, *, is_doubt: bool = False) -> None:
         """Records what is taken on trust about values. Nothing is learnt from it, so remembered answers stay true."""
-        self.assumptions[Assumption(reason, origin or self.locate())] = None
+        self.assumptions[Assumption(reason, origin or self.locate(), is_doubt)] = None
 
     def limit(self, condition: Truth, reason: str, values: tuple[Any, ...]) -> None:
         needed = self.facts.reduce(condition) if isinstance(condition, Cond) else TRUE if condition else FALSE
@@ -235,6 +236,15 @@ class Scope:
             self.facts.copy().learn(needed)
         except Contradiction:
             return False
+        return True
+
+    def prefer(self, condition: Cond, reason: str) -> bool:
+        """Guards on the condition if the user's hints allow it, and moves our own hints there."""
+        if depends_on_values(condition) or not self.is_possible(condition):
+            return False
+        self._guard(self.facts.reduce(condition), reason, Cause.BRANCH)
+        if not self._hints.meet([condition]):
+            self._hints.choose(_on_dims(self.requirements + self.guards), self.facts)
         return True
 
     def is_up_to_values(self, condition: Cond) -> bool:

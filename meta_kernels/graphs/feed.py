@@ -107,8 +107,8 @@ class Feed:
             is_tensor = (TensorSpec, Exception)
             return map_tree(lambda x: self.run.add_leaf("input", x, node) if isinstance(x, is_tensor) else x, result)
         if node.target not in self._outside:
-            values = constants.copy_if_small(self.frame.target_of(node)) if type(result) is TensorSpec else None
-            self._outside[node.target] = self.run.add_leaf("constant", result, node, values)
+            real = self.frame.target_of(node) if type(result) is TensorSpec else None
+            self._outside[node.target] = self.run.add_leaf("constant", result, node, constants.readable(real))
         return self._outside[node.target]
 
     def _call(self, node: Node, result: Any, read: Callable[[Node], Any], is_checked: bool) -> Step:
@@ -130,7 +130,7 @@ class Feed:
         if step.operator is None:
             return self.run.add_opaque(step)
         if is_checked:
-            checks.check(step)
+            checks.check(self.run, step)
         return self.run.add(step)
 
     def _replay(self, node: Node, traced: Traced, read: Callable[[Node], Any], is_checked: bool) -> Any:
@@ -144,11 +144,9 @@ class Feed:
             first, storage = theirs.first or theirs, theirs.storage
             known = self._outside if storage.is_callers and first not in ours else ours
             if first not in known:  # a module's own tensor, or one that the call built from Python numbers
-                values = None if storage.version else constants.values_of(first)
-                known[first] = self.run.add_leaf(
-                    "constant", first.spec, node, values if values is None else constants.copy_if_small(values)
-                )
-                known[first].value_range, known[first].storage.is_callers = first.value_range, storage.is_callers
+                is_foreign = type(first.stated) is tuple and Tensor in map(type, first.stated)  # of the call's own run
+                known[first] = self.run.add_leaf("constant", first.spec, node, ... if is_foreign else first.stated)
+                known[first].storage.is_callers = storage.is_callers
             return known[first].now()
 
         for theirs in traced.steps:

@@ -7,14 +7,12 @@ from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.layout import is_plainly_dense
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import current_scope
-from meta_kernels.program import ranges
+from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.program.values.indices import check_indices
+from meta_kernels.program.values.indices import reads_indices as reads_indices
 from symbolic import eq
 from symbolic.conditions import all_of, any_of
-
-
-def reads_indices(operator: Operator) -> bool:
-    return operator.name in ranges.USERS
 
 
 def may_overlap(operator: Operator) -> bool:
@@ -22,13 +20,13 @@ def may_overlap(operator: Operator) -> bool:
     return bool(operator.signature.returned_writes) and (operator.is_pointwise or operator.name == "aten.copy_")
 
 
-def check(step: Step) -> None:
+def check(run: Run, step: Step) -> None:
     """Call it before the step is added to the run."""
     operator = step.operator
     assert operator is not None
     try:
         if reads_indices(operator):
-            ranges.check_indices(step)
+            check_indices(run, step)
         if operator.writes and len(step.operands) > 1 and may_overlap(operator):
             for target in operator.written_arguments(*step.arguments()):
                 _check_overlap(target, step.operands)

@@ -68,15 +68,25 @@ def value_of(tensor: torch.Tensor) -> torch.Tensor | None:
     return values_of(tensor.record) if type(tensor) is SpecTensor else None
 
 
-def copy_if_small(tensor: torch.Tensor) -> torch.Tensor | None:
-    if isinstance(tensor, SpecTensor):
-        tensor = value_of(tensor)  # type: ignore[assignment]
-    if type(tensor) is not torch.Tensor or not tensor.is_cpu or tensor.numel() > MAX_ELEMENTS:
-        return None
-    if tensor.numel() and not tensor.untyped_storage().nbytes():  # freed, or torch's own alias of a spec tensor
+def readable(tensor: Any) -> torch.Tensor | None:
+    """The real values of a tensor from outside the run, unless it has none or is a parameter."""
+    if isinstance(tensor, SpecTensor):  # of a trace around this one, which may yet write it
+        return copy_if_small(value_of(tensor))
+    if type(tensor) is not torch.Tensor:
         return None
     with compat.without_torch_function(), compat.without_dispatch_modes():
-        return (tensor.detach() if tensor.requires_grad else tensor).clone()
+        if tensor.is_meta or tensor.layout is not torch.strided or tensor.is_nested:
+            return None
+        if tensor.numel() and not tensor.untyped_storage().nbytes():  # freed, or torch's own alias of a spec tensor
+            return None
+        return tensor.detach() if tensor.requires_grad else tensor
+
+
+def copy_if_small(values: Any) -> torch.Tensor | None:
+    if type(values) is not torch.Tensor:
+        return None
+    with compat.without_torch_function(), compat.without_dispatch_modes():
+        return values.clone() if values.is_cpu and values.numel() <= MAX_ELEMENTS else None
 
 
 def is_computable(step: Step) -> bool:

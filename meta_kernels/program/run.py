@@ -8,7 +8,7 @@ from meta_kernels.core.aliasing import REBINDS, Aliasing
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.program import composites, constants, ranges
+from meta_kernels.program import composites, constants
 from meta_kernels.program.marks import Holder, Mark
 from meta_kernels.program.steps import Step, Storage, Tensor
 from meta_kernels.tensors.trees import flat
@@ -40,10 +40,7 @@ class Run:
         else:
             base = step.operands[0].storage if operator.is_view else None
             step.results = [Tensor(x, base or Storage(x, at), at) for x in _specs(result)]
-        is_constant = constants.is_computable(step)
-        if operator.name in ranges.MAKERS:
-            ranges.follow(step, is_constant)
-        if is_constant:
+        if constants.is_computable(step):
             self.constants.add(step)
         elif not operator.is_inplace_view:
             for x in step.written:
@@ -67,10 +64,12 @@ class Run:
         return step
 
     def add_leaf(self, kind: str, spec: Any, place: Any, values: Any = None) -> Tensor:
-        """Records a tensor of the caller's. `values` is a real copy of it, if it is a small constant."""
+        """Records a tensor of the caller's. `values` are those that it states; a real tensor is never written."""
         (leaf,) = self.add_opaque(Step(kind, (), {}, [], spec, place)).results
         leaf.storage.is_callers = True
-        leaf.constant = None if values is None else constants.Constant(self.constants, values)
+        leaf.stated = values
+        if values is not None and (copy := constants.copy_if_small(values)) is not None:
+            leaf.constant = constants.Constant(self.constants, copy)
         return leaf
 
     def mark(self, mark: Mark, value: Any = None) -> None:
@@ -88,12 +87,12 @@ class Run:
         if operator.name in REBINDS:
             _rebind(step, REBINDS[operator.name], specs.get(step.operands[0]), at)
         else:
-            for x in () if operator.is_inplace_view else step.written:
-                x.storage.write()
             for x in step.written:
                 if (spec := specs.get(x, x.spec)) != x.spec:
                     x.storage.resized += ((at, spec),)
-                x.succeed(spec, x.storage, at)
+                later = x.succeed(spec, x.storage, at)
+                if not operator.is_inplace_view:
+                    x.storage.write(later)
         places = dict(zip(dict(operator.signature.returned_writes), returned, strict=True))
         results: list[Tensor] = []
         for index, part in enumerate(step.result if operator.signature.returns > 1 else (step.result,)):
@@ -115,7 +114,6 @@ class Run:
                 results[-1].storage.link(sources)
             elif operator.aliasing is Aliasing.CONVERSION:
                 results.append(step.operands[0].succeed(spec, sources[0], at))
-                results[-1].value_range = step.operands[0].value_range
             else:
                 results.append(Tensor(spec, sources[0], at))
         step.results = results
@@ -128,7 +126,7 @@ def _rebind(step: Step, place: int | None, spec: Any, at: int) -> None:
     moved = x.succeed(spec, source.storage if source else Storage(spec, at), at)
     moved.constant = None
     if source and source.spec == spec:
-        moved.constant, moved.value_range = source.constant, source.value_range
+        moved.constant = source.constant
 
 
 def _specs(result: Any) -> list[TensorSpec]:

@@ -13,13 +13,25 @@ from symbolic import Size, maximum
 class Storage:
     """The memory that a tensor and its views share. Steps are given by their place in the run."""
 
-    __slots__ = ("freed", "is_callers", "is_known", "made", "may_be", "may_hold", "resized", "spec", "version")
+    __slots__ = (
+        "freed",
+        "is_callers",
+        "is_known",
+        "made",
+        "may_be",
+        "may_hold",
+        "resized",
+        "spec",
+        "version",
+        "writes",
+    )
 
     def __init__(self, spec: TensorSpec, made: int) -> None:
         self.spec = spec  # of its first tensor
         self.made = made
         self.freed: int | None = None  # the first step that runs without it; None if it outlives the run
         self.version = 0  # counts the writes
+        self.writes: Sequence[Tensor | None] = ()  # for each, the tensor as it was written, if that is known
         self.resized: tuple[tuple[int, TensorSpec], ...] = ()  # each step that gave a tensor on it a new spec
         self.is_callers = False  # it was there before the run, and may be larger than its tensors show
         self.is_known = True  # false once something of unknown value is written to it
@@ -37,25 +49,32 @@ class Storage:
         for source in self.may_be:
             source.may_hold += (self,)
 
-    def write(self) -> None:
+    def write(self, x: Tensor | None = None) -> None:
+        """`x` is the record of the written tensor, as it is afterwards."""
         self.version += 1
+        if x is not None:
+            x.version = self.version
+        self.writes = writes = self.writes or []
+        writes.append(x)  # type: ignore[attr-defined]
         if self.may_be or self.may_hold:
             for other in {each for source in (self, *self.may_be) for each in (source, *source.may_hold)} - {self}:
                 other.version += 1
+                other.writes = [*other.writes, None]
                 other.is_known = False
 
 
 class Tensor:
     """A tensor between two changes. A write to its storage, or a new spec, gives it a successor."""
 
-    __slots__ = ("constant", "first", "spec", "step", "storage", "successor", "value_range", "version")
+    __slots__ = ("constant", "first", "spec", "stated", "step", "storage", "successor", "version")
 
     def __init__(self, spec: TensorSpec, storage: Storage, step: int, first: Tensor | None = None) -> None:
         self.spec, self.storage, self.step = spec, storage, step
         self.version = storage.version
         self.first = first  # the earliest record of the same tensor, unless this is it
         self.successor: Tensor | None = None
-        self.value_range: Any = None  # see `ranges`
+        # Values that no step shows: a real tensor, a tuple of sizes and numbers, or `...` for any data.
+        self.stated: Any = None
         self.constant: Any = None  # see `constants`
 
     def succeed(self, spec: TensorSpec, storage: Storage, step: int) -> Tensor:

@@ -14,7 +14,7 @@ from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.patching import Replacement, Rollback
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.scope import Scope
-from meta_kernels.core.spec import CPU, TensorSpec, make, with_grad
+from meta_kernels.core.spec import TensorSpec, make, with_grad
 from meta_kernels.program import constants
 from meta_kernels.program.run import Run
 from meta_kernels.tensors.fallbacks import as_refusal
@@ -134,7 +134,7 @@ class Tracer:
                 layout = (spec.storage_offset, spec.is_conj, spec.is_neg, spec.requires_grad)
                 spec = make(spec.shape, spec.stride, spec.dtype, device, *layout)  # type: ignore[arg-type]
             is_data = kind == "constant" and not torch.nn.parameter.is_lazy(tensor)
-            values = constants.copy_if_small(tensor) if is_data and tensor.device == CPU else None
+            values = constants.readable(tensor) if is_data else None
             stand_in = self._leaf(spec, kind, id(tensor), values)
             if is_parameter:
                 compat.mark_as_parameter(stand_in)

@@ -66,7 +66,7 @@ class _OnTensors:
     def first_row(self, x: Any) -> Any:
         row = x[0]
         record = dispatcher.unwrapped(row).record
-        record.constant = record.value_range = None
+        record.constant, record.stated = None, ...
         return row
 
     def stack(self, length: Size, row: Any) -> Any:

@@ -10,7 +10,7 @@ from meta_kernels.compat import tensors as compat
 from meta_kernels.core.checks import require_equal
 from meta_kernels.core.dtypes import INTEGER
 from meta_kernels.core.spec import CPU
-from meta_kernels.program import constants, ranges
+from meta_kernels.program import constants
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor, device_of
 from meta_kernels.tracing.functions.methods import from_data
@@ -24,7 +24,7 @@ _AS_THEY_ARE = frozenset({int, type(None), type(...)})
 def _index(mode: FunctionMode, func: Any, x: Any, key: Any, *value: Any) -> Any:
     """`__getitem__`, or with a value `__setitem__`."""
     if type(key) is int and key == 0 and not value and getattr(x, "first", None) is not None:
-        ranges.fill((row := func(x, key)).record, from_symint(x.first))
+        (row := func(x, key)).record.stated = (from_symint(x.first),)
         return row
     is_sequence_of_parts = type(key) is list and not all(isinstance(item, (int, torch.SymInt)) for item in key)
     parts = key if type(key) is tuple else (key,)

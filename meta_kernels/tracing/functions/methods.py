@@ -13,8 +13,9 @@ from meta_kernels.core.checks import require
 from meta_kernels.core.layout import is_contiguous
 from meta_kernels.core.operators import operator_for
 from meta_kernels.core.spec import CPU, as_device
-from meta_kernels.program import constants, ranges
+from meta_kernels.program import constants
 from meta_kernels.program.steps import Step
+from meta_kernels.program.values import only_value
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.tensor import SpecTensor, device_of, disguised, wrap
 from meta_kernels.tensors.trees import leaves, map_tree
@@ -82,15 +83,20 @@ def from_data(mode: FunctionMode, func: Any, data: Any, *args: Any, device: Any 
         return func(data, *args, device=device, **options)
     requires_grad = options.pop("requires_grad", False)
     options.pop("pin_memory", None)
-    values = leaves(data)
-    is_open = any(isinstance(value, (*SYMBOLIC_TYPES, SpecTensor)) for value in values)
+    items = leaves(data)
+    is_open = any(isinstance(item, (*SYMBOLIC_TYPES, SpecTensor)) for item in items)
     tensor = func(map_tree(_placeholder, data) if is_open else data, *args, device=CPU, **options)
     if is_open:
         tensor.record.constant = None
-        if len(values) == 1 and type(values[0]) is torch.SymInt:
-            ranges.fill(tensor.record, values[0].node.value)
+        tensor.record.stated = tuple([_stated(mode, item) for item in items])
     tensor = tensor if device is None else tensor.to(device)
     return tensor.requires_grad_() if requires_grad else tensor  # under a transform, torch refuses the call itself
+
+
+def _stated(mode: FunctionMode, item: Any) -> Any:
+    if isinstance(item, torch.Tensor):
+        return dispatcher.unwrapped(mode.tracer.to_spec_tensor(item)).record.now()
+    return item.node.value if isinstance(item, SYMBOLIC_TYPES) else item
 
 
 def _placeholder(leaf: Any) -> Any:
@@ -130,7 +136,7 @@ def _new(mode: FunctionMode, func: Any, x: Any, *args: Any, device: Any = None) 
 def _bool(mode: FunctionMode, func: Any, x: Any) -> bool:
     if type(x) is not SpecTensor or constants.value_of(x) is not None:
         return func(x)  # type: ignore[no-any-return]
-    if (value := ranges.only_value(x.record)) is None:
+    if (value := only_value(mode.tracer.log.run, x.record)) is None:
         read = partial(mode.tracer.mode.run, operator_for(aten.is_nonzero.default), (x,), {})
         value = reads.once(mode.tracer, x, "truth", read).node.value
     return assertions.truth(mode.tracer, value if isinstance(value, Cond) else ne(value, 0))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from meta_kernels.core.spec import CPU, contiguous_strides, make, storage_span
-from meta_kernels.program import constants, ranges
+from meta_kernels.program import constants, values
 from meta_kernels.tensors.sizes import to_torch
 from meta_kernels.tensors.tensor import SpecTensor, wrap
 from meta_kernels.tracing.state.log import Log
@@ -35,7 +35,7 @@ def _tangents_like(log: Log, tangent: Any, primal: Any, *, self_num_batch_dims: 
 
 
 def _item(log: Log, x: Any) -> Any:
-    value = None if constants.value_of(x) is not None else ranges.only_value(getattr(x, "record", None))
+    value = None if constants.value_of(x) is not None else values.only_value(log.run, getattr(x, "record", None))
     return NotImplemented if value is None else to_torch(value)
 
 

@@ -79,7 +79,7 @@ class RecordingMode(SpecMode):
         operands = [x.record if x.owner is log else self.to_spec_tensor(x).record for x in tensors]
         step = Step(operator, specs, named, operands, result, log.where(_OUR_FRAMES))
         if operator.writes or checks.reads_indices(operator):
-            self._logging_failure(operator, tensors, checks.check, step)
+            self._logging_failure(operator, tensors, checks.check, log.run, step)
         elif operator.name == "aten.sum.dim_IntList":
             new_guards |= self.deferring_guards(guard_layout, layout_guards.is_summed(tensors[0], result))[1]
         if operator.reads_values:

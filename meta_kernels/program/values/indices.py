@@ -1,0 +1,243 @@
+"""Checks that each index is in range.
+
+`table(torch.arange(S))` fails once S outgrows the table, and so do positions that count a row's real tokens. Where
+ordinary data would fail, that is a requirement. Where only odd data could, it is an assumption.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import cache
+
+import torch
+
+from meta_kernels.compat import tensors as compat
+from meta_kernels.core.checks import require
+from meta_kernels.core.errors import refusal
+from meta_kernels.core.hints import is_within
+from meta_kernels.core.operators import Operator
+from meta_kernels.core.scope import depends_on_values
+from meta_kernels.program.run import Run
+from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.program.values.elimination import certain, implies, possible, shortened, slope
+from meta_kernels.program.values.reader import MOVES, Reader
+from meta_kernels.program.values.recipes import Recipe, family
+from meta_kernels.program.values.uses import USES, Use
+from meta_kernels.program.values.variables import Data, Role, Variables
+from symbolic import Cond, Dim, Expr, Size, TooComplex, eq, ne
+from symbolic.conditions import FALSE, TRUE, Truth, all_of, any_of
+from symbolic.evaluation import substitute, truth_at
+
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+_READS_VALUE = ("aten._local_scalar_dense", "aten.is_nonzero", "aten.item", "aten.equal")
+_MAX_POINTS, _MAX_RUNS = 4096, 128  # sizes that are gone through one by one, and those of them that are run
+_PROBES = (0, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 100, 257)
+Point = dict[Dim, int]
+
+
+@cache
+def reads_indices(operator: Operator) -> bool:
+    name = family(operator.name)
+    return name in USES and (name != "div" or "rounding_mode" in operator.signature.names)
+
+
+def check_indices(run: Run, step: Step) -> None:
+    for use in USES[family(step.op)](step.named()):
+        if type(use.x) is Tensor and use.x.spec.dtype in _INTEGERS:
+            is_used = all_of([n > 0 for shape in (use.x.spec.shape, *use.shapes) for n in shape])
+            if is_used is FALSE:
+                continue
+            if _is_callers(run, use.x):
+                run.scope.assume(_claim(use))
+            else:
+                _Check(run, use, use.x, is_used).run()
+
+
+def _is_callers(run: Run, x: Tensor) -> bool:
+    """A short cut for token ids: an input as it was given, or a view of one."""
+    while x.stated is None and not x.version:
+        step = run.steps[x.step]
+        if step.operator is None:
+            return not step.operands
+        if family(step.op) not in MOVES or step.operands[0].spec.dtype is not x.spec.dtype:
+            break
+        x = step.operands[0]
+    return False
+
+
+def _claim(use: Use) -> str:
+    if use.is_divisor:
+        return "no divisor is 0"
+    span = f"is at least {use.low}" if use.size is None else f"is in [{use.low}, {use.size})"
+    return f"each {use.what} {span}" + ("" if use.ignored is None else f", or is {use.ignored}")
+
+
+class _Check:
+    def __init__(self, run: Run, use: Use, x: Tensor, is_used: Cond) -> None:
+        self._run, self._use, self._x, self._is_used = run, use, x, is_used
+        self._reader = Reader(run)
+
+    def run(self) -> None:
+        try:
+            value = self._reader.each(self._x).top
+            doubtful = any_of([self._require_never(value, at) for at in range(len(self._faults(0)))])
+        except TooComplex:
+            doubtful = self._is_used
+        if (doubtful := self._run.scope.facts.reduce(doubtful)) is not FALSE:
+            recipe = self._reader.recipe(self._x)
+            if recipe.has_data or not self._settled_by_running(recipe, doubtful):
+                self._run.scope.assume(_claim(self._use), is_doubt=not recipe.has_tokens)
+
+    def _faults(self, value: Size) -> list[Truth]:
+        """The ways in which an element may be wrong. Being too large comes first."""
+        use = self._use
+        if use.is_divisor:
+            return [eq(value, 0)]
+        is_counted = use.ignored is None or ne(value, use.ignored)
+        too_large = use.size is not None and all_of([value >= use.size, is_counted])
+        return [too_large, use.low is not None and all_of([value < use.low, is_counted])]
+
+    def _require_never(self, value: Size, at: int) -> Cond:
+        """Returns where the fault is neither ruled out nor required away."""
+        variables, is_wrong = self._reader.variables, all_of([self._faults(value)[at], self._is_used])
+        if (maybe := possible(variables, is_wrong)) is FALSE:
+            return FALSE
+        kinds = [None, *self._ordinary_data(value, is_too_large=not at)]
+        surely = any_of([certain(variables, is_wrong), *[self._with_data(value, at, kind) for kind in kinds[1:]]])
+        is_exact = implies(maybe, surely)
+        if surely is not FALSE:
+            reason = self._reason(_example(variables, value, kinds[-1], is_highest=not at))
+            require(~shortened(maybe if is_exact else surely), "{}", reason, like=self._use.like)
+        return FALSE if is_exact else possible(variables, is_wrong)
+
+    def _with_data(self, value: Size, at: int, kind: Data) -> Cond:
+        """Where that kind of data has the fault. Nothing says what it makes of a size that values decide."""
+        variables, is_used = self._reader.variables, self._is_used
+        if any(variable.role is Role.FILTER for variable in variables.behind(value)):
+            is_used = all_of([part for part in getattr(is_used, "parts", [is_used]) if not depends_on_values(part)])
+        found = certain(variables, all_of([self._faults(value)[at], is_used]), data=kind)
+        return FALSE if depends_on_values(found) else found
+
+    def _ordinary_data(self, value: Size, *, is_too_large: bool) -> list[Data]:
+        behind = self._reader.variables.behind(value)
+        roles = [variable.role for variable in behind]
+        if not any(variable.usual for variable in behind) or Role.CAST in roles or self._use.is_divisor:
+            return []
+        if self._is_looked_at({variable.source for variable in behind if variable.role not in (None, Role.TOKEN)}):
+            return []
+        # Two picks may hang on one another. The caller's integers are a mask only where they are summed for a table.
+        kinds = [Data.NEGATIVE, Data.POSITIVE] if roles.count(Role.PICK) < 2 else []
+        is_mask = Role.TOKEN_SUM in roles and type(self._use.size) is int
+        has_bare_tokens = any(v.role is Role.TOKEN for v in self._reader.variables.behind(value, stops_at_usual=True))
+        return [*kinds, Data.UNPADDED] if is_too_large and (is_mask or not has_bare_tokens) else kinds
+
+    def _is_looked_at(self, sources: set[Tensor]) -> bool:
+        """Whether the program has read a value that follows from one of the tensors, and so may have checked it."""
+        reads = [step for step in self._run.steps if step.op in _READS_VALUE] if self._run.scope.value_reads else []
+        return any(not sources.isdisjoint(self._reader.recipe(x).tensors) for step in reads for x in step.operands)
+
+    def _reason(self, example: Size | None) -> str:
+        use = self._use
+        if use.is_divisor:
+            return "an integer is divided by 0"
+        subject = f"some {use.what}" if example is None else f"{use.what} {example}"
+        return (
+            f"{subject} is less than {use.low}"
+            if use.size is None
+            else f"{subject} is out of range for size {use.size}"
+        )
+
+    def _settled_by_running(self, recipe: Recipe, doubtful: Cond) -> bool:
+        """For values that need no data. All doubtful sizes are run if they are few, and else some are tried."""
+        scope = self._run.scope
+        ends = [end.symbols for end in (self._use.size, self._use.low) if isinstance(end, Expr)]
+        symbols = recipe.symbols.union(doubtful.symbols, *ends)
+        dims = sorted([dim for dim in symbols if dim.name in scope.dims], key=str)
+        if depends_on_values(doubtful) and not dims:
+            doubtful = TRUE
+        if (points := self._all_points(dims, doubtful)) is not None:
+            faults = [self._fault_at(recipe, point) for point in points]
+            for point, fault in zip(points, faults, strict=True):
+                if fault:
+                    require(any_of([ne(*pair) for pair in point.items()]), "{}", fault, like=self._use.like)
+            return None not in faults
+        tried = [(point, self._fault_at(recipe, point)) for point in self._probes(dims, doubtful)]
+        if not any(fault for _, fault in tried):
+            return False
+        # Some sizes fail, and no formula says which.
+        reason = "an index is known to be in range only here"
+        if scope.prefer(~doubtful, reason):
+            return True
+        fault = self._fault_at(recipe, {dim: scope.hints()[dim] for dim in dims})
+        for point, found in tried[::-1] if fault != "" else ():
+            if found == "" and scope.prefer(all_of([eq(*pair) for pair in point.items()]), reason):
+                return True
+        for dim in dims if fault is not None else ():
+            scope.pin(dim)
+        if fault:
+            raise refusal(fault, self._use.like)
+        return fault is not None
+
+    def _is_open(self, point: Point, doubtful: Cond) -> bool:
+        scope = self._run.scope
+        conditions = [doubtful, *[each.condition for each in scope.requirements + scope.guards]]
+        return all(map(is_within, point, point.values())) and all(
+            truth_at(condition, point) for condition in conditions if condition.symbols <= point.keys()
+        )
+
+    def _all_points(self, dims: list[Dim], doubtful: Cond) -> list[Point] | None:
+        spans = [self._run.scope.facts.interval(dim) for dim in dims]
+        if math.prod([high - low + 1 for low, high in spans]) > _MAX_POINTS:
+            return None
+        grid = itertools.product(*[range(int(low), int(high) + 1) for low, high in spans])
+        points = [point for sizes in grid if self._is_open(point := dict(zip(dims, sizes, strict=True)), doubtful)]
+        return points if len(points) <= _MAX_RUNS else None
+
+    def _probes(self, dims: list[Dim], doubtful: Cond) -> Iterator[Point]:
+        """Each dimension runs through a few sizes, alone and with the others."""
+        size, facts = self._use.size, self._run.scope.facts
+        sizes = [*_PROBES, *([size, size + 1, 2 * size + 1, size * size + 1] if type(size) is int else [])]
+        least = {dim: max(int(facts.interval(dim)[0]), 2) for dim in dims}
+        groups = dict.fromkeys([*[(dim,) for dim in dims], tuple(dims)])
+        points = [least | dict.fromkeys(group, n) for n in sizes for group in groups]
+        hinted = {dim: self._run.scope.hints()[dim] for dim in dims}
+        return (point for point in (*points, hinted) if self._is_open(point, doubtful))
+
+    def _fault_at(self, recipe: Recipe, point: Point) -> str | None:
+        """What is wrong at those sizes, or an empty text. None if the values cannot be had."""
+        if (real := recipe.run(point)) is None:
+            return None
+        with compat.without_torch_function(), compat.plain_kernels():
+            is_special = self._use.is_divisor or self._use.ignored is not None
+            members = real.unique().tolist() if is_special or not real.numel() else [x.item() for x in real.aminmax()]
+        for member in members:
+            is_wrong = substitute(any_of(self._faults(member)), point)
+            if is_wrong is TRUE and substitute(self._is_used, point) is not FALSE:
+                return self._reason(member)
+            if is_wrong is not FALSE and is_wrong is not TRUE:
+                return None
+        return ""
+
+
+def _example(variables: Variables, value: Size, data: Data | None, *, is_highest: bool) -> Size | None:
+    """For the message: the extreme value, if it lies at the ends of the variables."""
+    for _ in range(32):
+        if not isinstance(value, Expr) or (variable := variables.latest(value)) is None:
+            return value
+        if data in variable.usual:
+            choice = variable.usual[data]
+        elif variable.cases is not None:
+            holding = [each for case, each in variable.cases if possible(variables, case) is not FALSE]
+            if len(holding) > 1 and variable.cases[1][1] == 0:  # a sum of no terms
+                holding.pop()
+            if len(holding) != 1:
+                return None
+            choice = holding[0]
+        elif (rise := slope(value, variable.symbol)) is not None:
+            choice = variable.high if (rise > 0) == is_highest else variable.low
+        else:
+            return None
+        value = substitute(value, {variable.symbol: choice})
+    return None

@@ -1,0 +1,128 @@
+"""What a tensor holds, for code that reads it into Python."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from meta_kernels.compat import tensors as compat
+from meta_kernels.core.checks import known, numel
+from meta_kernels.program.run import Run
+from meta_kernels.program.steps import Tensor
+from meta_kernels.program.values.elimination import certain, implies, possible
+from meta_kernels.program.values.numbers import Number
+from meta_kernels.program.values.reader import Reader
+from meta_kernels.program.values.recipes import Recipe
+from meta_kernels.program.values.variables import ENDLESS, Variables
+from symbolic import Cond, Expr, Size, TooComplex, eq, maximum, minimum
+from symbolic.bounds import bounds
+from symbolic.conditions import FALSE, TRUE, And, Comparison, Junction, all_of
+from symbolic.evaluation import substitute
+from symbolic.expr import Unknown, cofactor
+
+
+class Reading(NamedTuple):
+    value: Any  # a size, a condition or a Python number
+    is_exact: bool  # it is so at all sizes; else only at the hints
+
+
+def settle(run: Run, x: Tensor | None) -> Reading | None:
+    """The value of a tensor of one element, unless data decides it. Records nothing."""
+    if x is None or not known(eq(numel(x.spec), 1)):
+        return None
+    if (value := only_value(run, x)) is not None:
+        return Reading(value, True)
+    recipe = Recipe(run.steps, x.now())
+    return None if (real := _at_hints(run, recipe)) is None else Reading(_item(real), False)
+
+
+def only_value(run: Run, x: Tensor | None) -> Any:
+    """The size, condition or number that a tensor of one element holds at all sizes, or None."""
+    if x is None or not known(eq(numel(x.spec), 1)) or x.spec.dtype.is_complex:
+        return None
+    reader = Reader(run)
+    try:
+        found = _formula(reader, reader.each(x := x.now()), x.spec.dtype)
+    except TooComplex:
+        found = None
+    if found is not None:
+        return found
+    recipe = reader.recipe(x)
+    return None if recipe.has_data or recipe.symbols or (real := recipe.run({})) is None else _item(real)
+
+
+def pinned(run: Run, x: Tensor | None) -> torch.Tensor | None:
+    """The real values of a tensor that needs no data. The sizes that they follow from are pinned."""
+    if x is None or (real := _at_hints(run, recipe := Recipe(run.steps, x.now()))) is None:
+        return None
+    for dim in sorted(recipe.symbols, key=str):
+        if not isinstance(dim, Unknown):
+            run.scope.pin(dim)
+    return real
+
+
+def bounds_of(run: Run, x: Tensor) -> tuple[Size | None, Size | None]:
+    """No element of an integer tensor is below the first or above the second. None leaves an end open."""
+    reader = Reader(run)
+    try:
+        value = reader.each(x.now())
+        low, high = (_highest(reader.variables, sign * value.top) if value.is_whole else None for sign in (-1, 1))
+    except TooComplex:
+        return None, None
+    return None if low is None else -low, high
+
+
+def _formula(reader: Reader, value: Number, dtype: torch.dtype) -> Any:
+    variables, top = reader.variables, value.top
+    if dtype is torch.bool:
+        holds = reader.truth(value)
+        found = possible(variables, holds)
+        if not implies(found, certain(variables, holds)):
+            return None
+        return found is TRUE if found is TRUE or found is FALSE else found
+    if dtype.is_floating_point:
+        return None
+    if isinstance(top, Expr) and variables.latest(top):
+        guesses = [_highest(variables, top), *_values_in(variables, top)]
+        top = next((g for g in guesses if g is not None and possible(variables, ~eq(top, g)) is FALSE), None)  # type: ignore[assignment]
+    return None if top is None else reader.run.scope.facts.simplify(top)
+
+
+def _values_in(variables: Variables, size: Size) -> list[Size]:
+    """What a choice between formulas in sizes may come to."""
+    if not isinstance(size, Expr) or (last := variables.latest(size)) is None:
+        return [size]
+    cases = (last.cases or ())[:2] if len(variables.behind(size)) <= 4 else ()
+    return [each for _, value in cases for each in _values_in(variables, substitute(size, {last.symbol: value}))]
+
+
+def _highest(variables: Variables, size: Size) -> Size | None:
+    level = Unknown("level", None)
+    found = _limit(possible(variables, all_of([size >= level])), level)
+    return None if found is None or not bounds(found)[0] < ENDLESS >> 32 else found
+
+
+def _limit(condition: Cond, level: Unknown) -> Size | None:
+    """A size that `level` does not exceed where the condition holds."""
+    if isinstance(condition, Junction):
+        limits = [_limit(part, level) for part in condition.parts]
+        given = [limit for limit in limits if limit is not None]
+        if type(condition) is And:
+            return minimum(*given, given[0]) if given else None
+        return maximum(*given, given[0]) if len(given) == len(limits) else None
+    if type(condition) is not Comparison or condition.relation == "!=":
+        return None
+    factor, rest = cofactor(condition.expr, level)
+    if type(factor) is not int or not factor or level in getattr(rest, "symbols", ()):
+        return None
+    return rest // -factor if factor < 0 else -rest // factor if condition.relation == "==" else None
+
+
+def _at_hints(run: Run, recipe: Recipe) -> torch.Tensor | None:
+    return None if recipe.has_data else recipe.run(run.scope.hints())
+
+
+def _item(real: torch.Tensor) -> Any:
+    with compat.without_torch_function(), compat.plain_kernels():
+        return real.item()

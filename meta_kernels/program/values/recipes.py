@@ -1,0 +1,157 @@
+"""The steps that made a tensor. If they read no data, they can be run for real at any sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import tensors as compat
+from meta_kernels.core.spec import CPU, TensorSpec
+from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.tensors.trees import flat, tensors_in
+from symbolic import Cond, Dim, Expr
+from symbolic.evaluation import truth_at, value_at
+from symbolic.expr import Unknown
+from symbolic.floats import OpaqueFloat
+
+MAX_ELEMENTS = 1 << 22  # of any one tensor that is made for real
+_READ_NO_VALUES = frozenset({"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"})
+_READ_FIRST_ONLY = frozenset({"expand_as", "view_as", "reshape_as", "type_as", "to"})
+
+
+@cache
+def family(op: str) -> str:
+    """An ATen op's name without its overload, and without what marks a form that writes or copies."""
+    namespace, _, name = op.partition(".")
+    name = name.partition(".")[0]
+    if name.startswith("__"):
+        return name.strip("_").removeprefix("i")  # as in `__iand__`
+    name = name.removesuffix("_")
+    return "" if namespace != "aten" else name if name in ("_to_copy", "index_copy") else name.removesuffix("_copy")
+
+
+class Recipe:
+    """`steps` are those of the run."""
+
+    def __init__(self, steps: Sequence[Step], x: Tensor) -> None:
+        self.x = x
+        self.tensors: set[Tensor] = set()  # it, and all whose values it was made from
+        self.has_data = False
+        self.has_tokens = False  # some of the data is integers or masks that the caller answers for
+        self._leaves: list[Tensor] = []
+        places: set[int] = set()
+        pending = [x]
+        while pending:
+            if (each := pending.pop()) in self.tensors:
+                continue
+            self.tensors.add(each)
+            step, writes = steps[each.step], each.storage.writes[: each.version]
+            pending += [written for written in writes[::-1] if written]
+            self.has_data |= None in writes
+            if each not in step.results and each.first:
+                pending.append(each.first)
+            if each.stated is not None:
+                self._leaves.append(each)
+                self.has_data |= each.stated is ...
+                pending += [item for item in each.stated if type(item) is Tensor] if type(each.stated) is tuple else []
+            elif step.operator is None or each.step < 0:
+                self.has_data = True
+                self.has_tokens |= bool(step.operands) or not _is_float(each)
+            elif each in step.results or any(each is written.successor for written in step.written):
+                places.add(each.step)
+                self._note(step)
+                name = family(step.op)
+                pending += step.operands[: 0 if name in _READ_NO_VALUES else 1 if name in _READ_FIRST_ONLY else None]
+        self._steps = [(at, steps[at]) for at in sorted(places)]
+
+    def _note(self, step: Step) -> None:
+        assert step.operator is not None
+        if not step.operator.is_deterministic:
+            self.has_data = True
+            self.has_tokens |= not family(step.op) or "empty" in step.op
+
+    @property
+    def symbols(self) -> set[Dim]:
+        """The sizes that the values follow from."""
+        values = [leaf.stated for leaf in self._leaves if type(leaf.stated) is tuple]
+        values += [(*step.args, *step.kwargs.values()) for _, step in self._steps]
+        found: set[Dim] = set()
+        for value in flat(values):
+            parts = value.shape if type(value) is TensorSpec else getattr(value, "ratio", None) or (value,)
+            found.update(*[part.symbols for part in parts if isinstance(part, (Expr, Cond))])
+        return found
+
+    def run(self, sizes: Mapping[Dim, int]) -> torch.Tensor | None:
+        """The tensor's values at those sizes. None if data decides them, or if they cannot be had."""
+        if self.has_data:
+            return None
+        try:
+            with compat.without_torch_function(), compat.plain_kernels():
+                return _Replay(sizes).run(self._leaves, self._steps, self.x)
+        except (RuntimeError, LookupError, ValueError, ZeroDivisionError, TypeError):  # the op refuses these sizes
+            return None
+
+
+def _is_float(x: Tensor) -> bool:
+    return type(x.spec) is TensorSpec and (x.spec.dtype.is_floating_point or x.spec.dtype.is_complex)
+
+
+class _Replay:
+    """Real views share memory, so a write reaches them all."""
+
+    def __init__(self, sizes: Mapping[Dim, int]) -> None:
+        self._sizes = dict(sizes)
+        self._real: dict[Tensor, torch.Tensor] = {}
+
+    def run(self, leaves: list[Tensor], steps: list[tuple[int, Step]], x: Tensor) -> torch.Tensor:
+        work: list[tuple[int, Any]] = [*[(leaf.step, leaf) for leaf in leaves], *steps]
+        for _, each in sorted(work, key=lambda item: item[0]):
+            if type(each) is Tensor:
+                self._real[each.first or each] = self._leaf(each)
+            else:
+                self._step(each)
+        return self._real[x.first or x]
+
+    def _leaf(self, x: Tensor) -> torch.Tensor:
+        if type(x.stated) is tuple:
+            items = [item.item() if type(item) is torch.Tensor else item for item in map(self._value, x.stated)]
+            return torch.tensor(items, dtype=x.spec.dtype, device=CPU).reshape(self._value(x.spec.shape))
+        self._check_size(x.spec)
+        real: torch.Tensor = x.stated.to(CPU)
+        return real.clone() if x.storage.version else real
+
+    def _step(self, step: Step) -> None:
+        assert step.operator is not None
+        for result in step.results:
+            self._check_size(result.spec)
+        args, kwargs = step.arguments()
+        options = {name: name != "pin_memory" and self._value(value) for name, value in kwargs.items()}
+        reals = tensors_in(step.operator.op(*self._value(args), **options))
+        for result, real in zip(step.results, reals, strict=False):
+            self._real[result.first or result] = real = real.to(result.spec.dtype)  # the default dtype may have changed
+            self._sizes.update({n: m for n, m in zip(result.spec.shape, real.shape, strict=True) if type(n) is Unknown})
+
+    def _check_size(self, spec: TensorSpec) -> None:
+        sizes = [n for n in spec.shape if type(n) is int or n.symbols <= self._sizes.keys()]  # type: ignore[union-attr]
+        if math.prod(self._value(tuple(sizes))) > MAX_ELEMENTS:
+            raise ValueError("too large to make")
+
+    def _value(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return [self._value(item) for item in value]
+        if type(value) is Tensor:
+            found = self._real.get(value.first or value)
+            if found is None:  # only its shape and dtype are read
+                return torch.empty((), dtype=value.spec.dtype, device=CPU).expand(self._value(value.spec.shape))
+            return found
+        if isinstance(value, Expr):
+            return value_at(value, self._sizes)
+        if isinstance(value, Cond):
+            return truth_at(value, self._sizes)
+        if isinstance(value, OpaqueFloat):
+            return self._value(value.ratio[0]) / self._value(value.ratio[1])  # type: ignore[index]
+        return CPU if isinstance(value, compat.device) else value

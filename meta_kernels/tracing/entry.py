@@ -12,6 +12,7 @@ import torch
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.core.spec import SubclassSpec, TensorSpec, as_device
+from meta_kernels.program import constants
 from meta_kernels.report.blame import explain
 from meta_kernels.report.report import Report
 from meta_kernels.tensors.subclasses import is_subclassed
@@ -83,7 +84,8 @@ def trace(
 def _declared(scope: Scope, value: Any) -> Any:
     if type(value) is SubclassSpec:
         raise UnsupportedOp(f"give trace the {value.cls.__name__} itself, or make one inside the traced function")
-    if is_subclassed(value):
+    keeps_values = type(value) is torch.Tensor and value.numel() <= constants.MAX_ELEMENTS
+    if keeps_values or is_subclassed(value):
         return value
     if isinstance(value, torch.Tensor):
         value = TensorSpec.from_tensor(value)

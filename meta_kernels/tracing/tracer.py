@@ -75,6 +75,10 @@ class Tracer:
         """An input, as the traced code gets it."""
         if is_subclassed(value):
             return self.to_spec_tensor(value, "input")
+        if type(value) is torch.Tensor:
+            with compat.without_torch_function(), compat.without_dispatch_modes():
+                values = constants.copy_if_small(constants.readable(value))
+                return self._leaf(TensorSpec.from_tensor(value), "input", None, values)
         if type(value) is not TensorSpec:
             self.undo_log.keep(value)
             return to_torch(value)

@@ -203,7 +203,7 @@ def _compared(reader: Reader, call: Call, index: Index) -> Number:
     variables, relation = reader.variables, _RELATIONS[call.name]
     holds = all_of([numbers.compared(variables, relation, a, b)])
     if _is_token(reader, a) and type(b.top) is int and isinstance(holds, Cond) and holds.symbols:
-        # An ordinary token is none of the special ones, which are few, and have low numbers if any are compared by size.
+        # An ordinary token is none of the special ones, which have low numbers if they are told by size.
         if relation in (eq, ne):
             return Number(_by_usual(reader, holds, relation is ne))
         if b.top <= 1:

@@ -105,10 +105,9 @@ def _divisor(named: Arguments) -> Iterator[Use]:
     """A GPU gives some number."""
     a, b = named["self"], named["other"]
     is_whole = type(a) is int or (type(a) is Tensor and not (a.spec.dtype.is_floating_point or a.spec.dtype.is_complex))
-    if is_whole and type(b) is Tensor and named.get("rounding_mode", "") is not None and not b.spec.is_cuda:
-        if type(a) is int or not a.spec.is_cuda:
-            shapes = () if type(a) is int else (a.spec.shape,)
-            yield Use(b, None, None, shapes=shapes, what="divisor", is_divisor=True)
+    specs = [x.spec for x in (a, b) if type(x) is Tensor]
+    if is_whole and named.get("rounding_mode", "") is not None and not any(spec.is_cuda for spec in specs):
+        yield Use(b, None, None, shapes=tuple([spec.shape for spec in specs]), what="divisor", is_divisor=True)
 
 
 def _table(entries: dict[str, Callable[[Arguments], Iterable[Use]]]) -> dict[str, Callable[[Arguments], Iterable[Use]]]:

@@ -89,7 +89,7 @@ def test_requirements_are_eagers(index, use):
 @pytest.mark.parametrize(
     "index", [overwritten_through_a_view, lambda x: positions(x) - positions(x), lambda x: positions(x) % 4]
 )
-def test_values_that_are_not_followed_require_nothing(index):
+def test_values_that_stay_in_range_require_nothing(index):
     report = trace(lambda x: F.embedding(index(x), torch.zeros(4, 2)), TensorSpec((N,)))
     assert report.holds({"N": 1000})
 
@@ -109,6 +109,9 @@ def test_a_large_known_range_is_checked():
         lambda n: torch.div(n, 4, rounding_mode="trunc"),
         lambda n: torch.div(torch.tensor(n) - 7, 2, rounding_mode="floor") + 4,
         lambda n: torch.arange(n).max() + 1,
+        lambda n: torch.arange(n + 1)[1:].min(),
+        lambda n: overwritten_through_a_view(torch.ones(n)).max(),
+        lambda n: torch.ones(3, n, dtype=torch.bool).sum(1)[0],
         lambda n: (torch.arange(n) + 2)[None].expand(3, -1)[1].min(),
     ],
 )
@@ -127,13 +130,6 @@ def test_a_branch_on_the_last_position_is_a_guard():
     assert [str(guard) for guard in report.guards] == ["N >= 9"]
 
 
-@pytest.mark.parametrize(
-    "value",
-    [
-        lambda x: positions(x)[1:].min(),
-        lambda x: overwritten_through_a_view(x).max(),
-        lambda x: torch.div(positions(x).max() - 5, 2, rounding_mode="trunc"),
-    ],
-)
+@pytest.mark.parametrize("value", [lambda x: positions(x).prod(), lambda x: (positions(x) % 3).sum()])
 def test_a_value_that_is_not_followed_is_a_fresh_symbol(value):
     assert trace(lambda x: value(x).item(), TensorSpec((Dim("N", min=2),))).unknowns

@@ -76,8 +76,7 @@ def _check_generator(result: Any, generator: Any) -> None:
 
 
 def _check_limits(stated: Sequence[Callable[..., None]], result: Any, values: Sequence[Any]) -> None:
-    first = result[0] if isinstance(result, (tuple, list)) else result
-    tensors = [x for x in (first, *values) if type(x) is TensorSpec]
-    if any(x.is_cuda for x in tensors) and not any(0 in x.shape for x in tensors[:2]):
+    tensors = [x for x in values if type(x) is TensorSpec][:2] or [result]
+    if any(x.is_cuda for x in tensors) and not any(0 in x.shape for x in tensors):
         for state in stated:
             state(result, *values)

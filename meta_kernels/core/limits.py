@@ -30,7 +30,7 @@ LIMITS: dict[str, list[Callable[..., None]]] = {}  # by the op's name, as in the
 def limits(ops: str) -> Callable[[_F], _F]:
     """Registers a function that states the limits of a sound CUDA call, from its result and its arguments.
 
-    The ops have rules, and their other forms follow. It is not called if a tensor is empty, as nothing is launched.
+    The ops have rules, and their other forms follow. It is not called for an empty operand, which launches nothing.
     """
 
     def register(function: _F) -> _F:
@@ -66,11 +66,12 @@ def is_at_most(size: Size, most: int, what: str) -> bool:
     return True
 
 
-def require_capability(least: tuple[int, int], what: str) -> None:
+def require_capability(least: tuple[int, int], what: str, most: tuple[int, int] | None = None) -> None:
     """The GPU that stands in where none is named is taken to have every kernel."""
     gpu = current_target()
-    if gpu.capability < least and gpu.is_named:
-        fail("{} needs compute capability {}.{}, but the {} has {}.{}", what, *least, gpu.name, *gpu.capability)
+    if gpu.is_named and not least <= gpu.capability <= (most or gpu.capability):
+        span = "{}.{} ".format(*least) + ("to {}.{}".format(*most) if most else "or later")
+        fail("{} needs compute capability {}, but the {} has {}.{}", what, span, gpu.name, *gpu.capability)
 
 
 def refuse_if_deterministic() -> None:

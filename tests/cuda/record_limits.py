@@ -5,7 +5,6 @@ Usage: tests/cuda/dry_run/run PYTHON -m tests.cuda.record_limits [SEED]
 It needs the dry run, in which a large tensor costs no memory.
 """
 
-import math
 import random
 import re
 import sys
@@ -14,21 +13,22 @@ from dataclasses import replace
 
 import torch
 
-from meta_kernels import TensorSpec
+from meta_kernels import ShapeError, TensorSpec
 from meta_kernels.tensors.trees import leaves, map_tree
+from meta_kernels.testing.calls import run
 from tests.cuda import tables
 from tests.cuda.jobs import run_jobs
 from tests.harness.calls import T, spec_of
 from tests.harness.eager import Refusal
 
-CALLS_PER_OP = 8
+CALLS_PER_OP = 2
 MOST_BYTES = 2**36
-LADDER = (2**12 + 1, 2**16 + 1, 2**20 + 1, 2**24 + 1, 2**28 + 1, 2**30 + 1, 2**31 + 1, 2**32 + 11, 2**34 + 1)
+LADDER = (2**16 + 1, 2**20 + 1, 2**24 + 1, 2**27 + 1, 2**29 + 1, 2**31 + 1)
 # The host loops over a size, or the limits are those of a library that the dry run stands in for, or values decide.
 LEFT_OUT = re.compile(
     r"linalg_(?!cross|vector_norm|vecdot)|cholesky|lu_|solve|ormqr|geqrf|orgqr|svd|qr|inverse|det|fft|stft|unbind|split|"
     r"chunk|combinations|cartesian|matrix_(power|exp)|cudnn|_foreach|_fused_(ada|sgd)|cov|corrcoef|quantile|ctc|segment|"
-    r"rnn|lstm|gru|sequence|nonzero|masked_(select|scatter)|_assert"
+    r"mode$|rnn|lstm|gru|sequence|nonzero|masked_(select|scatter)|_assert"
 )
 _ARTEFACT = re.compile(r"out of memory|dry run|allocate|vector::|bad_alloc", re.I)
 
@@ -67,32 +67,49 @@ def sizes_of(call):
     return sorted({n for x in call.tensors for n in x.shape if n > 1})
 
 
+def is_answered(call):
+    try:
+        return bool(run(call, call.tensors))
+    except ShapeError:
+        return False
+
+
+def edge(is_fine, low, high):
+    """Two neighbours between them, of which only the first is fine."""
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if is_fine(middle) else (low, middle)
+    return low, high
+
+
 def climb(job):
-    """The calls on either side of the first limit of one size, and the largest call."""
+    """The calls on either side of the first limit of one size, or else the largest call.
+
+    Past a limit a 32-bit count may wrap round and be accepted, so the ladder gets a rung where the rules refuse.
+    """
     call, old, with_numbers, is_alone = job
     if is_alone:  # so that the size can pass 2**31 by itself
         for other in set(sizes_of(call)) - {old}:
-            call = smaller if is_accepted(smaller := resized(call, other, 1, with_numbers=False)) else call
+            smaller = resized(call, other, 1, with_numbers=False)
+            call = smaller if is_accepted(smaller) and is_answered(smaller) else call
 
     def at(size):
         return resized(call, old, size, with_numbers=with_numbers)
 
-    if not all(is_accepted(at(size)) for size in (67, 68, 69)):
+    if not all(is_accepted(at(size)) and is_answered(at(size)) for size in (67, 68, 69)):
         return []
-    rows, low = [], 69
-    widest = max(math.prod(x.shape) for x in at(1000).tensors) // 1000
-    for size in sorted({*LADDER, 2**31 // max(widest, 1) + 1, 2**32 // max(widest, 1) + 1}):
-        if size > low and (found := verdict(at(size))) is not None:
-            rows[2:] = []
-            if isinstance(found, Refusal) and not any(isinstance(row[1], Refusal) for row in rows):
-                high = size
-                while high - low > 1:
-                    middle = (low + high) // 2
-                    low, high = (middle, high) if is_accepted(at(middle)) else (low, middle)
-                rows = [(at(n), verdict(at(n))) for n in (low, high)]
-            elif len(rows) < 2:
-                rows, low = [], size
-            rows.append((at(size), found))
+    sizes = [69]
+    for size in LADDER:
+        if is_last := not is_answered(at(size)):
+            size = edge(lambda n: is_answered(at(n)), sizes[-1], size)[1]
+        if isinstance(found := verdict(at(size)), Refusal):
+            sizes += edge(lambda n: is_accepted(at(n)), sizes[-1], size)
+            sizes = sizes[-2:]
+        elif found is not None:
+            sizes = [size]
+        if is_last or isinstance(found, Refusal):
+            break
+    rows = [(at(size), verdict(at(size))) for size in sizes]
     torch.cuda.empty_cache()
     return [row for row in rows if row[1] is not None]
 

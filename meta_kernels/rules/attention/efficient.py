@@ -28,7 +28,7 @@ from meta_kernels.core import (
     sizes,
     view_of,
 )
-from meta_kernels.core.limits import GRID_YZ, INT32_MAX, at_most, require_capability
+from meta_kernels.core.limits import GRID_YZ, INT32_MAX, at_most, require_capability, whole_blocks
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.choice import EFFICIENT_DTYPES, head_alignment
 from meta_kernels.rules.attention.operands import (
@@ -165,7 +165,10 @@ def efficient_attention_backward(
 
 @rule("_fill_mem_eff_dropout_mask_", dtypes=ByDevice(cpu=NO_KERNEL, cuda=frozenset({torch.float32})))
 def fill_dropout_mask(self: TensorSpec, *options: Any) -> TensorSpec:
-    sizes(self, 4, "self")
+    batch, heads, queries, _ = sizes(self, 4, "self")
+    at_most(batch, INT32_MAX, "the mask's batch size")
+    at_most(heads, GRID_YZ, "the mask's number of heads")
+    at_most(queries, 1024, "the mask's number of queries, which have a thread each,")
     require_contiguous(self, "self")
     return self
 
@@ -219,6 +222,7 @@ def check_efficient_launch(
     if dropout_p or not is_chunked:
         at_most(query.shape[0], GRID_YZ, "efficient attention's batch size" + ", with dropout," * is_chunked)
     at_most(query.shape[2], GRID_YZ, "efficient attention's number of heads")
+    at_most(query.shape[1], whole_blocks(64), "the number of efficient attention's queries")
     for x in (query, key, value):
         at_most(x.stride[1], INT32_MAX, "the stride of efficient attention's rows")
         at_most(x.stride[2], INT32_MAX, "the stride of efficient attention's heads")

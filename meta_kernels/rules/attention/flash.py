@@ -25,7 +25,7 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
-from meta_kernels.core.limits import GRID_YZ, at_most, require_capability
+from meta_kernels.core.limits import GRID_YZ, at_most, require_capability, whole_blocks
 from meta_kernels.core.ordering import is_static
 from meta_kernels.rules.attention.choice import MAX_FLASH_HEAD_SIZE, fits_small_backward, has_little_shared_memory
 from meta_kernels.rules.attention.operands import (
@@ -174,6 +174,8 @@ def _check_operands(
     require_shape(value, key.shape, "value")
     require_unit_strides(query=query, key=key, value=value)
     require_groups(heads, key_heads, "key")
+    for x in (query, key):
+        at_most(x.shape[-3], whole_blocks(128), "the length of flash attention's sequences")
     width = require_equal(width, key_width, "the widths of query and key")
     reason = "the width must be a multiple of 8 up to {}, but is {}"
     require(eq(width % 8, 0) & (width <= MAX_FLASH_HEAD_SIZE), reason, MAX_FLASH_HEAD_SIZE, width)

@@ -6,27 +6,36 @@ from collections.abc import Sequence
 from typing import Any
 
 from meta_kernels.core import Size, TensorSpec, contiguous_strides, numel, product, wrap_dims
-from meta_kernels.core.limits import GRID_YZ, INT32_MAX, at_most, limits
+from meta_kernels.core.limits import GRID_YZ, INT32_MAX, at_most, limits, whole_blocks
 
 
-def _blas(*sizes: Size) -> None:
+def blas(*sizes: Size) -> None:
     for size in sizes:
         at_most(size, INT32_MAX, "a size that cuBLAS is given")
 
 
+def _matrices(*operands: TensorSpec) -> None:
+    """A matrix whose rows or columns are contiguous is not copied, so its other stride is an argument too."""
+    for x in operands:
+        blas(*x.shape[-2:])
+        if x.ndim > 1 and 1 not in x.shape[-2:] and 1 in x.stride[-2:]:
+            blas(*x.stride[-2:])
+
+
 @limits("mm mm.dtype bmm bmm.dtype mv dot vdot _int_mm _scaled_mm")
 def operands(result: TensorSpec, a: TensorSpec, b: TensorSpec, *options: Any) -> None:
-    _blas(*a.shape, *b.shape)
+    blas(*a.shape[:-2])
+    _matrices(a, b)
 
 
 @limits("addmm addmm.dtype _addmm_activation addmv baddbmm baddbmm.dtype")
 def added(result: TensorSpec, self: TensorSpec, a: TensorSpec, b: TensorSpec, *options: Any) -> None:
-    _blas(*a.shape, *b.shape)
+    operands(result, a, b)
 
 
 @limits("addbmm addbmm_ addbmm.out")
 def summed(result: TensorSpec, self: TensorSpec, a: TensorSpec, b: TensorSpec, *options: Any) -> None:
-    _blas(*a.shape[1:], *b.shape[1:])
+    _matrices(a, b)
 
 
 @limits("matmul matmul.out linalg_matmul linalg_matmul.out")
@@ -34,7 +43,7 @@ def matmul(result: TensorSpec, a: TensorSpec, b: TensorSpec, *out: TensorSpec) -
     if b.ndim <= 2:
         linear(result, a, b)
     else:
-        _blas(product(result.shape[: -min(a.ndim, 2)]), *a.shape[-2:], b.shape[-1])
+        blas(product(result.shape[: -min(a.ndim, 2)]), *a.shape[-2:], b.shape[-1])
 
 
 @limits("linear linear.out")
@@ -42,27 +51,27 @@ def linear(result: TensorSpec, x: TensorSpec, weight: TensorSpec, *options: Any)
     """A batch is folded into the rows, unless that would need a copy."""
     is_folded = weight.requires_grad or x.stride == contiguous_strides(x.shape)
     rows = [product(x.shape[:-1])] if is_folded else [product(x.shape[:-2]), *x.shape[-2:-1]]
-    _blas(*rows, *weight.shape)
+    blas(*rows, *weight.shape)
 
 
 @limits("chain_matmul linalg_multi_dot")
 def chain(result: TensorSpec, matrices: Sequence[TensorSpec]) -> None:
-    _blas(*[size for x in matrices if len(matrices) > 1 for size in x.shape])
+    blas(*[size for x in matrices if len(matrices) > 1 for size in x.shape])
 
 
 @limits("einsum")
 def einsum(result: TensorSpec, equation: str, tensors: Sequence[TensorSpec], path: Any) -> None:
     """At known sizes the rule meets those of `bmm`. It does not follow symbols through each contraction."""
     if len(tensors) > 1 and any(type(size) is not int for x in tensors for size in x.shape):
-        _blas(*[size for x in tensors for size in x.shape])
+        blas(*[size for x in tensors for size in x.shape])
 
 
 @limits("tensordot")
 def tensordot(result: TensorSpec, a: TensorSpec, b: TensorSpec, dims: Sequence[int], others: Sequence[int]) -> None:
     kept = a.ndim - len(dims)
-    _blas(product(result.shape[:kept]), product(result.shape[kept:]))
+    blas(product(result.shape[:kept]), product(result.shape[kept:]))
     pairs = zip(wrap_dims(dims, a.ndim), wrap_dims(others, b.ndim), strict=True)
-    _blas(product([a.shape[dim] for dim, other in pairs if 1 not in (a.shape[dim], b.shape[other])]))
+    blas(product([a.shape[dim] for dim, other in pairs if 1 not in (a.shape[dim], b.shape[other])]))
 
 
 @limits("inner")
@@ -72,13 +81,13 @@ def inner(result: TensorSpec, a: TensorSpec, b: TensorSpec) -> None:
 
 
 @limits("_trilinear")
-def trilinear(result: TensorSpec, x: TensorSpec, *others: Any) -> None:
-    _blas(numel(x))
+def trilinear(result: TensorSpec, *arguments: Any) -> None:
+    blas(*[size for x in arguments[:3] for size in x.shape])
 
 
 @limits("affine_grid_generator")
 def affine_grid(result: TensorSpec, *arguments: Any) -> None:
-    _blas(result.shape[0], product(result.shape[1:-1]))
+    blas(result.shape[0], product(result.shape[1:-1]))
 
 
 @limits("_weight_int4pack_mm _weight_int8pack_mm")
@@ -93,8 +102,8 @@ def packing(result: TensorSpec, weight: TensorSpec, tiles: int) -> None:
 
 @limits("_euclidean_dist")
 def euclidean(result: TensorSpec, x1: TensorSpec, x2: TensorSpec) -> None:
-    linear(result, x1, x2) if x2.ndim == 2 else _blas(product(result.shape[:-2]), *result.shape[-2:])
-    _blas(x1.shape[-1] + 2)
+    rows = product(x1.shape[:-1]) if x2.ndim == 2 else x1.shape[-2]
+    blas(product(result.shape[:-2]), rows, x2.shape[-2], x1.shape[-1] + 2)
 
 
 @limits("cdist _cdist_forward")
@@ -117,3 +126,20 @@ def pdist(result: TensorSpec, x: TensorSpec, p: float) -> None:
 def pdist_backward(result: TensorSpec, grad: TensorSpec, x: TensorSpec, p: float, distances: TensorSpec) -> None:
     if p != 0:
         at_most(x.shape[1], 512 * GRID_YZ, "the columns of pdist's backward")
+
+
+@limits("scaled_dot_product_attention")
+def attention(result: Any, query: TensorSpec, key: TensorSpec, value: TensorSpec, *options: Any) -> None:
+    """These bind only the math kernel, as the others have tighter ones."""
+    blas(product(query.shape[:-2]), *query.shape[-2:], value.shape[-1])
+    at_most(key.shape[-2], whole_blocks(1024), "the number of keys")
+
+
+@limits("_native_multi_head_attention")
+def multi_head(result: Any, query: TensorSpec, key: Any, value: Any, width: int, heads: int, *others: Any) -> None:
+    blas(query.shape[0] * heads, product(query.shape[:2]))
+
+
+@limits("_transformer_encoder_layer_fwd")
+def encoder_layer(result: TensorSpec, x: TensorSpec, width: int, heads: int, *others: Any) -> None:
+    multi_head(result, x, x, x, width, heads)

@@ -7,6 +7,7 @@ from typing import Any
 from meta_kernels.core import Shape, Size, TensorSpec, broadcast_shapes, current_target, eq, numel, product, wrap_dim
 from meta_kernels.core.dtypes import INDEX
 from meta_kernels.core.limits import GRID_YZ, INT32_MAX, UINT32_MAX, at_most, limits, whole_blocks
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.reductions.common import size_along
 
 _MAX_MODE = 2  # of an embedding bag
@@ -62,6 +63,7 @@ def multinomial(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
 @limits("embedding_renorm embedding_dense_backward")
 def sort_indices(result: TensorSpec, x: TensorSpec, indices: TensorSpec, *options: Any) -> None:
     _sorted(numel(indices), "the number of indices")
+    at_most(result.shape[1], whole_blocks(32), "the width of an embedding")
 
 
 @limits("_embedding_bag_backward _embedding_bag_dense_backward")
@@ -103,8 +105,9 @@ def softmax(result: TensorSpec, x: TensorSpec, dim: int, *options: Any) -> None:
 
 @limits("_masked_softmax _masked_softmax_backward")
 def masked_softmax(result: TensorSpec, x: TensorSpec, *arguments: Any) -> None:
+    """The fused kernel takes short rows, up to 256 in a block."""
     softmax(result, x, -1)
-    at_most(product(x.shape[:-1]), whole_blocks(256), "the number of masked softmax's rows")
+    at_most(product(x.shape[:-1]), whole_blocks(256), "the number of masked softmax's rows", x.shape[-1] > 1024)
 
 
 @limits("cross_entropy_loss")
@@ -145,6 +148,11 @@ def layer_norm(result: Any, x: TensorSpec, normalized_shape: Shape, *options: An
 def layer_norm_backward(result: Any, grad: TensorSpec, x: TensorSpec, normalized_shape: Shape, *options: Any) -> None:
     layer_norm(result, x, normalized_shape)
     at_most(product(normalized_shape), INT32_MAX, "the length of the rows that are normalised")
+    if len(normalized_shape) > 1 and any(gradient is not None for gradient in result[1:]) and not SINCE_2_14:
+        # Its kernel for many short rows returns gradients of the last size alone, which autograd refuses.
+        is_long = product(normalized_shape) // 32 >= current_target().processors // 2
+        rows = product(x.shape[: -len(normalized_shape)])
+        at_most(rows, 65_536, "the number of short rows of several dimensions, in this backward,", unless=is_long)
 
 
 @limits("group_norm")
@@ -168,3 +176,13 @@ def group_norm_backward(result: Any, *arguments: Any) -> None:
 @limits("batch_norm_stats batch_norm_backward_reduce batch_norm_backward_elemt native_batch_norm_backward")
 def batch_norm(result: Any, x: TensorSpec, *arguments: Any) -> None:
     at_most(x.shape[1], whole_blocks(512), "the number of batch norm's channels")
+
+
+@limits("_weight_norm_interface")
+def weight_norm(result: Any, v: TensorSpec, g: TensorSpec, dim: int) -> None:
+    at_most(v.shape[dim], whole_blocks(16) if dim else INT32_MAX, "the number of norms")
+
+
+@limits("_weight_norm_interface_backward")
+def weight_norm_backward(result: Any, grad: TensorSpec, v: TensorSpec, g: TensorSpec, norms: Any, dim: int) -> None:
+    weight_norm(result, v, g, dim)

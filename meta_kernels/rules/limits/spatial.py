@@ -15,6 +15,7 @@ from meta_kernels.core import (
     Truth,
     all_of,
     ceil_div,
+    contiguous,
     contiguous_strides,
     eq,
     known,
@@ -27,6 +28,7 @@ from meta_kernels.core.limits import (
     BLOCK_SHARED_MEMORY,
     GRID_YZ,
     INT32_MAX,
+    UINT32_MAX,
     at_most,
     limit,
     limits,
@@ -34,6 +36,7 @@ from meta_kernels.core.limits import (
 )
 from meta_kernels.core.spec import storage_span
 from meta_kernels.core.target import current_target
+from meta_kernels.rules.limits.products import blas
 
 
 def _first(result: Any) -> TensorSpec:
@@ -65,13 +68,15 @@ def _planes(result: TensorSpec, dims: int) -> None:
 
 
 def window(dims: int, result: Any, x: TensorSpec, *options: Any) -> None:
-    _sides(x.shape[-dims:])
+    _sides((*x.shape[-dims:], *[step for option in options[:2] for step in option]))
     if dims == 3:
-        at_most(_first(result).shape[-2], 8 * GRID_YZ, "the height of a 3-D pool's result")
+        pooled = _first(result)
+        rows = 8 if pooled.stride == contiguous_strides(pooled.shape) else 4  # those of a block
+        at_most(pooled.shape[-2], rows * GRID_YZ, "the height of a 3-D pool's result")
 
 
 def window_backward(dims: int, result: TensorSpec, grad: TensorSpec, x: TensorSpec, *options: Any) -> None:
-    window(dims, grad, x)
+    window(dims, contiguous(grad), x)
 
 
 @limits("avg_pool1d avg_pool2d")
@@ -123,7 +128,7 @@ def pad(result: TensorSpec, x: TensorSpec, padding: Shape) -> None:
 
 @limits("reflection_pad2d")
 def reflected_plane(result: TensorSpec, *arguments: Any) -> None:
-    at_most(product(result.shape[-2:]), whole_blocks(256), "the number of elements in a padded channel")
+    at_most(product(result.shape[-2:]), INT32_MAX, "the number of elements in a padded channel")
 
 
 @limits("reflection_pad1d_backward reflection_pad2d_backward")
@@ -155,6 +160,7 @@ def nearest2d(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
     if not (_is_channels_last(result) and known(result.shape[1] >= 4)):
         height, width = result.shape[2:]
         _planes(result, 2)
+        at_most(width, whole_blocks(512), "the width of a nearest resize", _is_copied(result, x))
         if type(width) is int:
             rows = 512 >> min(width.bit_length() - 1, 9)
             at_most(height, rows * GRID_YZ, f"the height of a nearest resize to width {width}", _is_copied(result, x))
@@ -191,6 +197,10 @@ def thread_for_each_point(threads: int, result: TensorSpec, x: TensorSpec, *opti
     at_most(product(result.shape[2:]), whole_blocks(threads), "the number of elements in a channel")
 
 
+def linear1d_backward(result: TensorSpec, grad: TensorSpec, *options: Any) -> None:
+    thread_for_each_point(512, grad, result)
+
+
 def bicubic(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
     thread_for_each_point(1024, result, x)
     _planes(result, 2)
@@ -207,6 +217,8 @@ def antialiased(reach: int, result: TensorSpec, x: TensorSpec, size: Any, align_
     fits = (33 * tall + 32 * wide) * x.dtype.itemsize <= BLOCK_SHARED_MEMORY
     limit(fits, reason, list(x.shape[2:]), list(result.shape[2:]), BLOCK_SHARED_MEMORY)
     _planes(result, 2)
+    for side, threads in zip(result.shape[2:], (8, 32), strict=True):
+        at_most(side, whole_blocks(threads), "a side of an antialiased resize")
 
 
 def _support(reach: int, old: Size, new: Size, scale: Any, align_corners: bool) -> Size:
@@ -224,10 +236,35 @@ def depthwise(result: TensorSpec, x: TensorSpec, *arguments: Any) -> None:
     _counted(result, "a depthwise convolution's result")
 
 
+@limits("_slow_conv2d_forward slow_conv_dilated2d slow_conv_dilated3d")
+def unfolded(result: TensorSpec, x: TensorSpec, weight: TensorSpec, *options: Any) -> None:
+    """Each sample is one product of the filters with its patches."""
+    blas(product(result.shape[2 - weight.ndim :]), weight.shape[0], product(weight.shape[1:]))
+
+
+@limits("slow_conv_transpose2d slow_conv_transpose3d")
+def folded(result: TensorSpec, x: TensorSpec, weight: TensorSpec, *options: Any) -> None:
+    unfolded(x, result, weight)
+    if weight.ndim == 5:
+        at_most(product(result.shape[-4:]), UINT32_MAX, "the number of elements in a transposed 3-D result's sample")
+
+
+@limits("conv_tbc")
+def time_first(result: TensorSpec, x: TensorSpec, weight: TensorSpec, *options: Any) -> None:
+    blas(product(x.shape[:2]), *weight.shape[1:])
+
+
+@limits("conv_tbc_backward")
+def time_first_backward(result: Any, grad: TensorSpec, *arguments: Any) -> None:
+    time_first(grad, *arguments)
+
+
 @limits("convolution _convolution _convolution.deprecated")
 def convolution(result: TensorSpec, x: TensorSpec, weight: TensorSpec, *options: Any) -> None:
     if not options[4]:
         convolution_layer(result, x, weight, options[6])
+    elif options[6] == 1 and any(known(extra >= step) for extra, step in zip(options[5], options[1], strict=False)):
+        folded(result, x, weight)  # cuDNN does not take so large an output_padding
 
 
 @limits("conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding")
@@ -258,7 +295,7 @@ _RESIZES: dict[str, tuple[Any, Any]] = {
     "_upsample_nearest_exact2d": (nearest2d, nearest2d_backward),
     "upsample_nearest3d": (nearest3d, None),
     "_upsample_nearest_exact3d": (nearest3d, None),
-    "upsample_linear1d": (partial(thread_for_each_point, 512), None),
+    "upsample_linear1d": (partial(thread_for_each_point, 512), linear1d_backward),
     "upsample_bilinear2d": (bilinear, bilinear_backward),
     "upsample_trilinear3d": (partial(thread_for_each_point, 512), None),
     "upsample_bicubic2d": (bicubic, None),

@@ -27,6 +27,7 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
+from meta_kernels.core.limits import require_capability
 from meta_kernels.rules.common import require_multiple, round_up
 from meta_kernels.rules.low_precision.scaled import FLOAT4, POWER_OF_TWO, Recipe, main_recipe, swizzled_count
 
@@ -129,6 +130,7 @@ def _scaled_product(
     bias: TensorSpec | None,
     dtype: torch.dtype | None,
 ) -> TensorSpec:
+    require_capability((9, 0) if recipe is Recipe.ROW else (10, 0), "this scaled grouped product", (10, 3))
     require(dtype in (None, torch.bfloat16), "out_dtype must be bfloat16", like=ValueError)
     same_dtype(a, b)
     result = _product(a, b, offs, bias, torch.bfloat16)

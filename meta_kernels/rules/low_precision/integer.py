@@ -25,6 +25,7 @@ from meta_kernels.core import (
     sizes,
     unknown_size,
 )
+from meta_kernels.core.limits import require_capability
 from meta_kernels.rules.common import CUDA_STANDARD, require_contiguous, require_multiple, write_unresized
 from meta_kernels.rules.matmul import mm_shape
 
@@ -99,6 +100,7 @@ def convert_weight_to_int4pack(self: TensorSpec, innerKTiles: int) -> TensorSpec
 
 @rule("_weight_int4pack_mm", dtypes=CUDA_STANDARD)
 def weight_int4pack_mm(self: TensorSpec, mat2: TensorSpec, qGroupSize: int, qScaleAndZeros: TensorSpec) -> TensorSpec:
+    require_capability((8, 0), "a product with int4 weights")
     require_dtype(self, torch.bfloat16, "self")
     require_dtype(mat2, torch.int32, "mat2")
     tiles, steps, lanes, words = sizes(mat2, 4, "mat2")
@@ -111,6 +113,7 @@ def weight_int4pack_mm(self: TensorSpec, mat2: TensorSpec, qGroupSize: int, qSca
 def mixed_dtypes_linear(
     input: TensorSpec, weight: TensorSpec, scale: TensorSpec, bias: TensorSpec | None, activation: str | None
 ) -> TensorSpec:
+    require_capability((8, 0), "a product of mixed dtypes", (8, 9))
     require_dtype(input, HALF, "the input")
     require_dtype(weight, torch.uint8, "weight")
     same_dtype(input, scale, bias)

@@ -1,4 +1,4 @@
-"""Products of float8 and float4 matrices with scales. A CUDA answer assumes a GPU that has the recipe's kernel."""
+"""Products of float8 and float4 matrices with scales. Each recipe needs a GPU that has its kernel."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from meta_kernels.core import (
     any_of,
     ceil_div,
     contiguous,
+    current_target,
     dtype_name,
     eq,
     fail,
@@ -31,6 +32,7 @@ from meta_kernels.core import (
     sizes,
     wrap_dim,
 )
+from meta_kernels.core.limits import require_capability
 from meta_kernels.rules.common import is_empty, require_multiple, round_up
 from meta_kernels.rules.matmul import mm_shape
 
@@ -77,6 +79,11 @@ def scaled_mm(
     kind = RuntimeError if self.is_cuda else ValueError
     require(fits, "the dtypes, shapes and strides of scale_a and scale_b match no scaling recipe", like=kind)
     _check_row_scale(self, scale_a)
+    if self.is_cuda and current_target().is_named:
+        recipe = next(
+            a for a, b in pairs if _fits(a, self, scale_a) & _fits(b, _transposed(mat2), _transposed(scale_b, b))
+        )
+        _check_gpu(recipe, mat2, result)
     if scale_result is not None:
         require_dtype(scale_result, torch.float32, "scale_result")
         require(eq(numel(scale_result), 1), "scale_result must have one element")
@@ -113,6 +120,8 @@ def scaled_mm_v2(
         fits = _fits_padded_tiles(x, scale) if recipe is Recipe.TILE_128 else _fits(recipe, x, scale)
         require(fits, "scale_{} does not fit its matrix under the recipe {}", name, recipe.name, like=ValueError)
     _check_row_scale(self, scale_a[0])
+    if self.is_cuda and current_target().is_named:
+        _check_gpu(a, mat2, result)
     return result
 
 
@@ -144,6 +153,7 @@ def _product(
             require(not bias.dtype.is_complex, "bias cannot be complex")
     if not a.is_cuda:
         return result
+    require_capability((8, 9), "a product of float8 matrices")
     for size in b.shape:
         require_multiple(size, 16, "each size of mat2")
     require(not (a.dtype is b.dtype is torch.float8_e5m2), "both matrices cannot be float8_e5m2", like=ValueError)
@@ -156,6 +166,18 @@ def _product(
     is_laid_out = (eq(a.stride[1], 1) & eq(b.stride[0], 1)) | is_empty(a.shape + b.shape)
     require(is_laid_out, "cuBLASLt multiplies only a row-major matrix by a column-major one")
     return result
+
+
+def _check_gpu(recipe: Recipe, b: TensorSpec, result: TensorSpec) -> None:
+    if recipe in (Recipe.BLOCK_16, Recipe.BLOCK_32):
+        require_capability((10, 0), "scaling by blocks of 16 or 32")
+    elif recipe in (Recipe.BLOCK_128, Recipe.TILE_128):
+        require_capability((9, 0), "scaling by blocks of 128", (9, 0))
+    elif recipe is Recipe.ROW:
+        by_cublas = current_target().capability == (9, 0)  # elsewhere torch has a narrower kernel of its own
+        require_dtype(result, HALF | {torch.float32} if by_cublas else HALF, "the result of scaling by rows")
+        if not by_cublas:
+            require_dtype(b, torch.float8_e4m3fn, "with scales for rows, mat2")
 
 
 def _check_row_scale(x: TensorSpec, scale: TensorSpec) -> None:

@@ -22,9 +22,11 @@ from meta_kernels.core import (
     any_of,
     can_cast,
     contiguous,
+    contiguous_strides,
     current_target,
     eq,
     guard_layout,
+    in_format,
     is_contiguous,
     known,
     ne,
@@ -64,7 +66,7 @@ def result_format(
     input: TensorSpec, weight: TensorSpec, conv: Conv, result: Shape | None, cudnn_enabled: bool = True
 ) -> torch.memory_format:
     """The memory format of a 2-D or 3-D convolution's result, or for None, of its gradients."""
-    if input.is_cuda and (input.dtype is torch.float64 or not (cudnn_enabled and current_target().switches.cudnn)):
+    if input.is_cuda and not (cudnn_enabled and _cudnn_keeps_format(input, conv)):
         return torch.contiguous_format
     if result and input.stride[1] == 1 and _keeps_points(input, weight, conv):
         wanted = suggested_format(weight, result)
@@ -79,6 +81,41 @@ def result_format(
         has_unit_groups = conv.groups != 1 and result is not None and result[1:] == (conv.groups, 1, 1)
         is_kept = (wanted is torch.channels_last and not has_unit_groups) or uses_onednn(input, weight, conv)
     return wanted if is_kept else torch.contiguous_format
+
+
+def _cudnn_keeps_format(input: TensorSpec, conv: Conv) -> bool:
+    gpu = current_target()
+    if input.dtype is torch.bfloat16 and gpu.capability < (8, 0):  # eager forgets to ask this of a depthwise one
+        return gpu.switches.cudnn and not conv.transposed and bool(eq(conv.groups, input.shape[1]) & (conv.groups > 1))
+    return gpu.switches.cudnn and input.dtype is not torch.float64
+
+
+def gradient_formats(
+    grad_output: TensorSpec, input: TensorSpec, weight: TensorSpec, conv: Conv, wants_weight: bool
+) -> tuple[torch.memory_format, torch.memory_format]:
+    """Those of the input's gradient and of the weight's.
+
+    cuDNN's wrapper chooses again, from operands that it has made contiguous in the first format. One that fits both
+    formats keeps its strides, and so may tip the choice.
+    """
+    first = result_format(input, weight, conv, None)
+    if not (input.is_cuda and _cudnn_keeps_format(input, conv)):
+        return first, first
+    if not conv.transposed:
+        if first is torch.contiguous_format or in_format(input, first).stride == input.stride:
+            return first, first
+        return first, suggested_format(_made_contiguous(input, first), weight.shape)
+    is_plain = all(x.stride == contiguous_strides(x.shape) for x in (grad_output, input, weight))
+    if is_plain or not _has_small_output_padding(conv):
+        return first, first
+    input = _made_contiguous(input, first) if wants_weight else input
+    grad_output = _made_contiguous(grad_output, suggested_format(input, weight.shape))
+    return either_format(grad_output, weight, input.shape), either_format(input, grad_output, weight.shape)
+
+
+def _made_contiguous(x: TensorSpec, memory_format: torch.memory_format) -> TensorSpec:
+    copy = in_format(x, memory_format)
+    return copy if copy.stride == x.stride or guard_layout(negate(is_contiguous(x, memory_format))) else x
 
 
 def either_format(input: TensorSpec, weight: TensorSpec, result: Shape | None) -> torch.memory_format:

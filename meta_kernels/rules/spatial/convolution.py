@@ -34,12 +34,14 @@ from meta_kernels.rules.spatial.conv_geometry import Conv, check_runnable, conv_
 from meta_kernels.rules.spatial.conv_routes import (
     as_planar,
     backward_dtypes,
+    gradient_formats,
     kernel_dtypes,
     result_format,
     takes_bias,
     uses_onednn,
 )
 from meta_kernels.rules.spatial.images import without_unit_dim
+from meta_kernels.rules.views.axes import unsqueeze
 
 Gradients: TypeAlias = "tuple[TensorSpec | None, TensorSpec | None, TensorSpec | None]"
 
@@ -112,8 +114,10 @@ def convolution_backward(
         grad_input, grad_weight = preserving(input), preserving(weight)
         grad_bias = contiguous(weight, shape[1:2] if bias_sizes is None else bias_sizes)
     else:
-        memory_format = result_format(input, weight, conv, None)
-        grad_input, grad_weight = in_format(input, memory_format), in_format(weight, memory_format)
+        planar = unsqueeze(grad_output, 2) if is_linear else grad_output
+        grad_input, grad_weight = map(
+            in_format, (input, weight), gradient_formats(planar, input, weight, conv, wants_weight)
+        )
         if weight.shape[2:] == (1, 1) and not input.is_cuda and known(negate(uses_onednn(input, weight, conv))):
             grad_weight = suggested(weight) if known(is_contiguous(weight)) else grad_weight  # both formats fit it
         grad_bias = contiguous(weight, shape[1:2])

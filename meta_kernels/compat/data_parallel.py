@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from meta_kernels.compat.ops import find
 from meta_kernels.compat.patching import Rollback
 from meta_kernels.compat.sites import Site
 
@@ -22,6 +23,17 @@ DDP_FORWARD = DistributedDataParallel, "_pre_forward"
 VERIFY_PARAMETERS = dist, "_verify_params_across_processes"
 BROADCAST = dist, "_broadcast_coalesced"
 REGISTER_HOOK = dist, "_register_comm_hook"
+
+
+def fsdp_copies() -> list[Any]:
+    """FSDP's own ops. Each is a few ATen calls in Python, and one returns views that its schema does not declare."""
+    importlib.import_module(f"{_FSDP}._fsdp_collectives")
+    names = ("all_gather_copy_in", "split_with_sizes_copy", "chunk_cat")
+    return [op for name in names if (op := find(f"fsdp::{name}")) is not None]
+
+
+def run_python_kernel(op: Any, args: Any, kwargs: Any) -> Any:
+    return op.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *args, **kwargs)
 
 
 def fsdp_state_type() -> type:

@@ -182,6 +182,13 @@ class Tracer:
 ACTIVE: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 
 
+def running() -> Tracer:
+    """For code that only a trace can reach."""
+    tracer = ACTIVE.get()
+    assert tracer is not None
+    return tracer
+
+
 def while_tracing(replacement: Callable[..., Any]) -> Replacement:
     """`replacement` gets the tracer and the original before the call's own arguments."""
 

@@ -10,4 +10,5 @@ def changes() -> list[Change]:
     if not torch.distributed.is_available():
         return []
     collectives.register()
+    fsdp.register()
     return [*collectives.changes(), *dtensor.changes(), *fsdp.changes(), *ddp.changes()]

@@ -17,7 +17,7 @@ from meta_kernels.rules.process_groups import COLLECTIVES, Group
 from meta_kernels.tensors.trees import tensors_in
 from meta_kernels.tracing.ops.internals import ANSWERS
 from meta_kernels.tracing.state.log import Log
-from meta_kernels.tracing.tracer import ACTIVE, Tracer, while_tracing
+from meta_kernels.tracing.tracer import Tracer, running, while_tracing
 
 
 def register() -> None:
@@ -35,12 +35,6 @@ def changes() -> list[Change]:
     return [Patch(*meet, while_tracing(_refuse_to_meet)), Patch(*make, while_tracing(_new_group))]
 
 
-def _tracer() -> Tracer:
-    tracer = ACTIVE.get()
-    assert tracer is not None
-    return tracer
-
-
 def _with_group(operator: Operator, args: Any) -> list[Any]:
     """The group may be destroyed before a report asks for its size."""
     args = list(args)
@@ -53,7 +47,7 @@ def _with_group(operator: Operator, args: Any) -> list[Any]:
 def _named(op: Any, log: Log, *args: Any, **kwargs: Any) -> Any:
     """A functional collective, which names its group."""
     operator = operator_for(op)
-    return _tracer().mode.run(operator, _with_group(operator, args), kwargs)
+    return running().mode.run(operator, _with_group(operator, args), kwargs)
 
 
 def _pending(log: Log, tensor: torch.Tensor) -> Any:
@@ -62,7 +56,7 @@ def _pending(log: Log, tensor: torch.Tensor) -> Any:
 
 def _in_place(op: Any, writes: bool, log: Log, *args: Any, **kwargs: Any) -> Any:
     """A `c10d` op. It writes its first argument, although its schema does not say so, and returns work to wait for."""
-    operator, mode = operator_for(op), _tracer().mode
+    operator, mode = operator_for(op), running().mode
     given = [None if isinstance(x, torch.ScriptObject) else x for x in _with_group(operator, args)]
     tensors: list[Any] = []
     specs, named, *_ = mode.answer(operator, given, kwargs, tensors)

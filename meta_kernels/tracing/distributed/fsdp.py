@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,10 +11,20 @@ import torch
 from meta_kernels.compat import data_parallel as compat
 from meta_kernels.compat.patching import Change, Patch
 from meta_kernels.compat.tensors import without_torch_function
-from meta_kernels.tracing.tracer import Tracer, while_tracing
+from meta_kernels.tracing.ops.internals import ANSWERS
+from meta_kernels.tracing.tracer import Tracer, running, while_tracing
 
 _CONTAINERS = (list, dict, set, tuple)
 _OWNER = "_meta_kernels_trace"  # among a state's attributes: the log of the trace that may change it
+
+
+def register() -> None:
+    ANSWERS.update({id(op): partial(_opened, op) for op in compat.fsdp_copies()})
+
+
+def _opened(op: Any, log: Any, *args: Any, **kwargs: Any) -> Any:
+    with running().mode:
+        return compat.run_python_kernel(op, args, kwargs)
 
 
 def changes() -> list[Change]:

@@ -10,8 +10,9 @@ import torch
 from torch.nn.attention import SDPBackend
 
 from meta_kernels.compat import jagged as compat
+from meta_kernels.compat.graphs import without_modes
 from meta_kernels.compat.patching import Change, Patch
-from meta_kernels.compat.tensors import without_dispatch_modes, without_torch_function
+from meta_kernels.compat.tensors import without_torch_function
 from meta_kernels.core.checks import require, require_equal
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.spec import TensorSpec, contiguous_strides, make
@@ -51,7 +52,7 @@ def _no_value(node: Any) -> Any:
 
 def _dummy(tracer: Tracer, original: Any) -> Any:
     """torch keeps this tensor for the life of the process, so it must be a real one."""
-    with without_torch_function(), without_dispatch_modes():
+    with without_torch_function(), without_modes():
         real = Context().run(original)
     return tracer.to_spec_tensor(real)
 

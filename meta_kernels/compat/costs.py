@@ -22,6 +22,15 @@ def backward_node() -> tuple[str, bool]:
     return type(node).__name__, len(set(edges)) < len(edges)
 
 
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._is_view()
+
+
+def has_own_kernel(op: Any) -> bool:
+    """A few composites also have a kernel, which is what eager runs. Those for the CPU have one for CUDA."""
+    return _C._dispatch_has_kernel_for_dispatch_key(op.name(), "CPU")  # type: ignore[no-any-return]
+
+
 def without_autocast() -> contextlib.AbstractContextManager[None]:
     return _C._DisableAutocast()  # type: ignore[no-any-return]
 

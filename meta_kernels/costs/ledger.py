@@ -81,7 +81,7 @@ class Ledger:
             for at, step in enumerate(run.steps)
             if _needs_plan(step.operator) and (plan := planner.plan(step, at, self.contexts[at].target))
         }
-        self.sharing: Sharing = sharing(run.steps, self.contexts, self._units)
+        self.sharing: Sharing = sharing(run, self.contexts, self._units)
         for at, plan in plans.items():
             for place, (operand, cases) in plan.aliases.items():
                 if (storage := run.steps[at].results[place].storage).made == at:

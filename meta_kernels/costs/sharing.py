@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from meta_kernels.core.checks import known
@@ -12,6 +12,8 @@ from meta_kernels.core.spec import TensorSpec
 from meta_kernels.costs.phases import Context
 from meta_kernels.costs.plans import ALWAYS
 from meta_kernels.costs.unit_sizes import UnitSizes
+from meta_kernels.program.marks import Mark
+from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage, Tensor
 
 Sharing = dict[Storage, tuple[Storage, int]]  # by storage: the earlier one that it really is, and in which cases
@@ -21,11 +23,13 @@ _FILL_ZEROS = frozenset(
     f"aten.{name}"
     for name in ["scatter.src", "scatter_add", "index_add", "index_put", "masked_scatter", "put", "index_copy"]
 )
+_LONGEST_COMPOSITE = 40  # in steps, of those that add in place
 _ZEROS = frozenset({"aten.zeros", "aten.new_zeros", "aten.zeros_like"})
 
 
-def sharing(steps: Sequence[Step], contexts: Sequence[Context], units: UnitSizes) -> Sharing:
-    found: Sharing = {}
+def sharing(run: Run, contexts: Sequence[Context], units: UnitSizes) -> Sharing:
+    steps = run.steps
+    found: Sharing = {x.results[0].storage: (x.operands[0].storage, ALWAYS) for x in _sums_in_composites(run)}
     spared: dict[Any, int] = {}
     for at, step in enumerate(steps):
         if step.op == "aten.clone":
@@ -37,6 +41,16 @@ def sharing(steps: Sequence[Step], contexts: Sequence[Context], units: UnitSizes
         if cases:
             found[step.results[0].storage] = step.operands[0].storage, cases
     return found
+
+
+def _sums_in_composites(run: Run) -> Iterator[Step]:
+    for start, mark, addend in run.marks:
+        if mark is Mark.ADDEND:
+            for step in run.steps[start : start + _LONGEST_COMPOSITE]:
+                if step.operator and not step.operator.is_view and any(x.storage is addend for x in step.operands):
+                    if step.op == "aten.add.Tensor" and step.operands[0].spec.nbytes == step.result.nbytes:
+                        yield step
+                    break
 
 
 def _spared(clone: Step, following: Step, units: UnitSizes, known_cases: dict[Any, int]) -> int:

@@ -150,7 +150,7 @@ class SizeNode:
         return True
 
     def statically_known_true(self, *place: object) -> bool:
-        return known(self.value)
+        return known(self.value) or _is_true_of_any_size(self.value)
 
     def guard_or_false(self, *place: object) -> bool:
         return not _takes_general_path(~self.value) if isinstance(self.value, Cond) else bool(self.value)
@@ -228,6 +228,12 @@ class _IsOne(Equality):
 
 for _name in FLOAT_FUNCTIONS:
     setattr(SizeNode, f"sym_{_name}", _unary(getattr(math, _name)))
+
+
+def _is_true_of_any_size(condition: Any) -> bool:
+    """`x[:, :]` asks if a size is at most the largest int64, and then leaves that dimension alone."""
+    is_bound = type(condition) is Comparison and condition.relation == ">="
+    return is_bound and condition.expr.terms.get((), 0) >= 2**62
 
 
 def _takes_general_path(condition: Cond) -> bool:

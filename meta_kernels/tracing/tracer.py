@@ -55,6 +55,7 @@ class Tracer:
         self.holders = Holders(run, self._stand_ins)
         self.modules = ModulePaths(self.holders.note_parameter)
         self.undo_log = UndoLog()
+        self.cast_weights: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # autocast's cache, by the weight's id
         self.log = Log(run, self.modules)
         self.mode = RecordingMode(self.log, self.to_spec_tensor)
         self.chooser: Chooser | None = None
@@ -160,6 +161,7 @@ class Tracer:
         self.log.run.has_ended = True
         self.holders.close(self.device)
         self._stand_ins.clear()
+        self.cast_weights.clear()
         self.own_errors.clear()
         self.scope.chooser = self.chooser = None
         # An error's traceback holds its tensors rightly, as does an object that is returned, such as a module.

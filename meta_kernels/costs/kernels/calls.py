@@ -17,12 +17,11 @@ from meta_kernels.costs.plans import ALWAYS, Buffer, Plan
 from meta_kernels.costs.unit_sizes import UnitSizes
 from meta_kernels.costs.units import MIB
 from meta_kernels.tensors.trees import flat
-from symbolic import Size
+from symbolic import Size, minimum
 
 Model = Callable[["Call", Any], None]  # it gets the call, and the op's arguments as attributes
 MODELS: dict[str, Model] = {}  # by name, as "aten.sum" for all of its overloads
 
-CUDNN = "cuDNN's scratch for convolutions is not counted: cuDNN picks its size at run time."
 
 
 def model(names: str) -> Callable[[Model], Model]:
@@ -87,11 +86,14 @@ class Call:
     def contiguous(self, x: TensorSpec | None, layout: torch.memory_format = torch.contiguous_format) -> int | None:
         return self.copy_unless(lambda y: known(is_contiguous(y, layout)), x)
 
+    def computed(self, op: str, *args: Any, **kwargs: Any) -> TensorSpec:
+        """The result of another op, held as scratch."""
+        x: TensorSpec = apply(op, *args, **kwargs)
+        self.scratch(storage_bytes(x), x)
+        return x
+
     def cast(self, x: TensorSpec, dtype: torch.dtype) -> TensorSpec:
-        if x.dtype is dtype:
-            return x
-        self.temporary(x, dtype)
-        return apply("aten::_to_copy", x, dtype=dtype)  # type: ignore[no-any-return]
+        return x if x.dtype is dtype else self.computed("_to_copy", x, dtype=dtype)
 
     def packed(self, x: TensorSpec, layout: torch.memory_format = torch.contiguous_format) -> TensorSpec:
         """`contiguous`, which returns the spec."""
@@ -117,6 +119,11 @@ class Call:
         self.results()
         self.free(*self._scratch)
         return self.plan
+
+
+def at_least(size: Size, least: int) -> Size:
+    """1 where the size is at least that, and else 0."""
+    return minimum(size // least, 1)
 
 
 def rounded_up(size: Size, multiple: int) -> Size:

@@ -1,1 +1,138 @@
-"""Reductions, scans and sorts."""
+"""Reductions, scans, sorts and softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from meta_kernels.core.checks import ceil_div, known, product, wrap_dims
+from meta_kernels.core.layout import is_plainly_dense
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.costs.kernels.calls import Call, at_least, model
+from symbolic import Size, eq, maximum, minimum
+
+HALVES = (torch.float16, torch.bfloat16)
+_THREADS, _WARP = 512, 32
+_FEWEST_VALUES, _MOST_VALUES = 16, 256  # that one thread reduces
+_SORTED_IN_PLACE = 4096  # the longest row
+
+
+def accumulator_bytes(dtype: torch.dtype) -> int:
+    return 4 if dtype in HALVES else dtype.itemsize
+
+
+def reduce(call: Call, x: TensorSpec, dims: Sequence[int] | None, accumulator: int) -> None:
+    """Where columns are long, several blocks share each, and stage their partial results in a buffer.
+
+    Blocks that share a row stage a few bytes each, which are left out.
+    """
+    reduced = wrap_dims(dims, x.ndim) if dims and x.ndim else range(x.ndim)
+    along, kept = ([d for d in range(x.ndim) if x.shape[d] != 1 and (d in reduced) is side] for side in (True, False))
+    if not along or not kept or not all(known(x.stride[d] >= x.stride[kept[-1]]) for d in along):
+        return
+    length, columns = (product(x.shape[d] for d in side) for side in (along, kept))
+    vector = _vector_width(x, along, kept)
+    lanes = columns // vector
+    width = 1 << min(lanes, _WARP).bit_length() - 1 if type(lanes) is int and lanes else _WARP
+    height = _THREADS // vector // width
+    values, blocks = ceil_div(length, height), maximum(ceil_div(lanes, width), 1)
+    wanted = call.target.processors * (call.target.threads_per_processor // (width * height))
+    sharers = maximum(minimum(ceil_div(wanted, blocks), ceil_div(values, _FEWEST_VALUES)), ceil_div(values, _MOST_VALUES))
+    is_shared = at_least(values, _MOST_VALUES) * (1 - at_least(blocks, wanted + 1))
+    call.briefly(is_shared * accumulator * columns * width * vector * sharers)
+
+
+def _vector_width(x: TensorSpec, along: list[int], kept: list[int]) -> int:
+    """How many neighbouring columns a thread takes."""
+    run: Size = 1
+    outer = kept[:]
+    while outer and x.stride[outer[-1]] == run:
+        run *= x.shape[outer.pop()]
+    steps = [run, x.storage_offset, *[x.stride[d] for d in (*along, *outer)]]
+    return next(n for n in (4, 2, 1) if all(known(eq(step % n, 0)) for step in steps))
+
+
+def _dims(a: Any) -> Sequence[int] | None:
+    dim = getattr(a, "dim", None)
+    return (dim,) if type(dim) is int else dim
+
+
+@model("sum nansum mean prod linalg_vector_norm norm")
+def total(call: Call, a: Any) -> None:
+    call.results()
+    dtype = call.outputs[0].dtype
+    is_read_as_is = (a.self.dtype in HALVES and dtype is torch.float32) or a.self.dtype.is_complex
+    reduce(call, a.self if is_read_as_is else call.cast(a.self, dtype), _dims(a), accumulator_bytes(dtype))
+
+
+@model("var std var_mean std_mean")
+def moments(call: Call, a: Any) -> None:
+    call.results()
+    reduce(call, a.self, _dims(a), 4 * accumulator_bytes(a.self.dtype))
+
+
+@model("amax amin any all")
+def extreme(call: Call, a: Any) -> None:
+    call.results()
+    reduce(call, a.self, _dims(a), a.self.dtype.itemsize)
+
+
+@model("max min argmax argmin")
+def extreme_with_index(call: Call, a: Any) -> None:
+    call.results()
+    if _dims(a):
+        reduce(call, a.self, _dims(a), 16)
+    else:
+        call.contiguous(a.self)
+
+
+@model("cumsum cumprod")
+def scan(call: Call, a: Any) -> None:
+    call.results()
+    call.contiguous(call.cast(a.self, call.outputs[0].dtype))
+
+
+@model("sort")
+def sort(call: Call, a: Any) -> None:
+    call.results()
+    x = a.self
+    if not x.ndim:
+        return
+    length, count, key = x.shape[a.dim], x.numel(), x.dtype.itemsize
+    is_long = at_least(length, _SORTED_IN_PLACE + 1)
+    if x.stride[a.dim] != 1 or not is_plainly_dense(x):  # the rows are gathered, and the results scattered back
+        call.scratch(is_long * count * (2 * key + 8))
+    if count == length:
+        call.scratch(8 * count)
+        radix_sort(call, is_long * count, key)
+    else:
+        call.scratch(is_long * count * (24 + key))
+
+
+def radix_sort(call: Call, count: Size, key_bytes: int) -> None:
+    """CUB's second buffer for keys and indices. Its counters add a few per cent, which are left out."""
+    call.briefly(count * (key_bytes + 8))
+
+
+@model("topk")
+def topk(call: Call, a: Any) -> None:
+    call.results()
+    call.contiguous(a.self)
+
+
+@model("_softmax _log_softmax")
+def softmax(call: Call, a: Any) -> None:
+    call.results()
+    call.contiguous(a.self)
+
+
+@model("_softmax_backward_data _log_softmax_backward_data")
+def softmax_backward(call: Call, a: Any) -> None:
+    call.results()
+    gradient = a.grad_output
+    if "log" not in call.name:
+        gradient = call.computed("mul.Tensor", gradient, a.output)
+    call.contiguous(gradient)
+    call.contiguous(a.output)

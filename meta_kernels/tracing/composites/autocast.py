@@ -11,7 +11,8 @@ from meta_kernels.compat.ops import schema_of
 from meta_kernels.core.checks import fail
 from meta_kernels.core.target import ambient_target
 from meta_kernels.tensors.tensor import device_of
-from meta_kernels.tensors.trees import leaves, map_tree
+from meta_kernels.tensors.trees import leaves
+from meta_kernels.tracing.composites.cast_cache import cast_arguments
 
 _LISTS = {
     "lower": """
@@ -75,7 +76,7 @@ def call(op: Any, policy: str, args: Any, kwargs: dict[str, Any]) -> Any:
             args, kwargs = args[: names.index("dtype")], kwargs | {"dtype": torch.float32}
     else:
         dtype = _cast_dtype(policy, args)
-        args, kwargs = map_tree(lambda x: x.to(dtype) if _is_eligible(x) else x, (args, kwargs))
+        args, kwargs = cast_arguments(args, kwargs, dtype, _is_eligible)
     with dispatcher.without_cuda_autocast():
         return op(*args, **kwargs)
 

@@ -11,6 +11,7 @@ from meta_kernels.core.checks import product
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.costs.kernels.calls import arguments, family
+from meta_kernels.costs.kernels.products import trilinear_products
 from meta_kernels.program.steps import Step
 from meta_kernels.tensors.mode import from_specs
 from meta_kernels.tensors.trees import flat
@@ -62,6 +63,9 @@ def _grouped_product(a: Any, result: TensorSpec) -> Size:
     """The groups are taken to cover the dimension that they divide."""
     left, right = _tensors(a)[:2]
     return 2 * (left.numel() if right.ndim == 3 else product(left.shape[-2:])) * right.shape[-1]
+
+
+_counts("_trilinear")(lambda a, result: 2 * trilinear_products(a)[0])
 
 
 def _convolved(x: TensorSpec, weight: TensorSpec, output: TensorSpec, is_transposed: bool) -> Size:

@@ -15,15 +15,15 @@ from meta_kernels.costs.definitions import definition_of
 from meta_kernels.costs.kernels.calls import MODELS, Call, arguments, family
 from meta_kernels.costs.opening import Opened, Openings, call_key
 from meta_kernels.costs.phases import contexts
-from meta_kernels.costs.plans import ALWAYS, Buffer, Plan
+from meta_kernels.costs.plans import Buffer, Plan
 from meta_kernels.costs.sharing import Sharing, sharing
-from meta_kernels.costs.unit_sizes import UnitSizes
+from meta_kernels.costs.cases import ALWAYS, Cases
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage
 from symbolic import Size, maximum
 
-_Life = list[tuple[int, int]]  # sets of cases, each with the step before which the storage is then freed
+_Life = dict[int, int]  # by a step: the cases in which a storage is freed before it
 _FOREVER = 1 << 62
 
 
@@ -31,7 +31,7 @@ class Planner:
     """Plans each distinct call once."""
 
     def __init__(self, scope: Scope, openings: Openings) -> None:
-        self.scope, self.openings, self.units = scope, openings, UnitSizes(scope)
+        self.scope, self.openings, self.cases = scope, openings, Cases(scope)
         self._plans: dict[Hashable, Plan | None] = {}
 
     def plan(self, step: Step, at: int, target: Target) -> Plan | None:
@@ -49,12 +49,12 @@ class Planner:
             return None
         fresh = tuple(place for place, x in enumerate(step.results) if x.storage.made == at)
         device = next((x.device for x in specs if x.is_cuda), specs[0].device)
-        call = Call(step.op, step.result, fresh, device, target, self.units)
+        call = Call(step.op, step.result, fresh, device, target, self.cases)
         model = MODELS.get(family(step.operator))
         if model and device.type == "cuda" and not step.operator.is_composite:
             self.scope.target = target
             model(call, arguments(step.operator, step.args, step.kwargs))
-        elif definition_of(step.operator):
+        elif fresh and definition_of(step.operator):
             if opened := self.openings.of(step, target):
                 return Ledger(opened.run, self).as_plan(opened)
             call.note(f"Of {step.op} only the results are counted: torch's definition of it needs known sizes.")
@@ -75,13 +75,13 @@ class Ledger:
         self.storages: list[Storage | None] = []
         self.ends: list[int] = []  # by step: the number of events up to its end
         self.marks: list[tuple[int, Mark]] = []  # those for the allocator, after so many events
-        self._units = planner.units
+        self._cases = planner.cases
         plans = {
             at: plan
             for at, step in enumerate(run.steps)
             if _needs_plan(step.operator) and (plan := planner.plan(step, at, self.contexts[at].target))
         }
-        self.sharing: Sharing = sharing(run, self.contexts, self._units)
+        self.sharing: Sharing = sharing(run, self.contexts, self._cases)
         for at, plan in plans.items():
             for place, (operand, cases) in plan.aliases.items():
                 if (storage := run.steps[at].results[place].storage).made == at:
@@ -123,24 +123,14 @@ class Ledger:
 
     def _shared_lives(self) -> dict[Storage, _Life]:
         """A storage that stands in for a later one lives as long as that would."""
-        units = self._units
-        ends: dict[Storage, list[int]] = {}
-
-        def of(storage: Storage) -> list[int]:
-            return ends.get(storage) or ends.setdefault(storage, [_end(storage)] * len(units.cases))
-
+        lives: dict[Storage, _Life] = {}
         for copy in sorted(self.sharing, key=lambda storage: -storage.made):
-            source, cases = self.sharing[copy]
-            own, others = of(copy), of(source)
-            for case in units.cases:
-                if cases >> case & 1:
-                    others[case], own[case] = max(others[case], own[case]), -1
-        return {
-            storage: [
-                (sum(1 << case for case in units.cases if own[case] == end), end) for end in sorted(set(own) - {-1})
-            ]
-            for storage, own in ends.items()
-        }
+            source, shared = self.sharing[copy]
+            own = lives.get(copy, {_end(copy): ALWAYS})
+            lives[copy] = {end: cases & ~shared for end, cases in own.items() if cases & ~shared}
+            for end, cases in own.items():
+                lives[source] = _prolonged(lives.get(source, {_end(source): ALWAYS}), end, cases & shared)
+        return lives
 
     def _fill(self, plans: dict[int, Plan]) -> None:
         steps, events = self.run.steps, self.plan.events
@@ -200,7 +190,7 @@ class Ledger:
     def _hold(self, storage: Storage, buffer: Buffer, at: int) -> None:
         """Allocates a buffer for as long as the storage lives."""
         life = self._lives.get(storage)
-        for cases, end in ((ALWAYS, _end(storage)),) if life is None else life:
+        for end, cases in ((_end(storage), ALWAYS),) if life is None else life.items():
             part = buffer if life is None else buffer._replace(cases=buffer.cases & cases)
             self._held[storage].append(index := self._allocate(part, at, storage))
             self._due[max(end, at + 1)].append(index)
@@ -221,3 +211,11 @@ class Ledger:
 
 def _end(storage: Storage) -> int:
     return _FOREVER if storage.freed is None else storage.freed
+
+
+def _prolonged(life: _Life, until: int, cases: int) -> _Life:
+    longer: _Life = defaultdict(int)
+    for end, own in life.items():
+        longer[max(end, until)] |= own & cases
+        longer[end] |= own & ~cases
+    return {end: own for end, own in longer.items() if own}

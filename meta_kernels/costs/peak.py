@@ -17,9 +17,9 @@ _MAX_PIVOTS = 12  # sums that are tried in pairs
 _MAX_PROVED = 24  # sums that the prover compares, each with each
 
 
-def peak_formula(sizes: Sequence[Size], changes: Sequence[int], facts: Facts, units: Iterable[Dim]) -> Size:
-    """A change is `n` to add `sizes[n]`, and `~n` to take it away. `units` are the dimensions with a case at 1."""
-    vectors = _as_vectors(sizes, _cases(facts, list(units)))
+def peak_formula(sizes: Sequence[Size], changes: Sequence[int], facts: Facts, gaps: Sequence[Size]) -> Size:
+    """A change is `n` to add `sizes[n]`, and `~n` to take it away. Where a gap is 0 is a case apart."""
+    vectors = _as_vectors(sizes, _cases(facts, gaps))
     signed = [*vectors, *[tuple(map(neg, vector)) for vector in reversed(vectors)]]
     summits: dict[Vector, int] = {}  # each sum that a fall follows, with the first place at which it is reached
     total = (0,) * len(vectors[0]) if vectors else ()
@@ -36,11 +36,11 @@ def peak_formula(sizes: Sequence[Size], changes: Sequence[int], facts: Facts, un
     return maximum(0, *sums) if len(sums) <= _MAX_PROVED else atom_of(Max, *sums)
 
 
-def _cases(facts: Facts, units: list[Dim]) -> list[Facts]:
+def _cases(facts: Facts, gaps: Sequence[Size]) -> list[Facts]:
     cases = [facts]
-    for dim in units:
+    for gap in gaps:
         splits = [
-            (case.copy(), side) for case in cases for side in (eq(dim, 1), dim >= 2) if case.decide(side) is not False
+            (case.copy(), side) for case in cases for side in (eq(gap, 0), gap >= 1) if case.decide(side) is not False
         ]
         for case, side in splits:
             case.assume(side)

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import torch
 
 from meta_kernels.core.spec import TensorSpec
+from meta_kernels.costs.cases import ALWAYS
 from symbolic import Size
-
-ALWAYS = -1  # every case of `unit_sizes`
 
 
 class Buffer(NamedTuple):

@@ -16,7 +16,7 @@ from meta_kernels.costs.allocator import Allocator
 from meta_kernels.costs.bounding import largest_value
 from meta_kernels.costs.ledger import Ledger, Planner
 from meta_kernels.costs.peak import peak_formula
-from meta_kernels.costs.plans import ALWAYS
+from meta_kernels.costs.cases import ALWAYS
 from meta_kernels.costs.usage import Held, Usage
 from meta_kernels.program.marks import ACTIVATIONS, GRADIENTS, KINDS, PARAMETERS, TEMPORARIES, Holder, Mark
 from meta_kernels.program.steps import Storage
@@ -31,16 +31,17 @@ class Requests:
     """Buffers and events are numbered as in the ledger. A run has few distinct sizes, so each is evaluated once."""
 
     def __init__(self, ledger: Ledger, planner: Planner, device: torch.device) -> None:
-        self.ledger, self.device, self._units, self._facts = ledger, device, planner.units, planner.scope.facts
+        self.ledger, self.device, self._cases, self._facts = ledger, device, planner.cases, planner.scope.facts
         numbers: dict[tuple[Size, int], int] = {}
         self._size_of = [
             numbers.setdefault((buffer.size, buffer.cases), len(numbers)) if buffer.device is device else None
             for buffer in ledger.plan.buffers
         ]
         self._sizes = [
-            self._facts.simplify(size) * (1 if cases == ALWAYS else self._units.weight(cases))
+            self._facts.simplify(size) * (1 if cases == ALWAYS else self._cases.weight(cases))
             for size, cases in numbers
         ]
+        self._gaps = list(dict.fromkeys(gap for cases in {key[1] for key in numbers} for gap in self._cases.gaps_of(cases)))
         self._places = [at for at, n in enumerate(ledger.plan.events) if self._size_of[max(n, ~n)] is not None]
         self.events = [ledger.plan.events[at] for at in self._places]
         self._changes: list[int] = [self._size_of[n] if n >= 0 else ~self._size_of[~n] for n in self.events]  # type: ignore[misc, operator]
@@ -50,7 +51,7 @@ class Requests:
 
     @cached_property
     def peak(self) -> Size:
-        return peak_formula(self._bounded, self._changes, self._facts, sorted(self._units.used, key=str))
+        return peak_formula(self._bounded, self._changes, self._facts, self._gaps)
 
     def totals(self, values: Values) -> list[int]:
         """The bytes requested before any event, and after each."""

@@ -2,69 +2,132 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from meta_kernels.core.checks import known
 from meta_kernels.core.layout import is_contiguous, is_plainly_dense
 from meta_kernels.core.reshaping import reshape_strides
 from meta_kernels.core.spec import TensorSpec
+from meta_kernels.costs.cases import ALWAYS, Cases
 from meta_kernels.costs.phases import Context
-from meta_kernels.costs.plans import ALWAYS
-from meta_kernels.costs.unit_sizes import UnitSizes
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage, Tensor
 
 Sharing = dict[Storage, tuple[Storage, int]]  # by storage: the earlier one that it really is, and in which cases
 
-# A backward formula writes these into its tensor of zeros, unless it sees a subclass or a mode, as in a trace.
-_FILL_ZEROS = frozenset(
-    f"aten.{name}"
-    for name in ["scatter.src", "scatter_add", "index_add", "index_put", "masked_scatter", "put", "index_copy"]
-)
-_LONGEST_COMPOSITE = 40  # in steps, of those that add in place
 _ZEROS = frozenset({"aten.zeros", "aten.new_zeros", "aten.zeros_like"})
+_LONGEST_LINEAR = 12  # in steps
+_ALIGNMENT = 8  # of the rows of an attention mask
 
 
-def sharing(run: Run, contexts: Sequence[Context], units: UnitSizes) -> Sharing:
-    steps = run.steps
-    found: Sharing = {x.results[0].storage: (x.operands[0].storage, ALWAYS) for x in _sums_in_composites(run)}
-    spared: dict[Any, int] = {}
-    for at, step in enumerate(steps):
-        if step.op == "aten.clone":
-            cases = _spared(step, steps[at + 1] if at + 1 < len(steps) else step, units, spared)
-        elif step.op == "aten.add.Tensor" or step.op in _FILL_ZEROS:
-            cases = ALWAYS if _is_in_place(steps, at, contexts[at]) else 0
-        else:
-            continue
-        if cases:
-            found[step.results[0].storage] = step.operands[0].storage, cases
-    return found
+def sharing(run: Run, contexts: Sequence[Context], cases: Cases) -> Sharing:
+    finder = _Finder(run, contexts, cases)
+    for at, step in enumerate(run.steps):
+        if (test := _TESTS.get(step.op)) and step.operands and step.results and (found := test(finder, step, at)):
+            finder.share(step, step.operands[0], found)
+    return finder.found
 
 
-def _sums_in_composites(run: Run) -> Iterator[Step]:
-    for start, mark, addend in run.marks:
-        if mark is Mark.ADDEND:
-            for step in run.steps[start : start + _LONGEST_COMPOSITE]:
-                if step.operator and not step.operator.is_view and any(x.storage is addend for x in step.operands):
-                    if step.op == "aten.add.Tensor" and step.operands[0].spec.nbytes == step.result.nbytes:
-                        yield step
-                    break
+class _Finder:
+    """Each test gives the cases in which a step's result is its first operand's storage."""
 
+    def __init__(self, run: Run, contexts: Sequence[Context], cases: Cases) -> None:
+        self.steps, self.contexts, self.cases, self.where = run.steps, contexts, cases, cache(cases.where)
+        self.found: Sharing = {}
+        self._biases = {at: bias for at, mark, bias in run.marks if mark is Mark.BIAS}
+        self._padded: dict[Any, int] = {}  # by the shape of a padded mask: where eager would not have padded it
 
-def _spared(clone: Step, following: Step, units: UnitSizes, known_cases: dict[Any, int]) -> int:
-    """Where the `reshape` or `contiguous` that made a copy would have made none."""
-    x, (copy,) = clone.operands[0].spec, clone.results
-    if following.op == "aten._unsafe_view" and following.operands[0] is copy:
-        key = _has_view, x, following.result.shape
-    elif copy.storage.may_be:
-        key = _has_layout, x, clone.kwargs.get("memory_format")
-    else:
+    def share(self, step: Step, source: Tensor, cases: int) -> None:
+        self.found[step.results[0].storage] = source.storage, cases
+
+    def reader(self, at: int, op: str) -> Step | None:
+        """The next step, if it is that op and reads the result of this one."""
+        following = self.steps[min(at + 1, len(self.steps) - 1)]
+        is_reader = following.op == op and any(x is self.steps[at].results[0] for x in following.operands)
+        return following if is_reader else None
+
+    def clone(self, step: Step, at: int) -> int:
+        """The `reshape` or `contiguous` that made it may need no copy."""
+        x = step.operands[0].spec
+        if view := self.reader(at, "aten._unsafe_view"):
+            return self.where(_has_view, x, view.result.shape)
+        layout = step.kwargs.get("memory_format")
+        return self.where(_has_layout, x, layout) if layout and step.results[0].storage.may_be else 0
+
+    def leaf_layout(self, step: Step, at: int) -> int:
+        """Autograd copies a leaf's gradient only if it is not laid out as the leaf is."""
+        node, x = self.contexts[at].node, step.operands[0].spec
+        return self.where(_are_laid_alike, x, step.result) if node and node.accumulates else 0
+
+    def padding(self, step: Step, at: int) -> int:
+        """The efficient attention kernel takes a mask with aligned rows as it is."""
+        x = step.operands[0].spec
+        if x.ndim < 2 or x.stride[-1] != 1 or step.result.shape[-1] != x.shape[-1] + _ALIGNMENT - x.shape[-1] % _ALIGNMENT:
+            return 0
+        if not self.reader(at, "aten.slice.Tensor"):
+            return 0
+        self._padded[step.result.shape] = cases = self.cases.where_zero(x.stride[-2] % _ALIGNMENT)
+        return cases
+
+    def unpadding(self, step: Step, at: int) -> int:
+        """The gradient of a mask that was not padded needs neither step."""
+        cases = self._padded.get(step.result.shape, 0)
+        if cases and (following := self.reader(at, "aten.constant_pad_nd")):
+            self.share(following, step.results[0], cases)
+            return cases
         return 0
-    if key not in known_cases:
-        known_cases[key] = units.where(*key)
-    return known_cases[key]
+
+    def filling(self, step: Step, at: int) -> int:
+        """A backward formula writes into its tensor of zeros, unless it sees a subclass or a mode, as in a trace."""
+        x, context = step.operands[0], self.contexts[at]
+        is_own_zeros = x.step >= context.start and self.steps[x.step].op in _ZEROS
+        return ALWAYS * (_is_plain_backward(context) and is_own_zeros and _takes_over(step, at))
+
+    def sum(self, step: Step, at: int) -> int:
+        """So do `linear`, the attention that is written out in ops, and autograd with the gradients of one tensor."""
+        if len(step.operands) != 2 or not _could_overwrite(step):
+            return 0
+        recent = range(at - _LONGEST_LINEAR, at)
+        if self.reader(at, "aten._safe_softmax") or any(self._is_bias(start, at) for start in recent if start in self._biases):
+            return ALWAYS
+        context = self.contexts[at]
+        is_candidate = _is_plain_backward(context) and _takes_over(step, at) and self._owns_memory(step.operands[0])
+        return ALWAYS * (is_candidate and self._is_running_sum(at, context))
+
+    def _is_bias(self, start: int, at: int) -> bool:
+        """Whether this is the first step to compute with the bias of the `linear` that began at `start`."""
+        bias = self._biases[start]
+        readers = (n for n in range(start, at + 1) if any(x.storage is bias for x in self.steps[n].operands))
+        return next(readers, None) == at
+
+    def _is_running_sum(self, at: int, context: Context) -> bool:
+        """And not a formula that adds its own terms."""
+        assert context.node is not None
+        total = self.steps[at].operands[0].storage
+        if total.made >= context.start:
+            return context.node.has_repeated_input
+        return not any(x.storage is total for step in self.steps[context.start : at] for x in step.operands)
+
+    def _owns_memory(self, x: Tensor) -> bool:
+        """A view keeps its base, which holds the storage too."""
+        maker = self.steps[(x.first or x).step]
+        is_view = maker.operator is not None and maker.operator.is_view and maker.op != "aten._unsafe_view"
+        return not is_view and is_plainly_dense(x.spec)
+
+
+_FILLS = "scatter.src scatter_add index_add index_put masked_scatter put index_copy"
+_TESTS: dict[str, Callable[[_Finder, Step, int], int]] = {
+    "aten.clone": _Finder.clone,
+    "aten.new_empty_strided": _Finder.leaf_layout,
+    "aten.pad": _Finder.padding,
+    "aten.constant_pad_nd": _Finder.padding,
+    "aten.slice_backward": _Finder.unpadding,
+    "aten.add.Tensor": _Finder.sum,
+    **{f"aten.{name}": _Finder.filling for name in _FILLS.split()},
+}
 
 
 def _has_view(x: TensorSpec, shape: Any) -> bool:
@@ -72,32 +135,21 @@ def _has_view(x: TensorSpec, shape: Any) -> bool:
 
 
 def _has_layout(x: TensorSpec, memory_format: Any) -> bool:
-    return memory_format is not None and known(is_contiguous(x, memory_format))
+    return known(is_contiguous(x, memory_format))
 
 
-def _is_in_place(steps: Sequence[Step], at: int, context: Context) -> bool:
-    step = steps[at]
-    if context.node is None or context.makes_activations or not step.operands:
-        return False
-    x = step.operands[0]
-    if x.storage.freed != at + 1 or (x.spec.shape, x.spec.dtype) != (step.result.shape, step.result.dtype):
-        return False
-    if step.op in _FILL_ZEROS:
-        return x.step >= context.start and steps[x.step].op in _ZEROS
-    return len(step.operands) == 2 and _is_running_sum(steps, at, context) and _owns_its_memory(x, steps)
+def _are_laid_alike(x: TensorSpec, y: TensorSpec) -> bool:
+    return x.shape == y.shape and all(size == 1 or a == b for size, a, b in zip(x.shape, x.stride, y.stride, strict=True))
 
 
-def _is_running_sum(steps: Sequence[Step], at: int, context: Context) -> bool:
-    """Whether autograd is adding to the gradients that it has for a tensor, and not a formula adding its terms."""
-    assert context.node is not None
-    total = steps[at].operands[0].storage
-    if total.made >= context.start:
-        return context.node.has_repeated_input
-    return not any(x.storage is total for step in steps[context.start : at] for x in step.operands)
+def _is_plain_backward(context: Context) -> bool:
+    return context.node is not None and not context.makes_activations
 
 
-def _owns_its_memory(x: Tensor, steps: Sequence[Step]) -> bool:
-    """A view keeps its base, which holds the storage too."""
-    maker = steps[(x.first or x).step]
-    is_view = maker.operator is not None and maker.operator.is_view and maker.op != "aten._unsafe_view"
-    return not is_view and is_plainly_dense(x.spec)
+def _could_overwrite(step: Step) -> bool:
+    x = step.operands[0].spec
+    return (x.shape, x.dtype) == (step.result.shape, step.result.dtype)
+
+
+def _takes_over(step: Step, at: int) -> bool:
+    return step.operands[0].storage.freed == at + 1 and _could_overwrite(step)

@@ -13,7 +13,7 @@ class Mark(Enum):
     OPTIMIZER = auto()  # True as an optimizer's step begins, and False as it ends
     STREAM = auto()  # the stream that is made current, the number of the next autograd node, and whether in backward
     RESIZE = auto()  # a storage and its new size in bytes
-    ADDEND = auto()  # a storage that the composite now starting would add in place
+    BIAS = auto()  # the storage of the bias of a `linear` that begins
     EMPTY_CACHE = auto()
     RESET_PEAK = auto()
 

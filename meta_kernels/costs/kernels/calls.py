@@ -13,8 +13,8 @@ from meta_kernels.core.layout import in_format, is_contiguous
 from meta_kernels.core.operators import Operator, apply
 from meta_kernels.core.spec import TensorSpec, storage_bytes
 from meta_kernels.core.target import Target
-from meta_kernels.costs.plans import ALWAYS, Buffer, Plan
-from meta_kernels.costs.unit_sizes import UnitSizes
+from meta_kernels.costs.plans import Buffer, Plan
+from meta_kernels.costs.cases import ALWAYS, Cases
 from meta_kernels.costs.units import MIB
 from meta_kernels.tensors.trees import flat
 from symbolic import Size, minimum
@@ -47,9 +47,9 @@ class Call:
     """Results that a model does not allocate come after it, and then its scratch is freed."""
 
     def __init__(
-        self, name: str, result: Any, fresh: tuple[int, ...], device: torch.device, target: Target, units: UnitSizes
+        self, name: str, result: Any, fresh: tuple[int, ...], device: torch.device, target: Target, cases: Cases
     ):
-        self.name, self.device, self.target, self.units = name, device, target, units
+        self.name, self.device, self.target, self.cases = name, device, target, cases
         self.outputs = [x for x in flat(result) if type(x) is TensorSpec]
         self.plan = Plan()
         self._pending = list(fresh)
@@ -81,7 +81,7 @@ class Call:
     def copy_unless(self, test: Callable[[TensorSpec], bool], x: TensorSpec | None) -> int | None:
         if x is None or x.device is not self.device or test(x):
             return None
-        return self.scratch(x.nbytes, x.replace(shape=x.shape), ~self.units.where(test, x))
+        return self.scratch(x.nbytes, x.replace(shape=x.shape), ALWAYS & ~self.cases.where(test, x))
 
     def contiguous(self, x: TensorSpec | None, layout: torch.memory_format = torch.contiguous_format) -> int | None:
         return self.copy_unless(lambda y: known(is_contiguous(y, layout)), x)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from meta_kernels.core.checks import known, product
 from meta_kernels.core.iterator import broadcast_shapes
 from meta_kernels.core.spec import TensorSpec
@@ -28,7 +30,7 @@ def embedding_backward(call: Call, a: Any) -> None:
     _sum_by_row(call, a.indices, a.num_weights, is_sorted)
 
 
-@model("_embedding_bag_dense_backward")
+@model("_embedding_bag_backward _embedding_bag_dense_backward")
 def embedding_bag_backward(call: Call, a: Any) -> None:
     call.contiguous(a.grad)
     if a.mode != 2:  # "max" adds atomically
@@ -52,6 +54,15 @@ def _sort_indices(call: Call, count: Size, itemsize: int) -> None:
     places = call.scratch(count * itemsize)
     radix_sort(call, count, itemsize)
     call.free(places)
+
+
+@model("scatter_reduce scatter_reduce_")
+def scatter_reduce(call: Call, a: Any) -> None:
+    call.results()
+    if a.reduce == "mean":  # it counts what each place is given
+        call.temporary(a.src)
+        call.temporary(a.self)
+        call.temporary(a.self, torch.bool)
 
 
 @model("index_put index_put_ _index_put_impl_ _unsafe_index_put")

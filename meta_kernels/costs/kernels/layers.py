@@ -31,9 +31,13 @@ def convolution_backward(call: Call, a: Any) -> None:
     formats = {suggested_format(a.input), suggested_format(a.weight)} - {torch.contiguous_format}
     layout = formats.pop() if formats else torch.contiguous_format
     call.contiguous(a.input, layout)
-    gradient = call.contiguous(a.grad_output, layout)
-    call.results(*range(a.output_mask[0] + a.output_mask[1]))
-    call.free(gradient)
+    if a.output_mask[0]:
+        call.results(0)
+        call.free(call.contiguous(a.grad_output, layout))
+    if a.output_mask[1]:
+        gradient = call.contiguous(a.grad_output, layout)
+        call.results(int(a.output_mask[0]))
+        call.free(gradient)
     call.results()
     if a.output_mask[2]:
         dims = [dim for dim in range(a.grad_output.ndim) if dim != 1]
@@ -52,9 +56,3 @@ def layer_norm(call: Call, a: Any) -> None:
     call.contiguous(a.input)
     call.results()
     call.contiguous(getattr(a, "grad_out", None))
-
-
-@model("upsample_nearest2d_backward _upsample_nearest_exact2d_backward")
-def nearest_backward(call: Call, a: Any) -> None:
-    call.results()
-    call.contiguous(a.grad_output, suggested_format(a.grad_output))

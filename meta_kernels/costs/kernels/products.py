@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from meta_kernels.core.checks import known
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.costs.kernels.calls import Call, model
-from symbolic import eq
+from symbolic import Size, eq
 
 
 def is_blas_matrix(x: TensorSpec) -> bool:
@@ -31,6 +32,27 @@ def product(call: Call, a: Any) -> None:
 def vector_product(call: Call, a: Any) -> None:
     call.results()
     call.cublas()
+
+
+@model("_trilinear")
+def trilinear(call: Call, a: Any) -> None:
+    """For each index of one dimension it contracts two operands, and then the third."""
+    call.results()
+    call.scratch(trilinear_products(a)[1] * a.i1.dtype.itemsize)
+    call.cublas()
+
+
+def trilinear_products(a: Any) -> tuple[Size, Size]:
+    """The number of terms in all its sums, and the elements of what the first two operands make at each index."""
+    rank = a.i1.ndim + len(a.expand1)
+    sizes: list[dict[int, Size]] = [
+        dict(zip([dim for dim in range(rank) if dim not in missing], x.shape, strict=True))
+        for x, missing in ((a.i1, a.expand1), (a.i2, a.expand2), (a.i3, a.expand3))
+    ]
+    pair = sizes[0] | sizes[1]
+    kept = {dim: size for dim, size in pair.items() if dim not in a.sumdim or dim in sizes[2]}
+    terms = math.prod(pair.values()) + math.prod((kept | sizes[2]).values())  # type: ignore[arg-type]
+    return terms, math.prod(size for dim, size in kept.items() if dim != a.unroll_dim)  # type: ignore[misc]
 
 
 @model("_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2")

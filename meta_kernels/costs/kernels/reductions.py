@@ -11,7 +11,7 @@ from meta_kernels.core.checks import ceil_div, known, product, wrap_dims
 from meta_kernels.core.layout import is_plainly_dense
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.costs.kernels.calls import Call, at_least, model
-from symbolic import Size, eq, maximum, minimum
+from symbolic import Size, maximum, minimum, ne
 
 HALVES = (torch.float16, torch.bfloat16)
 _THREADS, _WARP = 512, 32
@@ -45,13 +45,13 @@ def reduce(call: Call, x: TensorSpec, dims: Sequence[int] | None, accumulator: i
 
 
 def _vector_width(x: TensorSpec, along: list[int], kept: list[int]) -> int:
-    """How many neighbouring columns a thread takes."""
+    """How many neighbouring columns a thread takes. A symbolic size is taken to be a multiple of 4."""
     run: Size = 1
     outer = kept[:]
     while outer and x.stride[outer[-1]] == run:
         run *= x.shape[outer.pop()]
     steps = [run, x.storage_offset, *[x.stride[d] for d in (*along, *outer)]]
-    return next(n for n in (4, 2, 1) if all(known(eq(step % n, 0)) for step in steps))
+    return next(n for n in (4, 2, 1) if not any(known(ne(step % n, 0)) for step in steps))
 
 
 def _dims(a: Any) -> Sequence[int] | None:
@@ -116,16 +116,16 @@ def radix_sort(call: Call, count: Size, key_bytes: int) -> None:
     call.briefly(count * (key_bytes + 8))
 
 
-@model("topk")
-def topk(call: Call, a: Any) -> None:
+@model("logsumexp")
+def logsumexp(call: Call, a: Any) -> None:
     call.results()
-    call.contiguous(a.self)
+    reduce(call, call.computed("neg", a.self), a.dim, accumulator_bytes(a.self.dtype))
 
 
-@model("_softmax _log_softmax")
-def softmax(call: Call, a: Any) -> None:
+@model("_safe_softmax")
+def safe_softmax(call: Call, a: Any) -> None:
     call.results()
-    call.contiguous(a.self)
+    call.temporary(a.self, torch.bool)
 
 
 @model("_softmax_backward_data _log_softmax_backward_data")

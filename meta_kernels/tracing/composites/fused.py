@@ -1,0 +1,61 @@
+"""Composites whose C++ would here keep other tensors alive than on CUDA, for the same results. See `kernels`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from meta_kernels.compat.ops import find
+from meta_kernels.core.operators import operator_for
+from meta_kernels.program.marks import Mark
+from meta_kernels.tensors.sizes import to_torch
+from meta_kernels.tracing.composites.kernels import KERNELS
+from meta_kernels.tracing.ops.mode import RecordingMode
+
+aten = torch.ops.aten
+_RESIZES = """
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d
+    _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d
+    _upsample_bilinear2d_aa _upsample_bicubic2d_aa
+"""
+
+
+def _linear(mode: RecordingMode, x: Any, weight: Any, bias: Any) -> None:
+    """It adds the bias in place, unless it sees a subclass or a mode."""
+    if bias is not None:
+        mode.log.run.mark(Mark.BIAS, bias.memory.storage)
+
+
+def _softmax(kernel: Any, mode: RecordingMode, x: Any, dim: int, dtype: Any) -> Any:
+    """The kernel widens float16 as it reads."""
+    is_widened = x.spec.is_cuda and x.dtype is torch.float16 and dtype is torch.float32
+    return kernel(x, dim, True) if is_widened else None
+
+
+def _rms_norm(mode: RecordingMode, x: Any, shape: Any, weight: Any, eps: Any) -> Any:
+    is_fused = x.spec.is_cuda and x.dtype.is_floating_point and (weight is None or weight.dtype is x.dtype)
+    if not is_fused or x.spec.stride[1:2] == (1,) != x.spec.stride[-1:] and x.dim() > 3:  # channels last
+        return None
+    return _FusedRmsNorm.apply(mode, x, shape, weight, eps)  # type: ignore[no-untyped-call]
+
+
+def _resize(name: str, mode: RecordingMode, x: Any, size: Any, *rest: Any) -> Any:
+    """torch would pin the sizes to scale them."""
+    *options, factors = rest
+    if factors is None or not (x.requires_grad and torch.is_grad_enabled()):
+        return None
+    result = mode.answer(operator_for(find(f"aten::{name}.vec")), (x, size, *rest), {}, [])[2]
+    return find(f"aten::{name}")(x, list(map(to_torch, result.shape[2:])), *options, *factors)
+
+
+KERNELS.update(
+    {
+        "aten::linear": _linear,
+        "aten::rms_norm": _rms_norm,
+        "aten::softmax.int": partial(_softmax, aten._softmax.default),
+        "aten::log_softmax.int": partial(_softmax, aten._log_softmax.default),
+        **{f"aten::{name}.vec": partial(_resize, name) for name in _RESIZES.split()},
+    }
+)

@@ -61,7 +61,7 @@ class _Counter:
             if step.op in _LOOPS:
                 raise UnsupportedOp(f"FLOPs are not counted through {step.op}, whose bodies are traced once each")
             return 0
-        if not (formula := formula_for(step.operator)) and not definition_of(step.operator):
+        if not (formula := formula_for(step.operator)) and not (step.results and definition_of(step.operator)):
             return 0
         key = call_key(step, target)
         if key not in self._found:

@@ -51,7 +51,7 @@ class Planner:
         device = next((x.device for x in specs if x.is_cuda), specs[0].device)
         call = Call(step.op, step.result, fresh, device, target, self.cases)
         model = MODELS.get(family(step.operator))
-        if model and device.type == "cuda" and not step.operator.is_composite:
+        if model and device.type == "cuda" and not definition_of(step.operator):
             self.scope.target = target
             model(call, arguments(step.operator, step.args, step.kwargs))
         elif fresh and definition_of(step.operator):

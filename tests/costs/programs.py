@@ -296,4 +296,5 @@ def training(optimizer: Callable[..., torch.optim.Optimizer], **options: Any) ->
 for _name in "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD NAdam RAdam RMSprop Rprop SGD".split():
     PROGRAMS[_name] = training(getattr(torch.optim, _name), foreach=True)
     PROGRAMS[f"{_name} in a loop"] = training(getattr(torch.optim, _name), foreach=False)
+del PROGRAMS["ASGD in a loop"]  # it branches on a value, which a dry run does not have
 PROGRAMS |= {"fused AdamW": training(torch.optim.AdamW, fused=True), "Muon": training(torch.optim.Muon)}

@@ -71,10 +71,12 @@ def native_layer_norm_backward(
 @rule("rms_norm", dtypes=FLOAT | COMPLEX)
 def rms_norm(input: TensorSpec, normalized_shape: Shape, weight: Maybe, eps: float | None) -> TensorSpec:
     _check_shapes(input, normalized_shape, weight, None, ValueError)
+    return contiguous(input) if uses_fused_rms_norm(input, weight) else _unfused_rms_norm(input, normalized_shape, weight)
+
+
+def uses_fused_rms_norm(input: TensorSpec, weight: Maybe) -> bool:
     is_fusable = input.is_cuda and not input.dtype.is_complex and (weight is None or weight.dtype is input.dtype)
-    if is_fusable and suggested_format(input, input.shape) is torch.contiguous_format:
-        return contiguous(input)
-    return _unfused_rms_norm(input, normalized_shape, weight)
+    return is_fusable and suggested_format(input, input.shape) is torch.contiguous_format
 
 
 @rule("_fused_rms_norm", dtypes=ByDevice(cpu=FLOAT | COMPLEX, cuda=FLOAT))

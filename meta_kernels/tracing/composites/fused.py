@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from meta_kernels.compat.ops import find
+from meta_kernels.compat.ops import DispatchKey, find, run_kernel
 from meta_kernels.core.operators import operator_for
 from meta_kernels.program.marks import Mark
+from meta_kernels.rules.norms.layer import uses_fused_rms_norm
 from meta_kernels.tensors.sizes import to_torch
 from meta_kernels.tracing.composites.kernels import KERNELS
 from meta_kernels.tracing.ops.mode import RecordingMode
@@ -35,10 +36,19 @@ def _softmax(kernel: Any, mode: RecordingMode, x: Any, dim: int, dtype: Any) -> 
 
 
 def _rms_norm(mode: RecordingMode, x: Any, shape: Any, weight: Any, eps: Any) -> Any:
-    is_fused = x.spec.is_cuda and x.dtype.is_floating_point and (weight is None or weight.dtype is x.dtype)
-    if not is_fused or x.spec.stride[1:2] == (1,) != x.spec.stride[-1:] and x.dim() > 3:  # channels last
+    """Without a CUDA kernel about, the dispatcher would take the fused op for a composite too."""
+    if not mode.deferring_guards(uses_fused_rms_norm, *mode.to_specs([x, weight], []))[0]:
         return None
-    return _FusedRmsNorm.apply(mode, x, shape, weight, eps)  # type: ignore[no-untyped-call]
+    return run_kernel(aten._fused_rms_norm.default, DispatchKey.Autograd, x, shape, weight, eps)[0]
+
+
+def _cell(name: str, mode: RecordingMode, x: Any, state: Any, weight: Any, own_weight: Any, *biases: Any) -> Any:
+    if not x.spec.is_cuda:
+        return None
+    hidden, carried = state if name == "lstm" else (state, state)
+    gates = x.matmul(weight.t()), hidden.matmul(own_weight.t())
+    results = find(f"aten::_thnn_fused_{name}_cell")(*gates, carried, *biases)
+    return results[:2] if name == "lstm" else results[0]
 
 
 def _resize(name: str, mode: RecordingMode, x: Any, size: Any, *rest: Any) -> Any:
@@ -54,6 +64,8 @@ KERNELS.update(
     {
         "aten::linear": _linear,
         "aten::rms_norm": _rms_norm,
+        "aten::lstm_cell": partial(_cell, "lstm"),
+        "aten::gru_cell": partial(_cell, "gru"),
         "aten::softmax.int": partial(_softmax, aten._softmax.default),
         "aten::log_softmax.int": partial(_softmax, aten._log_softmax.default),
         **{f"aten::{name}.vec": partial(_resize, name) for name in _RESIZES.split()},

@@ -1,0 +1,51 @@
+"""cuDNN's recurrent layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from meta_kernels.core.checks import product
+from meta_kernels.core.reshaping import permuted
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.costs.kernels.calls import Call, model
+from symbolic import Size
+
+_KEPT = (1, 1, 5, 4)  # by mode: vectors of the hidden size that each cell keeps of each token
+_GATES = (1, 1, 4, 3)
+
+
+def _by_time(x: TensorSpec, a: Any) -> TensorSpec:
+    return permuted(x, (1, 0, 2)) if a.batch_first and x.ndim == 3 else x
+
+
+def _vector_bytes(a: Any) -> Size:
+    return product(a.input.shape[:-1]) * a.hidden_size * (1 + a.bidirectional) * a.input.dtype.itemsize
+
+
+def _workspace(a: Any) -> Size:
+    return _vector_bytes(a) * (_GATES[a.mode] + 2)
+
+
+@model("_cudnn_rnn")
+def layers(call: Call, a: Any) -> None:
+    call.contiguous(_by_time(a.input, a))
+    call.results(0, 1, 2)
+    if a.weight_buf is None:
+        call.results(4)
+    call.result_of_size(4, 0)
+    call.scratch(_workspace(a))
+    call.result_of_size(3, a.train * _vector_bytes(a) * (a.num_layers * (_KEPT[a.mode] + 1) - 1))
+
+
+@model("_cudnn_rnn_backward")
+def layers_backward(call: Call, a: Any) -> None:
+    states = 2 + (a.cx is not None)
+    copies = [call.contiguous(x and _by_time(x, a)) for x in (a.input, a.grad_output)]
+    call.results(*range(states))
+    call.briefly(_workspace(a))
+    call.free(*copies)
+    if a.output_mask[3]:
+        call.contiguous(_by_time(a.input, a))
+        for place, x in enumerate(call.outputs[states:], states):  # they lie in one buffer
+            call.result_of_size(place, x.nbytes)
+        call.scratch(_workspace(a))

@@ -20,7 +20,7 @@ from meta_kernels.core.scope import PinRefused
 from meta_kernels.tensors.subclasses import is_wrapper
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import leaves
-from meta_kernels.tracing.composites import autocast, shape_only_autograd
+from meta_kernels.tracing.composites import autocast, fused, shape_only_autograd  # noqa: F401
 from meta_kernels.tracing.composites.kernels import FOR_WRAPPERS, KERNELS
 from meta_kernels.tracing.ops.mode import RecordingMode
 from meta_kernels.tracing.tracer import ACTIVE

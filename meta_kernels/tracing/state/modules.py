@@ -23,7 +23,7 @@ class ModulePaths:
         self.calls: dict[str, tuple[str, Any]] = {}  # by path: the class, and the result of its first call
         self.on_new_tree: Callable[[Module], None] | None = None
         self._paths: dict[int, tuple[ref[Module], str]] = {}
-        self._failed: tuple[BaseException, str] | None = None
+        self._failed: tuple[int, type, str] | None = None
 
     def path(self, module: Module) -> str:
         """A module outside every tree seen so far is named for its class."""
@@ -61,12 +61,14 @@ class ModulePaths:
                 ]
 
     def note_failure(self, error: BaseException) -> None:
-        if self._failed is None or self._failed[0] is not error:
-            self._failed = (error, self.current)
+        """The error itself is not kept: the program may catch it, and its frames hold tensors."""
+        inner = self.path_of(error)
+        if inner is None or not inner.startswith(self.current):  # an earlier error may have had the same id
+            self._failed = (id(error), type(error), self.current)
 
     def path_of(self, error: BaseException) -> str | None:
         """The innermost module that an exception passed through."""
-        return self._failed[1] if self._failed and self._failed[0] is error else None
+        return self._failed[2] if self._failed and self._failed[:2] == (id(error), type(error)) else None
 
 
 def _specs_in(result: Any) -> Any:

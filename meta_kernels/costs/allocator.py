@@ -218,3 +218,12 @@ def configured_options() -> dict[str, str]:
     """What the environment would tell the allocator of a fresh process."""
     setting = os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF", "")
     return dict(re.findall(r"(\w+)\s*:\s*(\[[^\]]*\]|[^,\s]+)", setting))
+
+
+def is_expandable() -> bool:
+    return configured_options().get("expandable_segments", "").lower() == "true"
+
+
+def new_allocator(capacity: int | None = None, expandable_segments: bool | None = None) -> Allocator:
+    is_on = is_expandable() if expandable_segments is None else expandable_segments
+    return (ExpandableAllocator if is_on else Allocator)(capacity)

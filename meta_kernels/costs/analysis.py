@@ -12,18 +12,18 @@ from meta_kernels.core.spec import CPU
 from meta_kernels.costs.flops import Flops, count_flops
 from meta_kernels.costs.kernels import MODELS  # noqa: F401
 from meta_kernels.costs.ledger import Ledger, Planner
-from meta_kernels.costs.opening import Opener, Openings, rehearsal
+from meta_kernels.costs.opening import Openings, rehearsal
 from meta_kernels.costs.requests import Requests
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step
 
 
 class Analysis:
-    def __init__(self, run: Run, opener: Opener, origin_of: Callable[[Step], Origin]) -> None:
+    def __init__(self, run: Run, origin_of: Callable[[Step], Origin]) -> None:
         self._run, self.target, self.dims = run, run.scope.target, run.scope.dims
         self.origin_of = lambda at: origin_of(run.steps[at]) if 0 <= at < len(run.steps) else Origin()
         self._scope = rehearsal(run.scope)
-        self._openings = Openings(self._scope, opener)
+        self._openings = Openings(self._scope)
         self._requests: dict[torch.device, Requests] = {}
 
     @cached_property

@@ -64,7 +64,9 @@ class Cases:
         total: Any = 0
         for flags in itertools.product((False, True), repeat=len(gaps)):
             if cases >> sum(1 << self._gaps.index(gap) for gap in itertools.compress(gaps, flags)) & 1:
-                factors = [1 - minimum(gap, 1) if flag else minimum(gap, 1) for gap, flag in zip(gaps, flags, strict=True)]
+                factors = [
+                    1 - minimum(gap, 1) if flag else minimum(gap, 1) for gap, flag in zip(gaps, flags, strict=True)
+                ]
                 total += math.prod(factors)  # type: ignore[arg-type]
         return total  # type: ignore[no-any-return]
 

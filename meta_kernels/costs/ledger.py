@@ -6,18 +6,19 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 
+from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.checks import known
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec, storage_bytes
 from meta_kernels.core.target import Target
+from meta_kernels.costs.cases import ALWAYS, Cases
 from meta_kernels.costs.definitions import definition_of
 from meta_kernels.costs.kernels.calls import MODELS, Call, arguments, family
 from meta_kernels.costs.opening import Opened, Openings, call_key
 from meta_kernels.costs.phases import contexts
 from meta_kernels.costs.plans import Buffer, Plan
 from meta_kernels.costs.sharing import Sharing, sharing
-from meta_kernels.costs.cases import ALWAYS, Cases
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage
@@ -57,6 +58,8 @@ class Planner:
         elif fresh and definition_of(step.operator):
             if opened := self.openings.of(step, target):
                 return Ledger(opened.run, self).as_plan(opened)
+            if all(x.storage.may_be for x in step.results) and step.operator.aliasing is Aliasing.BY_DEFINITION:
+                return Plan(aliases=dict.fromkeys(fresh, (0, ALWAYS)))  # views, such as those of `chunk`
             call.note(f"Of {step.op} only the results are counted: torch's definition of it needs known sizes.")
         return call.finish()
 

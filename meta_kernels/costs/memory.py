@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from meta_kernels.core.spec import as_device
-from meta_kernels.costs.allocator import Allocator, ExpandableAllocator, OutOfMemory, configured_options
+from meta_kernels.costs.allocator import Allocator, OutOfMemory, configured_options, is_expandable, new_allocator
 from meta_kernels.costs.analysis import Analysis
 from meta_kernels.costs.search import largest_that_fits
 from meta_kernels.costs.units import MIB, parse_bytes
@@ -35,8 +35,8 @@ class Memory:
         if device is not None and self.device not in analysis.devices:
             known = ", ".join(map(str, analysis.devices)) or "none"
             raise ValueError(f"the program has no tensor on {self.device}; its devices are: {known}")
-        is_configured = self._options.pop("expandable_segments", "").lower() == "true"
-        self.expandable_segments = is_configured if expandable_segments is None else expandable_segments
+        self._options.pop("expandable_segments", None)
+        self.expandable_segments = is_expandable() if expandable_segments is None else expandable_segments
         self._is_cuda = self.device.type == "cuda"
         self.capacity: int | None = max(analysis.target.memory - CUDA_CONTEXT, 1) if self._is_cuda else None
 
@@ -108,7 +108,7 @@ class Memory:
         return parse_bytes(self.capacity if capacity is None else capacity)  # type: ignore[arg-type]
 
     def _allocator(self, capacity: int | None) -> Allocator | None:
-        return (ExpandableAllocator if self.expandable_segments else Allocator)(capacity) if self._is_cuda else None
+        return new_allocator(capacity, self.expandable_segments) if self._is_cuda else None
 
     def _replays(self, sizes: Sizes, capacity: int) -> bool:
         analysis, values = self._path_at(sizes)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import importlib
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import result_at
 from meta_kernels.core.target import Target
@@ -22,10 +22,6 @@ class Opened(NamedTuple):
     run: Run
     operands: Sequence[Tensor]
     results: Sequence[Tensor]
-
-
-# A front end's way to trace an op's definition on its arguments. It gives None where that cannot be done.
-Opener = Callable[[Scope, Target, Operator, Callable[..., Any], Any, Any], Opened | None]
 
 
 def call_key(step: Step, target: Target) -> Hashable:
@@ -45,8 +41,8 @@ def rehearsal(scope: Scope) -> Scope:
 class Openings:
     """Each distinct call is opened once. Only for steps whose op has a definition."""
 
-    def __init__(self, scope: Scope, opener: Opener) -> None:
-        self._scope, self._opener = scope, opener
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
         self._found: dict[Hashable, Opened | None] = {}
 
     def of(self, step: Step, target: Target) -> Opened | None:
@@ -63,4 +59,8 @@ class Openings:
     def _open(self, step: Step, target: Target, args: Any, kwargs: Any) -> Opened | None:
         definition = definition_of(step.operator)
         assert definition is not None and step.operator is not None
-        return self._opener(rehearsal(self._scope), target, step.operator, definition, args, kwargs)
+        tracing = importlib.import_module("meta_kernels.tracing.opening")  # it builds on reports, and so on this
+        opened: Opened | None = tracing.open_call(
+            rehearsal(self._scope), target, step.operator, definition, args, kwargs
+        )
+        return opened

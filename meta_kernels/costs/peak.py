@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import add, le, neg
 from typing import Any
 
-from symbolic import Dim, Facts, Size, eq, maximum
+from symbolic import Facts, Size, eq, maximum
 from symbolic.atoms import Max, atom_of
 from symbolic.expr import terms_of
 

@@ -14,9 +14,9 @@ from meta_kernels.core.errors import Origin
 from meta_kernels.core.spec import result_at
 from meta_kernels.costs.allocator import Allocator
 from meta_kernels.costs.bounding import largest_value
+from meta_kernels.costs.cases import ALWAYS
 from meta_kernels.costs.ledger import Ledger, Planner
 from meta_kernels.costs.peak import peak_formula
-from meta_kernels.costs.cases import ALWAYS
 from meta_kernels.costs.usage import Held, Usage
 from meta_kernels.program.marks import ACTIVATIONS, GRADIENTS, KINDS, PARAMETERS, TEMPORARIES, Holder, Mark
 from meta_kernels.program.steps import Storage
@@ -41,13 +41,14 @@ class Requests:
             self._facts.simplify(size) * (1 if cases == ALWAYS else self._cases.weight(cases))
             for size, cases in numbers
         ]
-        self._gaps = list(dict.fromkeys(gap for cases in {key[1] for key in numbers} for gap in self._cases.gaps_of(cases)))
+        self._gaps = list(
+            dict.fromkeys(gap for cases in {key[1] for key in numbers} for gap in self._cases.gaps_of(cases))
+        )
         self._places = [at for at, n in enumerate(ledger.plan.events) if self._size_of[max(n, ~n)] is not None]
         self.events = [ledger.plan.events[at] for at in self._places]
         self._changes: list[int] = [self._size_of[n] if n >= 0 else ~self._size_of[~n] for n in self.events]  # type: ignore[misc, operator]
-        self.unknowns = {
-            x for size in self._sizes if isinstance(size, Expr) for x in size.symbols if type(x) is Unknown
-        }
+        self.symbols = {symbol for size in self._sizes if isinstance(size, Expr) for symbol in size.symbols}
+        self.unknowns = {symbol for symbol in self.symbols if type(symbol) is Unknown}
 
     @cached_property
     def peak(self) -> Size:

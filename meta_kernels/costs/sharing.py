@@ -58,14 +58,20 @@ class _Finder:
         return self.where(_has_layout, x, layout) if layout and step.results[0].storage.may_be else 0
 
     def leaf_layout(self, step: Step, at: int) -> int:
-        """Autograd copies a leaf's gradient only if it is not laid out as the leaf is."""
+        """Autograd copies a leaf's gradient that is not laid out as the leaf is."""
         node, x = self.contexts[at].node, step.operands[0].spec
-        return self.where(_are_laid_alike, x, step.result) if node and node.accumulates else 0
+        if not (node and node.accumulates) or _are_laid_alike(x, step.result):  # it is copied as something holds it
+            return 0
+        return self.where(_are_laid_alike, x, step.result)
 
     def padding(self, step: Step, at: int) -> int:
         """The efficient attention kernel takes a mask with aligned rows as it is."""
         x = step.operands[0].spec
-        if x.ndim < 2 or x.stride[-1] != 1 or step.result.shape[-1] != x.shape[-1] + _ALIGNMENT - x.shape[-1] % _ALIGNMENT:
+        if (
+            x.ndim < 2
+            or x.stride[-1] != 1
+            or step.result.shape[-1] != x.shape[-1] + _ALIGNMENT - x.shape[-1] % _ALIGNMENT
+        ):
             return 0
         if not self.reader(at, "aten.slice.Tensor"):
             return 0
@@ -91,7 +97,9 @@ class _Finder:
         if len(step.operands) != 2 or not _could_overwrite(step):
             return 0
         recent = range(at - _LONGEST_LINEAR, at)
-        if self.reader(at, "aten._safe_softmax") or any(self._is_bias(start, at) for start in recent if start in self._biases):
+        if self.reader(at, "aten._safe_softmax") or any(
+            self._is_bias(start, at) for start in recent if start in self._biases
+        ):
             return ALWAYS
         context = self.contexts[at]
         is_candidate = _is_plain_backward(context) and _takes_over(step, at) and self._owns_memory(step.operands[0])
@@ -139,7 +147,9 @@ def _has_layout(x: TensorSpec, memory_format: Any) -> bool:
 
 
 def _are_laid_alike(x: TensorSpec, y: TensorSpec) -> bool:
-    return x.shape == y.shape and all(size == 1 or a == b for size, a, b in zip(x.shape, x.stride, y.stride, strict=True))
+    return x.shape == y.shape and all(
+        size == 1 or a == b for size, a, b in zip(x.shape, x.stride, y.stride, strict=True)
+    )
 
 
 def _is_plain_backward(context: Context) -> bool:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from meta_kernels.costs.analysis import Analysis
 from meta_kernels.report.rows import Record
@@ -12,11 +10,6 @@ from symbolic import Dim, Undecided
 
 Values = dict[Dim, int]
 _KEPT_PATHS = 8
-
-
-def _open_call(*args: Any) -> Any:
-    """Tracing builds on reports, and a graph of plain ops needs none of it."""
-    return importlib.import_module("meta_kernels.tracing.opening").open_call(*args)
 
 
 class Costs:
@@ -29,7 +22,7 @@ class Costs:
         violation: Callable[[Values], Exception | None],
         elsewhere: Callable[[Values], Costs] | None,
     ) -> None:
-        self.analysis = Analysis(record.run, _open_call, record.origin)
+        self.analysis = Analysis(record.run, record.origin)
         self.values, self.violation, self._elsewhere = values, violation, elsewhere
         self._others: list[Costs] = []
 

@@ -55,6 +55,7 @@ class Tracer:
         self.holders = Holders(run, self._stand_ins)
         self.modules = ModulePaths(self.holders.note_parameter)
         self.undo_log = UndoLog()
+        self.stream: Any = None  # the current CUDA stream, unless that is the default one
         self.cast_weights: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # autocast's cache, by the weight's id
         self.log = Log(run, self.modules)
         self.mode = RecordingMode(self.log, self.to_spec_tensor)
@@ -159,7 +160,8 @@ class Tracer:
     def close(self, outputs: Any, *, has_failed: bool) -> None:
         """Lets go of the spec tensors, and looks for any that the user's objects have kept."""
         self.log.run.has_ended = True
-        self.holders.close(self.device)
+        self.holders.count_callers(self.device)
+        self.holders.close()
         self._stand_ins.clear()
         self.cast_weights.clear()
         self.own_errors.clear()

@@ -55,7 +55,9 @@ def backward(result: Any, is_dense: bool = True) -> None:
 def add(make: Callable[..., Any], suffix: str = "", **functions: Callable[..., Any]) -> None:
     for name, function in functions.items():
         assert name + suffix not in PROGRAMS, name
-        PROGRAMS[name + suffix] = lambda B, S, function=function: backward(function(make(B, S)), "expanded" not in suffix)
+        PROGRAMS[name + suffix] = lambda B, S, function=function: backward(
+            function(make(B, S)), "expanded" not in suffix
+        )
 
 
 def layer(kind: type[nn.Module], *args: Any, is_training: bool = True, **options: Any) -> Callable[..., Any]:
@@ -176,7 +178,9 @@ add(
     fourier=lambda x: torch.fft.irfft(torch.fft.rfft(x)),
     to_the_host=inferred(lambda x: x.mT[..., ::2].cpu()),
     cross_entropy=lambda x: F.cross_entropy(x.flatten(0, 1), ids(x.shape[0] * x.shape[1])),
-    smoothed_cross_entropy=lambda x: F.cross_entropy(x.flatten(0, 1), ids(x.shape[0] * x.shape[1]), label_smoothing=0.1),
+    smoothed_cross_entropy=lambda x: F.cross_entropy(
+        x.flatten(0, 1), ids(x.shape[0] * x.shape[1]), label_smoothing=0.1
+    ),
     soft_cross_entropy=lambda x: F.cross_entropy(x.mT, like(x.mT)),
     cross_entropy_of_columns=lambda x: F.cross_entropy(x.mT, labels(x.mT)),
     mse=lambda x: F.mse_loss(x, like(x)),
@@ -202,9 +206,13 @@ add(
     gru_cell=lambda x: layer(nn.GRUCell, 192, 128)(x.flatten(0, 1)),
     bilinear=lambda x: nn.Bilinear(192, 192, 3, device="cuda")(x, x),
     multi_head=lambda x: nn.MultiheadAttention(192, 3, batch_first=True, device="cuda")(x, x, x),
-    multi_head_for_inference=inferred(lambda x: nn.MultiheadAttention(192, 4, batch_first=True, device="cuda").eval()(x, x, x)),
+    multi_head_for_inference=inferred(
+        lambda x: nn.MultiheadAttention(192, 4, batch_first=True, device="cuda").eval()(x, x, x)
+    ),
     encoder_layer=layer(nn.TransformerEncoderLayer, 192, 3, 256, batch_first=True),
-    encoder_layer_for_inference=inferred(layer(nn.TransformerEncoderLayer, 192, 4, 256, batch_first=True, is_training=False)),
+    encoder_layer_for_inference=inferred(
+        layer(nn.TransformerEncoderLayer, 192, 4, 256, batch_first=True, is_training=False)
+    ),
 )
 
 PICTURES = {
@@ -254,7 +262,9 @@ add(
 )
 
 
-def attention(kernel: SDPBackend, dtype: torch.dtype, width: int = 64, groups: int = 4, mask: Any = None, **options: Any) -> Any:
+def attention(
+    kernel: SDPBackend, dtype: torch.dtype, width: int = 64, groups: int = 4, mask: Any = None, **options: Any
+) -> Any:
     def run(B: Any, S: Any) -> None:
         query, key, value = (real(B, S, heads, width, dtype=dtype).transpose(1, 2) for heads in (4, groups, groups))
         with sdpa_kernel(kernel):
@@ -293,7 +303,20 @@ def training(optimizer: Callable[..., torch.optim.Optimizer], **options: Any) ->
     return run
 
 
-for _name in "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD NAdam RAdam RMSprop Rprop SGD".split():
+for _name in [
+    "Adadelta",
+    "Adafactor",
+    "Adagrad",
+    "Adam",
+    "Adamax",
+    "AdamW",
+    "ASGD",
+    "NAdam",
+    "RAdam",
+    "RMSprop",
+    "Rprop",
+    "SGD",
+]:
     PROGRAMS[_name] = training(getattr(torch.optim, _name), foreach=True)
     PROGRAMS[f"{_name} in a loop"] = training(getattr(torch.optim, _name), foreach=False)
 del PROGRAMS["ASGD in a loop"]  # it branches on a value, which a dry run does not have

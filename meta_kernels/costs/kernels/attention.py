@@ -45,7 +45,8 @@ def efficient(call: Call, a: Any) -> None:
 def efficient_backward(call: Call, a: Any) -> None:
     (batch, heads, length, width), (*_, keys, value_width) = a.query.shape, a.value.shape
     gradient = call.packed(_by_token(a.grad_out_))
-    call.results()
+    call.results(0, 1, 2)
+    call.result_of_size(3, batch * heads * length * rounded_up(keys, 16) * a.query.dtype.itemsize)
     is_half, widest = a.query.dtype in HALVES, maximum(width, value_width)
     if not is_half:  # each row's sum of output times gradient
         terms, sums = call.temporary(gradient), call.scratch(4 * batch * heads * length)

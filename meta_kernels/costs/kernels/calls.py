@@ -13,15 +13,14 @@ from meta_kernels.core.layout import in_format, is_contiguous
 from meta_kernels.core.operators import Operator, apply
 from meta_kernels.core.spec import TensorSpec, storage_bytes
 from meta_kernels.core.target import Target
-from meta_kernels.costs.plans import Buffer, Plan
 from meta_kernels.costs.cases import ALWAYS, Cases
+from meta_kernels.costs.plans import Buffer, Plan
 from meta_kernels.costs.units import MIB
 from meta_kernels.tensors.trees import flat
 from symbolic import Size, minimum
 
 Model = Callable[["Call", Any], None]  # it gets the call, and the op's arguments as attributes
 MODELS: dict[str, Model] = {}  # by name, as "aten.sum" for all of its overloads
-
 
 
 def model(names: str) -> Callable[[Model], Model]:

@@ -18,7 +18,8 @@ _IN_RESULTS_LAYOUT = {
         _upsample_nearest_exact2d
     """,
     "self grad_output": """
-        max_pool2d_with_indices_backward max_pool3d_with_indices_backward avg_pool2d_backward _adaptive_avg_pool2d_backward
+        max_pool2d_with_indices_backward max_pool3d_with_indices_backward avg_pool2d_backward
+        _adaptive_avg_pool2d_backward
     """,
     "grad_output": """
         upsample_nearest2d_backward _upsample_nearest_exact2d_backward upsample_bilinear2d_backward avg_pool3d_backward
@@ -27,7 +28,7 @@ _IN_RESULTS_LAYOUT = {
 # By the arguments that they read contiguous.
 _CONTIGUOUS = {
     "self": """
-        adaptive_max_pool2d adaptive_max_pool3d reflection_pad1d reflection_pad2d im2col col2im topk _softmax _log_softmax
+        adaptive_max_pool2d adaptive_max_pool3d reflection_pad1d reflection_pad2d col2im topk _softmax _log_softmax
         upsample_nearest1d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact3d
     """,
     "grad_output": """
@@ -60,6 +61,12 @@ def transfer(call: Call, a: Any) -> None:
         own = source if source.is_cuda else result
         if not is_plainly_dense(own) or (source.dtype is not result.dtype and a.non_blocking and own is result):
             call.temporary(own, source.dtype)
+
+
+@model("im2col")
+def unfold(call: Call, a: Any) -> None:
+    call.temporary(a.self)  # the result is first made like the input, and then resized
+    call.contiguous(a.self)
 
 
 @model("where")

@@ -31,10 +31,12 @@ def convolution_backward(call: Call, a: Any) -> None:
     formats = {suggested_format(a.input), suggested_format(a.weight)} - {torch.contiguous_format}
     layout = formats.pop() if formats else torch.contiguous_format
     call.contiguous(a.input, layout)
-    if a.output_mask[0]:
+    if a.transposed:
+        call.contiguous(a.grad_output, layout)
+    elif a.output_mask[0]:
         call.results(0)
         call.free(call.contiguous(a.grad_output, layout))
-    if a.output_mask[1]:
+    if a.output_mask[1] and not a.transposed:
         gradient = call.contiguous(a.grad_output, layout)
         call.results(int(a.output_mask[0]))
         call.free(gradient)

@@ -31,7 +31,7 @@ def binary_cross_entropy_with_logits(call: Call, a: Any) -> None:
 @model("soft_margin_loss_backward")
 def soft_margin_loss_backward(call: Call, a: Any) -> None:
     call.results()
-    for _ in range(3):
+    for _ in range(2):
         call.temporary(a.self)
 
 

@@ -39,7 +39,9 @@ def reduce(call: Call, x: TensorSpec, dims: Sequence[int] | None, accumulator: i
     height = _THREADS // vector // width
     values, blocks = ceil_div(length, height), maximum(ceil_div(lanes, width), 1)
     wanted = call.target.processors * (call.target.threads_per_processor // (width * height))
-    sharers = maximum(minimum(ceil_div(wanted, blocks), ceil_div(values, _FEWEST_VALUES)), ceil_div(values, _MOST_VALUES))
+    sharers = maximum(
+        minimum(ceil_div(wanted, blocks), ceil_div(values, _FEWEST_VALUES)), ceil_div(values, _MOST_VALUES)
+    )
     is_shared = at_least(values, _MOST_VALUES) * (1 - at_least(blocks, wanted + 1))
     call.briefly(is_shared * accumulator * columns * width * vector * sharers)
 

@@ -71,7 +71,9 @@ def native_layer_norm_backward(
 @rule("rms_norm", dtypes=FLOAT | COMPLEX)
 def rms_norm(input: TensorSpec, normalized_shape: Shape, weight: Maybe, eps: float | None) -> TensorSpec:
     _check_shapes(input, normalized_shape, weight, None, ValueError)
-    return contiguous(input) if uses_fused_rms_norm(input, weight) else _unfused_rms_norm(input, normalized_shape, weight)
+    return (
+        contiguous(input) if uses_fused_rms_norm(input, weight) else _unfused_rms_norm(input, normalized_shape, weight)
+    )
 
 
 def uses_fused_rms_norm(input: TensorSpec, weight: Maybe) -> bool:

@@ -15,7 +15,6 @@ from meta_kernels.tensors.sizes import to_torch
 from meta_kernels.tracing.composites.kernels import KERNELS
 from meta_kernels.tracing.ops.mode import RecordingMode
 
-aten = torch.ops.aten
 _RESIZES = """
     upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d
     _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d
@@ -39,16 +38,7 @@ def _rms_norm(mode: RecordingMode, x: Any, shape: Any, weight: Any, eps: Any) ->
     """Without a CUDA kernel about, the dispatcher would take the fused op for a composite too."""
     if not mode.deferring_guards(uses_fused_rms_norm, *mode.to_specs([x, weight], []))[0]:
         return None
-    return run_kernel(aten._fused_rms_norm.default, DispatchKey.Autograd, x, shape, weight, eps)[0]
-
-
-def _cell(name: str, mode: RecordingMode, x: Any, state: Any, weight: Any, own_weight: Any, *biases: Any) -> Any:
-    if not x.spec.is_cuda:
-        return None
-    hidden, carried = state if name == "lstm" else (state, state)
-    gates = x.matmul(weight.t()), hidden.matmul(own_weight.t())
-    results = find(f"aten::_thnn_fused_{name}_cell")(*gates, carried, *biases)
-    return results[:2] if name == "lstm" else results[0]
+    return run_kernel(find("aten::_fused_rms_norm"), DispatchKey.Autograd, x, shape, weight, eps)[0]
 
 
 def _resize(name: str, mode: RecordingMode, x: Any, size: Any, *rest: Any) -> Any:
@@ -64,10 +54,8 @@ KERNELS.update(
     {
         "aten::linear": _linear,
         "aten::rms_norm": _rms_norm,
-        "aten::lstm_cell": partial(_cell, "lstm"),
-        "aten::gru_cell": partial(_cell, "gru"),
-        "aten::softmax.int": partial(_softmax, aten._softmax.default),
-        "aten::log_softmax.int": partial(_softmax, aten._log_softmax.default),
+        "aten::softmax.int": partial(_softmax, find("aten::_softmax")),
+        "aten::log_softmax.int": partial(_softmax, find("aten::_log_softmax")),
         **{f"aten::{name}.vec": partial(_resize, name) for name in _RESIZES.split()},
     }
 )

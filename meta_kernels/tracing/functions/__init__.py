@@ -1,5 +1,14 @@
 """The level of torch's Python API: a function mode. Importing this package registers its handlers."""
 
-from meta_kernels.tracing.functions import control, indexing, keep_symbolic, methods, packing, storages, transforms
+from meta_kernels.tracing.functions import (
+    cells,
+    control,
+    indexing,
+    keep_symbolic,
+    methods,
+    packing,
+    storages,
+    transforms,
+)
 
-__all__ = ["control", "indexing", "keep_symbolic", "methods", "packing", "storages", "transforms"]
+__all__ = ["cells", "control", "indexing", "keep_symbolic", "methods", "packing", "storages", "transforms"]

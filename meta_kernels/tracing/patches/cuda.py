@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -83,9 +82,7 @@ def _takes_bfloat16(tracer: Any, original: Any, including_emulation: bool = True
 
 def changes() -> list[Change]:
     answers = {
-        **dict.fromkeys(("synchronize", "empty_cache", "set_device", "set_stream")),
-        **dict.fromkeys(("current_stream", "default_stream"), Idle()),
-        "stream": contextlib.nullcontext(),
+        **dict.fromkeys(("synchronize", "set_device")),
         "current_device": 0,
         "is_current_stream_capturing": False,
     }
@@ -97,14 +94,14 @@ def changes() -> list[Change]:
         Patch(torch.cuda, "is_bf16_supported", while_tracing(_takes_bfloat16)),
         Patch(*sites.START_CUDA, _gives(None)),
         Patch(torch.cuda.amp.common, "amp_definitely_not_available", _gives(False)),
-        *[Patch(torch.cuda, name, _built_by(Idle)) for name in ("Stream", "Event", "device")],
-        Patch(torch, "Generator", _built_by(_generator)),
+        *[Patch(torch.cuda, name, built_by(Idle)) for name in ("Event", "device")],
+        Patch(torch, "Generator", built_by(_generator)),
         Patch(torch.cuda, "is_available", partial(_at_least, True)),
         Patch(torch.cuda, "device_count", partial(_at_least, 1)),
     ]
 
 
-def _built_by(make: Callable[..., Any]) -> Callable[[type], type]:
+def built_by(make: Callable[..., Any]) -> Callable[[type], type]:
     """A class that is the original for `isinstance`, and that a tracing thread builds by `make(original, ...)`."""
 
     def replace(original: type) -> type:

@@ -22,6 +22,7 @@ class Holders:
     def __init__(self, run: Run, stand_ins: Mapping[int, tuple[torch.Tensor, Any]]) -> None:
         self._holders, self._stand_ins = run.holders, stand_ins
         self._callers: dict[int, tuple[str, torch.Tensor]] = {}
+        self._unread: list[Storage] = []
 
     def note_parameter(self, name: str, tensor: torch.Tensor) -> None:
         """Or a buffer. One of the caller's may get its stand-in later, or never."""
@@ -38,14 +39,20 @@ class Holders:
                     for key, value in optimizer.state.get(parameter, {}).items():
                         self._note(value, STATE, name and f"{name}.{key}")
 
-    def close(self, device: torch.device | None) -> None:
-        """A module's tensor that no op has read takes memory all the same, so it gets a storage now."""
-        callers, self._callers = self._callers, {}
-        for name, tensor in callers.values():
+    def count_callers(self, device: torch.device | None) -> None:
+        """A module's tensor that no op has read takes memory all the same, so it gets a storage until one does."""
+        for storage in self._unread:
+            del self._holders[storage]
+        self._unread = []
+        for name, tensor in self._callers.values():
             if not self._note(tensor, PARAMETERS, name) and (spec := _plain_spec(tensor)):
                 storage = Storage(spec.replace(device=device) if device else spec, -1)
                 storage.is_callers = True
                 self._holders[storage] = Holder(PARAMETERS, name)
+                self._unread.append(storage)
+
+    def close(self) -> None:
+        self._callers.clear()
 
     def _stand_in(self, tensor: Any) -> Any:
         return self._stand_ins[id(tensor)][1] if id(tensor) in self._stand_ins else tensor

@@ -10,6 +10,7 @@ import torch
 from meta_kernels.core.layout import is_plainly_dense, suggested_format
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.costs.kernels.calls import Call, model
+from symbolic import maximum
 
 # By the arguments that they read in the layout of their first result, which is allocated before.
 _IN_RESULTS_LAYOUT = {
@@ -28,7 +29,7 @@ _IN_RESULTS_LAYOUT = {
 # By the arguments that they read contiguous.
 _CONTIGUOUS = {
     "self": """
-        adaptive_max_pool2d adaptive_max_pool3d reflection_pad1d reflection_pad2d col2im topk _softmax _log_softmax
+        adaptive_max_pool2d adaptive_max_pool3d reflection_pad1d reflection_pad2d topk _softmax _log_softmax
         upsample_nearest1d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact3d
     """,
     "grad_output": """
@@ -66,6 +67,12 @@ def transfer(call: Call, a: Any) -> None:
 @model("im2col")
 def unfold(call: Call, a: Any) -> None:
     call.temporary(a.self)  # the result is first made like the input, and then resized
+    call.contiguous(a.self)
+
+
+@model("col2im")
+def fold(call: Call, a: Any) -> None:
+    call.result_of_size(0, maximum(a.self.nbytes, call.outputs[0].nbytes))  # made like the input, and then resized
     call.contiguous(a.self)
 
 

@@ -1,4 +1,4 @@
-"""cuDNN's recurrent layers."""
+"""Recurrent cells, and cuDNN's recurrent layers."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from meta_kernels.core.checks import product
 from meta_kernels.core.reshaping import permuted
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.costs.kernels.calls import Call, model
+from meta_kernels.costs.kernels.reductions import accumulator_bytes, reduce
 from symbolic import Size
 
 _KEPT = (1, 1, 5, 4)  # by mode: vectors of the hidden size that each cell keeps of each token
@@ -24,6 +25,18 @@ def _vector_bytes(a: Any) -> Size:
 
 def _workspace(a: Any) -> Size:
     return _vector_bytes(a) * (_GATES[a.mode] + 2)
+
+
+@model("_thnn_fused_lstm_cell _thnn_fused_gru_cell")
+def cell(call: Call, a: Any) -> None:
+    call.results(len(call.outputs) - 1)
+
+
+@model("_thnn_fused_lstm_cell_backward_impl _thnn_fused_gru_cell_backward")
+def cell_backward(call: Call, a: Any) -> None:
+    call.results()
+    for gates in call.outputs[: 2 if "gru" in call.name else 1] if a.has_bias else ():
+        reduce(call, gates, (0,), accumulator_bytes(gates.dtype))
 
 
 @model("_cudnn_rnn")

@@ -14,10 +14,11 @@ from symbolic.bounds import STATIC, bounds
 from symbolic.chains import unwound
 from symbolic.conditions import FALSE, TRUE, Comparison, Cond, all_of, any_of
 from symbolic.division import declared_multiple, declared_split, has_declared_multiples, quotient_and_rest
-from symbolic.expr import CACHE_SIZE, Atom, Expr, Size, atoms_of, cofactor, leading
+from symbolic.expr import CACHE_SIZE, Atom, Expr, Size, atoms_of, cofactor, from_terms, leading
 from symbolic.factors import common_atoms, divided, lowest_terms
 from symbolic.groups import opened
 from symbolic.multiples import vanishes
+from symbolic.pairing import ordered_pairs
 from symbolic.remainders import by_remainder
 
 _MAX_OPENED = 3  # each min or max that is opened doubles the condition
@@ -58,7 +59,20 @@ def against_zero(size: Size, relation: str) -> Cond:
 @lru_cache(CACHE_SIZE)
 def _equal(a: Size, b: Size) -> Cond:
     (low, high), (other_low, other_high) = bounds(a), bounds(b)
-    return FALSE if low > other_high or high < other_low else _zero(a - b)
+    if low > other_high or high < other_low:
+        return FALSE
+    paired = _pair_by_pair(a, b)
+    return _zero(a - b) if paired is None else paired
+
+
+def _pair_by_pair(a: Size, b: Size) -> Cond | None:
+    """With x >= y >= 0 in each pair, the products are equal if every pair is, or if an x is 0, and not otherwise."""
+    if not isinstance(a, Expr) or not isinstance(b, Expr) or not (a.depth or b.depth):
+        return None
+    pairs = ordered_pairs(a, b)
+    if pairs is None:
+        return None
+    return any_of([all_of([_zero(x - y) for x, y in pairs]), *[_zero(x) for x, _ in pairs]])
 
 
 @lru_cache(CACHE_SIZE)
@@ -107,6 +121,10 @@ def _zero(size: Size) -> Cond:
         return remainders
     if (factors := _factor_by_factor(size)) is not None:
         return factors
+    if len(size.terms) == 2:
+        (first, c), (second, d) = size.terms.items()
+        if (paired := _pair_by_pair(from_terms({first: c}), from_terms({second: -d}))) is not None:
+            return paired
     if size.depth and unwound(size) is not None:
         return _nonnegative(size) & _nonnegative(-size)
     for atom, _, rest in _unit_atoms(size):

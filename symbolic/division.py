@@ -67,6 +67,8 @@ def _divide_by_expr(a: Size, b: Expr) -> Size:
     whole, rest = _long_division(a, b)
     if rest == 0 or _is_remainder(rest, b):
         return whole
+    if _is_remainder(rest + b, b):  # q*b + r == (q - 1)*b + (r + b)
+        return whole - 1
     factor, x, y = _cancel(rest, b)  # (g*x) // (g*y) == x // y, for any g other than 0
     return whole + (atom_of(FloorDiv, rest, b) if factor == 1 else x // y)
 
@@ -77,6 +79,8 @@ def modulo(a: Size, b: Size) -> Size:
         _, rest = _long_division(a, b)
         if rest == 0 or _is_remainder(rest, b):
             return rest
+        if _is_remainder(rest + b, b):
+            return rest + b
         factor, x, y = _cancel(rest, b)  # (g*x) % (g*y) == g * (x % y), for any g other than 0
         return _remainder(rest, b) if factor == 1 else factor * (x % y)
     if not isinstance(a, Expr):

@@ -12,10 +12,23 @@ from symbolic.conditions import FALSE, TRUE, And, Comparison, Cond, Junction, Tr
 from symbolic.division import declared_multiple, fold_exact, residue
 from symbolic.errors import Contradiction
 from symbolic.evaluation import map_atoms, truth_at, value_at
-from symbolic.expr import CACHE_SIZE, Atom, Dim, Expr, Interval, Size, Unknown, atoms_of, cofactor, symbols_of, terms_of
+from symbolic.expr import (
+    CACHE_SIZE,
+    Atom,
+    Dim,
+    Expr,
+    Interval,
+    Size,
+    Terms,
+    Unknown,
+    atoms_of,
+    cofactor,
+    symbols_of,
+    terms_of,
+)
 from symbolic.extrema import contenders
 from symbolic.intervals import EVERYTHING, without_constant
-from symbolic.multiples import exact_quotient, vanishes
+from symbolic.multiples import exact_quotient, exchanged, vanishes
 from symbolic.prover import Prover
 from symbolic.remainders import Pattern, both, outcomes, pattern, range_and_divisor
 from symbolic.samples import COUNT, samples_of, typical_value
@@ -25,6 +38,7 @@ _MAX_ENVELOPES = 8  # formulas kept above and below one atom
 # At the huge sample, a remainder can make up a gap below the first of these, and not one above the second.
 _NEAR, _FAR = 1 << 12, 1 << 32
 _REACH = 3  # levels of nesting below a fact that it may sharpen
+_MAX_EXCHANGES = 16
 _MAX_REOPENINGS = 200  # facts that one new fact may send round to be learnt again
 
 
@@ -40,6 +54,7 @@ class Facts(Prover):
         self._ranges: dict[Size, Interval] = {}  # by an expression less its constant
         self._multiples: dict[Size, int] = {}
         self._patterns: dict[frozenset[Dim], Pattern] = {}  # the remainders that a symbol may have
+        self._exchanges: list[tuple[Terms, Terms]] = []  # products that are known to be equal
         self._has_remainders = False  # whether a fact has a quotient or a remainder
         self._envelopes: dict[tuple[Atom, bool], list[Size]] = {}
         self._is_roughly_huge = True  # the huge sample meets every fact, or nearly
@@ -62,6 +77,7 @@ class Facts(Prover):
         self._about = {symbol: dict(found) for symbol, found in other._about.items()}
         self._rewrites, self._ranges = dict(other._rewrites), dict(other._ranges)
         self._multiples, self._patterns = dict(other._multiples), dict(other._patterns)
+        self._exchanges = other._exchanges
         self._envelopes = {key: list(found) for key, found in other._envelopes.items()}
         self._forget_answers()
 
@@ -229,6 +245,9 @@ class Facts(Prover):
         else:
             self._narrow(size, 0)
             self._narrow(-size, 0)  # type: ignore[arg-type]
+            if len(size.terms) == 2 and len(self._exchanges) < _MAX_EXCHANGES:
+                (a, c), (b, d) = size.terms.items()
+                self._exchanges = [*self._exchanges, ({a: c}, {b: -d}), ({b: d}, {a: -c})]
             return []
         self._forget_answers(fact)
         low, high = self.interval(size)
@@ -320,6 +339,19 @@ class Facts(Prover):
             simple = folded
         return simple
 
+    def _exact_quotient(self, x: Size, d: Expr) -> Size | None:
+        """If h*w is known to be 196, then 196*B over h*w is B."""
+        whole = exact_quotient(x, d, self._split)
+        for old, new in self._exchanges if whole is None else []:
+            top, bottom = exchanged(x, old, new), exchanged(d, old, new)
+            if isinstance(bottom, Expr):
+                whole = exact_quotient(top, bottom, self._split)
+            elif bottom and top % bottom == 0:
+                whole = top // bottom
+            if whole is not None:
+                break
+        return whole
+
     def _split(self, atom: Atom) -> tuple[int, Size]:
         number = self.multiple(atom)
         return number, self.simplify(atom // number) if number > 1 else atom
@@ -342,7 +374,7 @@ class Facts(Prover):
             least, most = self.interval(x)
             if least >= 0 and (most < d if isinstance(d, int) else self.is_nonnegative(d - x - 1)):
                 return x if type(atom) is Mod else 0
-            if isinstance(d, Expr) and (whole := exact_quotient(x, d, self._split)) is not None:
+            if isinstance(d, Expr) and (whole := self._exact_quotient(x, d)) is not None:
                 return 0 if type(atom) is Mod else self.simplify(whole)
             if type(atom) is Mod and type(d) is int:
                 if self.multiple(x) % d == 0:

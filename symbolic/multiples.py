@@ -27,6 +27,13 @@ def exact_quotient(a: Size, b: Expr, split: Split) -> Size | None:
     return None if rest else from_terms(whole)
 
 
+def exchanged(size: Size, old: Terms, new: Terms) -> Size:
+    """The size with one term, `old`, replaced by `new` wherever it is a factor."""
+    whole, rest = divided_terms(terms_of(size), old)
+    add_terms(rest, multiply_terms(whole, new), 1)
+    return from_terms(rest)
+
+
 def _coarsened(size: Size, split: Split) -> Terms:
     terms: Terms = {}
     for monomial, coefficient in terms_of(size).items():

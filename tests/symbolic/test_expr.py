@@ -33,6 +33,7 @@ def test_equal_formulas_are_one_object():
     assert (B * S * 768) // (S * 64) is 12 * B
     assert (B + S) * (B - S) is B * B - S * S
     assert (B * S + B + S + 1) // (S + 1) is B + 1
+    assert divmod(B * S - 1, S) == (B - 1, S - 1)
     assert -(-S // 8) is (S + 7) // 8
     assert minimum(S, 9, B) is minimum(B, minimum(9, S))
     assert len({S + 1, 1 + S, Dim("S") + 1}) == 1

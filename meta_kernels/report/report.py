@@ -100,10 +100,12 @@ class Report:
         """The outputs at those sizes, or the `ShapeError` of the requirement that fails there.
 
         Where a guard is false the formulas say nothing, so the program is run again, down that path.
+        So it is past a limit, where eager may turn to another kernel.
         """
         values = self._values(sizes)
         error = self._violation(values)
-        if isinstance(error, Undecided) and self._again is not None:
+        is_past_limit = error is not None and self._violation(values, with_limits=False) is None
+        if (isinstance(error, Undecided) or is_past_limit) and self._again is not None:
             with restored(self.target):
                 other = self._again({dim.name: values[dim] for dim in self.dims})
             other._again = None  # noqa: SLF001
@@ -180,7 +182,7 @@ class Report:
                 raise TypeError(f"the size of {dim} must be an int, but got {size!r}")
         return values
 
-    def _violation(self, values: dict[Dim, int]) -> Exception | None:
+    def _violation(self, values: dict[Dim, int], *, with_limits: bool = True) -> Exception | None:
         def is_false(recorded: Condition) -> bool:
             condition = recorded.condition
             return not (
@@ -197,7 +199,8 @@ class Report:
                 f"at {where} the program takes another path: `{guard}` is false, from {guard.origin}; "
                 "give these sizes as hints"
             )
-        for requirement in filter(is_false, (*self.requirements, *self._scope.limits.values())):
+        limits = self._scope.limits.values() if with_limits else ()
+        for requirement in filter(is_false, (*self.requirements, *limits)):
             error = ShapeError(f"{requirement.reason}; `{requirement}` is false at {where}")
             error.op, error.origin = requirement.origin.op, requirement.origin
             return error

@@ -24,7 +24,7 @@ _NEEDS_A_GPU = re.compile(
 )
 _ARTEFACT = re.compile(
     r"dry run|libcuda|cuDNN filters|Conv_v7|vector::|allocate|"
-    r"cuDNN (Front|graph|error)|CUDNN_|execution plans|cusolver|CUBLAS_",
+    r"cuDNN (Front|graph|error|version)|CUDNN_|execution plans|cusolver|CUBLAS_",
     re.I,
 )
 
@@ -68,6 +68,10 @@ def record(chosen, workers=1):
 
 def write(path, table):
     Path(path).write_bytes(gzip.compress(json.dumps(table, indent=0).encode(), mtime=0))
+
+
+def read(path):
+    return json.loads(gzip.decompress(Path(path).read_bytes()))
 
 
 def main(gpu, seed="0", scale="1", output=None):

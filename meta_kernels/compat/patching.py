@@ -107,11 +107,24 @@ class SharedChanges:
         rollback.add(self._leave, user)
         with self._lock:
             self.users.add(user)
-            if not self._is_applied:
-                self._rollback.run()  # an interrupted thread may have left some in place
-                for change in self._changes():
-                    change(self._rollback)
-                self._is_applied = True
+            self._apply()
+
+    def without(self, work: Callable[[], None]) -> None:
+        """Lifts the changes for `work`, and then makes them afresh. No other thread may be using them."""
+        with self._lock:
+            self._is_applied = False
+            try:
+                self._rollback.run()
+                work()
+            finally:
+                self._apply()
+
+    def _apply(self) -> None:
+        if self.users and not self._is_applied:
+            self._rollback.run()  # an interrupted thread may have left some in place
+            for change in self._changes():
+                change(self._rollback)
+            self._is_applied = True
 
     def _leave(self, user: object) -> None:
         with self._lock:

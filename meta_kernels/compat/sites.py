@@ -37,11 +37,6 @@ MATRIX_CHECKS = [
 ]
 
 
-def dynamo_stance() -> Site:
-    """This imports Dynamo, whose tables must be filled before anything is replaced."""
-    return importlib.import_module("torch._dynamo.eval_frame").DynamoStance, "stance"
-
-
 def compare_values() -> Site:
     return importlib.import_module("torch.testing._comparison").TensorLikePair, "_compare_values"
 

@@ -28,7 +28,6 @@ _TRANSFORMER = "torch.nn.modules.transformer"
 def changes() -> list[Change]:
     lazy = nn.parameter.UninitializedParameter, nn.parameter.UninitializedBuffer
     return [
-        Patch(*sites.dynamo_stance(), _stance),
         Patch(*sites.GROUP_TENSORS, while_tracing(_group_tensors)),
         Patch(torch.compiler, "is_compiling", _is_compiling),
         *[Patch(kind, "__init__", _noting) for kind in (Undecided, UnsupportedOp, TooComplex)],
@@ -115,15 +114,6 @@ def _has_torch_function(original: Callable[[Any], bool]) -> Callable[[Any], bool
         return not (is_layer and ACTIVE.get() is not None) and original(operands)
 
     return has_torch_function
-
-
-def _stance(default: str) -> property:
-    """A compiled function runs as it is written."""
-
-    def read(stance: Any) -> Any:
-        return vars(stance)["stance"] if ACTIVE.get() is None else "force_eager"
-
-    return property(read, lambda stance, value: vars(stance).update(stance=value))
 
 
 def _load(tracer: Tracer, original: Any, file: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:

@@ -39,8 +39,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if options.verify and (options.largest or options.capacity or options.steps or options.typical_values):
         raise UsageError("--verify gives a verdict, so it takes no --largest, --capacity, --steps or --typical-values")
     others = options.verify, options.json, options.html, options.train, options.autocast, options.no_grad, options.gpu
-    if options.dynamic_shapes and (any(others) or options.at or options.largest or options.device):
+    if options.dynamic_shapes and (any(others) or options.at or options.largest or options.device or options.shard):
         raise UsageError("--dynamic-shapes prints Python for the model as it is; it takes --input, --dim and --hint")
+    if options.world_size is None and (options.shard or options.rank):
+        raise UsageError("--shard and --rank go with --world-size")
+    if options.tensor_parallel is not None and not options.shard:
+        raise UsageError("--tensor-parallel goes with --shard")
     if options.train and options.no_grad:
         raise UsageError("--train needs gradients, so it takes no --no-grad")
     if not options.train and (options.optimizer or options.checkpoint):
@@ -88,6 +92,12 @@ def _report_parser() -> argparse.ArgumentParser:
     model.add_argument("--optimizer", metavar="NAME[:KEY=VALUE,...]", help="AdamW unless named: sgd:momentum=0.9, none")
     model.add_argument("--checkpoint", action="store_true", help="recompute each layer's activations in backward")
     model.add_argument("--no-grad", action="store_true", help="run it for inference, in eval mode")
+
+    ranks = parser.add_argument_group("one rank of a distributed job")
+    ranks.add_argument("--world-size", type=int, metavar="N", help="run as one of N ranks, with no process started")
+    ranks.add_argument("--rank", type=int, default=0, metavar="R", help="which one; by default 0")
+    ranks.add_argument("--shard", type=str.lower, choices=("fsdp", "ddp", "tp", "fsdp+tp"), help="how to shard it")
+    ranks.add_argument("--tensor-parallel", type=int, metavar="K", help="for fsdp+tp, the ranks that split a layer")
 
     memory = parser.add_argument_group("memory")
     memory.add_argument("--gpu", metavar="NAME", help="such as H100 or A100-40GB; it implies --device cuda")

@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from types import ModuleType
 
 import meta_kernels
@@ -21,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.filterwarnings("ignore", "Failed to initialize NumPy")
     try:
         options = arguments.parse(sys.argv[1:] if argv is None else argv)
-        return _list_ops(options) if options.command == "ops" else _run(options)
+        with ExitStack() as world:
+            return _list_ops(options) if options.command == "ops" else _run(options, world)
     except UsageError as error:
         output.complain(str(error))
         return USAGE
@@ -35,7 +36,7 @@ def _list_ops(options: argparse.Namespace) -> int:
     return list_ops(options)
 
 
-def _run(options: argparse.Namespace) -> int:
+def _run(options: argparse.Namespace, world: ExitStack) -> int:
     if options.version:
         output.write(f"meta-kernels {_version()}")
         return OK
@@ -48,6 +49,11 @@ def _run(options: argparse.Namespace) -> int:
 
         with reading("--gpu", options.gpu):
             on_gpu = meta_kernels.target(options.gpu) if options.gpu else nullcontext()
+        if options.world_size is not None:
+            from meta_kernels.distributed import fake_world
+
+            with reading("--world-size", str(options.world_size)):
+                world.enter_context(fake_world(options.world_size, options.rank))
         for module in options.imports:
             import_module(module)
         program = models.build(options) if graph is None else archive.load_program(options.target, graph)

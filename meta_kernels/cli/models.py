@@ -39,7 +39,9 @@ def build(options: argparse.Namespace) -> Any:
 
 
 def is_weightless(options: argparse.Namespace) -> bool:
-    return bool(options.meta or options.gpu or options.train or options.largest or config_file(options.target))
+    return bool(
+        options.meta or options.gpu or options.train or options.largest or options.shard or config_file(options.target)
+    )
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ _STEPS = 2  # an optimizer's state exists only from the end of the first
 
 def stepped(model: Any, device: torch.device, options: argparse.Namespace) -> Any:
     """The program to trace. It is the model itself if no flag asks for more."""
-    if not (options.train or options.autocast or options.no_grad):
+    if not (options.train or options.autocast or options.no_grad or options.shard):
         return model
     if options.train and not (isinstance(model, nn.Module) and any(p.requires_grad for p in model.parameters())):
         raise UsageError(f"--train needs a module with parameters, and {options.target} gives none")
@@ -40,7 +40,26 @@ def stepped(model: Any, device: torch.device, options: argparse.Namespace) -> An
         _checkpoint_layers(model)
     casting = partial(torch.autocast, device.type, dtype) if dtype else contextlib.nullcontext
     step = partial(_train, make_optimizer, casting) if options.train else partial(_forward, casting, options.no_grad)
+    if options.shard:
+        step = partial(_sharded, step, _sharding(device, dtype, options))
     return MethodType(step, model)  # so the trace names its modules, and moves it, as it would the model itself
+
+
+def _sharding(device: torch.device, dtype: torch.dtype | None, options: argparse.Namespace) -> Any:
+    """FSDP gathers the parameters in autocast's dtype, as its mixed precision is usually set up."""
+    from meta_kernels.distributed import shard
+
+    settings = {"tensor_parallel": options.tensor_parallel, "param_dtype": dtype if "fsdp" in options.shard else None}
+    return partial(_blaming_the_flag, partial(shard, strategy=options.shard, device=device, **settings), options.shard)
+
+
+def _blaming_the_flag(shard: Any, strategy: str, model: nn.Module) -> Any:
+    with reading("--shard", strategy):
+        return shard(model)
+
+
+def _sharded(step: Any, shard: Any, model: nn.Module, /, *inputs: Any, **keywords: Any) -> Any:
+    return step(shard(model), *inputs, **keywords)
 
 
 def _forward(casting: Callable[[], Any], is_inference: bool, model: Any, /, *inputs: Any, **keywords: Any) -> Any:
@@ -63,6 +82,7 @@ def _train(make_optimizer: Any, casting: Callable[[], Any], model: nn.Module, /,
 
 def _for_training(model: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
     """A language model of transformers computes its own loss, whose logits are often the peak, and needs no cache."""
+    model = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
     if not hasattr(model, "config"):
         return keywords
     signature = inspect.signature(model.forward)

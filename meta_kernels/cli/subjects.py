@@ -61,7 +61,7 @@ def subject_of(program: Any, options: argparse.Namespace) -> Subject:
 
 
 def _exported(program: Any, own: dict[str, Any], dimensions: Dimensions, options: argparse.Namespace) -> Subject:
-    for flag in ("device", "train", "autocast", "no_grad", "dtype", "arg"):
+    for flag in ("device", "train", "autocast", "no_grad", "dtype", "arg", "shard"):
         if getattr(options, flag):
             raise UsageError(
                 f"--{flag.replace('_', '-')} is for a module; an exported program has its own written into it"
@@ -107,4 +107,6 @@ def _traced(program: Any, dimensions: Dimensions, options: argparse.Namespace) -
     if problem := mismatch(program, subject.inputs, subject.keywords):
         raise UsageError(f"the --input flags do not fit {options.target}: {problem}")
     subject.program = stepped(program, subject.device or CPU, options)
+    if options.shard:  # only the shards go to the device
+        subject.device = None
     return subject

@@ -1,4 +1,4 @@
-"""Steps in when the program first imports Dynamo, which takes over a second and which most traces never need."""
+"""Steps in when the program first imports a heavy part of torch. They take seconds, and most traces need none."""
 
 from __future__ import annotations
 
@@ -11,19 +11,19 @@ from typing import Any
 
 from meta_kernels.compat.patching import Rollback
 
-_DYNAMO = "torch._dynamo"
+_HEAVY = ("torch._dynamo", "torch.distributed.tensor", "torch.distributed.fsdp", "torch.nested._internal.nested_tensor")
 
 
-def import_dynamo() -> None:
-    importlib.import_module(_DYNAMO)
+def has_heavy_parts() -> bool:
+    return not sys.modules.keys().isdisjoint(_HEAVY)
 
 
-def dynamo_stance() -> tuple[Any, str] | None:
-    """The site that decides whether compiled functions are compiled, or None before Dynamo is imported."""
-    return (sys.modules[f"{_DYNAMO}.eval_frame"].DynamoStance, "stance") if _DYNAMO in sys.modules else None
+def dynamo_stance() -> tuple[Any, str]:
+    """The site that decides whether compiled functions are compiled. This imports Dynamo."""
+    return importlib.import_module("torch._dynamo.eval_frame").DynamoStance, "stance"
 
 
-def around_dynamo_import(wrap: Callable[[Callable[[], None]], None], rollback: Rollback) -> None:
+def around_heavy_imports(wrap: Callable[[Callable[[], None]], None], rollback: Rollback) -> None:
     """`wrap` gets a function that runs the import."""
     finder: Any = _Finder(wrap)
     rollback.add(lambda: finder in sys.meta_path and sys.meta_path.remove(finder))
@@ -35,7 +35,7 @@ class _Finder:
         self._wrap = wrap
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == _DYNAMO else None
+        spec = PathFinder.find_spec(name, path) if name in _HEAVY else None
         if spec is not None:
             loader: Any = spec.loader
             run = loader.exec_module

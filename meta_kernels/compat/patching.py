@@ -96,7 +96,7 @@ class SharedChanges:
     _lock = threading.RLock()
 
     def __init__(self, changes: Callable[[], Iterable[Change]]) -> None:
-        self._changes = functools.cache(lambda: list(changes()))
+        self._changes = changes
         self._rollback = Rollback()
         self._is_applied = False
         self.users: set[object] = set()
@@ -122,7 +122,7 @@ class SharedChanges:
     def _apply(self) -> None:
         if self.users and not self._is_applied:
             self._rollback.run()  # an interrupted thread may have left some in place
-            for change in self._changes():
+            for change in list(self._changes()):  # listing them may import, which must see none of them
                 change(self._rollback)
             self._is_applied = True
 

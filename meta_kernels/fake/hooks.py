@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ _AUTOGRAD_KEYS = (DispatchKey.AutogradCPU, DispatchKey.AutogradCUDA, DispatchKey
 _DEVICE = torch.ops.prim.device.default
 
 
+@cache
 def _fake_tensor_changes() -> list[Change]:
     return [
         lambda rollback: rollback.add(compat.forget_handlers),

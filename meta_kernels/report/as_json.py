@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.scope import Condition
-from meta_kernels.core.spec import TensorSpec
+from meta_kernels.core.spec import SubclassSpec, TensorSpec
 from meta_kernels.costs.memory import Memory
 from meta_kernels.report.modules import Module
 from meta_kernels.report.rows import FAILED
@@ -43,6 +43,10 @@ def report_json(view: View) -> str:
             "assumptions": [{"reason": a.reason, "origin": _origin(a.origin)} for a in report.assumptions],
             "gpu": report.target.name,
             "memory": view.memory and _memory(view, view.memory, value),
+            "collectives": [
+                {"kind": c.kind, "ranks": c.ranks, "bytes": _size(c.nbytes), "origin": _origin(c.origin)}
+                for c in report.collectives
+            ],
             "modules": [_module(view, module, value) for module in view.modules.descendants()],
             "steps": [
                 {"name": s.name, "result": value(s.result), "inputs": s.inputs, "origin": _origin(s.origin)}
@@ -68,6 +72,10 @@ class _Values:
         self._tensors: dict[TensorSpec, dict[str, Any]] = {}
 
     def __call__(self, value: Any) -> dict[str, Any]:
+        if isinstance(value, SubclassSpec):
+            inner = {name: self(x) for name, x in value.inner.items()}
+            own = {"class": value.cls.__name__, "placements": list(map(str, value.placements)), "inner": inner}
+            return _tensor(value.outer) | own
         if isinstance(value, TensorSpec):
             return self._tensors.get(value) or self._tensors.setdefault(value, _tensor(value))
         if (fields := fields_of(value)) is not None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from typing import Any
+
 from meta_kernels.core.spec import result_at
 from meta_kernels.costs.units import format_bytes
 from meta_kernels.report.table import Table, table
@@ -59,14 +62,30 @@ def cost_tables(view: View) -> list[Table]:
     )
 
 
+def collective_table(view: View) -> Table:
+    """The calls of each kind, over each size of group, together."""
+    groups: dict[tuple[str, int | None], list[Size]] = defaultdict(list)
+    for call in view.report.collectives:
+        groups[call.kind, call.ranks].append(call.nbytes)
+    rows = []
+    for (kind, ranks), sizes in groups.items():
+        total = _at_sizes(view, sum(sizes)) if view.sizes else sum(sizes)
+        amount = format_bytes(total) if isinstance(total, int) else _formula_text(total)
+        rows.append((kind, str(ranks or ""), f"{len(sizes):,}", amount))
+    return table(f"Collectives{sizes_text(view.sizes)}", ("kind", "ranks", "calls", "bytes"), rows)
+
+
+def _at_sizes(view: View, size: Size) -> Any:
+    return result_at(size, {dim: (view.sizes or {})[dim.name] for dim in view.report.dims})
+
+
 def count_text(count: Size) -> str:
     return f"{count:,}" if isinstance(count, int) else str(count)
 
 
 def flops_text(view: View, path: str) -> str:
     """A module's, forward and backward together, at the view's sizes."""
-    sizes = {dim: (view.sizes or {})[dim.name] for dim in view.report.dims}
-    count = result_at(sum(view.flops.get(path, ())), sizes)
+    count = _at_sizes(view, sum(view.flops.get(path, ())))
     return "" if count == 0 else f"{count:.3g}" if isinstance(count, int) else "by values"
 
 

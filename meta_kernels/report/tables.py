@@ -10,7 +10,7 @@ from meta_kernels.core.errors import Origin
 from meta_kernels.core.hints import describe
 from meta_kernels.core.scope import Condition
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.report.cost_tables import answer_tables, cost_tables, count_text, flops_text
+from meta_kernels.report.cost_tables import answer_tables, collective_table, cost_tables, count_text, flops_text
 from meta_kernels.report.modules import Module
 from meta_kernels.report.rows import Row
 from meta_kernels.report.table import Cells, Table, table
@@ -86,7 +86,7 @@ def summary_tables(view: View) -> list[Table]:
         *[found for found in symbols if found.rows],
         _conditions("Requirements", report.requirements),
         _conditions("Guards", report.guards),
-        *[found for found in (*caveats, *cost_tables(view)) if found.rows],
+        *[found for found in (*caveats, *cost_tables(view), collective_table(view)) if found.rows],
     ]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from meta_kernels.core.errors import ShapeError
-from meta_kernels.core.spec import TensorSpec, contiguous_strides
+from meta_kernels.core.spec import SubclassSpec, TensorSpec, contiguous_strides
 from meta_kernels.report.rows import FAILED
 from meta_kernels.tensors.trees import holds_specs, leaves
 from symbolic import Cond, Expr
@@ -32,6 +32,8 @@ def fields_of(value: Any) -> dict[str, Any] | None:
 
 def named_leaves(tree: Any, path: str = "output") -> list[tuple[str, Any]]:
     """Each leaf with the way to it: `output.logits`, `output[0]`."""
+    if isinstance(tree, SubclassSpec):
+        return [(path, tree), *[leaf for name, x in tree.inner.items() for leaf in named_leaves(x, f"{path}.{name}")]]
     if fields := fields_of(tree):
         members = [(f".{name}" if name.isidentifier() else f"[{name}]", item) for name, item in fields.items()]
     elif isinstance(tree, (list, tuple)) and tree:
@@ -53,6 +55,8 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def shape_text(result: Any) -> str:
     """Dtypes and shapes: `float32[B, 8]`, `(float32[B], int64[B])`, `2*S`."""
+    if isinstance(result, SubclassSpec):
+        return f"{result.cls.__name__}({', '.join([shape_text(result.outer), *map(str, result.placements)])})"
     if isinstance(result, TensorSpec):
         return f"{dtype_name(result.dtype)}[{', '.join(map(str, result.shape))}]"
     if isinstance(result, (list, tuple)):

@@ -111,7 +111,7 @@ def _fake_answer(result, symbols, conditions, sizes):
 
 
 def outcomes(engine, case):
-    """For each probe of a case: "right", "wrong" or no answer."""
+    """For each probe of a case: "right", "wrong", no answer, or refused although eager accepts it."""
     call, specs, hints, probes = case
     answer = engine(call, specs, hints)
 
@@ -120,7 +120,7 @@ def outcomes(engine, case):
         if got == SILENT:
             return SILENT
         if isinstance(want, Refusal) or got == REFUSED:
-            return "right" if isinstance(want, Refusal) and got == REFUSED else "wrong"
+            return "wrong" if got != REFUSED else "right" if isinstance(want, Refusal) else REFUSED
         is_read = isinstance(got[0], (torch.SymFloat, torch.SymBool, Dim))  # a value of a tensor, which has no shape
         return "right" if is_read or not difference(want[0], got[0], sizes) else "wrong"
 

@@ -73,3 +73,9 @@ def pick(x, flag):
 
 def leaves(x):
     raise SystemExit(0)
+
+
+def sharded_rows(x):
+    from torch.distributed.tensor import DTensor, Shard
+
+    return DTensor.from_local(x, torch.distributed.init_device_mesh("cpu", (2,)), [Shard(0)])

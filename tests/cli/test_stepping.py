@@ -98,3 +98,23 @@ def test_dynamic_shapes_are_printed_as_python(run):
 )
 def test_bad_usage(run, flags, cause):
     assert cause in run(*STACK, *flags.split()).complaint
+
+
+def test_one_rank_of_a_sharded_job(run):
+    document = run(*TRAIN, "--world-size", 4, "--shard", "FSDP", "--at", "B=8", "--json").json
+    whole = 4 * 4 * 257 * 256
+    assert document["memory"]["at"]["by_kind"]["optimizer state"] == 2 * whole // 4
+    scattered = [call["bytes"] for call in document["collectives"] if call["kind"] == "reduce_scatter"]
+    assert sum(scattered) == 2 * whole and not torch.distributed.is_initialized()
+    assert "no tp_plan" in run(*TRAIN, "--world-size", 4, "--shard", "tp").complaint
+
+
+def test_a_subclass_shows_its_class_and_what_it_holds(run):
+    flags = "tests.cli.models:sharded_rows", "--input", "float32[B,8]", "--world-size", 2
+    outputs = run(*flags, "--json").json["outputs"]
+    assert (outputs["class"], outputs["shape"], outputs["inner"]["_local_tensor"]["shape"]) == (
+        "DTensor",
+        ["2*B", 8],
+        ["B", 8],
+    )
+    assert "DTensor(float32[2*B, 8], S(0))" in run(*flags).out

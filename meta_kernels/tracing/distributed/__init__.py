@@ -6,9 +6,12 @@ from meta_kernels.compat.patching import Change
 from meta_kernels.tracing.distributed import collectives, ddp, dtensor, fsdp
 
 
-def changes() -> list[Change]:
+def changes(*, is_light: bool = False) -> list[Change]:
+    """`is_light` leaves out those that would import DTensor and FSDP."""
     if not torch.distributed.is_available():
         return []
     collectives.register()
+    if is_light:
+        return [*collectives.changes(), *ddp.changes()]
     fsdp.register()
     return [*collectives.changes(), *dtensor.changes(), *fsdp.changes(), *ddp.changes()]

@@ -15,7 +15,7 @@ import torch
 
 from meta_kernels.compat import tensors as compat
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
-from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tensors.subclasses import spec_tensors_in
 from meta_kernels.tensors.trees import attributes_of
 
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
@@ -205,7 +205,9 @@ def _is_library(value: Any) -> bool:
 
 
 def _is_stand_in(item: Any) -> bool:
-    return type(item) is SpecTensor or type(item) in SYMBOLIC_TYPES or (isinstance(item, tuple) and _has_stand_in(item))
+    if isinstance(item, torch.Tensor):
+        return type(item) not in _PLAIN and bool(spec_tensors_in(item))
+    return type(item) in SYMBOLIC_TYPES or (isinstance(item, tuple) and _has_stand_in(item))
 
 
 def _has_stand_in(container: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from meta_kernels.compat.patching import Rollback
 
-_HEAVY = ("torch._dynamo", "torch.distributed.tensor", "torch.distributed.fsdp", "torch.nested._internal.nested_tensor")
+_HEAVY = ("torch._dynamo", "torch.distributed.tensor", "torch.distributed.fsdp")
 
 
 def has_heavy_parts() -> bool:

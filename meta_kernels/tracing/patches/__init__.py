@@ -36,12 +36,8 @@ def _changes() -> list[Change]:
 
 @cache
 def _listed(is_light: bool) -> list[Change]:
-    heavy: list[Change] = (
-        [partial(imports.around_heavy_imports, _import_unpatched)]
-        if is_light
-        else [*dynamo.changes(), *jagged.changes()]
-    )
-    first = [change for part in (library, modules, files, subclasses) for change in part.changes()]
+    heavy: list[Change] = [partial(imports.around_heavy_imports, _import_unpatched)] if is_light else dynamo.changes()
+    first = [change for part in (library, modules, files, subclasses, jagged) for change in part.changes()]
     # `numbers` hands on the hash of a size that torch asks for, to the patch that `distributed` has made before it.
     last = [change for part in (numbers, cuda, streams, memory) for change in part.changes()]
     return [*heavy, *first, *distributed.changes(is_light=is_light), *last]

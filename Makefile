@@ -17,7 +17,7 @@ HAS_TORCH := $(VENV)/.torch-$(TORCH)
 READY := $(VENV)/.installed
 BENCHMARKS = $(filter-out _%,$(basename $(notdir $(shell grep -ls __main__ tests/benchmarks/*.py))))
 
-.PHONY: help setup demo test test-all lint bench
+.PHONY: help setup demo test test-all lint bench cuda-tables
 
 help:
 	@echo "make demo      export a small Llama and print its shapes"
@@ -25,6 +25,7 @@ help:
 	@echo "make test-all  run them with 32 variations of each call, not 4"
 	@echo "make lint      ruff, mypy --strict and the import layers"
 	@echo "make bench     run every benchmark"
+	@echo "make cuda-tables  record the CUDA tables again, by a dry run of the CUDA build"
 
 setup: $(READY)
 
@@ -58,3 +59,19 @@ lint: $(READY)
 
 bench: $(READY)
 	@set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m tests.benchmarks.$$name; done
+
+# Three signs ask for the CUDA build, and not for one with a local version such as +cpu.
+CUDA_VENV ?= .venv-cuda
+DRY_RUN := PYTHONPATH=. tests/cuda/dry_run/run $(CUDA_VENV)/bin/python
+
+$(CUDA_VENV)/.installed: pyproject.toml
+	test -x $(CUDA_VENV)/bin/pip || $(PYTHON) -m venv $(CUDA_VENV)
+	$(CUDA_VENV)/bin/python -m pip install --quiet torch===$(PINNED_TORCH) --editable '.[test]'
+	touch $@
+
+cuda-tables: $(CUDA_VENV)/.installed
+	$(DRY_RUN) -m tests.cuda.record dry-run
+	$(DRY_RUN) -m tests.cuda.record_limits
+	set -e; for gpu in T4 A100 L40S H100 B200; do DRY_RUN_GPU=$$gpu $(DRY_RUN) -m tests.cuda.programs.record $$gpu; done
+	$(DRY_RUN) -m tests.tracing.cuda_programs dry-run
+	$(DRY_RUN) -m tests.tracing.cuda_families dry-run

@@ -14,7 +14,9 @@ from meta_kernels.core import (
     TensorSpec,
     ceil_div,
     contiguous,
+    current_target,
     eq,
+    implies,
     require,
     require_dtype,
     require_equal,
@@ -44,7 +46,19 @@ def int_mm(self: TensorSpec, mat2: TensorSpec) -> TensorSpec:
         require(rows > 16, "on CUDA, self must have more than 16 rows, but has {}", rows)
         for size in mat2.shape:
             require((size > 0) & eq(size % 8, 0), "on CUDA, the sizes of mat2 must be positive multiples of 8")
+        if current_target().is_named:
+            _check_cublas_layouts(self, mat2)
     return contiguous(self, (rows, columns), torch.int32)
+
+
+def _check_cublas_layouts(a: TensorSpec, b: TensorSpec) -> None:
+    """cuBLASLt promises int8 kernels only for a row-major matrix by a column-major one."""
+    is_by_columns = eq(a.stride[0], 1) & (a.stride[1] >= a.shape[0])
+    require(implies(is_by_columns, eq(a.stride[1] % 4, 0)), "cuBLASLt needs int8 columns aligned to 4 bytes")
+    if current_target().capability == (9, 0):
+        is_by_rows = eq(a.stride[1], 1) & eq(b.stride[1], 1) & (b.shape[0] >= 16) & (b.shape[1] >= 16)
+        reason = "cuBLASLt has no kernel for {} rows by a row-major mat2; make mat2 column-major"
+        require(implies(is_by_rows, eq(a.shape[0] % 32, 0)), reason, a.shape[0])
 
 
 @rule("_int_mm.out")

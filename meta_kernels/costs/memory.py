@@ -96,7 +96,7 @@ class Memory:
         return largest_that_fits(
             dims[str(dim)],
             lambda size: self.requested(others | {str(dim): size}) <= limit,
-            lambda size: self._replays(others | {str(dim): size}, limit),
+            lambda size: self.fits(others | {str(dim): size}, limit),
         )
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ from meta_kernels.costs.kernels.reductions import accumulator_bytes, reduce
 from symbolic import Size
 
 _KEPT = (1, 1, 5, 4)  # by mode: vectors of the hidden size that each cell keeps of each token
+_ESTIMATE = "cuDNN's reserve and scratch for recurrent layers are estimates: cuDNN picks their sizes at run time."
 _GATES = (1, 1, 4, 3)
 
 
@@ -24,7 +25,8 @@ def _vector_bytes(a: Any) -> Size:
 
 
 def _workspace(a: Any) -> Size:
-    return _vector_bytes(a) * (_GATES[a.mode] + 2)
+    """A copy of the weights, and every token's gates."""
+    return sum(weight.nbytes for weight in a.weight) + _vector_bytes(a) * (_GATES[a.mode] + 2)
 
 
 @model("_thnn_fused_lstm_cell _thnn_fused_gru_cell")
@@ -41,6 +43,7 @@ def cell_backward(call: Call, a: Any) -> None:
 
 @model("_cudnn_rnn")
 def layers(call: Call, a: Any) -> None:
+    call.note(_ESTIMATE)
     call.contiguous(_by_time(a.input, a))
     call.results(0, 1, 2)
     if a.weight_buf is None:

@@ -79,6 +79,9 @@ class Chooser:
             self._visits[site] += 1
             if self._visits[site] % _TURNS == 0:
                 return self._choose(condition, Kind.BRANCH, lambda: usual)
+        if self.plan is None and self._overrides is None and self._reads_integer_input(condition):
+            # A library looks for a short cut, such as a mask that hides nothing. Without it, any input is served.
+            return self._choose(condition, Kind.BRANCH, lambda: False)
         return self._choose(condition, Kind.BRANCH, lambda: self.evaluate(condition))
 
     def assert_that(self, condition: Cond, way_on: bool) -> bool:
@@ -204,6 +207,18 @@ class Chooser:
             if frame.f_code in self._askers:
                 return True
             frame = frame.f_back
+        return False
+
+    def _reads_integer_input(self, condition: Cond) -> bool:
+        """Whether it is computed from an input through integers and bools alone."""
+        pending = [step for s in condition.symbols if isinstance(s, Unknown) and (step := self._maker(s))]
+        seen: set[int] = set()
+        while pending:
+            if (step := pending.pop()).op == "input":
+                return True
+            sources = {x.step for x in step.operands if not x.spec.dtype.is_floating_point} - seen
+            pending += [self._run.steps[at] for at in sources]
+            seen |= sources
         return False
 
     def _read(self, source: Any) -> Any:

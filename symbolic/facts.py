@@ -5,64 +5,35 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from symbolic.atoms import FloorDiv, Group, Max, Min, Mod
-from symbolic.bounds import STATIC, bounds
-from symbolic.comparisons import against_zero, eq
-from symbolic.conditions import FALSE, TRUE, And, Comparison, Cond, Junction, Truth, all_of, any_of, as_condition
-from symbolic.division import declared_multiple, fold_exact, residue
+from symbolic.atoms import Mod
+from symbolic.bounds import bounds
+from symbolic.comparisons import eq
+from symbolic.conditions import FALSE, TRUE, And, Comparison, Cond, Truth, all_of, as_condition
 from symbolic.errors import Contradiction
-from symbolic.evaluation import map_atoms, truth_at, value_at
 from symbolic.expr import (
-    CACHE_SIZE,
     Atom,
     Dim,
     Expr,
-    Interval,
     Size,
-    Terms,
     Unknown,
     atoms_of,
     cofactor,
     symbols_of,
-    terms_of,
 )
-from symbolic.extrema import contenders
 from symbolic.intervals import EVERYTHING, without_constant
-from symbolic.multiples import exact_quotient, exchanged, vanishes
-from symbolic.prover import Prover
-from symbolic.remainders import Pattern, both, outcomes, pattern, range_and_divisor
-from symbolic.samples import COUNT, samples_of, typical_value
-from symbolic.walk import SHALLOW, nested_atoms
+from symbolic.remainders import both, pattern
+from symbolic.simplifier import Simplifier
 
 _MAX_ENVELOPES = 8  # formulas kept above and below one atom
-# At the huge sample, a remainder can make up a gap below the first of these, and not one above the second.
-_NEAR, _FAR = 1 << 12, 1 << 32
-_REACH = 3  # levels of nesting below a fact that it may sharpen
 _MAX_EXCHANGES = 16
 _MAX_REOPENINGS = 200  # facts that one new fact may send round to be learnt again
 
 
-class Facts(Prover):
+class Facts(Simplifier):
     """Learns from equalities, ranges and divisibility. Answers True, False, or None for undecided."""
 
     def __init__(self, conditions: Iterable[object] = ()) -> None:
         super().__init__()
-        self.version = 0  # grows with each thing learnt
-        self._about: dict[Dim, dict[Cond, None]] = {}  # what has been learnt of each symbol
-        self._known: dict[Cond, None] = {}
-        self._rewrites: dict[Atom, Size] = {}
-        self._ranges: dict[Size, Interval] = {}  # by an expression less its constant
-        self._multiples: dict[Size, int] = {}
-        self._patterns: dict[frozenset[Dim], Pattern] = {}  # the remainders that a symbol may have
-        self._exchanges: list[tuple[Terms, Terms]] = []  # products that are known to be equal
-        self._has_remainders = False  # whether a fact has a quotient or a remainder
-        self._envelopes: dict[tuple[Atom, bool], list[Size]] = {}
-        self._is_roughly_huge = True  # the huge sample meets every fact, or nearly
-        self._least: dict[Dim, int] | None = None  # the least sizes, if they meet every fact; else empty
-        self._at_least: dict[Atom, int] = {}
-        self._intervals: dict[Size, Interval] = {}
-        self._sizes: dict[Size, Size] = {}
-        self._conditions: dict[Cond, Cond] = {}
         for condition in conditions:
             self.assume(condition)
 
@@ -70,16 +41,6 @@ class Facts(Prover):
         twin = Facts()
         twin._take_over(self)
         return twin
-
-    def _take_over(self, other: Facts) -> None:
-        self.version, self._known, self._points = other.version, dict(other._known), other._points
-        self._is_roughly_huge, self._has_remainders = other._is_roughly_huge, other._has_remainders
-        self._about = {symbol: dict(found) for symbol, found in other._about.items()}
-        self._rewrites, self._ranges = dict(other._rewrites), dict(other._ranges)
-        self._multiples, self._patterns = dict(other._multiples), dict(other._patterns)
-        self._exchanges = other._exchanges
-        self._envelopes = {key: list(found) for key, found in other._envelopes.items()}
-        self._forget_answers()
 
     def assume(self, condition: object) -> None:
         """Adds a fact. Raises `Contradiction`, and learns nothing, if it is seen to clash with the others."""
@@ -96,102 +57,6 @@ class Facts(Prover):
         settled = self.reduce(as_condition(condition))
         return True if settled is TRUE else False if settled is FALSE else None
 
-    def simplify(self, size: Size) -> Size:
-        """An expression with the same value wherever the facts hold."""
-        if not isinstance(size, Expr) or not self.version:
-            return size
-        simple = self._sizes.get(size)
-        if simple is None:
-            if len(self._sizes) >= CACHE_SIZE:
-                self._forget_answers()
-            simple = size
-            if not self._about.keys().isdisjoint(size.symbols):
-                for atom in nested_atoms(size, self._sizes) if size.depth > SHALLOW else []:
-                    if atom is not size:
-                        self.simplify(atom)
-                simple = self._simplified(size)
-            self._sizes[size] = simple
-        return simple
-
-    def reduce(self, condition: Cond) -> Cond:
-        """A condition with the same truth wherever the facts hold: TRUE or FALSE if they settle it."""
-        if not self.version:
-            return condition
-        simple = self._conditions.get(condition)
-        if simple is None:
-            if len(self._conditions) >= CACHE_SIZE:
-                self._forget_answers()
-            is_new = self._about.keys().isdisjoint(condition.symbols)
-            simple = self._conditions[condition] = condition if is_new else self._reduced(condition)
-        return simple
-
-    def multiple(self, size: Size) -> int:
-        """A number that is known to divide the expression."""
-        if isinstance(size, Group):
-            size = size.args[0]
-        found = math.lcm(self._multiples.get(size, 1), declared_multiple(size) if isinstance(size, Atom) else 1)
-        if isinstance(size, Atom) and (known := self._patterns.get(size.symbols)) is not None:
-            return math.lcm(found, range_and_divisor(size, known)[1])
-        return found
-
-    def remainders(self, symbol: Dim) -> Pattern:
-        """False at the remainders, by its length, that the symbol is known not to have."""
-        return self._patterns.get(symbol.symbols, (True,))
-
-    def interval(self, size: Size) -> Interval:
-        if not isinstance(size, Expr) or self._about.keys().isdisjoint(size.symbols):
-            return bounds(size)
-        found = self._intervals.get(size)
-        if found is None:
-            for atom in nested_atoms(size, self._intervals) if size.depth > SHALLOW else []:
-                if atom is not size:
-                    self.interval(atom)
-            low, high = self.of_atom(size) if isinstance(size, Atom) else self.of_sum(size)
-            form, constant = without_constant(size)
-            least, most = self._ranges.get(form, EVERYTHING)
-            low, high = max(low, least + constant), min(high, most + constant)
-            if isinstance(size, Mod) and (known := self._patterns.get(size.symbols)) is not None:
-                least, most = range_and_divisor(size, known)[0]
-                low, high = max(low, least), min(high, most)
-            if (step := self.multiple(size)) > 1:
-                low += -low % step if low > -math.inf else 0
-                high -= high % step if high < math.inf else 0
-            found = self._intervals[size] = (low, high)
-        return found
-
-    def envelope(self, atom: Atom, upper: bool) -> list[Size]:
-        return super().envelope(atom, upper) + self._envelopes.get((atom, upper), [])
-
-    def is_nonnegative(self, size: Size) -> bool:
-        if isinstance(size, Expr) and self._about.keys().isdisjoint(size.symbols):
-            return STATIC.is_nonnegative(size)
-        return super().is_nonnegative(size)
-
-    def looks_negative(self, goal: Expr) -> bool:
-        if self._is_roughly_huge and typical_value(goal) < -_FAR:
-            return True
-        if self._least is None:
-            self._least, self._at_least = {}, {}
-            point = self._least_sizes(self._about)
-            if point and all(truth_at(fact, point, self._at_least) for fact in self._known):
-                self._least = point
-        if not self._least or (others := self._least_sizes(goal.symbols.difference(self._least))) is None:
-            return False
-        self._least.update(others)
-        try:
-            return value_at(goal, self._least, self._at_least) < 0
-        except ZeroDivisionError:
-            return False
-
-    def _least_sizes(self, symbols: Iterable[Dim]) -> dict[Dim, int] | None:
-        point: dict[Dim, int] = {}
-        for symbol in symbols:
-            if isinstance(symbol, Unknown):
-                return None
-            low, allowed = self.interval(symbol)[0], self.remainders(symbol)
-            point[symbol] = next((n for n in range(low, low + len(allowed)) if allowed[n % len(allowed)]), low)
-        return point
-
     def learn(self, condition: Cond) -> None:
         """`assume` without its checks and its copy. After a `Contradiction` the store is of no use."""
         pending, reopenings = [condition], 0
@@ -202,13 +67,7 @@ class Facts(Prover):
             if isinstance(fact, And):
                 pending += fact.parts
             elif fact is not TRUE:
-                for symbol in fact.symbols:
-                    self._about.setdefault(symbol, {})[fact] = None
-                self._known[fact] = None
-                self.version += 1
-                self._points = [at for at in self._points if _holds_at_sample(fact, at, 0)]
-                self._is_roughly_huge &= _holds_at_sample(fact, COUNT - 1, _NEAR)
-                self._forget_answers(fact)
+                self._note(fact)
                 if isinstance(fact, Comparison):
                     pending += self._absorb(fact)
                     self._forget_answers(fact)
@@ -216,17 +75,6 @@ class Facts(Prover):
                         stale = self._reopened(fact)
                         pending += stale
                         reopenings += len(stale)
-
-    def _forget_answers(self, fact: Cond | None = None) -> None:
-        """Old answers stay true, but a new fact may sharpen them. One on the end of a chain leaves its start alone."""
-        size = fact.expr if isinstance(fact, Comparison) else None
-        if size is None or size.depth <= SHALLOW or any(isinstance(atom, Dim) for atom in atoms_of(size)):
-            self._intervals, self._sizes = {}, {}
-        else:
-            depth = size.depth - _REACH
-            self._intervals = {k: v for k, v in self._intervals.items() if isinstance(k, Atom) and k.depth < depth}
-            self._sizes = {k: v for k, v in self._sizes.items() if isinstance(k, Atom) and k.depth < depth}
-        self._conditions, self._verdicts, self._least = {}, {}, None
 
     def _absorb(self, fact: Comparison) -> list[Cond]:
         """Files a comparison where the prover finds it. Returns the facts that follow from it."""
@@ -326,108 +174,3 @@ class Facts(Prover):
             return isinstance(atom, Dim) or all(self.simplify(arg) == arg for arg in atom.args)
         low, high = self.interval(form)
         return low <= high and (old.relation != "!=" or 0 not in (low, high)) and self.simplify(form) is form
-
-    def _simplified(self, size: Expr) -> Size:
-        if isinstance(size, Atom):
-            return self._simplified_atom(size)
-        simple: Size = size
-        if any(self.simplify(atom) is not atom for monomial in size.terms for atom in monomial):
-            simple = map_atoms(size, self.simplify)
-        while isinstance(simple, Expr) and simple.depth:
-            if (folded := fold_exact(simple.terms, self._is_exact)) is None:
-                break
-            simple = folded
-        return simple
-
-    def _exact_quotient(self, x: Size, d: Expr) -> Size | None:
-        """If h*w is known to be 196, then 196*B over h*w is B."""
-        whole = exact_quotient(x, d, self._split)
-        for old, new in self._exchanges if whole is None else []:
-            top, bottom = exchanged(x, old, new), exchanged(d, old, new)
-            if isinstance(bottom, Expr):
-                whole = exact_quotient(top, bottom, self._split)
-            elif bottom and top % bottom == 0:
-                whole = top // bottom
-            if whole is not None:
-                break
-        return whole
-
-    def _split(self, atom: Atom) -> tuple[int, Size]:
-        number = self.multiple(atom)
-        return number, self.simplify(atom // number) if number > 1 else atom
-
-    def _is_exact(self, quotient: Atom) -> bool:
-        return self.simplify(quotient.args[0] % quotient.args[1]) == 0
-
-    def _simplified_atom(self, atom: Atom) -> Size:
-        args = [self.simplify(arg) for arg in atom.args]
-        if isinstance(atom, (Min, Max)):
-            args = contenders(type(atom), args, self)
-        elif isinstance(atom, (FloorDiv, Mod)) and args[1] == 0:
-            return atom
-        if tuple(args) != atom.args:
-            return self.simplify(atom.apply(args))
-        if atom in self._rewrites:
-            return self.simplify(self._rewrites[atom])
-        if isinstance(atom, (FloorDiv, Mod)):
-            x, d = args
-            least, most = self.interval(x)
-            if least >= 0 and (most < d if isinstance(d, int) else self.is_nonnegative(d - x - 1)):
-                return x if type(atom) is Mod else 0
-            if isinstance(d, Expr) and (whole := self._exact_quotient(x, d)) is not None:
-                return 0 if type(atom) is Mod else self.simplify(whole)
-            if type(atom) is Mod and type(d) is int:
-                if self.multiple(x) % d == 0:
-                    return 0
-                if len(terms_of(rest := residue(x, d, self.multiple))) < len(terms_of(x)):
-                    return self.simplify(rest % d)
-            elif type(d) is int and isinstance(x, Expr):
-                form, constant = without_constant(x)  # (y + c) // d == y // d + (y % d + c) // d
-                if constant and self._has_remainders:
-                    least, most = self.interval(self.simplify(form % d))
-                    if 0 <= least <= most < d and (least + constant) // d == (most + constant) // d:
-                        return self.simplify(form // d) + int((least + constant) // d)
-        low, high = self.interval(atom)
-        return int(low) if low == high else atom
-
-    def _reduced(self, condition: Cond) -> Cond:
-        if condition in self._known:
-            return TRUE
-        if isinstance(condition, Junction):
-            joined = (all_of if type(condition) is And else any_of)([self.reduce(part) for part in condition.parts])
-            return TRUE if joined in self._known else FALSE if ~joined in self._known else joined
-        assert isinstance(condition, Comparison)
-        size = condition.expr
-        if (simple := self.simplify(size)) is not size:
-            return self.reduce(against_zero(simple, condition.relation))
-        if ~condition in self._known:
-            return FALSE
-        known = self._patterns.get(size.symbols)
-        asked = known and pattern(size, condition.relation)
-        if known and asked and len(truths := outcomes(known, asked)) == 1:
-            return TRUE if True in truths else FALSE
-        if condition.relation == ">=":
-            return TRUE if self.is_nonnegative(size) else FALSE if self.is_nonnegative(-size - 1) else condition
-        if size.depth and vanishes(size, self._split):
-            return TRUE if condition.relation == "==" else FALSE
-        if self.is_nonnegative(size - 1) or self.is_nonnegative(-size - 1) or self._misses_zero(size):
-            return FALSE if condition.relation == "==" else TRUE
-        if self.is_nonnegative(size) and self.is_nonnegative(-size):
-            return TRUE if condition.relation == "==" else FALSE
-        return condition
-
-    def _misses_zero(self, size: Expr) -> bool:
-        step = math.gcd(*[math.prod(map(self.multiple, m), start=c) for m, c in size.terms.items() if m])
-        return size.terms.get((), 0) % step != 0
-
-
-def _holds_at_sample(condition: Cond, at: int, slack: int) -> bool:
-    """Whether it holds there, or would if its sides moved by `slack`."""
-    if isinstance(condition, Junction):
-        truths = [_holds_at_sample(part, at, slack) for part in condition.parts]
-        return all(truths) if isinstance(condition, And) else any(truths)
-    if not isinstance(condition, Comparison) or not (values := samples_of(condition.expr)):
-        return False
-    if condition.relation == "!=":
-        return bool(values[at] or slack)
-    return values[at] >= -slack and (condition.relation == ">=" or values[at] <= slack)

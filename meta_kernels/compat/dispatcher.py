@@ -33,7 +33,10 @@ swap_contents: Callable[[torch.Tensor, torch.Tensor], None] = _C._swap_tensor_im
 # Higher-order ops that only call a function, such as an `autograd.Function` under vmap, and how to run each.
 PLAIN_CALLS: dict[str, Callable[..., Any]] = {
     "custom_function_call": torch._functorch.pyfunctorch.dispatch_functorch,
-    "flat_apply": lambda op, args, kwargs: op.dispatch(_C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs),
+    **dict.fromkeys(
+        ("flat_apply", "out_dtype"),
+        lambda op, args, kwargs: op.dispatch(_C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs),
+    ),
 }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from meta_kernels.compat.sites import Site
 
 _C: Any = torch._C
 _FUNCTIONAL = "torch.distributed._functional_collectives"
+_SCALARS = (bool, int, float, str, type(None))
 _DTENSOR = "torch.distributed.tensor"
 
 
@@ -75,6 +76,12 @@ def group_makers() -> tuple[Site, Site]:
     return (dist.distributed_c10d, "rendezvous"), (dist.distributed_c10d, "_new_process_group_helper")
 
 
+def mesh_methods() -> tuple[type, list[str]]:
+    """`DeviceMesh`, and those of its methods that compute with ranks."""
+    names = ("__init__", "__getitem__", "_flatten", "_unflatten")
+    return dist.DeviceMesh, [name for name in names if name in vars(dist.DeviceMesh)]
+
+
 def forget_shardings() -> None:
     """DTensor caches how it shards each call, by sizes and by meshes that may since have been destroyed."""
     propagator = _module(_DTENSOR).DTensor._op_dispatcher.sharding_propagator
@@ -91,6 +98,7 @@ def dtensor_sites() -> dict[str, Site]:
         "global result": (propagation.ShardingPropagator, "_propagate_tensor_meta_non_cached"),
         "cached global result": (propagation.ShardingPropagator, "_propagate_tensor_meta"),
         "sharding": (_module(f"{_DTENSOR}._dispatch").OpDispatcher, "_propagate_op_sharding_dispatch_slow_path"),
+        "strategies": (_module(f"{_DTENSOR}._ops.utils"), "expand_to_full_mesh_op_strategy"),
         "cheapest": (propagation, "_select_min_redistribute_cost"),
         "bytes": (_module(f"{_DTENSOR}._collective_utils"), "spec_to_bytes"),
         "sort key": (_module(f"{_DTENSOR}._redistribute"), "_redistribute_cost_sort_key"),
@@ -118,6 +126,22 @@ def global_arguments(schema: Any, describe: Callable[[Any, str], Any]) -> tuple[
         return list(map(convert, value)) if isinstance(value, (list, tuple)) else value
 
     return convert(schema.args_schema), {name: convert(value) for name, value in schema.kwargs_schema.items()}
+
+
+def strategies_key(mesh: Any, schema: Any, per_dimension: Any, options: dict[str, Any]) -> Hashable | None:
+    """All that the ways to shard a call follow from. None unless its sizes are known and its options plain."""
+    strategy_type, meta_type = _module(f"{_DTENSOR}._op_schema").OpStrategy, _module(f"{_DTENSOR}._dtensor_spec").TensorMeta
+    operands = [x for x in (*schema.args_schema, *schema.kwargs_schema.values()) if type(x) not in _SCALARS]
+    if any(type(x) is not strategy_type or len(x.strategies) != 1 for x in operands):
+        return None
+    if any(type(x) not in (*_SCALARS, meta_type) for x in options.values()):
+        return None
+    specs = [x.strategies[0].output_spec for x in operands]
+    metas = [*[spec.tensor_meta for spec in specs], *[x for x in options.values() if type(x) is meta_type]]
+    if None in metas or any(type(size) is not int for meta in metas for size in (*meta.shape, *meta.stride)):
+        return None
+    flags = [getattr(spec, "use_strided_shard_as_shard_order", None) for spec in specs]
+    return schema.op, mesh, *specs, *flags, *map(tuple, per_dimension), *options.items()
 
 
 def tensor_meta(shape: Any, stride: Any, dtype: torch.dtype) -> Any:

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.attention.bias import causal_lower_right
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._pytree import tree_map_only
 
@@ -121,6 +122,9 @@ PROGRAMS = {
     "in place": in_place,
     "layers": lambda x: nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)(x.as_subclass(Tagged)),
     "gradient": gradient_through(lambda x: x.as_subclass(Tagged)),
+    "function that is known by its name": lambda x: F.scaled_dot_product_attention(
+        x[None, :, :2], x[None], x[None], causal_lower_right(2, x.shape[1])
+    ),
     "copy": lambda x: copy.deepcopy(pair(3)),
     "parameter": training(with_weight(lambda x: x.as_subclass(Tagged))),
     "parameter's class": lambda x: x * Marked(x.new_ones(4)),

@@ -3,7 +3,7 @@
 import torch.distributed
 
 from meta_kernels.compat.patching import Change
-from meta_kernels.tracing.distributed import collectives, ddp, dtensor, fsdp
+from meta_kernels.tracing.distributed import collectives, ddp, dtensor, fsdp, meshes
 
 
 def changes(*, is_light: bool = False) -> list[Change]:
@@ -14,4 +14,4 @@ def changes(*, is_light: bool = False) -> list[Change]:
     if is_light:
         return [*collectives.changes(), *ddp.changes()]
     fsdp.register()
-    return [*collectives.changes(), *dtensor.changes(), *fsdp.changes(), *ddp.changes()]
+    return [change for part in (collectives, meshes, dtensor, fsdp, ddp) for change in part.changes()]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import traceback
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -21,7 +23,15 @@ from meta_kernels.tracing.tracer import Tracer, while_tracing
 from symbolic import from_symint
 
 _numbers = itertools.count()
-_tokens: WeakKeyDictionary[Tracer, int] = WeakKeyDictionary()
+
+
+@dataclass
+class _State:
+    number: int = field(default_factory=_numbers.__next__)  # no two traces have the same
+    strategies: dict[Hashable, Any] = field(default_factory=dict)
+
+
+_states: WeakKeyDictionary[Tracer, _State] = WeakKeyDictionary()
 
 
 def changes() -> list[Change]:
@@ -29,6 +39,7 @@ def changes() -> list[Change]:
         "global result": _global_result,
         "cached global result": _global_result,
         "sharding": _sharding,
+        "strategies": _strategies,
         "cheapest": _cheapest,
         "bytes": _bytes,
         "sort key": lambda tracer, original, cost: cost if type(cost) is Cost else original(cost),
@@ -52,15 +63,16 @@ def _never(*args: Any) -> bool:
 def _hash(tracer: Tracer, original: Any, size: torch.SymInt) -> Any:
     """DTensor's caches outlive a trace, and a hit records no guard, so a size hashes differently in each trace."""
     if isinstance(size.node, SizeNode) and compat.is_hashed_by_dtensor():
-        return hash((size.node.value, _token(tracer)))
+        return hash((size.node.value, _state(tracer).number))
     return original(size)
 
 
-def _token(tracer: Tracer) -> int:
-    if tracer not in _tokens:
-        _tokens[tracer] = next(_numbers)
+def _state(tracer: Tracer) -> _State:
+    if tracer not in _states:
+        _states[tracer] = _State()
+        tracer.rollback.add(_states.pop, tracer, None)
         tracer.rollback.add(compat.forget_shardings)
-    return _tokens[tracer]
+    return _states[tracer]
 
 
 def _sharding(tracer: Tracer, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -74,9 +86,19 @@ def _sharding(tracer: Tracer, original: Any, *args: Any, **kwargs: Any) -> Any:
     raise cause
 
 
+def _strategies(tracer: Tracer, original: Any, mesh: Any, schema: Any, per_dimension: Any, **options: Any) -> Any:
+    """An optimizer's step lists these anew for every parameter, and most of a large model's are alike."""
+    if (key := compat.strategies_key(mesh, schema, per_dimension, options)) is None:
+        return original(mesh, schema, per_dimension, **options)
+    known = _state(tracer).strategies
+    if (found := known.get(key)) is None:
+        found = known[key] = original(mesh, schema, per_dimension, **options)
+    return found
+
+
 def _global_result(tracer: Tracer, original: Any, propagator: Any, schema: Any) -> Any:
     """The op's result on the whole tensors, which DTensor would ask of FakeTensor."""
-    _token(tracer)
+    _state(tracer)  # what DTensor caches from this is forgotten afterwards
     operator = operator_for(schema.op)
     if operator.name == "aten.equal":
         return None

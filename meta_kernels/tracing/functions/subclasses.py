@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -20,12 +21,27 @@ RUN_OTHER_CODE = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 def call(mode: Any, func: Any, types: Any, args: Any, kwargs: dict[str, Any], met: list[Any]) -> Any:
     """`met` are those instances. Their own `__torch_function__` comes first, with the mode on again."""
     if overriders := compat.overriding([x for x in met if type(x) in types]):
-        with mode:
+        with mode, _under_its_own_name(func):
             return compat.call_function(overriders, func, tuple(args), kwargs)
     if func in _ON_WRAPPERS and any(map(is_wrapper, args)):
         return _ON_WRAPPERS[func](func, *args, **kwargs)
     with undressed([] if func in RUN_OTHER_CODE else met):
         return mode.answer(func, args, kwargs)
+
+
+@contextlib.contextmanager
+def _under_its_own_name(func: Any) -> Iterator[None]:
+    """A trace replaces some of `torch.nn.functional`, and a subclass may ask `func is F.name`."""
+    name = getattr(func, "__name__", "")
+    current = vars(torch.nn.functional).get(name)
+    if current is func or not str(getattr(current, "__module__", "")).startswith("meta_kernels."):
+        yield
+        return
+    try:
+        setattr(torch.nn.functional, name, func)
+        yield
+    finally:
+        setattr(torch.nn.functional, name, current)
 
 
 def _as_torch_does(func: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import sys
 from collections.abc import Callable, Hashable
@@ -15,7 +16,7 @@ from meta_kernels.compat.sites import Site
 
 _C: Any = torch._C
 _FUNCTIONAL = "torch.distributed._functional_collectives"
-_SCALARS = (bool, int, float, str, type(None))
+_ON_LISTS = ("aten::_foreach_", "aten::_fused_adam", "aten::_fused_sgd", "aten::_fused_adagrad")
 _DTENSOR = "torch.distributed.tensor"
 
 
@@ -98,7 +99,6 @@ def dtensor_sites() -> dict[str, Site]:
         "global result": (propagation.ShardingPropagator, "_propagate_tensor_meta_non_cached"),
         "cached global result": (propagation.ShardingPropagator, "_propagate_tensor_meta"),
         "sharding": (_module(f"{_DTENSOR}._dispatch").OpDispatcher, "_propagate_op_sharding_dispatch_slow_path"),
-        "strategies": (_module(f"{_DTENSOR}._ops.utils"), "expand_to_full_mesh_op_strategy"),
         "cheapest": (propagation, "_select_min_redistribute_cost"),
         "bytes": (_module(f"{_DTENSOR}._collective_utils"), "spec_to_bytes"),
         "sort key": (_module(f"{_DTENSOR}._redistribute"), "_redistribute_cost_sort_key"),
@@ -128,20 +128,33 @@ def global_arguments(schema: Any, describe: Callable[[Any, str], Any]) -> tuple[
     return convert(schema.args_schema), {name: convert(value) for name, value in schema.kwargs_schema.items()}
 
 
-def strategies_key(mesh: Any, schema: Any, per_dimension: Any, options: dict[str, Any]) -> Hashable | None:
-    """All that the ways to shard a call follow from. None unless its sizes are known and its options plain."""
-    strategy_type, meta_type = _module(f"{_DTENSOR}._op_schema").OpStrategy, _module(f"{_DTENSOR}._dtensor_spec").TensorMeta
-    operands = [x for x in (*schema.args_schema, *schema.kwargs_schema.values()) if type(x) not in _SCALARS]
-    if any(type(x) is not strategy_type or len(x.strategies) != 1 for x in operands):
+def shard_distinct_members(call: Any, shard: Callable[[Any], Any]) -> Any:
+    """How a call on lists is sharded, from one on their distinct members. None if that does not tell.
+
+    `call` is DTensor's record of a call, and `shard` answers for one.
+    """
+    schema = call.schema
+    if not schema.op.name().startswith(_ON_LISTS):
         return None
-    if any(type(x) not in (*_SCALARS, meta_type) for x in options.values()):
+    lists = {at: x for at, x in enumerate(schema.args_schema) if isinstance(x, (list, tuple)) and x}
+    if len(set(map(len, lists.values()))) != 1:
         return None
-    specs = [x.strategies[0].output_spec for x in operands]
-    metas = [*[spec.tensor_meta for spec in specs], *[x for x in options.values() if type(x) is meta_type]]
-    if None in metas or any(type(size) is not int for meta in metas for size in (*meta.shape, *meta.stride)):
+    keys = [tuple(map(_essence, members)) for members in zip(*lists.values(), strict=True)]
+    last = {key: at for at, key in enumerate(keys)}
+    args = [[x[at] for at in last.values()] if place in lists else x for place, x in enumerate(schema.args_schema)]
+    fewer = type(schema)(schema.op, tuple(args), schema.kwargs_schema, schema_info=schema.schema_info)
+    found = shard(dataclasses.replace(call, schema=fewer))
+    if found.needs_redistribute:
         return None
-    flags = [getattr(spec, "use_strided_shard_as_shard_order", None) for spec in specs]
-    return schema.op, mesh, *specs, *flags, *map(tuple, per_dimension), *options.items()
+    if not isinstance(found.output_spec, (list, tuple)):
+        return type(found)(found.output_spec)
+    results = dict(zip(last, found.output_spec, strict=True))
+    return type(found)(type(found.output_spec)(results[key] for key in keys))
+
+
+def _essence(member: Any) -> Hashable:
+    is_spec = hasattr(member, "placements")
+    return (member, getattr(member, "use_strided_shard_as_shard_order", None)) if is_spec else type(member)
 
 
 def tensor_meta(shape: Any, stride: Any, dtype: torch.dtype) -> Any:

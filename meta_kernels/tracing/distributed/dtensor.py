@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 import traceback
-from collections.abc import Hashable
-from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -23,15 +21,7 @@ from meta_kernels.tracing.tracer import Tracer, while_tracing
 from symbolic import from_symint
 
 _numbers = itertools.count()
-
-
-@dataclass
-class _State:
-    number: int = field(default_factory=_numbers.__next__)  # no two traces have the same
-    strategies: dict[Hashable, Any] = field(default_factory=dict)
-
-
-_states: WeakKeyDictionary[Tracer, _State] = WeakKeyDictionary()
+_number_of: WeakKeyDictionary[Tracer, int] = WeakKeyDictionary()
 
 
 def changes() -> list[Change]:
@@ -39,7 +29,6 @@ def changes() -> list[Change]:
         "global result": _global_result,
         "cached global result": _global_result,
         "sharding": _sharding,
-        "strategies": _strategies,
         "cheapest": _cheapest,
         "bytes": _bytes,
         "sort key": lambda tracer, original, cost: cost if type(cost) is Cost else original(cost),
@@ -63,42 +52,37 @@ def _never(*args: Any) -> bool:
 def _hash(tracer: Tracer, original: Any, size: torch.SymInt) -> Any:
     """DTensor's caches outlive a trace, and a hit records no guard, so a size hashes differently in each trace."""
     if isinstance(size.node, SizeNode) and compat.is_hashed_by_dtensor():
-        return hash((size.node.value, _state(tracer).number))
+        return hash((size.node.value, _number(tracer)))
     return original(size)
 
 
-def _state(tracer: Tracer) -> _State:
-    if tracer not in _states:
-        _states[tracer] = _State()
-        tracer.rollback.add(_states.pop, tracer, None)
+def _number(tracer: Tracer) -> int:
+    """One that no other trace has. From the first call on, DTensor's caches are emptied when the trace ends."""
+    if tracer not in _number_of:
+        _number_of[tracer] = next(_numbers)
         tracer.rollback.add(compat.forget_shardings)
-    return _states[tracer]
+    return _number_of[tracer]
 
 
-def _sharding(tracer: Tracer, original: Any, *args: Any, **kwargs: Any) -> Any:
-    """DTensor turns every error into a `RuntimeError` of its own, which would make one of ours look like eager's."""
+def _sharding(
+    tracer: Tracer, original: Any, dispatcher: Any, op: Any, args: Any, kwargs: Any, call: Any, *rest: Any
+) -> Any:
+    def shard(call: Any) -> Any:
+        return original(dispatcher, op, args, kwargs, call, *rest)
+
     try:
-        return original(*args, **kwargs)
-    except RuntimeError as error:
+        # DTensor takes quadratic time over an optimizer's lists, and most of a large model's parameters are alike.
+        return compat.shard_distinct_members(call, shard) or shard(call)
+    except RuntimeError as error:  # DTensor wraps every error, which would make one of ours look like eager's
         cause = error.__cause__
         if cause is None or not is_ours(traceback.extract_tb(cause.__traceback__)[-1].filename):
             raise
     raise cause
 
 
-def _strategies(tracer: Tracer, original: Any, mesh: Any, schema: Any, per_dimension: Any, **options: Any) -> Any:
-    """An optimizer's step lists these anew for every parameter, and most of a large model's are alike."""
-    if (key := compat.strategies_key(mesh, schema, per_dimension, options)) is None:
-        return original(mesh, schema, per_dimension, **options)
-    known = _state(tracer).strategies
-    if (found := known.get(key)) is None:
-        found = known[key] = original(mesh, schema, per_dimension, **options)
-    return found
-
-
 def _global_result(tracer: Tracer, original: Any, propagator: Any, schema: Any) -> Any:
     """The op's result on the whole tensors, which DTensor would ask of FakeTensor."""
-    _state(tracer)  # what DTensor caches from this is forgotten afterwards
+    _number(tracer)
     operator = operator_for(schema.op)
     if operator.name == "aten.equal":
         return None

@@ -6,6 +6,7 @@ import contextlib
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -18,6 +19,7 @@ from torch.fx.experimental import sym_node as _sym_node  # noqa: E402
 from torch.fx.experimental import symbolic_shapes as _shapes  # noqa: E402
 
 from meta_kernels.compat.ops import OpOverload as OpOverload  # noqa: E402
+from meta_kernels.compat.patching import Rollback  # noqa: E402
 from meta_kernels.compat.tensors import set_bits as set_bits  # noqa: E402
 from meta_kernels.compat.tensors import without_dispatch_modes as without_dispatch_modes  # noqa: E402
 from meta_kernels.compat.tensors import without_torch_function as without_torch_function  # noqa: E402
@@ -43,6 +45,7 @@ _ABOVE_KERNELS = _C._dispatch_keyset_full() - _C._dispatch_keyset_full_after(_Ke
 _make_subclass: Any = torch.Tensor._make_subclass
 _make_wrapper: Any = torch.Tensor._make_wrapper_subclass
 _as_strided = _C.TensorBase.as_strided
+float_operands: WeakKeyDictionary[Any, set[Any]] = WeakKeyDictionary()  # by env, the symbols that some op has taken
 _blank_attributes: dict[torch.device, dict[str, Any]] = {}
 
 
@@ -146,15 +149,23 @@ def lone_fake_mode() -> Any:
     return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE)
 
 
-def has_default_kernel_choice() -> bool:
-    """The rules choose between attention and convolution kernels as eager does with its default settings."""
-    return bool(
-        _C._get_flash_sdp_enabled()
-        and _C._get_mem_efficient_sdp_enabled()
-        and _C._get_math_sdp_enabled()
-        # Export turns these two off while it traces, but its program runs with them.
-        and ((_C._get_mkldnn_enabled() and _C._get_cudnn_enabled()) or torch.compiler.is_exporting())
-    )
+def has_convolution_libraries() -> bool:
+    """Export turns these two off while it traces, but its program runs with them."""
+    return bool((_C._get_mkldnn_enabled() and _C._get_cudnn_enabled()) or torch.compiler.is_exporting())
+
+
+def specialize_floats(rollback: Rollback) -> None:
+    """It is for one thread, as Dynamo's settings are."""
+    from torch._dynamo import config
+
+    rollback.add(setattr, config, "specialize_float", config.specialize_float)
+    config.specialize_float = True
+
+
+def note_float_operands(values: Iterable[Any]) -> None:
+    for value in values:
+        if type(value) is torch.SymFloat and type(node := value.node) is SymNode and node.shape_env is not None:
+            float_operands.setdefault(node.shape_env, set()).update(node._expr.free_symbols)
 
 
 def number(env: Any, formula: Any, hint: int | None) -> torch.SymInt:

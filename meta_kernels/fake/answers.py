@@ -10,13 +10,12 @@ import torch
 from meta_kernels.compat import fake as compat
 from meta_kernels.core import registry
 from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.core.target import ambient_target
 from meta_kernels.fake import constants
 from meta_kernels.fake.calls import Call, ForeignTensor
 from meta_kernels.fake.formulas import forget_plans, formulas_of
 from meta_kernels.fake.planning import Planner
 from meta_kernels.fake.plans import OutputPlan, View
-from meta_kernels.fake.scope import commit
+from meta_kernels.fake.scope import commit, running_target
 from meta_kernels.fake.traits import OpTraits
 from meta_kernels.program.memo import Memo
 from meta_kernels.tensors.trees import leaves, map_tree, tensors_in
@@ -87,10 +86,10 @@ _VIEW = torch.ops.aten.view.default
 
 def _output_plan(traits: OpTraits, call: Call) -> OutputPlan | None:
     env = call.mode.shape_env
-    if compat.is_audited(call.mode) or (traits.picks_kernel and not compat.has_default_kernel_choice()):
+    if compat.is_audited(call.mode) or (traits.is_convolution and not compat.has_convolution_libraries()):
         return None
     memo = formulas_of(env).plans if call.numbers else _static
-    table = memo.table(ambient_target())
+    table = memo.table(running_target())
     plan: OutputPlan | None = table.get(call.key, DECLINED)
     if plan is DECLINED:
         planner = Planner(traits, call, formulas_of(env))

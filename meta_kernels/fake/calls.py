@@ -59,6 +59,8 @@ class Call:
             elif isinstance(value, (int, float, complex)):
                 key.append((kind, value))  # 1, 1.0 and True are equal keys
             elif kind in _SYMBOLIC:
+                if kind is torch.SymFloat:
+                    compat.note_float_operands([value])
                 key.append((kind, self._symbolic(value)))
             elif kind is torch.device:
                 key.append(_with_index(value))

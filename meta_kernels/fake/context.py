@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
+from meta_kernels.compat import fake as compat
 from meta_kernels.compat import releases
 from meta_kernels.compat.patching import Rollback
+from meta_kernels.compat.shortcuts import shortcuts
 from meta_kernels.fake import answers, hooks
 
 
@@ -13,10 +15,13 @@ class enabled:
     """Inside it, every FakeTensorMode and every plain meta tensor answers ATen ops from the rules.
 
     It nests, and holds for all threads. `answered` and `passed_on` count the calls by the op's name.
+
+    specialize_floats: Dynamo takes Python floats as constants, and guards on their values.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, specialize_floats: bool = False) -> None:
         releases.require_known_internals()
+        self._specialize_floats = specialize_floats
         self.answered: Counter[str] = Counter()
         self.passed_on: Counter[str] = Counter()
         self._entries: list[Rollback] = []
@@ -26,7 +31,10 @@ class enabled:
         try:
             hooks.fake_tensors.use(rollback)
             hooks.plain_meta_tensors.use(rollback)
+            shortcuts.use(rollback)
             hooks.separate_compile_caches(rollback)
+            if self._specialize_floats:
+                compat.specialize_floats(rollback)
             if not self._entries:
                 rollback.add(self._stop_counting)
                 answers.tallies.append((self.answered, self.passed_on))

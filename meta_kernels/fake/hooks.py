@@ -19,6 +19,7 @@ from meta_kernels.fake import meta
 from meta_kernels.fake.answers import DECLINED, answer_directly, answer_in_mode, tallies
 from meta_kernels.fake.formulas import formulas_of
 from meta_kernels.fake.traits import OpTraits, traits_of
+from meta_kernels.tensors.trees import flat
 
 _AUTOGRAD_KEYS = (DispatchKey.AutogradCPU, DispatchKey.AutogradCUDA, DispatchKey.AutogradMeta)
 _DEVICE = torch.ops.prim.device.default
@@ -60,6 +61,7 @@ def _dispatch(theirs: Any) -> Any:
         if traits and (result := answer_in_mode(mode, traits, args, kwargs or {})) is not DECLINED:
             return result
         _count_passed_on(func)
+        compat.note_float_operands(flat([args, *(kwargs or {}).values()]))
         return theirs(mode, func, types, args, kwargs)
 
     return dispatch

@@ -12,6 +12,7 @@ from meta_kernels.core.errors import NoKernelError, ShapeError, UnsupportedOp
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import CPU, TensorSpec, as_device, make, storage_bytes, storage_span
 from meta_kernels.dispatch import Operator
+from meta_kernels.fake.scope import TracingScope
 from meta_kernels.fake.traits import OpTraits
 from meta_kernels.tensors.trees import leaves, map_tree
 from symbolic import Undecided
@@ -37,7 +38,7 @@ def is_plain(args: Any, kwargs: Any) -> bool:
 def answer_on_meta(traits: OpTraits, args: Any, kwargs: Any) -> Any:
     """Raises `UnsupportedOp` to leave the call to torch's kernel."""
     operator = traits.operator
-    with compat.without_torch_function(), compat.without_dispatch_modes(), Scope() as scope:
+    with compat.without_torch_function(), compat.without_dispatch_modes(), TracingScope() as scope:
         specs, named = map_tree(lambda x: TensorSpec.from_tensor(x) if torch.is_tensor(x) else x, (args, kwargs))
         if traits.functional or _uses_others(operator, specs, named):
             raise UnsupportedOp("torch has conventions for this")

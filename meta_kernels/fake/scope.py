@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+import torch
 
 from meta_kernels.compat import fake as compat
 from meta_kernels.core.errors import refusal
 from meta_kernels.core.scope import Cause, Scope
+from meta_kernels.core.target import Target, local_target
 from meta_kernels.fake.formulas import Formulas
 from symbolic import Cond, Contradiction, Dim, Expr, Facts, Size, Undecided, eq
 from symbolic.bounds import bounds
@@ -23,7 +28,29 @@ class Claim(NamedTuple):
     is_hinted: bool
 
 
-class EnvScope(Scope):
+def running_target() -> Target:
+    """What the traced program will run on. Export turns cuDNN off only while it traces."""
+    target = local_target()
+    return target if target.switches.cudnn or not torch.compiler.is_exporting() else _with_cudnn(target)
+
+
+@lru_cache(16)
+def _with_cudnn(target: Target) -> Target:
+    return replace(target, switches=target.switches._replace(cudnn=True))
+
+
+class TracingScope(Scope):
+    """A compiler may write its own kernels, so the limits of eager's neither stop it nor become guards."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.target = running_target()
+
+    def limit(self, condition: Any, reason: str, values: tuple[Any, ...]) -> None:
+        pass
+
+
+class EnvScope(TracingScope):
     """Follows the env's hints. Conditions are only collected, so that a call can still be left to torch."""
 
     def __init__(self, env: Any, formulas: Formulas, facts: Facts, counts: list[Size | None]) -> None:

@@ -57,7 +57,7 @@ class OpTraits:
         self.is_random = torch.Tag.nondeterministic_seeded in tags
         self.may_make_sizes = torch.Tag.dynamic_output_shape in tags and not self.is_composite
         self.clones_storage = packet == "copy" or packet.endswith("_scatter")
-        self.picks_kernel = "scaled_dot_product_attention" in packet or "conv" in packet.replace("convert", "")
+        self.is_convolution = "conv" in packet.replace("convert", "")
         self.heeds_grad = self.is_composite and any(word in packet for word in _HEED_GRAD)
         self.writes, self.has_outs = bool(signature.written), bool(signature.outs)
         # The form whose results are what a list of outs, which is not returned, must hold.

@@ -1,0 +1,47 @@
+"""Spares Dynamo its second trace for Python floats, where the outcome is known beforehand.
+
+With `dynamic=True` each float is an input. After AOTAutograd's whole trace, torch lists those that no op took as an
+operand, and starts again only to put their values into Dynamo's graph. That can be done the first time.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import torch
+from torch._dynamo.backends import common, debugging
+from torch._dynamo.output_graph import OutputGraph
+from torch._dynamo.symbolic_convert import TensorifyState
+from torch.utils._sympy.symbol import SymT, symbol_is_type
+
+from meta_kernels.compat.fake import float_operands
+from meta_kernels.compat.patching import Patch
+
+_tensorify = importlib.import_module("torch.fx.passes._tensorify_python_scalars")
+
+
+def _runs_aot_autograd(backend: Any) -> bool:
+    """A backend of the user's may not, and must then see the floats as inputs."""
+    backend = getattr(backend, "_torchdynamo_orig_backend", None)
+    if type(backend) is torch._TorchCompileWrapper:
+        backend = backend.compiler_fn
+    return type(backend) in (torch._TorchCompileInductorWrapper, common.AotAutograd) or backend is debugging.aot_eager
+
+
+def _specialize_early(theirs: Any) -> Any:
+    def remove_specialized(output: Any) -> None:
+        env = output.shape_env
+        if _runs_aot_autograd(output.compiler_fn) and _tensorify._is_tensorify_enabled():
+            # One that is used but has no guard yet may go to code that Dynamo did not trace, such as a backward.
+            values = [node.meta.get("example_value") for node in output.graph.nodes if node.users]
+            used = {s for x in values if type(x) is torch.SymFloat for s in x.node.expr.free_symbols}
+            for symbol in env.backed_var_to_val.keys() - used - float_operands.get(env, set()):
+                if symbol_is_type(symbol, SymT.FLOAT):
+                    TensorifyState.specialize(str(symbol))
+        theirs(output)
+
+    return remove_specialized
+
+
+CHANGES = [Patch(OutputGraph, "remove_tensorify_specialized_graphargs", _specialize_early)]

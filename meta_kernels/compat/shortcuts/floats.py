@@ -29,12 +29,16 @@ def _runs_aot_autograd(backend: Any) -> bool:
     return type(backend) in (torch._TorchCompileInductorWrapper, common.AotAutograd) or backend is debugging.aot_eager
 
 
+def _may_keep(user: Any) -> bool:
+    """Whether a node could hand a float to an op that Dynamo has not seen run, as a custom backward does."""
+    return getattr(user.target, "__module__", None) not in ("torch.nn.functional", "_operator")
+
+
 def _specialize_early(theirs: Any) -> Any:
     def remove_specialized(output: Any) -> None:
         env = output.shape_env
         if _runs_aot_autograd(output.compiler_fn) and _tensorify._is_tensorify_enabled():
-            # One that is used but has no guard yet may go to code that Dynamo did not trace, such as a backward.
-            values = [node.meta.get("example_value") for node in output.graph.nodes if node.users]
+            values = [node.meta.get("example_value") for node in output.graph.nodes if any(map(_may_keep, node.users))]
             used = {s for x in values if type(x) is torch.SymFloat for s in x.node.expr.free_symbols}
             for symbol in env.backed_var_to_val.keys() - used - float_operands.get(env, set()):
                 if symbol_is_type(symbol, SymT.FLOAT):

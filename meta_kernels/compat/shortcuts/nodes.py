@@ -12,8 +12,10 @@ import torch
 from torch.fx import graph_module
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.sym_node import SymNode
+from torch.fx.passes.shape_prop import TensorMetadata
 from torch.fx.proxy import TracerBase
 
+from meta_kernels.compat.fake import FakeTensor
 from meta_kernels.compat.patching import Patch
 from meta_kernels.compat.shortcuts.arithmetic import answers_of
 
@@ -22,21 +24,22 @@ def _tensor_metadata(theirs: Any) -> Any:
     """The memory format takes some twenty symbolic steps, whose guards stand after the first time."""
 
     def extract(tensor: Any, include_contiguity: bool = True) -> Any:
-        if not include_contiguity or not tensor._has_symbolic_sizes_strides or tensor.layout is not torch.strided:
+        env = tensor.fake_mode.shape_env if type(tensor) is FakeTensor and tensor.layout is torch.strided else None
+        if env is None or not include_contiguity or tensor.is_quantized or tensor.is_nested or (table := answers_of(env)) is None:
             return theirs(tensor, include_contiguity)
-        nodes = [n if type(n) is int else n.node for n in (*tensor.shape, *tensor.stride())]
-        symbolic = [node for node in nodes if type(node) is not int]
-        if not symbolic or any(type(node) is not SymNode or node._hint is None for node in symbolic):
-            return theirs(tensor)
-        env = symbolic[0].shape_env
-        if (table := answers_of(env)) is None:
-            return theirs(tensor)
-        key = env._suppress_guards_tls(), *[node if type(node) is int else node._expr for node in nodes]
+        shape, stride = tensor.shape, tensor.stride()
+        sizes = [*shape, *stride]
+        for at, size in enumerate(sizes):
+            if type(size) is not int:
+                if type(node := size.node) is not SymNode or node._hint is None:
+                    return theirs(tensor)
+                sizes[at] = node._expr
+        key = env._suppress_guards_tls(), *sizes
         if key not in table:
             metadata = theirs(tensor)
             table[key] = metadata.memory_format
             return metadata
-        return theirs(tensor, False)._replace(memory_format=table[key])
+        return TensorMetadata(shape, tensor.dtype, tensor.requires_grad, stride, table[key], False, {})
 
     return extract
 

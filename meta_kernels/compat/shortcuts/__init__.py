@@ -14,9 +14,9 @@ CHECKED_RELEASES = ((2, 13),)
 def _changes() -> list[Change]:
     if releases.installed() not in CHECKED_RELEASES:
         return []
-    from meta_kernels.compat.shortcuts import arithmetic, collector, floats, nodes
+    from meta_kernels.compat.shortcuts import arithmetic, collector, floats, lookups, nodes, sources
 
-    return [change for module in (arithmetic, collector, floats, nodes) for change in module.CHANGES]
+    return [change for module in (arithmetic, collector, floats, lookups, nodes, sources) for change in module.CHANGES]
 
 
 shortcuts = SharedChanges(_changes)

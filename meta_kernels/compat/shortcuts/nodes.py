@@ -5,19 +5,22 @@ from __future__ import annotations
 import functools
 import sys
 import traceback
-from types import CodeType
 from typing import Any
 
+import sympy
 import torch
-from torch.fx import graph_module
+from torch import _prims_common as prims
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.passes.shape_prop import TensorMetadata
 from torch.fx.proxy import TracerBase
+from torch.utils._thunk import Thunk
 
 from meta_kernels.compat.fake import FakeTensor
 from meta_kernels.compat.patching import Patch
 from meta_kernels.compat.shortcuts.arithmetic import answers_of
+
+_aten = torch.ops.aten
 
 
 def _tensor_metadata(theirs: Any) -> Any:
@@ -36,12 +39,29 @@ def _tensor_metadata(theirs: Any) -> Any:
                 sizes[at] = node._expr
         key = env._suppress_guards_tls(), *sizes
         if key not in table:
-            metadata = theirs(tensor)
-            table[key] = metadata.memory_format
-            return metadata
+            table[key] = _memory_format(tensor) if _has_several(shape, env) else theirs(tensor).memory_format
         return TensorMetadata(shape, tensor.dtype, tensor.requires_grad, stride, table[key], False, {})
 
     return extract
+
+
+def _has_several(shape: Any, env: Any) -> bool:
+    """Whether torch would find `numel < 2` false with no guard. sympy takes milliseconds over that question."""
+    lows = []
+    for size in shape:
+        if type(size) is not int:
+            # Multiplying out a difference would lose its bound.
+            terms = sympy.Add.make_args(size.node.expr)
+            size = 0 if any(term.could_extract_minus_sign() for term in terms) else env.bound_sympy(size.node.expr).lower
+        lows.append(size)
+    return min(lows, default=0) >= 1 and max(lows) >= 2
+
+
+def _memory_format(tensor: Any) -> torch.memory_format | None:
+    if prims.check_contiguous_sizes_strides(tensor.shape, tensor.stride(), false_if_dde=True):
+        return torch.contiguous_format
+    formats = (torch.channels_last, torch.channels_last_3d)
+    return next((f for f in formats if prims.is_contiguous_for_memory_format_or_false(tensor, memory_format=f)), None)
 
 
 def _create_node(theirs: Any) -> Any:
@@ -81,23 +101,38 @@ def _stack_trace(tracer: Any) -> str:
     return text  # type: ignore[no-any-return]
 
 
-@functools.lru_cache(8)
-def _compiled(source: str) -> CodeType:
-    return compile(source, "<graph>", "exec", dont_inherit=True)
+def _track_tensor(theirs: Any) -> Any:
+    """torch enters a context for each size, though most have their proxies already."""
+
+    def track_tensor(tensor: Any, proxy: Any, *, constant: Any, tracer: Any) -> None:
+        slots = getattr(tracer.symnode_tracker, "sym_node_dict", None)
+        if slots is None or type(tensor) is not FakeTensor or tensor.layout is not torch.strided:
+            theirs(tensor, proxy, constant=constant, tracer=tracer)
+            return
+        if tensor._has_symbolic_sizes_strides:
+            reads = [(n, _aten.sym_size.int, (proxy, at)) for at, n in enumerate(tensor.shape)]
+            reads += [(n, _aten.sym_stride.int, (proxy, at)) for at, n in enumerate(tensor.stride())]
+            _offer(tracer, slots, reads)
+            # Counting multiplies the sizes, which need their proxies first.
+            reads = [(tensor.numel(), _aten.sym_numel.default, (proxy,))]
+            _offer(tracer, slots, [*reads, (tensor.storage_offset(), _aten.sym_storage_offset.default, (proxy,))])
+        proxy_tensor.set_proxy_slot(tensor, tracer, proxy_tensor._ProxyTensor(proxy, constant))
+
+    return track_tensor
 
 
-def _in_file(code: CodeType, file: str) -> CodeType:
-    constants = tuple(_in_file(item, file) if type(item) is CodeType else item for item in code.co_consts)
-    return code.replace(co_filename=file, co_consts=constants)
+def _offer(tracer: Any, slots: dict[Any, Any], reads: list[Any]) -> None:
+    for size, op, args in reads:
+        if type(size) is not int and size.node not in slots:
+            proxy_tensor.set_proxy_slot(size, tracer, Thunk(functools.partial(_read, tracer, size, op, args)))
 
 
-def _exec_with_source(source: str, namespace: dict[str, Any], co_fields: Any = None) -> None:
-    """Each pass recompiles its module, though most leave the source as it was."""
-    exec(_in_file(_compiled(source), graph_module._loader.cache(source, namespace, co_fields)), namespace)
+def _read(tracer: Any, size: Any, op: Any, args: Any) -> Any:
+    return proxy_tensor.set_meta(tracer.create_proxy("call_function", op, args, {}), size)
 
 
 CHANGES = [
     Patch(proxy_tensor, "_extract_tensor_metadata", _tensor_metadata),
     Patch(TracerBase, "create_node", _create_node),
-    Patch(graph_module, "_exec_with_source", lambda _: _exec_with_source),
+    Patch(proxy_tensor, "track_tensor", _track_tensor),
 ]

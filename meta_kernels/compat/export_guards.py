@@ -18,8 +18,10 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from meta_kernels.compat.patching import Patch, Rollback, SharedChanges, with_rollback
+from symbolic import TooComplex
 
 Stack = list[tuple[str, int]]  # files and lines, the innermost last
+_MOST_TERMS = 6000  # in all guards
 _VIOLATED = re.compile(r"Constraints violated \((.*?)\)!")
 
 
@@ -32,6 +34,8 @@ class Export:
     env: Any = None
     symbols: dict[tuple[int, int], Any] = field(default_factory=dict)  # by the id of an example, and an axis
     stacks: dict[int, tuple[Any, Stack]] = field(default_factory=dict)  # by the id of the env's record of a place
+    counted: int = 0  # how many guards have had their `terms` counted
+    terms: int = 0
 
     def guards(self) -> Iterator[tuple[Any, Stack]]:
         """What the trace asked of its symbols, in sympy."""
@@ -48,6 +52,13 @@ class Export:
         """The dimensions whose declared ranges export could not prove enough."""
         found = _VIOLATED.search(str(self.error))
         return set(re.findall(r"[^\W\d]\w*", found[1])) if found else set()
+
+    def limit_growth(self, env: Any) -> None:
+        """Ends an export that would take many minutes, as for windows that are padded in every layer."""
+        self.terms += sum(1 for guard in env.guards[self.counted :] for _ in sympy.preorder_traversal(guard.expr))
+        self.counted = len(env.guards)
+        if self.terms > _MOST_TERMS:
+            raise TooComplex("its formulas grow too long to finish")
 
     def _stack(self, place: Any) -> Stack:
         return self.stacks.get(id(place), (None, []))[1]
@@ -89,6 +100,7 @@ def _watch_places(theirs: Any) -> Any:
     def get_place(env: Any, *rest: Any) -> Any:
         place = theirs(env, *rest)
         if attempt := _attempt.get():
+            attempt.limit_growth(env)
             stack = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe(1))]
             attempt.stacks[id(place)] = place, stack[::-1]
         return place

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ releases.require_known_internals()  # before an import reaches for a private nam
 from torch._subclasses import fake_tensor as _fake  # noqa: E402
 from torch.fx.experimental import sym_node as _sym_node  # noqa: E402
 from torch.fx.experimental import symbolic_shapes as _shapes  # noqa: E402
+from torch.fx.passes import shape_prop  # noqa: E402
 
 from meta_kernels.compat.ops import OpOverload as OpOverload  # noqa: E402
 from meta_kernels.compat.patching import Rollback  # noqa: E402
@@ -252,6 +254,45 @@ def real_inputs_accepted() -> Iterator[None]:
         yield
     finally:
         state.allow_non_fake_inputs_override = before
+
+
+def leave_pending(env: Any, symbols: list[Any], outputs: list[Any]) -> None:
+    """Symbols that a subgraph made and returns must be bound once more, by the node that called it."""
+    if symbols and not env._ignore_fresh_unbacked_symbols_tls():
+        sizes = [n for x in outputs for n in (x.shape if isinstance(x, torch.Tensor) else [x])]
+        returned = {n.node._expr for n in sizes if isinstance(n, (torch.SymInt, torch.SymFloat))}
+        env.pending_fresh_unbacked_symbols += [symbol for symbol in symbols if symbol in returned]
+
+
+def tensor_metadata(tensor: Any, requires_grad: bool) -> Any:
+    """What `node.meta["tensor_meta"]` holds. The memory format is that at the hints, and adds no guard."""
+    if tensor.layout is not torch.strided or tensor.is_quantized:
+        return shape_prop._extract_tensor_metadata(tensor)
+    shape, stride = tensor.shape, tensor.stride()
+    hints = tuple([n if type(n) is int else getattr(n.node, "hint", None) for n in (*shape, *stride)])
+    if None in hints:
+        with _as_meta(tensor.fake_mode):
+            memory_format = shape_prop._extract_tensor_metadata(tensor).memory_format
+    else:
+        memory_format = _memory_format(hints)
+    return shape_prop.TensorMetadata(shape, tensor.dtype, requires_grad, stride, memory_format, False, {})
+
+
+@functools.lru_cache(1024)
+def _memory_format(sizes: tuple[int, ...]) -> torch.memory_format | None:
+    with without_dispatch_modes(), without_torch_function(), _force_keys(_ONLY_META, _ABOVE_KERNELS):
+        model = torch.empty_strided(sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :], device=META)
+    return shape_prop._extract_tensor_metadata(model).memory_format
+
+
+def has_named_dimensions(env: Any) -> bool:
+    """Export was given `Dim`s, and will check each guard against them."""
+    return any(name.isidentifier() for name in env.source_name_to_debug_name.values())
+
+
+def refuse_dynamic_size(op: Any) -> Exception:
+    """The error on which Dynamo breaks the graph."""
+    return _fake.DynamicOutputShapeException(op)
 
 
 def dispatch_uncached(mode: Any, *call: Any) -> Any:

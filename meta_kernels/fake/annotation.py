@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.proxy_tensor import snapshot_fake
 from torch.fx.experimental.symbolic_shapes import compute_unbacked_bindings, rebind_unbacked
 from torch.fx.node import map_aggregate, map_arg
 
 from meta_kernels.compat import fake as compat
-from meta_kernels.compat import releases
+from meta_kernels.compat import pytree, releases
 from meta_kernels.compat.fake import FakeTensor
 from meta_kernels.compat.ops import HigherOrderOperator, schema_of
 from meta_kernels.compat.patching import Rollback, with_rollback
@@ -21,39 +24,104 @@ from meta_kernels.core.errors import ShapeError
 from meta_kernels.fake import hooks
 from meta_kernels.fake.answers import DECLINED, answer_directly
 from meta_kernels.fake.traits import OpTraits, traits_of
+from meta_kernels.graphs.exported import user_outputs
 from meta_kernels.graphs.origins import origin_of
 from meta_kernels.tensors.trees import leaves
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-def annotate(graph_module: GraphModule, /, *fake_inputs: Any) -> Any:
+def annotate(graph_module: GraphModule | ExportedProgram, /, *fake_inputs: Any) -> Any:
     """Runs the graph on FakeTensors with our answers, records each node's value, and returns the output.
 
-    It takes one input for each placeholder. Real tensors, among them or in the module, are made fake.
-    If it fails, the graph is as it was.
+    It takes one input for each placeholder, or an exported program's user inputs, or none to use the placeholders'
+    own values. Real tensors, among them or in the module, are made fake. If it fails, the graph is as it was.
     """
     releases.require_known_internals()
+    if isinstance(graph_module, ExportedProgram):
+        outputs = annotate(graph_module.graph_module, *_program_inputs(graph_module, fake_inputs))
+        return user_outputs(graph_module, outputs)
     if not isinstance(graph_module, GraphModule):
-        raise TypeError(f"annotate takes a torch.fx.GraphModule, but got {type(graph_module).__name__}")
-    mode = _mode_of(fake_inputs)
+        kind = type(graph_module).__name__
+        raise TypeError(f"annotate takes a torch.fx.GraphModule or an ExportedProgram, but got {kind}")
+    own_values = None if fake_inputs else _own_values(graph_module)
+    mode = _mode_of(own_values or fake_inputs)
     mode.epoch += 1  # sizes that values decide get new symbols, which are then tied to the old ones
     mode.reset_nt_tensor_id_counter()
-    walk = _Pass(graph_module, mode)
-    inputs = map_aggregate(fake_inputs, walk.fake)
+    walk = _Pass(graph_module, mode, torch.is_grad_enabled())
+    inputs = map_aggregate(own_values or fake_inputs, walk.fake)
+    passes = [walk]
+
+    def run_subgraph(module: GraphModule, *args: Any) -> Any:
+        passes.append(inner := _Pass(module, mode, walk.has_grad))
+        output = inner.run(iter(module.graph.process_inputs(*args)))
+        compat.leave_pending(mode.shape_env, [s for found in inner.bindings.values() for s in found], leaves(output))
+        return module.graph.process_outputs(output)
 
     def run(rollback: Rollback) -> Any:
         hooks.fake_tensors.use(rollback)
+        # Each higher-order op knows what its subgraphs take, and calls them.
+        for module in graph_module.modules():
+            if isinstance(module, GraphModule) and module is not graph_module and "forward" not in vars(module):
+                rollback.add(vars(module).pop, "forward", None)
+                vars(module)["forward"] = partial(run_subgraph, module)
         with compat.real_inputs_accepted(), mode, torch.no_grad():
-            return walk.run(iter(graph_module.graph.process_inputs(*inputs)))
+            return walk.run(iter(inputs if own_values else graph_module.graph.process_inputs(*inputs)))
 
     output = with_rollback(run)
-    for node, value in walk.records.items():
-        if value is not None:
-            node.meta["val"] = value
-    for node, bindings in walk.bindings.items():
-        node.meta["unbacked_bindings"] = bindings
+    for finished in passes:
+        for node, value in finished.records.items():
+            if value is not None:
+                _write(node, value)
+        for node, bindings in finished.bindings.items():
+            node.meta["unbacked_bindings"] = bindings
     return graph_module.graph.process_outputs(output)
+
+
+def _own_values(module: GraphModule) -> list[Any] | None:
+    """Copies of what the placeholders were traced with, as the graph may change its inputs' metadata."""
+    metas = [node.meta for node in module.graph.find_nodes(op="placeholder")]
+    if not all("val" in meta or "example_value" in meta for meta in metas):
+        return None
+    values = [meta["val"] if "val" in meta else meta["example_value"] for meta in metas]
+    return [_copied(value) for value in values]
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is not FakeTensor or value.layout is not torch.strided or value.is_nested:
+        return value
+    return compat.snapshot(value.fake_mode, value).requires_grad_(value.requires_grad)
+
+
+def _program_inputs(program: ExportedProgram, inputs: tuple[Any, ...]) -> list[Any]:
+    """One for each placeholder. The weights keep their fake values, unless the inputs are of another mode."""
+    nodes, entries = program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs
+    values = [
+        entry.arg.value if isinstance(entry.arg, ConstantArgument) else _copied(node.meta.get("val"))
+        for node, entry in zip(nodes, entries, strict=True)
+    ]
+    if not inputs:
+        return values
+    given = pytree.tree_leaves(inputs)
+    places = [at for at, entry in enumerate(entries) if entry.kind is InputKind.USER_INPUT]
+    if len(given) != len(places):
+        names = ", ".join(nodes[at].name for at in places)
+        raise TypeError(f"the program takes {len(places)} inputs ({names}), but got {len(given)}")
+    if (mode := next(filter(None, map(compat.mode_of, given)), None)) is not None:
+        values = [x if compat.mode_of(x) in (None, mode) else mode.from_tensor(x, static_shapes=True) for x in values]
+    for at, value in zip(places, given, strict=True):
+        values[at] = value
+    return values
+
+
+def _write(node: Node, value: Any) -> None:
+    meta = node.meta
+    meta["val"] = value
+    if "tensor_meta" in meta:
+        requires_grad = getattr(meta["tensor_meta"], "requires_grad", False)  # a recorded value has no history
+        meta["tensor_meta"] = map_aggregate(
+            value, lambda x: compat.tensor_metadata(x, requires_grad) if isinstance(x, torch.Tensor) else x
+        )
 
 
 def _mode_of(inputs: Any) -> Any:
@@ -66,12 +134,12 @@ def _mode_of(inputs: Any) -> Any:
 class _Pass:
     """Skips the dispatcher and autograd wherever a rule answers, since a recorded value has no history."""
 
-    def __init__(self, module: GraphModule, mode: Any) -> None:
+    def __init__(self, module: GraphModule, mode: Any, has_grad: bool) -> None:
         self.module, self.mode = module, mode
         self.values: dict[Node, Any] = {}
         self.records: dict[Node, Any] = {}
         self.bindings: dict[Node, Any] = {}
-        self.has_grad = torch.is_grad_enabled()
+        self.has_grad = has_grad
         self.trained: set[Node] = set()  # those that would require grad, which some composites ask
         # A later call may change a tensor's metadata, so each record must be a copy.
         self.copies = any(map(_may_reshape_in_place, module.graph.nodes))

@@ -3,41 +3,37 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Iterable
-from functools import reduce
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
+
+import sympy
 
 from meta_kernels.compat import fake as compat
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.spec import TensorSpec, as_device, make
 from meta_kernels.program.memo import Memo
-from symbolic import Cond, Contradiction, Dim, Expr, Facts, Size, TooComplex, eq, maximum, minimum, ne, to_sympy
+from symbolic import (
+    Cond,
+    Contradiction,
+    Dim,
+    Expr,
+    Facts,
+    Size,
+    TooComplex,
+    from_sympy,
+    to_sympy,
+)
 from symbolic.atoms import Max
 from symbolic.bounds import bounds
 from symbolic.conditions import FALSE, TRUE, all_of, any_of, as_condition, negate
 from symbolic.evaluation import map_atoms, value_at
 from symbolic.expr import Atom, Unknown, symbols_of
+from symbolic.interop import size_from_sympy
 
 _UNBOUNDED = 2**62
-_INTEGER: dict[str, Callable[..., Any]] = {
-    "Add": lambda *terms: reduce(operator.add, terms),
-    "Mul": lambda *factors: reduce(operator.mul, factors),
-    **dict.fromkeys(("Pow", "PowByNatural"), operator.pow),
-    **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
-    **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
-    "Min": minimum,
-    "Max": maximum,
-}
-_RELATIONS: dict[str, Callable[..., Any]] = {
-    "==": eq,
-    "!=": ne,
-    ">=": operator.ge,
-    ">": operator.gt,
-    "<=": operator.le,
-    "<": operator.lt,
-}
+_SIDES = sympy.symbols("left right")
 
 
 class Formulas:
@@ -99,7 +95,8 @@ class Formulas:
             return TRUE if theirs else FALSE
         if not theirs.is_Relational or not all(getattr(side, "is_integer", False) for side in theirs.args):
             raise UnsupportedOp(f"`{theirs}` is not a condition on integers")
-        return as_condition(_RELATIONS[theirs.rel_op](*[self._size(env, side) for side in theirs.args]))
+        sides = dict(zip(_SIDES, [self._size(env, side) for side in theirs.args], strict=True))
+        return as_condition(from_sympy(theirs.func(*_SIDES, evaluate=False), sides.__getitem__))
 
     def are_one_size(self, env: Any, a: Any, b: Any) -> bool:
         """Whether two of the env's expressions are forms of one formula."""
@@ -140,18 +137,7 @@ class Formulas:
         return facts
 
     def _size(self, env: Any, theirs: Any) -> Size:
-        found = self._ours.get(theirs)
-        if found is None:
-            if isinstance(theirs, int) or theirs.is_Integer:
-                return int(theirs)
-            build = _INTEGER.get(type(theirs).__name__)
-            is_odd_power = build is operator.pow and not (theirs.args[1].is_Integer and theirs.args[1] >= 0)
-            if build and not is_odd_power and all(part.is_integer for part in theirs.args):
-                found = build(*[self._size(env, part) for part in theirs.args])
-            else:
-                found = self._dimension(env, theirs)
-            self._ours[theirs] = found
-        return found
+        return size_from_sympy(theirs, partial(self._dimension, env), self._ours)
 
     def _dimension(self, env: Any, theirs: Any) -> Dim:
         self._ranges.update({symbol: env.var_to_range.get(symbol) for symbol in theirs.free_symbols})

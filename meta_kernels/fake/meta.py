@@ -14,7 +14,7 @@ from meta_kernels.core.spec import CPU, TensorSpec, as_device, make, storage_byt
 from meta_kernels.dispatch import Operator
 from meta_kernels.fake.scope import TracingScope
 from meta_kernels.fake.traits import OpTraits
-from meta_kernels.tensors.trees import leaves, map_tree
+from meta_kernels.tensors.trees import leaves, map_tree, tensors_in
 from symbolic import Undecided
 
 _META, _CUDA = as_device("meta"), as_device("cuda")
@@ -61,6 +61,12 @@ def answer_on_meta(traits: OpTraits, args: Any, kwargs: Any) -> Any:
         places = [index for index, _ in operator.signature.returned_writes]
         written = dict(zip(places, operator.written_tensors(args, kwargs, answer), strict=True))
         built = [_update(*written[at]) if at in written else map_tree(_allocate, x) for at, x in enumerate(results)]
+        if traits.is_foreach and traits.writes:  # the dispatcher leaves their versions to the kernel
+            signature = operator.signature
+            changed = tensors_in(
+                [args[at] if at < len(args) else kwargs[signature.names[at]] for at in signature.written]
+            )
+            torch.autograd.graph.increment_version([tensor for tensor in changed if not tensor.is_inference()])
         return tuple(built) if operator.signature.returns > 1 else built[0]
 
 

@@ -38,6 +38,9 @@ class Planner:
             with self.scope:
                 return self._plan()
         except ShapeError:
+            # Beside a meta tensor eager runs a meta kernel, and each of those has its own say on the other devices.
+            if len(kinds := {tensor.fake_device.type for tensor in self.call.tensors}) > 1 and "meta" in kinds:
+                return None
             commit(self.env, self.scope.claims)  # a program may catch it, and then depends on these
             raise
         except (UnsupportedOp, Undecided, TooComplex):
@@ -139,7 +142,17 @@ class Planner:
         if self.is_view and first:
             return View(self._layout(value, 0), value.is_conj or value.is_neg or first.is_conj or first.is_neg)
         is_alike = first is not None and _placement(self.scope.simplify(first)) == _placement(value)
+        value = value if is_alike and self.traits.clones_storage else self._with_plain_unit_strides(value)
         return New(self._layout(value, storage_bytes(value)), self.traits.clones_storage and is_alike)
+
+    def _with_plain_unit_strides(self, spec: TensorSpec) -> TensorSpec:
+        """The stride of a size of 1 addresses nothing, but `cond` fails on one that values decide."""
+        hinted = self.formulas.hints.keys()
+        pairs = zip(spec.shape, spec.stride, strict=True)
+        is_open = [n == 1 and isinstance(s, Expr) and not s.symbols <= hinted for n, s in pairs]
+        if not any(is_open) or self.traits.may_make_sizes:
+            return spec
+        return spec.replace(stride=[1 if unit else s for unit, s in zip(is_open, spec.stride, strict=True)])
 
     def _note_size(self, spec: TensorSpec) -> None:
         count = numel(spec)

@@ -55,7 +55,9 @@ class OpTraits:
         self.is_lift = packet in ("lift_fresh", "lift_fresh_copy")
         self.is_item = packet in ("item", "_local_scalar_dense")
         self.is_random = torch.Tag.nondeterministic_seeded in tags
-        self.may_make_sizes = torch.Tag.dynamic_output_shape in tags and not self.is_composite
+        self.is_custom = op.namespace != "aten"
+        self.may_make_sizes = self.is_custom or (torch.Tag.dynamic_output_shape in tags and not self.is_composite)
+        self.is_foreach = packet.startswith("_foreach_")
         self.clones_storage = packet == "copy" or packet.endswith("_scatter")
         self.is_convolution = "conv" in packet.replace("convert", "")
         self.heeds_grad = self.is_composite and any(word in packet for word in _HEED_GRAD)

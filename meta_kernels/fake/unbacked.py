@@ -59,11 +59,14 @@ def bind(traits: OpTraits, call: Call, scope: EnvScope, answer: Any, kept: list[
     # Compiled code reads each symbol from a result's shape, and expects none from a workspace.
     is_readable = all(size in scope.made and any(size in x.shape for x in specs) for size in new)
     is_constant = all(tensor.constant is not None for tensor in call.tensors)
-    if not (traits.may_make_sizes and is_readable and env and env.allow_dynamic_output_shape_ops) or is_constant:
+    if traits.is_custom:  # torch may have no answer of its own, and finds the symbols in more forms, such as `2 * n`
+        if not (env and env.allow_dynamic_output_shape_ops):
+            raise compat.refuse_dynamic_size(traits.op)
+    elif not (traits.may_make_sizes and is_readable and env and env.allow_dynamic_output_shape_ops) or is_constant:
         raise UnsupportedOp("torch decides what becomes of this value")
     for size in new:
         high = bounds(size)[1]
         count = compat.new_unbacked_size(env, int(high) if high < math.inf else None)
         scope.formulas.meanings[size] = count.node.expr
-        if scope.made[size] < len(kept):
+        if scope.made.get(size, len(kept)) < len(kept):
             setattr(*kept[scope.made[size]], count)

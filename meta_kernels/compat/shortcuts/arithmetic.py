@@ -41,7 +41,7 @@ def _forget() -> None:
 
 
 def _binary(name: str, theirs: Any) -> Any:
-    """torch's own result is kept as a pattern. Each use gets a new node, since make_fx tells sizes apart by identity."""
+    """torch's own result is kept as a pattern. Each use gets a new node, as make_fx tells sizes apart by identity."""
     operator = sym_node.method_to_operator(name)
 
     def method(a: Any, b: Any) -> Any:
@@ -61,10 +61,10 @@ def _binary(name: str, theirs: Any) -> Any:
         if entry is None or (mode is not None and not size_nodes.is_plain(mode)):
             result = theirs(a, b)
             # Which remainder torch picks depends on ranges, and those may narrow.
-            if type(result) is SymNode and (name != "mod" or (a.expr.is_nonnegative and b.expr.is_nonnegative)):
-                if mode is None or (size_nodes.is_plain(mode) and a is not b):
-                    pattern = 0 if result is a else 1 if result is b else dict(vars(result))
-                    table[key] = pattern, isinstance(result.expr, sympy.Symbol), a._expr, b._expr
+            is_stable = name != "mod" or (a.expr.is_nonnegative and b.expr.is_nonnegative)
+            if is_stable and type(result) is SymNode and (mode is None or size_nodes.is_plain(mode)):
+                pattern = 0 if result is a else 1 if result is b else dict(vars(result))
+                table[key] = pattern, isinstance(result.expr, sympy.Symbol), a._expr, b._expr
             return result
         pattern = entry[0]
         if type(pattern) is int:

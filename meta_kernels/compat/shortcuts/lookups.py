@@ -64,7 +64,9 @@ def _map_only(theirs: Any) -> Any:
                 return theirs(kinds, func, item)
             return func(item) if isinstance(item, kinds) else item
 
-        return visit(tree) if is_leaf is None and isinstance(kinds, (type, tuple)) else theirs(kinds, func, tree, is_leaf)
+        return (
+            visit(tree) if is_leaf is None and isinstance(kinds, (type, tuple)) else theirs(kinds, func, tree, is_leaf)
+        )
 
     return tree_map_only
 

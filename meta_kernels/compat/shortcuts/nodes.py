@@ -28,7 +28,8 @@ def _tensor_metadata(theirs: Any) -> Any:
 
     def extract(tensor: Any, include_contiguity: bool = True) -> Any:
         env = tensor.fake_mode.shape_env if type(tensor) is FakeTensor and tensor.layout is torch.strided else None
-        if env is None or not include_contiguity or tensor.is_quantized or tensor.is_nested or (table := answers_of(env)) is None:
+        table = answers_of(env) if env is not None and include_contiguity else None
+        if table is None or tensor.is_quantized or tensor.is_nested:
             return theirs(tensor, include_contiguity)
         shape, stride = tensor.shape, tensor.stride()
         sizes = [*shape, *stride]
@@ -52,7 +53,9 @@ def _has_several(shape: Any, env: Any) -> bool:
         if type(size) is not int:
             # Multiplying out a difference would lose its bound.
             terms = sympy.Add.make_args(size.node.expr)
-            size = 0 if any(term.could_extract_minus_sign() for term in terms) else env.bound_sympy(size.node.expr).lower
+            size = (
+                0 if any(term.could_extract_minus_sign() for term in terms) else env.bound_sympy(size.node.expr).lower
+            )
         lows.append(size)
     return min(lows, default=0) >= 1 and max(lows) >= 2
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.compile_backend.record import PROGRAMS, TABLE, planned_calls
+from tests.compile_backend.record import OPTIMIZERS, PROGRAMS, TABLE, planned_calls
 
 ROWS = json.loads(TABLE.read_text())
 
@@ -20,3 +20,10 @@ def test_the_counts():
     assert division["eager"] == 200 and division["meta_eager"] <= 4
     assert momentum["eager"] >= 20 * momentum["meta_eager"]
     assert all(row["meta_eager"] <= row["dynamo"] for row in ROWS.values())
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_an_optimizer_needs_few_launches(name):
+    """Dynamo keeps the counts of steps on the GPU, so a call on lists needs a few more than in eager."""
+    most = 2 if name.startswith("Adam") and "Adamax" not in name else ROWS[name]["eager"] + 4 * ("False" not in name)
+    assert ROWS[name]["meta_eager"] <= most

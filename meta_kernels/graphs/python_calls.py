@@ -12,6 +12,7 @@ import torch
 from torch.fx import Node
 
 from meta_kernels.compat import graphs as compat
+from meta_kernels.compat.ops import HigherOrderOperator
 from meta_kernels.compat.patching import Rollback
 from meta_kernels.core.checks import fail, require
 from meta_kernels.core.errors import UnsupportedOp
@@ -61,7 +62,8 @@ class PythonCalls:
                 return None
             if target is compat.GET_DATA:
                 target = torch.detach
-            require_runnable(target)
+            if not isinstance(target, HigherOrderOperator):
+                require_runnable(target)
         elif target in _NEED_AUTOGRAD:
             raise UnsupportedOp(f"{target} needs autograd, which propagate does not follow; use trace")
         return self._memoised(node, target)

@@ -14,6 +14,7 @@ from torch.fx.immutable_collections import immutable_list
 from torch.fx.node import map_arg
 
 from meta_kernels.compat import graphs as compat
+from meta_kernels.compat.kernels import KERNEL_CALLS
 from meta_kernels.compat.ops import HigherOrderOperator, OpOverload
 from meta_kernels.compat.patching import Rollback, with_rollback
 from meta_kernels.core.aliasing import Aliasing
@@ -164,7 +165,7 @@ class Walk(Frame):
             found = self.target_of(node)
             return TensorSpec.from_tensor(found) if isinstance(found, torch.Tensor) else found
         args, kwargs = map_arg((node.args, node.kwargs), self.values.__getitem__)
-        if isinstance(node.target, HigherOrderOperator):
+        if isinstance(node.target, HigherOrderOperator) and node.target.name() not in KERNEL_CALLS:
             return higher_order.call(self, node.target, args, kwargs)
         if isinstance(node.target, OpOverload) and not self.autocast:  # a subclass
             return self._call(node, list(args), kwargs, None)

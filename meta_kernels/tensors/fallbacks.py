@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from meta_kernels.compat import tensors as compat
-from meta_kernels.compat.ops import fake_context, fake_implementation, run_composite
+from meta_kernels.compat.kernels import TRITON_LAUNCH
+from meta_kernels.compat.ops import HigherOrderOperator, fake_context, fake_implementation, run_composite
 from meta_kernels.core.checks import unknown_size
 from meta_kernels.core.errors import ShapeError, UnsupportedOp, refusal
 from meta_kernels.core.operators import Operator
@@ -95,8 +96,17 @@ def _run_composite(operator: Operator, args: Any, kwargs: Any) -> Any:
 
 
 def _run_fake(fake: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    with DeviceMode(), fake_context(_FakeContext()):
+    with _FakeMode(), fake_context(_FakeContext()):
         return fake(*args, **kwargs)
+
+
+class _FakeMode(DeviceMode):
+    """A `triton_op` is its own fake implementation, less its launches."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(func, HigherOrderOperator) and func.name() == TRITON_LAUNCH:
+            return None
+        return self.call(func, args, kwargs or {})
 
 
 class _FakeContext:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from meta_kernels.compat import dispatcher, pytree
+from meta_kernels.compat import dispatcher, kernels, pytree
 from meta_kernels.compat.ops import HigherOrderOperator
 from meta_kernels.program import constants
 from meta_kernels.program.higher_order import CONTROL_FLOW, handler_for
@@ -15,9 +15,17 @@ from meta_kernels.tensors.mode import from_specs
 from meta_kernels.tensors.sizes import to_torch
 from meta_kernels.tensors.trees import tensors_in
 from meta_kernels.tracing.composites import shape_only_autograd
+from meta_kernels.tracing.functions import flex_attention, triton
 from meta_kernels.tracing.functions.mode import FunctionMode, handles
 from meta_kernels.tracing.tracer import Tracer
 from symbolic import Size
+
+KERNELS: dict[str, Callable[..., Any]] = {
+    kernels.FLEX_ATTENTION: flex_attention.forward,
+    kernels.FLEX_ATTENTION_BACKWARD: flex_attention.backward,
+    kernels.TRITON_LAUNCH: triton.launch,
+    kernels.TRITON_LAUNCH_ON_COPIES: triton.launch_on_copies,
+}
 
 
 @handles(HigherOrderOperator)
@@ -25,6 +33,8 @@ def _call(mode: FunctionMode, op: Any, args: Any, kwargs: dict[str, Any]) -> Any
     with mode:  # torch turns a mode off while it handles a call
         if op.name() in dispatcher.PLAIN_CALLS:
             return dispatcher.PLAIN_CALLS[op.name()](op, args, kwargs)
+        if op.name() in KERNELS:
+            return KERNELS[op.name()](mode.tracer, *args, **kwargs)
         front = _OnTensors(mode.tracer)
         results = handler_for(op, CONTROL_FLOW)(front, *args, **kwargs)
         return front.structure.unflatten(results)

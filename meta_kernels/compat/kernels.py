@@ -1,0 +1,48 @@
+"""The higher-order ops through which torch calls generated kernels: flex attention and Triton."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+from typing import Any
+
+import torch
+
+FLEX_ATTENTION, FLEX_ATTENTION_BACKWARD = "flex_attention", "flex_attention_backward"
+TRITON_LAUNCH, TRITON_LAUNCH_ON_COPIES = "triton_kernel_wrapper_mutation", "triton_kernel_wrapper_functional"
+KERNEL_CALLS = (FLEX_ATTENTION, FLEX_ATTENTION_BACKWARD, TRITON_LAUNCH, TRITON_LAUNCH_ON_COPIES)
+Q_INDICES = 7  # their place in a block mask's tuple
+
+
+def unfused_attention(*args: Any) -> tuple[Any, ...]:
+    """Eager's own definition of flex attention, in ordinary ops. It takes the higher-order op's arguments."""
+    return _flex().math_attention(*args)  # type: ignore[no-any-return]
+
+
+def modified_scores(*args: Any) -> Any:
+    """Its first half, which backward computes again."""
+    return _flex()._math_attention_inner(*args)[1]
+
+
+def _flex() -> Any:
+    return importlib.import_module("torch._higher_order_ops.flex_attention")
+
+
+def triton_kernel_classes() -> list[type]:
+    """Each has a `run` that launches the kernel."""
+    if importlib.util.find_spec("triton") is None:
+        return []
+    try:
+        runtime = importlib.import_module("triton.runtime")
+    except ImportError:  # an installation that does not work
+        return []
+    return [runtime.JITFunction, runtime.Autotuner, runtime.Heuristics]
+
+
+@functools.cache
+def launch_op() -> Any:
+    """Stands for any launch. It has no autograd kernel, as a launch leaves version counters alone."""
+    torch.library.define("triton_kernel::launch", "(Tensor(a!)[] tensors) -> ()")
+    torch.library.register_fake("triton_kernel::launch", lambda tensors: None)
+    return torch.ops.triton_kernel.launch.default

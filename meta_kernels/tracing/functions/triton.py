@@ -1,0 +1,51 @@
+"""Launches of Triton kernels. A launch may write to any of its tensors, and returns nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import kernels as compat
+from meta_kernels.compat.patching import Change, Patch
+from meta_kernels.compat.tensors import without_torch_function
+from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.core.operators import operator_for
+from meta_kernels.core.spec import storage_span
+from meta_kernels.tensors.sizes import to_torch
+from meta_kernels.tensors.subclasses import is_wrapper
+from meta_kernels.tensors.trees import leaves
+from meta_kernels.tracing.tracer import Tracer, while_tracing
+
+
+def changes() -> list[Change]:
+    """For `kernel[grid](...)`, which passes through nothing of torch's."""
+    return [Patch(kind, "run", while_tracing(_run)) for kind in compat.triton_kernel_classes()]
+
+
+def launch(tracer: Tracer, *args: Any, kwargs: Any, **options: Any) -> None:
+    """`kwargs` are the kernel's arguments."""
+    # A tensor descriptor, and a tensor that is reinterpreted, keep the tensor as their `base`.
+    tensors = [x for x in [getattr(x, "base", x) for x in leaves(kwargs)] if isinstance(x, torch.Tensor)]
+    if any(map(is_wrapper, tensors)):
+        raise UnsupportedOp("a Triton kernel was given a tensor subclass that has no memory of its own")
+    with without_torch_function():
+        tracer.mode.run(operator_for(compat.launch_op()), (list(map(tracer.mode.to_spec_tensor, tensors)),), {})
+
+
+def launch_on_copies(tracer: Tracer, *args: Any, kwargs: Any, tensors_to_clone: Sequence[str], **options: Any) -> Any:
+    """The functional form that AOTAutograd makes. It returns the copies by name."""
+    copies = {name: _copy_with_strides(kwargs[name]) for name in tensors_to_clone}
+    launch(tracer, kwargs=copies)
+    return copies
+
+
+def _run(tracer: Tracer, original: Any, kernel: Any, *args: Any, warmup: bool = False, **kwargs: Any) -> None:
+    if not warmup:
+        launch(tracer, kwargs=(args, kwargs))
+
+
+def _copy_with_strides(x: Any) -> Any:
+    length = to_torch(x.spec.storage_offset + storage_span(x.spec))
+    return x.new_empty((length,)).as_strided(x.shape, x.stride(), x.storage_offset())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import importlib.util
 from typing import Any
 
 import torch
@@ -27,17 +26,6 @@ def modified_scores(*args: Any) -> Any:
 
 def _flex() -> Any:
     return importlib.import_module("torch._higher_order_ops.flex_attention")
-
-
-def triton_kernel_classes() -> list[type]:
-    """Each has a `run` that launches the kernel."""
-    if importlib.util.find_spec("triton") is None:
-        return []
-    try:
-        runtime = importlib.import_module("triton.runtime")
-    except ImportError:  # an installation that does not work
-        return []
-    return [runtime.JITFunction, runtime.Autotuner, runtime.Heuristics]
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from meta_kernels.core.spec import SubclassSpec, TensorSpec, as_device
 from meta_kernels.program import constants
 from meta_kernels.report.blame import explain
 from meta_kernels.report.report import Report
+from meta_kernels.tensors.sparse import is_real_sparse
 from meta_kernels.tensors.subclasses import is_subclassed
 from meta_kernels.tensors.trees import map_tree
 from meta_kernels.tracing.levels import intercept
@@ -84,6 +85,8 @@ def trace(
 def _declared(scope: Scope, value: Any) -> Any:
     if type(value) is SubclassSpec:
         raise UnsupportedOp(f"give trace the {value.cls.__name__} itself, or make one inside the traced function")
+    if is_real_sparse(value):
+        return value
     keeps_values = type(value) is torch.Tensor and value.numel() <= constants.MAX_ELEMENTS
     if keeps_values or is_subclassed(value):
         return value

@@ -17,6 +17,7 @@ from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec, make, with_grad
 from meta_kernels.program import constants
 from meta_kernels.program.run import Run
+from meta_kernels.tensors import sparse
 from meta_kernels.tensors.fallbacks import as_refusal
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.subclasses import is_subclassed
@@ -75,7 +76,7 @@ class Tracer:
 
     def wrap_input(self, value: Any) -> Any:
         """An input, as the traced code gets it."""
-        if is_subclassed(value):
+        if is_subclassed(value) or sparse.is_real_sparse(value):
             return self.to_spec_tensor(value, "input")
         if type(value) is torch.Tensor:
             with compat.without_torch_function(), compat.without_dispatch_modes():
@@ -115,10 +116,19 @@ class Tracer:
             if dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor):  # it wraps a stand-in
                 return tensor
             adopt = self.subclasses.adopt if is_subclassed(tensor) else self.adopt_plain
+            adopt = self._adopt_sparse if sparse.is_real_sparse(tensor) else adopt
             if (stand_in := adopt(tensor, kind)) is tensor:
                 return tensor
             found = self._stand_ins[id(tensor)] = (tensor, stand_in)
         return found[1]
+
+    def _adopt_sparse(self, tensor: torch.Tensor, kind: str | None) -> Any:
+        wrapper, names = sparse.wrapped(tensor), self.modules.tensor_names
+        if id(tensor) in names:
+            names[id(wrapper)] = names[id(tensor)]
+        if self.moves and id(tensor) in self.moves.buffers:
+            self.moves.buffers.add(id(wrapper))
+        return self.to_spec_tensor(wrapper, kind)
 
     def substitute(self, tensor: torch.Tensor, make: Callable[[], SpecTensor]) -> None:
         """Says what stands in for a tensor from outside, unless something does already."""
@@ -146,7 +156,9 @@ class Tracer:
                 compat.mark_as_parameter(stand_in)
             if spec.requires_grad and tensor.is_leaf:
                 self.undo_log.keep_grad(tensor)
-                if tensor.grad is not None:
+                if sparse.is_real_sparse(tensor.grad):
+                    stand_in.grad = self.to_spec_tensor(tensor.grad, "gradient")  # type: ignore[arg-type]
+                elif tensor.grad is not None:
                     stand_in.grad = self.log.add_leaf("gradient", wrap(stand_in.spec))
         return stand_in
 

@@ -59,7 +59,8 @@ def assert_agrees(report, fn, spec, points):
 
 @pytest.mark.parametrize("fn", [with_block_mask, with_grouped_heads, under_autocast])
 def test_forward(fn):
-    assert_agrees(trace(fn, X), fn, X, SIZES)
+    for sizes in SIZES:  # A mask of one block takes a path of its own.
+        assert_agrees(trace(fn, X, hints=sizes), fn, X, [sizes])
 
 
 def test_a_causal_block_mask_is_proved_on_a_gpu():

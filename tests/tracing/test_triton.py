@@ -57,7 +57,6 @@ def by_rows(x):
         doubling(guessed),
         doubling(torch.library.wrap_triton(kernel), BLOCK=64),
         doubling(torch.library.wrap_triton(tuned)),
-        by_rows,
     ],
 )
 def test_a_launch_holds_for_every_size(fn):
@@ -65,9 +64,17 @@ def test_a_launch_holds_for_every_size(fn):
     assert report.outputs == x and not report.guards
 
 
+def test_a_block_size_holds_up_to_its_power_of_two():
+    report = trace(by_rows, TensorSpec((B, Dim("S")), device="cuda"), hints={"S": 100})
+    assert [report.holds({"B": 1, "S": n}) for n in (64, 65, 128, 129)] == [False, True, True, False]
+
+
 def test_a_triton_op_is_inferred_and_differentiated():
     assert infer(double, X) == X
-    assert trace(lambda x: torch.autograd.grad(double(x).sum(), x)[0], X.replace(requires_grad=True)).outputs.shape == X.shape
+    assert (
+        trace(lambda x: torch.autograd.grad(double(x).sum(), x)[0], X.replace(requires_grad=True)).outputs.shape
+        == X.shape
+    )
 
 
 def test_a_launch_overwrites_known_values():

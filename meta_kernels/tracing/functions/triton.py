@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +22,12 @@ from meta_kernels.tracing.tracer import Tracer, while_tracing
 
 def changes() -> list[Change]:
     """For `kernel[grid](...)`, which passes through nothing of torch's."""
-    return [Patch(kind, "run", while_tracing(_run)) for kind in compat.triton_kernel_classes()]
+    triton = sys.modules.get("triton")
+    if triton is None or not hasattr(triton, "next_power_of_2"):  # or it is still being imported
+        return []
+    kinds = (triton.runtime.JITFunction, triton.runtime.Autotuner, triton.runtime.Heuristics)
+    site = (triton.next_power_of_2, "fn") if hasattr(triton.next_power_of_2, "fn") else (triton, "next_power_of_2")
+    return [*[Patch(kind, "run", _RUN) for kind in kinds], Patch(*site, _NEXT_POWER_OF_2)]
 
 
 def launch(tracer: Tracer, *args: Any, kwargs: Any, **options: Any) -> None:
@@ -46,6 +52,19 @@ def _run(tracer: Tracer, original: Any, kernel: Any, *args: Any, warmup: bool = 
         launch(tracer, kwargs=(args, kwargs))
 
 
+def _next_power_of_2(tracer: Tracer, original: Any, n: Any) -> Any:
+    """Triton's own works on bits, which would pin the size. This holds it between two powers."""
+    if not isinstance(n, torch.SymInt) or n <= 0:
+        return original(int(n) if isinstance(n, torch.SymInt) else n)
+    power = 1
+    while power < n:
+        power *= 2
+    return power
+
+
 def _copy_with_strides(x: Any) -> Any:
     length = to_torch(x.spec.storage_offset + storage_span(x.spec))
     return x.new_empty((length,)).as_strided(x.shape, x.stride(), x.storage_offset())
+
+
+_RUN, _NEXT_POWER_OF_2 = while_tracing(_run), while_tracing(_next_power_of_2)

@@ -11,7 +11,8 @@ from functools import cache, partial
 from meta_kernels.compat import imports
 from meta_kernels.compat.patching import Change, SharedChanges
 from meta_kernels.compat.tensors import without_dispatch_modes, without_torch_function
-from meta_kernels.tracing import distributed
+from meta_kernels.tracing import distributed, sparse
+from meta_kernels.tracing.functions import triton
 from meta_kernels.tracing.patches import (
     cuda,
     dynamo,
@@ -31,7 +32,7 @@ def _changes() -> list[Change]:
 
     Dynamo's tables must hold the originals, so that import lifts the patches, which is safe only with no other thread.
     """
-    return _listed(not imports.has_heavy_parts() and threading.active_count() == 1)
+    return [*_listed(not imports.has_heavy_parts() and threading.active_count() == 1), *triton.changes()]
 
 
 @cache
@@ -39,7 +40,7 @@ def _listed(is_light: bool) -> list[Change]:
     heavy: list[Change] = [partial(imports.around_heavy_imports, _import_unpatched)] if is_light else dynamo.changes()
     first = [change for part in (library, modules, files, subclasses, jagged) for change in part.changes()]
     # `numbers` hands on the hash of a size that torch asks for, to the patch that `distributed` has made before it.
-    last = [change for part in (numbers, cuda, streams, memory) for change in part.changes()]
+    last = [change for part in (numbers, cuda, streams, memory, sparse) for change in part.changes()]
     return [*heavy, *first, *distributed.changes(is_light=is_light), *last]
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from meta_kernels.compat.patching import Rollback
 
 _HEAVY = ("torch._dynamo", "torch.distributed.tensor", "torch.distributed.fsdp")
+_PATCHED_ON_IMPORT = (*_HEAVY, "triton")
 
 
 def has_heavy_parts() -> bool:
@@ -35,7 +36,7 @@ class _Finder:
         self._wrap = wrap
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in _HEAVY else None
+        spec = PathFinder.find_spec(name, path) if name in _PATCHED_ON_IMPORT else None
         if spec is not None:
             loader: Any = spec.loader
             run = loader.exec_module

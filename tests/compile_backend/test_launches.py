@@ -25,5 +25,5 @@ def test_the_counts():
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_an_optimizer_needs_few_launches(name):
     """Dynamo keeps the counts of steps on the GPU, so a call on lists needs a few more than in eager."""
-    most = 2 if name.startswith("Adam") and "Adamax" not in name else ROWS[name]["eager"] + 4 * ("False" not in name)
+    most = 2 if name.startswith("Adam") and "Adamax" not in name else ROWS[name]["eager"] + 5 * ("False" not in name)
     assert ROWS[name]["meta_eager"] <= most

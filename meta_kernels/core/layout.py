@@ -5,6 +5,7 @@ Each constructor takes the device, and by default the shape and dtype, from `lik
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -116,6 +117,16 @@ def is_plainly_dense(x: TensorSpec) -> bool:
         return True
     order = nesting(x)
     return order is not None and known(_is_packed(shape, stride, (*(set(range(len(shape))) - set(order)), *order)))
+
+
+def is_dense(x: TensorSpec) -> Cond:
+    """The exact condition that a tensor with elements has no gaps and no overlap."""
+    if is_static(x.shape, x.stride) or is_plainly_dense(x):
+        return all_of([is_plainly_dense(x)])
+    dims = [dim for dim, size in enumerate(x.shape) if size != 1]
+    order = nesting(x)
+    orders = itertools.permutations(dims) if order is None else [(*(set(dims) - set(order)), *order)]
+    return any_of([_is_packed(x.shape, x.stride, each) for each in orders])
 
 
 def suggested_format(x: TensorSpec, result_shape: Sequence[Size] | None = None) -> torch.memory_format:

@@ -74,6 +74,10 @@ class Chooser(Protocol):
     def derive(self, result: Any, function: Callable[..., Any], operands: Sequence[Any]) -> None: ...
 
 
+class NeedsExactCopies(BaseException):
+    """A copy that eager spares at the hints was written, so the run starts again with `Scope.has_exact_copies`."""
+
+
 class PinRefused(Exception):
     """A size would have been pinned while `Scope.is_rehearsing` was set."""
 
@@ -96,6 +100,7 @@ class Scope:
         self.is_caught: Callable[[type[Exception]], bool] = lambda kind: False  # by the program, if raised now
         self.deferred: list[Condition] | None = None  # where guards on layouts go, if not into `guards`
         self.views: set[tuple[Size, Shape]] = set()  # the batch and strides of views that look channels-last
+        self.has_exact_copies = False  # `contiguous` branches on whether it copies
         self.is_rehearsing = False  # running code whose answer a rule has given, so that its guards are moot
         self._hints = Hints(self.dims, expected, count)
         self._unmet: Cond | None = None  # the last requirement that earlier conditions ruled out
@@ -382,11 +387,15 @@ def in_new_scope(run: Callable[[Scope], _T]) -> _T:
     """
     expected: list[Cond] = []
     retries, counts = _RETRIES, list(COUNTS)
+    has_exact_copies = False
     while True:
         scope, context = Scope(expected, counts[0]), copy_context()  # however the run ends, its context is left behind
+        scope.has_exact_copies = has_exact_copies
         context.run(oracle.current.set, scope)
         try:
             return context.run(run, scope)
+        except NeedsExactCopies:
+            has_exact_copies = True
         except (UnsupportedOp, Undecided):
             raise
         except Exception as error:

@@ -143,6 +143,8 @@ class Walk(Frame):
         scope, self.node = self.scope, node
         op = operator_for(node.target)
         writes, reads_indices = op.writes and bool(op.written_arguments(args, kwargs)), checks.reads_indices(op)
+        if checks.reads_storage(op):  # its check needs every step before it, as after a write
+            writes = reads_indices = True
         if key is not None and (writes or reads_indices):
             key = (key,)  # the loop must not find it, since the same specs may hold other values or share memory
         result = self.memo.answer(scope, key if op.is_memoisable else None, op, scope, args, kwargs)
@@ -171,10 +173,10 @@ class Walk(Frame):
             return self._call(node, list(args), kwargs, None)
         result = self.python.call(node, self.target_of(node), args, kwargs)
         if traced := self.traced.get(node):
-            if any(step.written for step in traced.steps):
-                self.feed.note_write()
             operators = [step.operator for step in traced.steps if step.operator]
-            if any(checks.reads_indices(op) or checks.may_overlap(op) for op in operators):
+            if any(step.written for step in traced.steps) or any(map(checks.reads_storage, operators)):
+                self.feed.note_write()
+            if any(checks.reads_indices(op) or checks.may_overlap(op) or checks.reads_storage(op) for op in operators):
                 self.feed.check(node, result)
             for at, spec in traced.reshaped:
                 self.change(node.all_input_nodes[at], spec)

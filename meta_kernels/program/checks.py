@@ -1,23 +1,34 @@
-"""Failures that a rule cannot see in specs, since they hang on values or on shared memory."""
+"""Failures that a rule cannot see in specs, since they hang on values or on the storage."""
 
 from __future__ import annotations
 
-from meta_kernels.core.checks import known, numel, require
+from functools import cache
+
+from meta_kernels.core.checks import known, require
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.layout import is_plainly_dense
 from meta_kernels.core.operators import Operator
-from meta_kernels.core.scope import current_scope
+from meta_kernels.core.spec import TensorSpec, storage_span
+from meta_kernels.program import overlap
+from meta_kernels.program.overlap import may_overlap as may_overlap
 from meta_kernels.program.run import Run
-from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.program.steps import Step, Storage
 from meta_kernels.program.values.indices import check_indices
 from meta_kernels.program.values.indices import reads_indices as reads_indices
+from meta_kernels.program.values.recipes import family
 from symbolic import eq
-from symbolic.conditions import all_of, any_of
+from symbolic.conditions import any_of
 
 
-def may_overlap(operator: Operator) -> bool:
-    """Whether eager refuses the op if what it writes shares memory with what it reads."""
-    return bool(operator.signature.returned_writes) and (operator.is_pointwise or operator.name == "aten.copy_")
+@cache
+def reads_storage(operator: Operator) -> bool:
+    """Whether the op may reach beyond its operand."""
+    return family(operator.name) in ("as_strided", "as_strided_scatter")
+
+
+@cache
+def is_checked(operator: Operator) -> bool:
+    return operator.writes or reads_indices(operator) or reads_storage(operator)
 
 
 def check(run: Run, step: Step) -> None:
@@ -25,30 +36,35 @@ def check(run: Run, step: Step) -> None:
     operator = step.operator
     assert operator is not None
     try:
+        if reads_storage(operator):
+            _check_reach(run, step)
+        for each in overlap.shared(step) if operator.writes else ():
+            overlap.check_overlap(*each)
         if reads_indices(operator):
             check_indices(run, step)
-        if operator.writes and len(step.operands) > 1 and may_overlap(operator):
-            for target in operator.written_arguments(*step.arguments()):
-                _check_overlap(target, step.operands)
     except ShapeError as error:
-        error.op, error.origin = operator.name, current_scope().locate()
+        error.op, error.origin = operator.name, run.scope.locate()
         raise
 
 
-def _check_overlap(target: Tensor, operands: list[Tensor]) -> None:
-    """An elementwise op may write what it reads only element for element. Eager checks this of dense tensors."""
-    for x in operands:
-        if x.storage is target.storage and x.spec != target.spec and x.spec.dtype is target.spec.dtype:
-            a, b = target.spec, x.spec
-            if known(is_plainly_dense(a)) and known(is_plainly_dense(b)):
-                start, end = a.storage_offset, a.storage_offset + numel(a)
-                low, high = b.storage_offset, b.storage_offset + numel(b)
-                is_same = len(a.stride) == len(b.stride) and all_of(
-                    map(eq, (start, end, *a.stride), (low, high, *b.stride))
-                )
-                require(
-                    any_of([is_same, end <= low, high <= start, eq(start, end), eq(low, high)]),
-                    "it writes {} while it reads {}, and they share some memory; clone the one that is read",
-                    a,
-                    b,
-                )
+def _check_reach(run: Run, step: Step) -> None:
+    named = step.named()
+    x, offset = named["self"], named.get("storage_offset")
+    start = x.spec.storage_offset if offset is None else offset
+    end = (start + storage_span(TensorSpec(named["size"], stride=named["stride"]))) * x.spec.dtype.itemsize
+    fits = any_of([end <= x.storage.nbytes, *[eq(size, 0) for size in named["size"]]])
+    if known(fits):
+        return
+    if _is_sized(run, x.storage):
+        require(fits, "the view ends at byte {}, but its storage has {}", end, x.storage.nbytes)
+    else:
+        run.scope.assume(f"the storage has at least {end} bytes", is_doubt=not x.storage.is_callers)
+
+
+def _is_sized(run: Run, storage: Storage) -> bool:
+    """A caller's tensor with gaps or an offset is part of a storage whose size no spec tells."""
+    if storage.may_be or None in storage.writes:
+        return False
+    if storage.is_callers:
+        return storage.spec.storage_offset == 0 and is_plainly_dense(storage.spec)
+    return run.steps[storage.made].operator is not None or not run.steps[storage.made].operands

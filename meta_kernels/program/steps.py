@@ -15,8 +15,10 @@ class Storage:
 
     __slots__ = (
         "freed",
+        "guards",
         "is_callers",
         "is_known",
+        "is_watched",
         "made",
         "may_be",
         "may_hold",
@@ -37,6 +39,8 @@ class Storage:
         self.is_known = True  # false once something of unknown value is written to it
         self.may_be: tuple[Storage, ...] = ()  # earlier storages that it is at some sizes, or for all that we know
         self.may_hold: tuple[Storage, ...] = ()  # and later ones
+        self.guards: frozenset[Any] | None = None  # see `copies`
+        self.is_watched = False
 
     @property
     def nbytes(self) -> Size:
@@ -48,6 +52,15 @@ class Storage:
         self.may_be = tuple(dict.fromkeys(each for source in sources for each in (source, *source.may_be)))
         for source in self.may_be:
             source.may_hold += (self,)
+
+    def unlink(self) -> None:
+        """Notes that it is no other storage."""
+        for source in self.may_be:
+            source.may_hold = tuple([each for each in source.may_hold if each is not self])
+        for later in self.may_hold:
+            if later.freed is None:
+                later.may_be = tuple([each for each in later.may_be if each is not self])
+        self.may_be = self.may_hold = ()
 
     def write(self, x: Tensor | None = None) -> None:
         """`x` is the record of the written tensor, as it is afterwards."""

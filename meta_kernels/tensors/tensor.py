@@ -24,13 +24,14 @@ _SUBCLASSING = (torch.ops.aten.alias.default, torch.ops.aten.detach.default)  # 
 class Memory:
     """Held by a tensor and its views, so that it lives exactly as long as eager would keep their memory."""
 
-    __slots__ = ("handle", "nbytes", "on_free", "storage")
+    __slots__ = ("handle", "is_inference", "nbytes", "on_free", "storage")
 
     def __init__(self) -> None:
         self.storage: Any = None  # in a trace, the run's record of it
         self.on_free: Callable[[Any], None] | None = None
         self.nbytes: Any = None  # once the traced code has resized it
         self.handle: Any = None  # a weak reference to what `untyped_storage()` gave
+        self.is_inference = torch.is_inference_mode_enabled()
 
     @property
     def address(self) -> int:
@@ -96,6 +97,9 @@ class SpecTensor(torch.Tensor):
 
 
 def wrap(spec: TensorSpec, memory: Memory | None = None) -> SpecTensor:
+    if memory is not None and memory.is_inference != torch.is_inference_mode_enabled():
+        with torch.inference_mode(memory.is_inference):  # a view is an inference tensor just if its base is one
+            return wrap(spec, memory)
     arguments, template = _torch_form(spec)
     if template is not None and compat.can_copy():
         tensor: SpecTensor = compat.fresh_copy(template)
@@ -109,7 +113,7 @@ def wrap(spec: TensorSpec, memory: Memory | None = None) -> SpecTensor:
 
 def respecify(tensor: SpecTensor, spec: TensorSpec) -> None:
     """Changes a tensor's metadata in place, as `t_` or a resized `out` does."""
-    compat.copy_metadata(tensor, wrap(spec))
+    compat.copy_metadata(tensor, wrap(spec, tensor.memory))
     tensor.spec = spec
 
 

@@ -21,7 +21,7 @@ from meta_kernels.tensors import sparse
 from meta_kernels.tensors.fallbacks import as_refusal
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.subclasses import is_subclassed
-from meta_kernels.tensors.tensor import SpecTensor, revealed, wrap
+from meta_kernels.tensors.tensor import Memory, SpecTensor, revealed, wrap
 from meta_kernels.tensors.trees import leaves
 from meta_kernels.tracing.ops.layout_guards import UNKNOWN_LAYOUT
 from meta_kernels.tracing.ops.mode import RecordingMode
@@ -81,12 +81,18 @@ class Tracer:
         if type(value) is torch.Tensor:
             with compat.without_torch_function(), compat.without_dispatch_modes():
                 values = constants.copy_if_small(constants.readable(value))
-                return self._leaf(TensorSpec.from_tensor(value), "input", None, values)
+                return self._leaf(
+                    TensorSpec.from_tensor(value),
+                    "input",
+                    None,
+                    values,
+                    value.is_inference() and not value.requires_grad,
+                )
         if type(value) is not TensorSpec:
             self.undo_log.keep(value)
             return to_torch(value)
         with compat.without_torch_function():
-            return self._leaf(value, "input", None)
+            return self._leaf(value, "input", None, None, torch.is_inference_mode_enabled())
 
     def unwrap_output(self, value: Any) -> Any:
         """An output, as the report holds it."""
@@ -151,7 +157,7 @@ class Tracer:
                 spec = make(spec.shape, spec.stride, spec.dtype, device, *layout)  # type: ignore[arg-type]
             is_data = kind == "constant" and not torch.nn.parameter.is_lazy(tensor)
             values = constants.readable(tensor) if is_data else None
-            stand_in = self._leaf(spec, kind, id(tensor), values)
+            stand_in = self._leaf(spec, kind, id(tensor), values, not spec.requires_grad and torch.is_inference(tensor))
             if is_parameter:
                 compat.mark_as_parameter(stand_in)
             if spec.requires_grad and tensor.is_leaf:
@@ -162,10 +168,14 @@ class Tracer:
                     stand_in.grad = self.log.add_leaf("gradient", wrap(stand_in.spec))
         return stand_in
 
-    def _leaf(self, spec: TensorSpec, kind: str, identity: int | None, values: Any = None) -> SpecTensor:
+    def _leaf(
+        self, spec: TensorSpec, kind: str, identity: int | None, values: Any = None, is_inference: bool = False
+    ) -> SpecTensor:
         """Call it without the function mode."""
         self.uses_cuda |= spec.is_cuda
-        tensor = wrap(with_grad(spec, False) if spec.requires_grad else spec)
+        memory = Memory()
+        memory.is_inference = is_inference
+        tensor = wrap(with_grad(spec, False) if spec.requires_grad else spec, memory)
         tensor.requires_grad = spec.requires_grad
         return self.log.add_leaf(kind, tensor, identity, values)
 

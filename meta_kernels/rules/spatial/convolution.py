@@ -141,7 +141,7 @@ def _is_empty(input: TensorSpec) -> bool:
 
 def _empty_output(input: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, shape: Shape) -> TensorSpec:
     """Eager runs no kernel. It multiplies the input by the weight, to keep the graph connected."""
-    if input.shape[1] == 0:
+    if eq(input.shape[1], 0):
         shape, dtype = (shape[0], 0, *shape[2:]), promote_types(input.dtype, weight.dtype)
     else:
         require(0 not in weight.shape, "the weight cannot be empty", like=IndexError)

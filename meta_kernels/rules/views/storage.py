@@ -1,6 +1,6 @@
 """Plain aliases, and the ops that give a storage any shape and strides.
 
-A spec does not know its storage's size, so a view that reaches beyond the storage is not refused.
+A spec does not know its storage's size, so only a trace or a graph refuses a view that reaches beyond it.
 """
 
 from __future__ import annotations

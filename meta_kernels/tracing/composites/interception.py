@@ -99,8 +99,9 @@ def _are_strided(args: Any) -> bool:
 def _by_rule(mode: RecordingMode, operator: Operator, args: Any, kwargs: Any) -> Any:
     is_recurrent = operator.name.endswith((".input", ".data")) and "hx" in operator.signature.names
     gradient = partial(_recurrent_gradient, args[0], operator.name.endswith(".input") and args[-1])
+    definition = None if operator.op.name() in compat.READS_MEMORY else operator.op
     return shape_only_autograd.differentiable(
-        partial(mode.run, operator, args, kwargs), (args, kwargs), gradient if is_recurrent else None
+        partial(mode.run, operator, args, kwargs), (args, kwargs), gradient if is_recurrent else None, definition
     )
 
 

@@ -26,6 +26,7 @@ from meta_kernels.tensors.subclasses import spec_of
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tracing.composites import recurrent
 from meta_kernels.tracing.ops.internals import ANSWERS
+from meta_kernels.tracing.ops.layout_guards import merges_dimensions, note_copy
 from meta_kernels.tracing.ops.mode import RecordingMode
 from meta_kernels.tracing.state.log import Log
 
@@ -41,9 +42,11 @@ def reshape(mode: RecordingMode, x: Any, sizes: list[Any]) -> Any:
     if stride is None:
         result = aten._unsafe_view.default(aten.clone.default(x, memory_format=torch.contiguous_format), sizes)
         if guards or x.deferred_guards:  # at some sizes it is a view
-            result.record.storage.link([x.record.storage])
+            note_copy(result, x, guards | x.deferred_guards)
     else:
         result = aten.view.default(x, sizes)
+        if guards or (x.deferred_guards and merges_dimensions(x.spec, result.spec)):
+            note_copy(result, x, guards | x.deferred_guards)
     result.deferred_guards = x.deferred_guards | guards
     return result
 

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
-from meta_kernels.tensors.trees import leaves
+from meta_kernels.core.errors import ShapeError, UnsupportedOp
+from meta_kernels.tensors.trees import leaves, map_tree, tensors_in
 from meta_kernels.tracing.ops.layout_guards import UNKNOWN_LAYOUT
 
+_SMALL = 3  # stands for every size above 1
+_TOKEN = torch.empty(0, device="cpu")  # saved, so that autograd knows when it has freed the graph
 
-def differentiable(answer: Callable[[], Any], arguments: Any, gradient: Callable[[Any], Any] | None = None) -> Any:
+
+def differentiable(
+    answer: Callable[[], Any], arguments: Any, gradient: Callable[[Any], Any] | None = None, op: Any = None
+) -> Any:
     """The result of `answer`, whose gradients have the shapes of the tensors in `arguments`.
 
-    `gradient` makes the gradient of one of them, if its layout is known.
+    `gradient` makes the gradient of one of them, if its layout is known. `op` is the op that is answered, and then
+    `arguments` are its args and kwargs.
     """
     is_list: list[bool] = []
 
@@ -23,23 +31,64 @@ def differentiable(answer: Callable[[], Any], arguments: Any, gradient: Callable
         is_list.append(isinstance(result, list))
         return tuple(result) if is_list[0] else result
 
-    result = _apply(as_tuple, gradient or _gradient, *[x for x in leaves(arguments) if isinstance(x, torch.Tensor)])
+    tensors = tensors_in(leaves(arguments))
+    result = _apply(as_tuple, gradient or _gradient, partial(_check_saved, op, arguments), *tensors)
     return list(result) if is_list[0] else result
 
 
 class _Opaque(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, answer: Callable[[], Any], gradient: Callable[[Any], Any], *tensors: Any) -> Any:
-        ctx.inputs, ctx.gradient = tensors, gradient
-        return answer()
+    def forward(ctx: Any, answer: Callable[[], Any], gradient: Any, check_saved: Any, *tensors: Any) -> Any:
+        result = answer()
+        ctx.inputs, ctx.gradient, ctx.check_saved = tensors, gradient, check_saved
+        storages = [_storage(x) for x in (*tensors, *tensors_in(result))]
+        ctx.versions = [(storage, storage and storage.version) for storage in storages]
+        ctx.save_for_backward(_TOKEN)
+        return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         def gradients() -> tuple[Any, ...]:
-            wanted = zip(ctx.inputs, ctx.needs_input_grad[2:], strict=True)
+            wanted = zip(ctx.inputs, ctx.needs_input_grad[3:], strict=True)
             return tuple(ctx.gradient(x) if is_needed else None for x, is_needed in wanted)
 
-        return None, None, *(differentiable(gradients, (ctx.inputs, grads)) if torch.is_grad_enabled() else gradients())
+        if ctx.saved_tensors and (
+            changed := [at for at, (s, old) in enumerate(ctx.versions) if s and s.version != old]
+        ):
+            ctx.check_saved(changed)
+        found = differentiable(gradients, (ctx.inputs, grads)) if torch.is_grad_enabled() else gradients()
+        return None, None, None, *found
+
+
+def _storage(x: Any) -> Any:
+    return getattr(getattr(x, "memory", None), "storage", None)
+
+
+def _check_saved(op: Any, arguments: Any, changed: list[int]) -> None:
+    """Some operands or results were written since. torch's own derivative, at small sizes, tells if it needs them."""
+    if op is None:
+        if changed[0] < len(tensors_in(leaves(arguments))):
+            raise UnsupportedOp("an operand was written before the backward pass, which may or may not need it")
+        return
+
+    def small(value: Any) -> Any:
+        if isinstance(value, torch.SymInt):
+            return 1 if value == 1 else _SMALL
+        if not isinstance(value, torch.Tensor):
+            return value
+        fresh = value.new_empty([small(size) for size in value.shape]).requires_grad_(value.requires_grad)
+        return fresh.clone() if value.requires_grad else fresh
+
+    try:
+        with torch.enable_grad():
+            args, kwargs = map_tree(small, arguments)
+            results = tensors_in(op(*args, **kwargs))
+    except ShapeError as error:
+        raise UnsupportedOp(f"a tensor of {op} was written before the backward pass, which may need it") from error
+    tensors = [*tensors_in(leaves((args, kwargs))), *results]
+    torch.autograd.graph.increment_version([tensors[at] for at in changed])
+    results = [x for x in results if x.requires_grad]
+    torch.autograd.backward(results, [x.new_empty(x.shape) for x in results])
 
 
 def _apply(*args: Any) -> Any:

@@ -15,7 +15,7 @@ from meta_kernels.tensors.devices import unchecked
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor, disguised
 from meta_kernels.tensors.trees import leaves
-from meta_kernels.tracing.composites import shape_only_autograd
+from meta_kernels.tracing.composites.shape_only_autograd import differentiable
 from meta_kernels.tracing.functions.mode import HANDLERS, FunctionMode, handles
 
 _TAKE_PLAIN_INTS = """
@@ -42,7 +42,7 @@ def from_rule(name: str, mode: FunctionMode, func: Any, /, *args: Any, **kwargs:
             named["device"] = disguised(as_device(named["device"]))
         if operator := _overload(mode, name, given, named):
             run = partial(mode.tracer.mode.run, operator, given, named)
-            result = shape_only_autograd.differentiable(run, tensors) if needs_grad else run()
+            result = differentiable(run, (given, named), None, operator.op) if needs_grad else run()
             return result.requires_grad_() if requires_grad else result
     return mode.call(func, args, kwargs)
 

@@ -12,6 +12,7 @@ from meta_kernels.compat import tensors as compat
 from meta_kernels.core.checks import require
 from meta_kernels.core.layout import is_contiguous
 from meta_kernels.core.operators import operator_for
+from meta_kernels.core.scope import Condition, depends_on_values
 from meta_kernels.core.spec import CPU, as_device
 from meta_kernels.program import constants
 from meta_kernels.program.steps import Step
@@ -23,7 +24,7 @@ from meta_kernels.tracing.functions import assertions, reads
 from meta_kernels.tracing.functions.mode import HANDLERS, FunctionMode, handles
 from meta_kernels.tracing.ops import layout_guards
 from symbolic import Cond, Undecided, ne
-from symbolic.conditions import all_of
+from symbolic.conditions import FALSE, TRUE, all_of
 
 Tensor: Any = torch.Tensor
 aten = torch.ops.aten
@@ -218,12 +219,15 @@ def _contiguous(mode: FunctionMode, func: Any, x: Any, memory_format: Any = torc
     if type(x) is not SpecTensor or memory_format is torch.preserve_format:
         return func(x, memory_format=memory_format)
     # Where only some sizes make it contiguous, a copy is laid out as it would be.
-    is_so = mode.tracer.scope.facts.decide(all_of([is_contiguous(x.spec, memory_format)]))
-    if is_so and not x.deferred_guards:
+    scope, guards = mode.tracer.scope, x.deferred_guards
+    is_so = scope.facts.reduce(all_of([is_contiguous(x.spec, memory_format)]))
+    if is_so is TRUE and not guards:
         return x
+    if scope.has_exact_copies and layout_guards.UNKNOWN_LAYOUT not in guards and not depends_on_values(is_so):
+        return x if _is_contiguous(mode, func, x, memory_format) else x.clone(memory_format=memory_format)
     copy: Any = x.clone(memory_format=memory_format)
-    if is_so is not False:
-        copy.record.storage.link([x.record.storage])
+    if (is_so is not FALSE or guards) and not scope.has_exact_copies:
+        layout_guards.note_copy(copy, x, guards | {Condition(~is_so, "a copy that is written", scope.locate())})
     return copy
 
 

@@ -16,6 +16,7 @@ from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.checks import product
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.spec import TensorSpec, contiguous_strides
+from meta_kernels.program import copies
 from meta_kernels.tensors.tensor import SpecTensor
 from symbolic import from_symint, ne
 from symbolic.conditions import Truth, any_of
@@ -59,6 +60,12 @@ def is_summed(x: SpecTensor, result: TensorSpec) -> Truth:
         return True
     summed = [ne(size, 1) for size, kept in zip(x.spec.shape, result.shape, strict=True) if size != kept]
     return any_of(summed) if summed else True
+
+
+def note_copy(result: SpecTensor, source: SpecTensor, guards: frozenset[Any]) -> None:
+    """Where a guard is false, a copy might be a view of its source, or a view a copy."""
+    is_watched = source.requires_grad or source.memory.is_inference != result.memory.is_inference
+    copies.note(result.record.storage, source.record.storage, guards - {UNKNOWN_LAYOUT}, is_watched=is_watched)
 
 
 def merges_dimensions(x: TensorSpec, view: TensorSpec) -> bool:

@@ -23,7 +23,7 @@ from meta_kernels.tensors.mode import SpecMode, answer_query
 from meta_kernels.tensors.subclasses import twin_of
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import tensors_in
-from meta_kernels.tracing.ops import layout_guards, subclasses
+from meta_kernels.tracing.ops import layout_guards, subclasses, writes
 from meta_kernels.tracing.ops.internals import ANSWERS
 from meta_kernels.tracing.state.log import Log
 
@@ -78,8 +78,8 @@ class RecordingMode(SpecMode):
         specs, named, result, new_guards = self.answer(operator, args, kwargs, tensors)
         operands = [x.record if x.owner is log else self.to_spec_tensor(x).record for x in tensors]
         step = Step(operator, specs, named, operands, result, log.where(_OUR_FRAMES))
-        if operator.writes or checks.reads_indices(operator):
-            self._logging_failure(operator, tensors, checks.check, log.run, step)
+        if checks.is_checked(operator):
+            self._logging_failure(operator, tensors, self._check, operator, step, tensors)
         elif operator.name == "aten.sum.dim_IntList":
             new_guards |= self.deferring_guards(guard_layout, layout_guards.is_summed(tensors[0], result))[1]
         if operator.reads_values:
@@ -98,6 +98,15 @@ class RecordingMode(SpecMode):
             for x in outputs:
                 x.deferred_guards = new_guards
         return returned
+
+    def _check(self, operator: Operator, step: Step, tensors: list[SpecTensor]) -> None:
+        if checks.reads_storage(operator):
+            if compat.is_copying_gradients():  # autograd's own views fit
+                return
+            self.commit_guards(tensors[0])
+        if operator.writes:
+            writes.prepare(self.log.run, step, tensors, self.commit_guards)
+        checks.check(self.log.run, step)
 
     def answer(
         self, operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[SpecTensor]

@@ -99,6 +99,10 @@ def copy_metadata(tensor: torch.Tensor, source: torch.Tensor) -> None:
         _set_data(tensor, source)
 
 
+def is_in_backward() -> bool:
+    return _C._current_autograd_node() is not None
+
+
 def is_copying_gradients() -> bool:
     """Autograd is in a node that skips dimensions of size 1 only to save work."""
     node = _C._current_autograd_node()

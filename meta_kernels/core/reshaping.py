@@ -66,6 +66,16 @@ def reshape_strides(x: TensorSpec, shape: Shape) -> Shape | None:
     return None if guard_layout(is_like_a_copy) else _view_strides(x, shape, bool)
 
 
+def exact_reshape_strides(x: TensorSpec, shape: Shape) -> Shape | None:
+    """`reshape_strides` that branches on whether there is a copy, also where both sides are laid out alike."""
+    return _view_strides(x, shape, bool)
+
+
+def surely_copies(x: TensorSpec, shape: Shape) -> Truth:
+    """Where it holds, `reshape` copies."""
+    return is_static(x.shape + shape, x.stride) or all_of([any_of(_breaks(x, shape)), *[size > 0 for size in x.shape]])
+
+
 def _view_strides(x: TensorSpec, shape: Shape, holds: Callable[[Truth], bool]) -> Shape | None:
     """Splits x into runs of evenly spaced elements, and deals the new dimensions out among them."""
     old, old_stride = x.shape, x.stride

@@ -101,6 +101,7 @@ class Scope:
         self.deferred: list[Condition] | None = None  # where guards on layouts go, if not into `guards`
         self.views: set[tuple[Size, Shape]] = set()  # the batch and strides of views that look channels-last
         self.has_exact_copies = False  # `contiguous` branches on whether it copies
+        self.rehearsal_needs: list[Cond] | None = None  # where requirements go that follow only from moot guards
         self.is_rehearsing = False  # running code whose answer a rule has given, so that its guards are moot
         self._hints = Hints(self.dims, expected, count)
         self._unmet: Cond | None = None  # the last requirement that earlier conditions ruled out
@@ -155,6 +156,8 @@ class Scope:
                 error.notes += [f"`{condition}` cannot hold, as `{c}` was needed at {c.origin}" for c in earlier[:5]]
             raise error
         self._check_at_hints(needed, text, like, values)
+        if self.rehearsal_needs is not None and not depends_on_values(needed):
+            return self.rehearsal_needs.append(needed)
         try:
             self._record(self.requirements, needed, text, Cause.CAUGHT if self.is_caught(like) else cause)
         except Contradiction:

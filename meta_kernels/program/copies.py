@@ -5,13 +5,16 @@ Whether there is one shows only when either side is written, so the guards that 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from meta_kernels.core.scope import Condition, NeedsExactCopies, Scope
 from meta_kernels.program.steps import Storage
+from symbolic.conditions import Truth, all_of
+
+Guard = Condition | Callable[[], Truth]  # a function spares working out a condition that is seldom needed
 
 
-def note(result: Storage, source: Storage, guards: Iterable[Condition], *, is_watched: bool = False) -> None:
+def note(result: Storage, source: Storage, guards: Iterable[Guard], *, is_watched: bool = False) -> None:
     """Under the guards, the result is a copy or a view as it is here.
 
     `is_watched` if a write to a view of the source could fail even when no other tensor on it is left.
@@ -29,10 +32,16 @@ def settle(scope: Scope, written: Storage) -> None:
         return
     for each in group:
         if each.guards and (each.freed is None or each.may_hold):
-            for guard in sorted(each.guards, key=str):
-                if not scope.is_hinted(guard.condition):
+            for guard in sorted([_condition(scope, guard) for guard in each.guards], key=str):
+                if not scope.has_exact_copies and not scope.is_hinted(guard.condition):
                     raise NeedsExactCopies
                 scope.confirm(guard)
             each.guards = frozenset()
     if all(each.guards is not None for each in group if each.may_be):
         written.unlink()
+
+
+def _condition(scope: Scope, guard: Guard) -> Condition:
+    if isinstance(guard, Condition):
+        return guard
+    return Condition(all_of([guard()]), "a copy that is written", scope.locate())

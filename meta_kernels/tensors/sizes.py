@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from meta_kernels.compat import tensors as compat
-from meta_kernels.core.checks import guard_layout, known
+from meta_kernels.core.checks import guard_layout, is_hinted, known
 from meta_kernels.core.layout import is_contiguous, is_plainly_dense, suggested_format
 from meta_kernels.core.scope import Cause, current_scope, depends_on_values
 from meta_kernels.core.spec import CPU, Number, TensorSpec, make
@@ -146,6 +146,14 @@ class SizeNode:
         if known(~self.value):
             return False
         cause = Cause.CHECK if compat.is_in_users_check() else Cause.RULE
+        # Autograd checks a gradient's size after it has taken, with no guard, the path for sizes other than 1.
+        if (
+            cause is Cause.RULE
+            and compat.is_in_backward()
+            and not depends_on_values(self.value)
+            and is_hinted(self.value)
+        ):
+            return bool(self.value)
         current_scope().require(self.value, "`{}` is checked", (self.value,), cause=cause)
         return True
 

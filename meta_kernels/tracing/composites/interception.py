@@ -19,11 +19,12 @@ from meta_kernels.core.registry import RULES, find_op
 from meta_kernels.core.scope import PinRefused
 from meta_kernels.tensors.subclasses import is_wrapper
 from meta_kernels.tensors.tensor import SpecTensor
-from meta_kernels.tensors.trees import leaves
+from meta_kernels.tensors.trees import leaves, tensors_in
 from meta_kernels.tracing.composites import autocast, fused, shape_only_autograd  # noqa: F401
 from meta_kernels.tracing.composites.kernels import FOR_WRAPPERS, KERNELS
 from meta_kernels.tracing.ops.mode import RecordingMode
 from meta_kernels.tracing.tracer import ACTIVE
+from symbolic.conditions import Cond, all_of
 
 _registering = threading.Lock()
 _registered: set[str] = set()
@@ -116,9 +117,16 @@ def _rehearsed(mode: RecordingMode, operator: Operator, args: Any, kwargs: Any, 
     """torch's definition, for its real backward and aliases. None if that pins a size or differs from the rule."""
     *_, expected, guards = mode.answer(operator, args, kwargs, [])
     scope, count = mode.scope, len(mode.log.run.steps)
-    outer, scope.is_rehearsing = scope.is_rehearsing, True
+    outer, needs = (scope.is_rehearsing, scope.rehearsal_needs), list[Cond]()
     try:
-        result = composite()
+        scope.is_rehearsing, scope.rehearsal_needs = True, needs
+        try:
+            result = composite()
+        finally:
+            scope.is_rehearsing, scope.rehearsal_needs = outer
+            if needs:  # answers were remembered whose conditions were not recorded
+                mode.forget_answers()
+        _guard_needs(mode, needs, result)
         got = [getattr(x, "spec", x) for x in leaves(result)]
         if (
             operator.reads_values
@@ -131,10 +139,21 @@ def _rehearsed(mode: RecordingMode, operator: Operator, args: Any, kwargs: Any, 
             return result
     except (PinRefused, ShapeError, UnsupportedOp, RuntimeError):
         pass
-    finally:
-        scope.is_rehearsing = outer
     del mode.log.run.steps[count:]
     return None
+
+
+def _guard_needs(mode: RecordingMode, needs: list[Cond], result: Any) -> None:
+    """The rule has said what the op needs. What else its definition asks for holds only on the path that it took."""
+    if not needs:
+        return
+    scope, needed = mode.scope, all_of(needs)
+    if not any(x.requires_grad for x in tensors_in(result)) or not scope.is_hinted(needed):
+        raise PinRefused
+    if scope.rehearsal_needs is None:
+        scope.branch(needed)
+    else:
+        scope.rehearsal_needs.append(needed)
 
 
 def _is_alike(got: list[Any], expected: list[Any]) -> bool:

@@ -6,6 +6,7 @@ Each takes the op's arguments, and returns its result or None to leave the call 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,8 +14,10 @@ import torch
 from meta_kernels.compat import dispatcher
 from meta_kernels.core.checks import known, numel
 from meta_kernels.core.operators import apply
+from meta_kernels.core.ordering import is_static
 from meta_kernels.core.registry import find_op
-from meta_kernels.core.reshaping import infer_shape, reshape_strides
+from meta_kernels.core.reshaping import exact_reshape_strides, infer_shape, reshape_strides, surely_copies
+from meta_kernels.core.scope import depends_on_values
 from meta_kernels.core.spec import with_grad
 from meta_kernels.core.target import ambient_target
 from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend
@@ -29,6 +32,7 @@ from meta_kernels.tracing.ops.internals import ANSWERS
 from meta_kernels.tracing.ops.layout_guards import merges_dimensions, note_copy
 from meta_kernels.tracing.ops.mode import RecordingMode
 from meta_kernels.tracing.state.log import Log
+from symbolic.conditions import all_of
 
 aten = torch.ops.aten
 _CHOICE = find_op("_fused_sdp_choice")
@@ -37,12 +41,14 @@ _CHOICE = find_op("_fused_sdp_choice")
 def reshape(mode: RecordingMode, x: Any, sizes: list[Any]) -> Any:
     spec = mode.scope.simplify(x.spec)
     shape = infer_shape(mode.scope.simplify(tuple(mode.to_specs(sizes, []))), numel(spec))
-    stride, guards = mode.deferring_guards(reshape_strides, spec, shape)
+    if is_exact := mode.scope.has_exact_copies and not depends_on_values(all_of([n > 1 for n in spec.shape + shape])):
+        mode.commit_guards(x)
+    stride, guards = mode.deferring_guards(exact_reshape_strides if is_exact else reshape_strides, spec, shape)
     sizes = list(map(to_torch, shape))
     if stride is None:
         result = aten._unsafe_view.default(aten.clone.default(x, memory_format=torch.contiguous_format), sizes)
-        if guards or x.deferred_guards:  # at some sizes it is a view
-            note_copy(result, x, guards | x.deferred_guards)
+        if not is_exact and (x.deferred_guards or not is_static(spec.shape + shape, spec.stride)):
+            note_copy(result, x, x.deferred_guards | {partial(surely_copies, spec, shape)})
     else:
         result = aten.view.default(x, sizes)
         if guards or (x.deferred_guards and merges_dimensions(x.spec, result.spec)):

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat.views import version_of
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.tensors.trees import leaves, map_tree, tensors_in
 from meta_kernels.tracing.ops.layout_guards import UNKNOWN_LAYOUT
@@ -41,8 +42,8 @@ class _Opaque(torch.autograd.Function):
     def forward(ctx: Any, answer: Callable[[], Any], gradient: Any, check_saved: Any, *tensors: Any) -> Any:
         result = answer()
         ctx.inputs, ctx.gradient, ctx.check_saved = tensors, gradient, check_saved
-        storages = [_storage(x) for x in (*tensors, *tensors_in(result))]
-        ctx.versions = [(storage, storage and storage.version) for storage in storages]
+        ctx.storages = [getattr(getattr(x, "memory", None), "storage", None) for x in tensors_in(result)]
+        ctx.versions = _versions(ctx)
         ctx.save_for_backward(_TOKEN)
         return result
 
@@ -52,16 +53,16 @@ class _Opaque(torch.autograd.Function):
             wanted = zip(ctx.inputs, ctx.needs_input_grad[3:], strict=True)
             return tuple(ctx.gradient(x) if is_needed else None for x, is_needed in wanted)
 
-        if ctx.saved_tensors and (
-            changed := [at for at, (s, old) in enumerate(ctx.versions) if s and s.version != old]
-        ):
+        pairs = enumerate(zip(ctx.versions, _versions(ctx), strict=True))
+        if ctx.saved_tensors and (changed := [at for at, (old, new) in pairs if old != new]):
             ctx.check_saved(changed)
         found = differentiable(gradients, (ctx.inputs, grads)) if torch.is_grad_enabled() else gradients()
         return None, None, None, *found
 
 
-def _storage(x: Any) -> Any:
-    return getattr(getattr(x, "memory", None), "storage", None)
+def _versions(ctx: Any) -> list[Any]:
+    """The results are not held, as they hold `ctx`."""
+    return [*map(version_of, ctx.inputs), *[storage and storage.version for storage in ctx.storages]]
 
 
 def _check_saved(op: Any, arguments: Any, changed: list[int]) -> None:

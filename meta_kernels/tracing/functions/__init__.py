@@ -9,6 +9,7 @@ from meta_kernels.tracing.functions import (
     packing,
     storages,
     transforms,
+    views,
 )
 
-__all__ = ["cells", "control", "indexing", "keep_symbolic", "methods", "packing", "storages", "transforms"]
+__all__ = ["cells", "control", "indexing", "keep_symbolic", "methods", "packing", "storages", "transforms", "views"]

@@ -12,7 +12,7 @@ from meta_kernels.compat import tensors as compat
 from meta_kernels.core.checks import require
 from meta_kernels.core.layout import is_contiguous
 from meta_kernels.core.operators import operator_for
-from meta_kernels.core.scope import Condition, depends_on_values
+from meta_kernels.core.scope import depends_on_values
 from meta_kernels.core.spec import CPU, as_device
 from meta_kernels.program import constants
 from meta_kernels.program.steps import Step
@@ -227,7 +227,7 @@ def _contiguous(mode: FunctionMode, func: Any, x: Any, memory_format: Any = torc
         return x if _is_contiguous(mode, func, x, memory_format) else x.clone(memory_format=memory_format)
     copy: Any = x.clone(memory_format=memory_format)
     if (is_so is not FALSE or guards) and not scope.has_exact_copies:
-        layout_guards.note_copy(copy, x, guards | {Condition(~is_so, "a copy that is written", scope.locate())})
+        layout_guards.note_copy(copy, x, guards | {is_so.__invert__})
     return copy
 
 

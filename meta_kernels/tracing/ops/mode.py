@@ -106,7 +106,11 @@ class RecordingMode(SpecMode):
             self.commit_guards(tensors[0])
         if operator.writes:
             writes.prepare(self.log.run, step, tensors, self.commit_guards)
-        checks.check(self.log.run, step)
+        needs, self.scope.rehearsal_needs = self.scope.rehearsal_needs, None  # no rule has made these checks
+        try:
+            checks.check(self.log.run, step)
+        finally:
+            self.scope.rehearsal_needs = needs
 
     def answer(
         self, operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[SpecTensor]
@@ -128,6 +132,9 @@ class RecordingMode(SpecMode):
         if type(result) is TensorSpec:
             result = self._memo.keep(self._memo.table(scope.target, len(scope.views)), result, result)
         return result, guards
+
+    def forget_answers(self) -> None:
+        self._memo.clear()
 
     def deferring_guards(self, work: Callable[..., _T], *args: Any) -> tuple[_T, frozenset[Condition]]:
         """Calls `work`, and returns its guards on layouts in place of recording them."""

@@ -14,7 +14,7 @@ from tests.harness import T
 from tests.program.storage_cases import CASES
 
 B, S = dims("B S")
-GRID = [{"B": b, "S": s} for b, s in itertools.product((1, 2), (1, 2, 3, 11))]
+GRID = [{"B": b, "S": s} for b, s in itertools.product((1, 3), (1, 2, 3, 11))]
 
 
 def in_eager(program, sizes):

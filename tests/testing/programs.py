@@ -73,6 +73,74 @@ x = x + F.embedding(torch.arange(x.shape[-1]), torch.ones({k} + 3, 1))[:, 0]
 x = x.clone().add_(y)
 x = x.double()
 """.strip().splitlines()
+VIEWS_AND_WRITES = """
+x = x.transpose({d}, {e})
+x = x.transpose(0, 1).contiguous()
+x = x.reshape(-1, x.shape[-1])
+x = x.flatten(0, 1)
+x = x[:, {j}:]
+x = x[:1]
+x = x[:1].expand_as(x)
+y = x[..., :1]
+y = x.transpose({d}, {e})
+y = x.clone()
+x = x.sigmoid()
+x = x * y
+x.add_(1)
+x.relu_()
+x.mul_(y)
+y.zero_()
+x.copy_(y)
+x.unsqueeze_({d})
+x.transpose_({d}, {e})
+x[1:] = x[:-1]
+x[:, 1:] += x[:, :-1]
+x[..., :{k}] = 0
+x -= x[:1]
+x[{j}] = x[-1]
+x[torch.arange(x.shape[0])] = y
+torch._foreach_mul_([x], 2)
+x = x.as_strided((x.shape[0], {k}), ({j}, 1))
+x = x.diff(dim={d})
+""".strip().splitlines()
+# i is an integer tensor, which starts as the positions along b.
+INDICES = """
+i = i + {j}
+i = i - {j}
+i = i * {k}
+i = i // {k}
+i = i % ({k} + 2)
+i = a - i
+i = i.abs()
+i = i.clamp(max={k} + 1)
+i = i.cumsum(0)
+i = i.flip(0)
+i = i[{j}:]
+i = i[:{k}]
+i = i[::{k}]
+i = i.repeat(2)
+i = torch.cat([i, torch.arange(a)])
+i = torch.where(i > {k}, {j}, i)
+i = (i[:, None] - torch.arange(a)).flatten()
+i = (i > {j}).long().cumsum(0)
+i = (i * 0.5).long()
+i = torch.arange(64)[:b]
+i = torch.randperm(a)
+i = torch.tensor([{j}, b - 1])
+i[{j}:] = {k}
+i[:{k}] += a
+""".strip().splitlines()
+USES = """
+x = x[i]
+x = x.index_select({d}, i)
+x = x.flatten().gather(0, i)
+x = x.index_fill({d}, i, 0)
+x = x.take(i)
+x = F.embedding(i, torch.ones({k} + 3, 2))
+x = F.one_hot(i, {k} + 2).float()
+x = F.cross_entropy(x.new_ones(i.shape[0], a), i, ignore_index={k}, reduction="none")
+x = x.new_ones({k} + 3).scatter_reduce(0, i, i.float(), "sum")
+""".strip().splitlines()
 CONDITIONS = (
     "a > {k}",
     "a == b",
@@ -94,6 +162,7 @@ class Program:
     inputs: tuple
     returns: object
     grid: list
+    home: dict
 
     def __str__(self):
         bounds = [(dim, dim.min, dim.max) for dim in self.inputs[0].shape[:2]]
@@ -101,7 +170,7 @@ class Program:
 
 
 def compiled(lines):
-    source = "\n    ".join(["def program(x, y):", "a, b = x.shape[:2]", *lines, "return x"])
+    source = "\n    ".join(["def program(x, y):", "a, b = x.shape[:2]", *lines, "return x.detach()"])
     namespace = {"torch": torch, "F": F}
     exec(source, namespace)
     return source, namespace["program"]
@@ -116,22 +185,48 @@ def generate(seed):
         return rng.choice(templates).format(d=rng.choice((0, 1, -1)), e=rng.choice((0, -1)), **numbers)
 
     def statement():
-        if rng.random() < 0.75:
-            return [filled(STATEMENTS)]
-        otherwise = ["else:", f"    {filled(STATEMENTS)}"] if rng.random() < 0.5 else []
-        return [f"if {filled(CONDITIONS)}:", f"    {filled(STATEMENTS)}", *otherwise]
+        templates = rng.choice(kinds)
+        if rng.random() < (0.75 if templates is STATEMENTS else 0.9):
+            return [filled(templates)]
+        otherwise = ["else:", f"    {filled(templates)}"] if rng.random() < 0.5 else []
+        return [f"if {filled(CONDITIONS)}:", f"    {filled(templates)}", *otherwise]
 
-    A, B = (Dim(name, rng.choice((1, 1, 1, 2, 4)), rng.choice((None, None, 7))) for name in "AB")
+    backward = ["w = x.requires_grad_()", "x = w * 2"], ["x.sum().backward()", "x = w.grad + 0"]
+    kinds, (first, last) = rng.choice(
+        [
+            ([STATEMENTS], ([], [])),
+            ([STATEMENTS, VIEWS_AND_WRITES], rng.choice([([], []), backward])),
+            ([VIEWS_AND_WRITES], rng.choice([([], []), backward, backward])),
+            ([INDICES], (["i = torch.arange(b)"], [filled(USES)])),
+        ]
+    )
+    A, B = (Dim(name, rng.choice((0, 1, 1, 1, 2, 4)), rng.choice((None, None, 7))) for name in "AB")
     shapes = (A, B, *rng.choice(((), (4,), (B,)))), rng.choice(((A, B), (B,), (A, 1), (B, A), (A, B, 4), (B, 4)))
     inputs = tuple(map(TensorSpec, shapes))
     grid = [{"A": a, "B": b} for a, b in itertools.product(GRID[A.min :], GRID[B.min :])]
     home, lines = rng.choice(grid), []
     for _ in range(rng.randint(2, 8)):
         longer = lines + statement()
-        lines = longer if passes_in_eager(compiled(longer)[1], inputs, None, home) else lines
-    source, fn = compiled(lines)
+        lines = longer if passes_in_eager(compiled(first + longer + last)[1], inputs, None, home) else lines
+    source, fn = compiled(first + lines + last)
+    if not passes_in_eager(fn, inputs, None, home):
+        return generate(f"{seed} again")
     returns = trace(fn, *inputs, hints=home).outputs if rng.random() < 0.5 else None
-    return Program(source, fn, inputs, returns, grid)
+    return Program(source, fn, inputs, returns, grid, home)
+
+
+def fault_of_report(program):
+    """Where its guards hold, a trace's requirements must hold just where eager works."""
+    report = trace(program.fn, *program.inputs, hints=program.home)
+    for sizes in program.grid:
+        if report.holds(sizes):
+            if not passes_in_eager(program.fn, program.inputs, report.outputs, sizes):
+                return f"false report at {sizes}"
+        elif all(evaluate(guard, sizes) for guard in report.guards) and passes_in_eager(
+            program.fn, program.inputs, None, sizes
+        ):
+            return f"needless requirement at {sizes}, of {[str(each) for each in report.requirements]}"
+    return None
 
 
 def check(seed):
@@ -150,4 +245,5 @@ def check(seed):
         fault = "false counterexample"
     elif wrong := next((s for s in program.grid if evaluate(verdict.works_if, s) and not passes(s)), None):
         fault = f"false {'proof' if verdict.status == 'proved' else 'works_if'} at {wrong}"
+    fault = fault or fault_of_report(program)
     return verdict.status, fault and f"{fault}, seed {seed}\n{program}\n{verdict}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from meta_kernels.compat.views import version_of
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.tensors.trees import leaves, map_tree, tensors_in
 from meta_kernels.tracing.ops.layout_guards import UNKNOWN_LAYOUT
+from symbolic import eq
 
 _SMALL = 3  # stands for every size above 1
 _TOKEN = torch.empty(0, device="cpu")  # saved, so that autograd knows when it has freed the graph
@@ -67,16 +69,31 @@ def _versions(ctx: Any) -> list[Any]:
 
 def _check_saved(op: Any, arguments: Any, changed: list[int]) -> None:
     """Some operands or results were written since. torch's own derivative, at small sizes, tells if it needs them."""
+    tensors = tensors_in(leaves(arguments))
+    if op is None and changed[0] < len(tensors):
+        raise UnsupportedOp("an operand was written before the backward pass, which may or may not need it")
     if op is None:
-        if changed[0] < len(tensors_in(leaves(arguments))):
-            raise UnsupportedOp("an operand was written before the backward pass, which may or may not need it")
         return
+    given = [size for x in leaves(arguments) for size in (x.shape if isinstance(x, torch.Tensor) else (x,))]
+    sizes = list({size.node.value: None for size in given if isinstance(size, torch.SymInt)})
+    run = tensors[0].owner.run  # type: ignore[attr-defined]
+    count, marks, errors = len(run.steps), len(run.marks), {}
+    try:
+        for ones in itertools.product((False, True), repeat=len(sizes)):
+            small = {size: 1 if is_one else _SMALL for size, is_one in zip(sizes, ones, strict=True)}
+            errors[ones] = _error_of_backward(op, arguments, changed, small)
+    finally:
+        del run.steps[count:], run.marks[marks:]
+    if any(errors.values()):
+        is_same = all(errors.values())
+        if reason := errors[tuple([not is_same and bool(eq(size, 1)) for size in sizes])]:
+            raise ShapeError(reason)
 
+
+def _error_of_backward(op: Any, arguments: Any, changed: list[int], sizes: dict[Any, int]) -> str | None:
     def small(value: Any) -> Any:
-        if isinstance(value, torch.SymInt):
-            return 1 if value == 1 else _SMALL
         if not isinstance(value, torch.Tensor):
-            return value
+            return sizes[value.node.value] if isinstance(value, torch.SymInt) else value
         fresh = value.new_empty([small(size) for size in value.shape]).requires_grad_(value.requires_grad)
         return fresh.clone() if value.requires_grad else fresh
 
@@ -87,9 +104,15 @@ def _check_saved(op: Any, arguments: Any, changed: list[int]) -> None:
     except ShapeError as error:
         raise UnsupportedOp(f"a tensor of {op} was written before the backward pass, which may need it") from error
     tensors = [*tensors_in(leaves((args, kwargs))), *results]
-    torch.autograd.graph.increment_version([tensors[at] for at in changed])
+    torch.autograd.graph.increment_version([tensors[at] for at in changed if at < len(tensors)])
     results = [x for x in results if x.requires_grad]
-    torch.autograd.backward(results, [x.new_empty(x.shape) for x in results])
+    try:
+        torch.autograd.backward(results, [x.new_empty(x.shape) for x in results])
+    except UnsupportedOp:
+        raise
+    except RuntimeError:
+        return f"a tensor that the backward pass of {op} needs has been modified by an inplace operation"
+    return None
 
 
 def _apply(*args: Any) -> Any:

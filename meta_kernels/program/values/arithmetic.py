@@ -15,8 +15,8 @@ from meta_kernels.program.values import numbers
 from meta_kernels.program.values.moves import joined
 from meta_kernels.program.values.numbers import ONE, ZERO, Number, combined, negative, product, quotient
 from meta_kernels.program.values.reader import RULES, Call, Reader, element
-from meta_kernels.program.values.variables import Data, Index, Role
-from symbolic import Cond, Expr, eq, maximum, minimum, ne
+from meta_kernels.program.values.variables import Data, Index, Role, Variables
+from symbolic import Size, eq, maximum, minimum, ne
 from symbolic.conditions import Truth, all_of, any_of
 
 _HALF = Number(1, 2)
@@ -201,25 +201,28 @@ def _masked_fill(reader: Reader, call: Call, index: Index) -> Number:
 def _compared(reader: Reader, call: Call, index: Index) -> Number:
     a, b = _read(reader, call, index, "self", "other")
     variables, relation = reader.variables, _RELATIONS[call.name]
-    holds = all_of([numbers.compared(variables, relation, a, b)])
-    if _is_token(reader, a) and type(b.top) is int and isinstance(holds, Cond) and holds.symbols:
-        # An ordinary token is none of the special ones, which have low numbers if they are told by size.
-        if relation in (eq, ne):
-            return Number(_by_usual(reader, holds, relation is ne))
-        if b.top <= 1:
-            return Number(_by_usual(reader, holds, bool(relation(2, b.top))))
-        return Number(_by_usual(reader, holds, None))
-    return Number(variables.indicator(holds))
+    if a.is_whole and b.is_whole and type(b.top) is int:
+        return Number(_against_number(variables, relation, a.top, b.top))
+    return Number(variables.indicator(numbers.compared(variables, relation, a, b)))
 
 
-def _is_token(reader: Reader, a: Number) -> bool:
-    variable = reader.variables.latest(a.top) if isinstance(a.top, Expr) else None
-    return variable is not None and variable.symbol is a.top and variable.role is Role.TOKEN
-
-
-def _by_usual(reader: Reader, holds: Cond, is_usual: bool | None) -> Any:
-    usual = {Data.UNPADDED: reader.variables.between(0, 1) if is_usual is None else int(is_usual)}
-    return reader.variables.indicator(holds, usual=usual)
+def _against_number(variables: Variables, relation: Any, value: Size, number: int) -> Size:
+    """An ordinary token is none of the special ones, which have low numbers if they are told by size."""
+    variable = variables.get(value)
+    if variable and variable.role is Role.TOKEN:
+        is_told = relation in (eq, ne) or number <= 1
+        usual = int(bool(relation(max(number, 1) + 1, number))) if is_told else variables.between(0, 1)
+        return variables.indicator(relation(value, number), {Data.UNPADDED: usual})
+    if (
+        variable
+        and variable.cases
+        and not variable.usual
+        and any(each.role is Role.TOKEN for each in variables.behind(value))
+    ):
+        return variables.choice(
+            *[(case, _against_number(variables, relation, each, number)) for case, each in variable.cases]
+        )
+    return variables.indicator(relation(value, number))
 
 
 @element("isnan isinf isfinite")

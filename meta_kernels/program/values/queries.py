@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ import torch
 from meta_kernels.compat import tensors as compat
 from meta_kernels.core.checks import known, numel
 from meta_kernels.program.run import Run
-from meta_kernels.program.steps import Tensor
+from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.program.values.elimination import certain, implies, possible
 from meta_kernels.program.values.numbers import Number
 from meta_kernels.program.values.reader import Reader
@@ -71,6 +72,19 @@ def bounds_of(run: Run, x: Tensor) -> tuple[Size | None, Size | None]:
     except TooComplex:
         return None, None
     return None if low is None else -low, high
+
+
+def bounded_item(run: Run, step: Step) -> Any:
+    """For an op that reads values: its result, with the bounds of the tensor if it is the integer that one holds."""
+    scope, result = run.scope, step.result
+    if step.op != "aten._local_scalar_dense" or not scope.unknowns or result is not scope.unknowns[-1]:
+        return result
+    low, high = bounds_of(run, step.operands[0])
+    if low is None and high is None:
+        return result
+    least = -math.inf if low is None else scope.facts.interval(low)[0]
+    scope.unknowns.pop()
+    return scope.unknown(int(least) if math.isfinite(least) else result.low, result.limit if high is None else high)
 
 
 def _formula(reader: Reader, value: Number, dtype: torch.dtype) -> Any:

@@ -63,7 +63,7 @@ class Variables:
     def __getitem__(self, symbol: Any) -> Variable:
         return self._by_symbol[symbol]
 
-    def get(self, symbol: Dim) -> Variable | None:
+    def get(self, symbol: Any) -> Variable | None:
         return self._by_symbol.get(symbol)
 
     def latest(self, formula: Expr | Cond, since: int = 0) -> Variable | None:

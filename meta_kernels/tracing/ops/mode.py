@@ -18,6 +18,7 @@ from meta_kernels.core.target import ambient_target
 from meta_kernels.program import checks, constants
 from meta_kernels.program.memo import Memo
 from meta_kernels.program.steps import Step
+from meta_kernels.program.values import bounded_item
 from meta_kernels.report.rows import FAILED
 from meta_kernels.tensors.mode import SpecMode, answer_query
 from meta_kernels.tensors.subclasses import twin_of
@@ -83,7 +84,8 @@ class RecordingMode(SpecMode):
         elif operator.name == "aten.sum.dim_IntList":
             new_guards |= self.deferring_guards(guard_layout, layout_guards.is_summed(tensors[0], result))[1]
         if operator.reads_values:
-            result = step.result = constants.exact_result(step)
+            step.result = constants.exact_result(step)
+            result = step.result = bounded_item(log.run, step)
         returned = self.to_tensors(operator, result, args, kwargs, tensors)
         if type(returned) is SpecTensor and returned.owner is None:
             outputs = [returned]

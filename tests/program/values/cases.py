@@ -130,6 +130,8 @@ OF_DATA = {
     "sorted places": lambda x, ids: x.flatten().sort().indices // 4,
     "real tokens": lambda x, ids: ids.ne(1).long().cumsum(1) * ids.ne(1),
     "real tokens, clamped": lambda x, ids: (ids.ne(0).cumsum(1) - 1).clamp(0, 7),
+    "real tokens before padding": lambda x, ids: F.pad(ids, (0, 5), value=1).ne(1).cumsum(1),
+    "places of positive elements": lambda x, ids: (x[0, :, 0] > 0).nonzero(),
     "lengths": lambda x, ids: (ids != 0).sum(1),
     "lengths by order": lambda x, ids: (ids > 0).sum(1),
     "positive elements": lambda x, ids: (x[..., 0] > 0).sum(1),

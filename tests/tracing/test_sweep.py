@@ -13,9 +13,7 @@ LIMITS = {
     ),
     r"\[bad input: accepted\] unsupported operation": "the inputs share memory, which their specs do not say",
     r"^as_strided\S* \[.*accepted\].*out of bounds for storage": "a spec does not know the size of its storage",
-    r"^fft\.\w+ \[symbolic backward: wrong\] stride": "where a size is the signal's length, eager skips the padding",
     r"^native_batch_norm \[cuda forward: wrong\] shape": "rightly: in eval mode only CUDA saves statistics",
-    r"^ormqr \[static backward: wrong\] stride": "torch's derivative takes another path for a tensor subclass",
     r"^cov \[symbolic backward: accepted\].*view of a leaf": "eager fails by accident with one observation",
     r"^linalg.lstsq.grad_oriented \[\w+ backward: raised\] UnsupportedOp": "values decide the size of the residuals",
     r"^(chunk|(unsafe_|tensor_)?split|unbind(_copy)?|\S+multi_head_attention_forward) \[.*pin\]": (

@@ -109,7 +109,8 @@ class _Check:
         is_exact = implies(maybe, surely)
         if surely is not FALSE:
             reason = self._reason(_example(variables, value, kinds[-1], is_highest=not at))
-            require(~shortened(maybe if is_exact and not depends_on_values(maybe) else surely), "{}", reason, like=self._use.like)
+            fails = maybe if is_exact and not depends_on_values(maybe) else surely
+            require(~shortened(fails), "{}", reason, like=self._use.like)
         return FALSE if is_exact else possible(variables, is_wrong)
 
     def _with_data(self, value: Size, at: int, kind: Data) -> Cond:

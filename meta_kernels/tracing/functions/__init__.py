@@ -3,6 +3,7 @@
 from meta_kernels.tracing.functions import (
     cells,
     control,
+    gradients,
     indexing,
     keep_symbolic,
     methods,
@@ -12,4 +13,15 @@ from meta_kernels.tracing.functions import (
     views,
 )
 
-__all__ = ["cells", "control", "indexing", "keep_symbolic", "methods", "packing", "storages", "transforms", "views"]
+__all__ = [
+    "cells",
+    "control",
+    "gradients",
+    "indexing",
+    "keep_symbolic",
+    "methods",
+    "packing",
+    "storages",
+    "transforms",
+    "views",
+]

@@ -16,7 +16,7 @@ from meta_kernels.core.scope import depends_on_values
 from meta_kernels.core.spec import CPU, as_device
 from meta_kernels.program import constants
 from meta_kernels.program.steps import Step
-from meta_kernels.program.values import only_value
+from meta_kernels.program.values import only_value, pinned
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.tensor import SpecTensor, device_of, disguised, wrap
 from meta_kernels.tensors.trees import leaves, map_tree
@@ -140,7 +140,13 @@ def _bool(mode: FunctionMode, func: Any, x: Any) -> bool:
     if (value := only_value(mode.tracer.log.run, x.record)) is None:
         read = partial(mode.tracer.mode.run, operator_for(aten.is_nonzero.default), (x,), {})
         value = reads.once(mode.tracer, x, "truth", read).node.value
-    return assertions.truth(mode.tracer, value if isinstance(value, Cond) else ne(value, 0))
+    try:
+        return assertions.truth(mode.tracer, value if isinstance(value, Cond) else ne(value, 0))
+    except Undecided:
+        if (values := pinned(mode.tracer.log.run, x.record)) is None:
+            raise
+    with compat.without_dispatch_modes():
+        return bool(values)
 
 
 @handles(torch.equal, Tensor.equal, torch.allclose, Tensor.allclose)
@@ -179,7 +185,9 @@ def _numpy(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) ->
         require(device_of(x) is CPU, "a tensor on {} cannot become an array", device_of(x), like=TypeError)
     has_dtype = x.dtype not in (torch.bfloat16, torch.complex32) and not (x.is_floating_point() and x.itemsize == 1)
     require(has_dtype, "NumPy has no {}", x.dtype, like=TypeError)
-    if (values := constants.value_of(x)) is None and mode.tracer.chooser and type(x) is SpecTensor:
+    if (values := constants.value_of(x)) is None and type(x) is SpecTensor:
+        values = pinned(mode.tracer.log.run, x.record)
+    if values is None and mode.tracer.chooser and type(x) is SpecTensor:
         values = mode.tracer.chooser.array(x.record)
     if values is None:
         place = mode.tracer.scope.describe_place()
@@ -229,14 +237,6 @@ def _contiguous(mode: FunctionMode, func: Any, x: Any, memory_format: Any = torc
     if (is_so is not FALSE or guards) and not scope.has_exact_copies:
         layout_guards.note_copy(copy, x, guards | {is_so.__invert__})
     return copy
-
-
-@handles(Tensor.grad.__get__)
-def _grad(mode: FunctionMode, func: Any, x: Any) -> Any:
-    grad = func(x)
-    if type(grad) is SpecTensor and grad.deferred_guards and x.is_leaf:  # autograd lays it out like the leaf
-        grad.deferred_guards = frozenset()
-    return grad
 
 
 @handles(Tensor.data.__set__)

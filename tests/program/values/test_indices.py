@@ -1,0 +1,130 @@
+"""Computed indices are in range exactly where eager says so."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from meta_kernels import ShapeError, propagate, trace
+from meta_kernels.core.errors import eager_class
+from meta_kernels.testing import verify
+from symbolic import dims
+from tests.harness import T, i64
+from tests.program.values.cases import OF_DATA, OF_SIZES, RUN_FOR_REAL
+
+B, S = dims("B S")
+INPUTS = T(B, S, 4), T(B, S, dtype=i64)
+GRID = [{"B": b, "S": s} for b, s in itertools.product((1, 2, 9), (*range(1, 19), 24, 25, 26, 27))]
+
+
+def looking_up(name, cases):
+    def program(x, ids):
+        return F.embedding(cases[name](x, ids) if cases is OF_DATA else cases[name](*ids.shape), torch.ones(8, 2))
+
+    return program
+
+
+def error_in_eager(program, sizes):
+    shape = sizes["B"], sizes["S"]
+    try:
+        for sign in (1, -1):
+            program((torch.rand(*shape, 4) + 0.1) * sign, torch.randint(2, 4, shape))
+    except (RuntimeError, IndexError) as error:
+        return error
+    return None
+
+
+def assert_exact(report, program):
+    assert [report.holds(sizes) for sizes in GRID] == [error_in_eager(program, sizes) is None for sizes in GRID]
+
+
+@pytest.mark.parametrize("name", OF_SIZES)
+def test_indices_that_follow_from_sizes(name):
+    report = trace(program := looking_up(name, OF_SIZES), *INPUTS)
+    assert not report.assumptions
+    assert_exact(report, program)
+
+
+@pytest.mark.parametrize("name", OF_DATA)
+def test_indices_that_ordinary_data_pushes_past_the_table(name):
+    assert_exact(trace(program := looking_up(name, OF_DATA), *INPUTS), program)
+
+
+@pytest.mark.parametrize("name", RUN_FOR_REAL)
+def test_indices_with_no_formula_are_run(name):
+    report = trace(program := looking_up(name, RUN_FOR_REAL), *INPUTS)
+    assert report.guards and not report.assumptions
+    assert not any(error_in_eager(program, sizes) for sizes in GRID if report.holds(sizes))
+    verdict = verify(program, *INPUTS)
+    assert verdict.status == "refuted" and error_in_eager(program, verdict.counterexample)
+
+
+@pytest.mark.parametrize("name", ["joined", "counted", "distances", "where, one late", "tail overwritten late"])
+def test_a_graph_is_followed_alike(name):
+    program = looking_up(name, OF_SIZES)
+    graph = make_fx(program, tracing_mode="symbolic")(torch.ones(2, 3, 4), torch.ones(2, 3, dtype=i64))
+    assert_exact(propagate(graph, *INPUTS), program)
+
+
+def ones_for(index):
+    return torch.ones(index.shape[0], 2)
+
+
+USES = {
+    "cross_entropy": lambda i: F.cross_entropy(torch.ones(i.shape[0], 8), i),
+    "cross_entropy with a gradient": lambda i: F.cross_entropy(torch.ones(i.shape[0], 8, requires_grad=True), i),
+    "ignored class": lambda i: F.nll_loss(torch.ones(i.shape[0], 8), i, ignore_index=8),
+    "image classes": lambda i: F.nll_loss(torch.ones(1, 8, i.shape[0], 1), i[None, :, None]),
+    "multi_margin_loss": lambda i: F.multi_margin_loss(torch.ones(i.shape[0], 8), i),
+    "one_hot": lambda i: F.one_hot(i, 8),
+    "embedding_bag": lambda i: F.embedding_bag(i[None], torch.ones(8, 2)),
+    "max_norm": lambda i: F.embedding(i, torch.ones(8, 2), max_norm=1),
+    "scatter_reduce": lambda i: torch.ones(8).scatter_reduce(0, i, i.float(), "amax"),
+    "index_reduce": lambda i: torch.ones(8, 2).index_reduce(0, i, ones_for(i), "prod"),
+    "index_add": lambda i: torch.ones(8, 2).index_add_(0, i, ones_for(i)),
+    "index_copy": lambda i: torch.ones(8, 2).index_copy(0, i, ones_for(i)),
+    "index_select": lambda i: torch.ones(2, 8).index_select(1, i),
+    "take_along_dim": lambda i: torch.ones(8).take_along_dim(i),
+    "take_along_dim, which wraps": lambda i: torch.ones(8).take_along_dim(i, 0),
+    "put": lambda i: torch.ones(2, 4).put(i, i.float()),
+    "max_unpool": lambda i: torch.ops.aten.max_unpool2d(i.float()[None, None], i[None, None], (2, 4)),
+    "gather into out": lambda i: torch.gather(torch.ones(8), 0, i, out=torch.empty(0)),
+    "bincount": lambda i: (7 - i).bincount(),
+    "repeats": lambda i: i.repeat_interleave(7 - i),
+    "divisor": lambda i: i // (i - 8),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_every_op_that_takes_an_index(use):
+    def program(x, ids):
+        return USES[use](torch.arange(ids.shape[1]))
+
+    assert_exact(trace(program, *INPUTS), program)
+    if error := error_in_eager(program, {"B": 1, "S": 10}):
+        with pytest.raises(ShapeError) as caught:
+            trace(program, T(1, 10, 4), T(1, 10, dtype=i64))
+        assert eager_class(caught.value) is type(error)
+
+
+def test_token_ids_are_taken_on_trust():
+    (assumption,) = trace(lambda ids: F.embedding(ids.view(-1) + 1, torch.ones(8, 2)), INPUTS[1]).assumptions
+    assert (assumption.reason, assumption.is_doubt) == ("each index is in [0, 8)", False)
+    assert assumption.origin.file == __file__ and assumption.origin.op == "aten.embedding"
+
+
+def test_the_callers_mask_counts_as_ones():
+    report = trace(lambda mask: F.embedding(mask.cumsum(1) * mask - 1, torch.ones(8, 2)), INPUTS[1])
+    assert list(map(str, report.requirements)) == ["S <= 8"] and report.assumptions
+
+
+def test_an_index_made_from_floats_leaves_the_verdict_unknown():
+    assert verify(lambda x: torch.ones(8)[(x * 10).long()], INPUTS[0]).status == "unknown"
+
+
+def test_a_small_real_input_keeps_its_values():
+    assert trace(lambda x, n: x.split(n.tolist())[1], T(5), torch.tensor([2, 3])).outputs.shape == (3,)
+    with pytest.raises(ShapeError, match="index 9 is out of range for size 5"):
+        trace(lambda x, index: x[index], T(5), torch.tensor([2, 9]))

@@ -67,3 +67,15 @@ def test_a_graph_is_checked_too(name):
             assert in_eager(graph, sizes) is None, sizes
         else:
             assert in_eager(graph, sizes) is not None, sizes
+
+
+@pytest.mark.parametrize("hints", [None, {"B": 1, "S": 3}])
+def test_a_gradient_that_is_kept_as_a_view_has_its_offset(hints):
+    def step(x):
+        w = x.detach().requires_grad_()
+        torch.cat([x, w], 1).exp().sum().backward()
+        return w.grad
+
+    report = trace(step, T(B, S, 4), hints=hints)
+    for sizes in GRID:
+        assert report.at(sizes).storage_offset == step(torch.ones(*sizes.values(), 4)).storage_offset(), sizes

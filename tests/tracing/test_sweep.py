@@ -12,7 +12,6 @@ LIMITS = {
         "only the values are wrong"
     ),
     r"\[bad input: accepted\] unsupported operation": "the inputs share memory, which their specs do not say",
-    r"^as_strided\S* \[.*accepted\].*out of bounds for storage": "a spec does not know the size of its storage",
     r"^native_batch_norm \[cuda forward: wrong\] shape": "rightly: in eval mode only CUDA saves statistics",
     r"^cov \[symbolic backward: accepted\].*view of a leaf": "eager fails by accident with one observation",
     r"^linalg.lstsq.grad_oriented \[\w+ backward: raised\] UnsupportedOp": "values decide the size of the residuals",
@@ -20,7 +19,7 @@ LIMITS = {
         "the number of results depends on the size"
     ),
     r"^nn.functional.(interpolate|fractional_max_pool)\S+ \[.*pin\]": "a size is scaled by a float",
-    r"^(linalg.householder_product|linalg.vander|\S+linear_cross_entropy\S+) \[symbolic backward: pin\]": (
+    r"^(as_strided\S*|ormqr|linalg.(householder_product|vander)|\S+linear_cross_entropy\S+) \[.* backward: pin\]": (
         "torch's derivative loops over a size, or asks for a plain int"
     ),
 }

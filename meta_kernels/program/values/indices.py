@@ -164,16 +164,20 @@ class _Check:
                 if fault:
                     require(any_of([ne(*pair) for pair in point.items()]), "{}", fault, like=self._use.like)
             return None not in faults
-        tried = [(point, self._fault_at(recipe, point)) for point in self._probes(dims, doubtful)]
-        if not any(fault for _, fault in tried):
+        working = []
+        for point in self._probes(dims, doubtful):
+            if fault := self._fault_at(recipe, point):
+                break
+            working += [point] if fault == "" else []
+        else:
             return False
         # Some sizes fail, and no formula says which.
         reason = "an index is known to be in range only here"
         if scope.prefer(~doubtful, reason):
             return True
         fault = self._fault_at(recipe, {dim: scope.hints()[dim] for dim in dims})
-        for point, found in tried[::-1] if fault != "" else ():
-            if found == "" and scope.prefer(all_of([eq(*pair) for pair in point.items()]), reason):
+        for point in working[::-1] if fault != "" else ():
+            if scope.prefer(all_of([eq(*pair) for pair in point.items()]), reason):
                 return True
         for dim in dims if fault is not None else ():
             scope.pin(dim)

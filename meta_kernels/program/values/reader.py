@@ -17,7 +17,7 @@ from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.program.values import numbers
 from meta_kernels.program.values.elimination import possible
 from meta_kernels.program.values.numbers import Number
-from meta_kernels.program.values.recipes import MAX_ELEMENTS, Recipe, family
+from meta_kernels.program.values.recipes import Recipe, family
 from meta_kernels.program.values.variables import Data, Index, Role, Variables
 from symbolic import Cond, Expr, Size, TooComplex, eq
 from symbolic.conditions import FALSE, TRUE, all_of
@@ -26,6 +26,7 @@ from symbolic.expr import cofactor
 _MAX_DEPTH = 40  # of Python's own recursion; a longer chain is read in pieces
 _MAX_READS = 4000
 _MAX_LISTED = 8  # elements of a real tensor that are told apart one by one
+_MAX_TABULATED = 1 << 24
 _MAX_WRITES = 32  # through other views, that are looked back over
 _NARROW = (torch.uint8, torch.int8, torch.int16)
 _WHOLE_UP_TO = {torch.float16: 2048, torch.bfloat16: 256}
@@ -249,19 +250,21 @@ class Reader:
     def _tabulated(self, real: torch.Tensor, index: Index) -> Number | None:
         """A real tensor is a formula if it is linear in its position. Of any other only the ends are kept."""
         with compat.without_torch_function(), compat.plain_kernels():
-            if not 0 < real.numel() <= MAX_ELEMENTS or real.is_complex() or real.dim() != len(index):
+            if not real.numel() or real.is_complex() or real.dim() != len(index):
                 return None
             for dim in reversed(range(len(index))):
                 if type(at := index[dim]) is int:
                     real = real.select(dim, min(max(at, 0), real.shape[dim] - 1))
             index = tuple([at for at in index if type(at) is not int])
+            if real.numel() > _MAX_TABULATED:
+                return None
             real = real.to("cpu", torch.float64 if real.is_floating_point() else torch.int64)
             low, high = (numbers.number(self.variables, end.item()) for end in real.aminmax())
             if low is None or high is None or low == high:
                 return high and low
             is_whole = not real.is_floating_point() or bool((real == real.round()).all())
-            steps = [real.diff(dim=dim).unique().tolist() or [0] for dim in range(real.dim())]
-            if is_whole and all(len(step) == 1 and abs(step[0]) < 2**53 for step in steps):
+            steps = [_ends(real.diff(dim=dim)) for dim in range(real.dim())]
+            if is_whole and all(len(step) == 1 and abs(*step) < 2**53 for step in steps):
                 first = int(real[(0,) * real.dim()].item())
                 return Number(first + sum(int(step) * at for (step,), at in zip(steps, index, strict=True)))
             if real.numel() <= _MAX_LISTED:
@@ -334,6 +337,10 @@ class Reader:
 
 def flat_index(index: Index, shape: Sequence[Size]) -> Size:
     return sum([at * step for at, step in zip(index, contiguous_strides(tuple(shape)), strict=True)])
+
+
+def _ends(real: torch.Tensor) -> set[Any]:
+    return {end.item() for end in real.aminmax()} if real.numel() else {0}
 
 
 def _is_static(spec: TensorSpec) -> bool:

@@ -18,7 +18,7 @@ from symbolic.evaluation import truth_at, value_at
 from symbolic.expr import Unknown
 from symbolic.floats import OpaqueFloat
 
-MAX_ELEMENTS = 1 << 22  # of any one tensor that is made for real
+MAX_ELEMENTS = 1 << 20  # of any one tensor that is made for real
 _READ_NO_VALUES = frozenset({"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"})
 _READ_FIRST_ONLY = frozenset({"expand_as", "view_as", "reshape_as", "type_as", "to"})
 

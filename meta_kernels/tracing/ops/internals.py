@@ -34,6 +34,12 @@ def _tangents_like(log: Log, tangent: Any, primal: Any, *, self_num_batch_dims: 
     return result
 
 
+def _copy_onto_itself(log: Log, x: Any, source: Any, non_blocking: bool = False) -> Any:
+    """Eager returns at once, before it would refuse to write an expanded tensor."""
+    is_same = type(x) is type(source) is SpecTensor and x.memory is source.memory and x.spec == source.spec
+    return x if is_same and 0 in x.spec.stride else NotImplemented
+
+
 def _item(log: Log, x: Any) -> Any:
     value = None if constants.value_of(x) is not None else values.only_value(log.run, getattr(x, "record", None))
     return NotImplemented if value is None else to_torch(value)
@@ -44,5 +50,6 @@ ANSWERS: dict[int, Callable[..., Any]] = {
     id(aten._has_same_storage_numel.default): lambda log, a, b: True,  # so forward mode need not copy a tangent
     id(aten._efficientzerotensor.default): _zero_tangent,
     id(aten._new_zeros_with_same_feature_meta.default): _tangents_like,
+    id(aten.copy_.default): _copy_onto_itself,
     id(aten._local_scalar_dense.default): _item,
 }

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from meta_kernels.compat import dispatcher
-from meta_kernels.compat.ops import HigherOrderOperator
+from meta_kernels.compat.ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.tensors.devices import DeviceMode
 from meta_kernels.tensors.fallbacks import needs_known_sizes, pin_sizes
@@ -16,12 +16,13 @@ from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.subclasses import is_subclassed
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import leaves, map_tree
-from meta_kernels.tracing.composites import autocast
+from meta_kernels.tracing.composites import autocast, library_autocast
 from meta_kernels.tracing.functions import subclasses
 from meta_kernels.tracing.state.errors import as_in_eager
 from meta_kernels.tracing.tracer import ACTIVE, Tracer
 
 _PLAIN = frozenset({int, float, bool, type(None), str, slice, torch.dtype, torch.Size, *SYMBOLIC_TYPES})
+_OPS = (OpOverload, OpOverloadPacket)
 
 Handler = Callable[..., Any]  # it gets the mode and the function before the call's own arguments
 HANDLERS: dict[Any, Handler] = {}  # by function; all higher-order ops are under their class
@@ -56,6 +57,9 @@ class FunctionMode(DeviceMode):
             kwargs["device"] = default
         is_cast_here = dispatcher.is_under_transform() and torch.is_autocast_enabled("cuda")
         if is_cast_here and (result := autocast.call_function(func, args, kwargs)) is not NotImplemented:
+            return result
+        may_be_cast = type(func) in _OPS and torch.is_autocast_enabled("cuda")
+        if may_be_cast and (result := library_autocast.call(self, func, args, kwargs)) is not NotImplemented:
             return result
         handler = HANDLERS.get(func)
         try:

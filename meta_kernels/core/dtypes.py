@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 import torch
 
+from meta_kernels.core import reals, rounding
 from meta_kernels.core.checks import fail, require
+from meta_kernels.core.scope import current_scope
 from meta_kernels.core.spec import CPU, Number, Scalar, TensorSpec, scalar_dtype
 from meta_kernels.core.target import default_dtype
-from symbolic import Expr
+from symbolic import Cond, Expr
+from symbolic.floats import OpaqueFloat
+
+_ORDINARY_SIZE = 1 << 10
 
 BOOL = frozenset({torch.bool})
 INTEGER = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
@@ -175,20 +181,46 @@ def _outranking(strong: torch.dtype | None, weak: torch.dtype | None) -> torch.d
     return promote_types(strong, weak) if category(weak) > category(strong) else strong
 
 
+def _require_formula_fits(value: Any, dtype: torch.dtype, reason: str, *values: Any) -> None:
+    """A plain size outgrows a wide dtype only at sizes that few programs meet, so that is a limit, or goes unsaid."""
+    is_wide = dtype.itemsize >= 4 or dtype is torch.bfloat16
+    if rounding.is_read(value) or (is_wide and isinstance(value, Expr) and current_scope().is_up_to_values(value >= 0)):
+        return
+    limits: Any = torch.iinfo(dtype) if is_integral(dtype) else torch.finfo(dtype)
+    low = -limits.max if limits.min == 0 and isinstance(value, Expr) else limits.min
+    least, most = reals.interval(value, _ORDINARY_SIZE)
+    is_remote = is_wide and low <= least and most <= limits.max
+    if is_wide and limits.max >= 2**63 - 1 and (is_remote or most == math.inf):
+        return
+    for relation, end in ((operator.ge, low), (operator.le, limits.max)):
+        fits = relation(value, int(end)) if isinstance(value, Expr) else rounding.compare(relation, value, end)
+        if is_remote and isinstance(fits, Cond) and fits.symbols:
+            current_scope().limit(fits, reason, values)
+        else:
+            require(fits, reason, *values)
+
+
+def require_word(value: Expr) -> None:
+    """Any Python int that torch is given must fit 64 bits, signed or not. Only a large factor makes that a question."""
+    if any(abs(factor) >= 1 << 32 for factor in value.terms.values()):
+        require((value >= -(2**63)) & (value < 2**64), "{} does not fit 64 bits", value, like=OverflowError)
+
+
 def require_fits(value: Any, dtype: torch.dtype, name: str = "the value") -> None:
     """Eager's checked conversion of a scalar argument to a kernel's dtype. It takes -1 as a uint8."""
     reason = "{} {} cannot be converted to {} without overflow"
     if isinstance(value, complex):
         require(dtype.is_complex or dtype is torch.bool or value.imag == 0, reason, name, value, dtype)
         value = max(value.real, value.imag, key=abs) if dtype.is_complex else value.real
-    if dtype is torch.bool or isinstance(value, bool) or not isinstance(value, (int, float, Expr)):
+    if dtype is torch.bool or isinstance(value, bool) or not isinstance(value, (int, float, Expr, OpaqueFloat)):
         return
-    if isinstance(value, Expr) and (dtype.itemsize >= 4 or dtype is torch.bfloat16):
-        return  # sizes are taken to fit 32 bits
+    if isinstance(value, (Expr, OpaqueFloat)):
+        _require_formula_fits(value, dtype, reason, name, value, dtype)
+        return
     if is_integral(dtype):
         limits = torch.iinfo(dtype)
         low = -limits.max if limits.min == 0 and not isinstance(value, float) else limits.min
         require((value >= low) & (value <= limits.max), reason, name, value, dtype)
-    elif isinstance(value, Expr) or math.isfinite(value):
+    elif math.isfinite(value):
         largest = torch.finfo(dtype).max
         require((value >= -largest) & (value <= largest), reason, name, value, dtype)

@@ -22,7 +22,7 @@ from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import flat, tensors_in
 from symbolic import Expr, TooComplex, Undecided
 
-_EAGER_ERRORS = (NotImplementedError, IndexError, ValueError, TypeError, RuntimeError, AssertionError)
+_EAGER_ERRORS = (NotImplementedError, IndexError, ValueError, TypeError, OverflowError, RuntimeError, AssertionError)
 
 
 def answer_for(operator: Operator) -> tuple[str, Answer] | None:

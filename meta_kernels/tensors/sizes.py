@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from meta_kernels.compat import tensors as compat
+from meta_kernels.core import reals
 from meta_kernels.core.checks import guard_layout, is_hinted, known
 from meta_kernels.core.layout import is_contiguous, is_plainly_dense, suggested_format
 from meta_kernels.core.scope import Cause, current_scope, depends_on_values
@@ -145,16 +146,18 @@ class SizeNode:
             return bool(self.value)
         if known(~self.value):
             return False
-        cause = Cause.CHECK if compat.is_in_users_check() else Cause.RULE
-        # Autograd checks a gradient's size after it has taken, with no guard, the path for sizes other than 1.
-        if (
-            cause is Cause.RULE
-            and compat.is_in_backward()
-            and not depends_on_values(self.value)
-            and is_hinted(self.value)
-        ):
+        scope, cause = current_scope(), Cause.CHECK if compat.is_in_users_check() else Cause.RULE
+        if scope.is_up_to_values(self.value):
+            if cause is Cause.CHECK:
+                scope.assume("a check on values is taken to hold")
+        elif cause is Cause.RULE and compat.is_in_backward() and is_hinted(self.value):
+            # Autograd checks a gradient's size after it has taken, with no guard, the path for sizes other than 1.
             return bool(self.value)
-        current_scope().require(self.value, "`{}` is checked", (self.value,), cause=cause)
+        elif any(map(scope.is_caught, (RuntimeError, IndexError, ValueError))):  # only the caller knows which it raises
+            if not scope.is_possible(self.value):
+                return bool(self.value)
+            cause = Cause.CAUGHT
+        scope.require(self.value, "`{}` is checked", (self.value,), cause=cause)
         return True
 
     def statically_known_true(self, *place: object) -> bool:
@@ -195,13 +198,15 @@ class SizeNode:
     ne = _binary(operator.ne)
 
     def is_integer(self) -> SizeNode:
-        return SizeNode(float(self.value).is_integer())
+        if (ratio := reals.ratio(self.value)) is not None and ratio.roundings <= 1:
+            return SizeNode(_equal(ratio.top % ratio.bottom, 0))
+        return SizeNode(self.guard_float().is_integer())
 
     def eq(self, other: SizeNode) -> SizeNode:
         return (_IsOne if type(other.value) is int and other.value == 1 else Equality)(_equal(self.value, other.value))
 
     def round(self, digits: int | None = None) -> SizeNode:
-        return SizeNode(round(self.value) if digits is None else round(self.value, digits))
+        return SizeNode(FUNCTIONS[round](self.value, digits))
 
     def sym_ite(self, then: SizeNode, otherwise: SizeNode) -> SizeNode:
         return then if self.value else otherwise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -21,6 +20,7 @@ from meta_kernels.testing.expectations import Expectation, compare
 from meta_kernels.testing.points import is_small
 from meta_kernels.testing.solver import Point
 from meta_kernels.testing.subject import Outcome, Subject
+from meta_kernels.tracing.state.errors import our_last_call
 from meta_kernels.tracing.state.frames import origin_at, place_of_error
 from meta_kernels.tracing.values.plans import Answer, Choice, Key, Kind, Plan
 from meta_kernels.tracing.values.replay import Data
@@ -160,8 +160,7 @@ def is_our_limit(error: BaseException) -> bool:
         return True
     if isinstance(error, AttributeError) and _is_stand_in(error.obj, error.name or ""):
         return True
-    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return not modules or modules[-1].partition(".")[0] in ("meta_kernels", "symbolic")
+    return our_last_call(error) not in (None, "original")  # a patch that passes the call on only adds a frame
 
 
 def _is_stand_in(owner: Any, name: str) -> bool:

@@ -129,7 +129,7 @@ class Exploration:
         for guard in report.guards:
             self.origins.setdefault(guard.condition, guard.origin)
             self.origins.setdefault(~guard.condition, guard.origin)
-        end = self._split(start, on_sizes, outcome.choices)
+        end = self._split(start, on_sizes, outcome)
         if report.error is None:
             self._judge(end, outcome, point, [c for c in recorded if c not in on_sizes])
         elif not isinstance(report.error, ShapeError) and len(fixed := self._fixed(end.region, point)) > len(known):
@@ -137,11 +137,11 @@ class Exploration:
         else:
             self._confirm(end.region, outcome)
 
-    def _split(self, start: Start, on_sizes: list[Condition], choices: list[Choice]) -> Start:
+    def _split(self, start: Start, on_sizes: list[Condition], outcome: Outcome) -> Start:
         """Queues the other side of each step of a path. Returns the start that leads down the path itself."""
         region, script = start.region, dict(start.script)
-        chosen: list[Cond] = []
-        for step in sorted([*choices, *on_sizes], key=lambda step: step.order):
+        chosen = list(outcome.facts)
+        for step in sorted([*outcome.choices, *on_sizes], key=lambda step: step.order):
             if isinstance(step, Condition):
                 if step.condition not in region:
                     self._branch_off(Start(region, dict(script), start.flips), step)
@@ -155,8 +155,10 @@ class Exploration:
         return Start(region, script, start.flips)
 
     def _is_forced(self, choice: Choice, given: Region) -> bool:
-        is_plain = choice.kind is Kind.NUMBER or all(s.min == 0 and s.max == 1 for s in choice.condition.symbols)
-        return not is_plain and solver.is_ruled_out((*self.assumed, *given, ~choice.condition))
+        is_free = all(s.min == 0 and s.max == 1 for s in choice.condition.symbols) and not any(
+            choice.condition.symbols & condition.symbols for condition in given
+        )
+        return not is_free and solver.is_ruled_out((*self.assumed, *given, ~choice.condition))
 
     def _take_other_side(self, start: Start, choice: Choice) -> None:
         if choice.kind is Kind.BRANCH:
@@ -195,7 +197,7 @@ class Exploration:
     def _judge(self, path: Start, outcome: Outcome, traced_at: Point, on_values: list[Condition]) -> None:
         """Settles a path that ran to its end."""
         region, report = path.region, outcome.report
-        promised = [c.condition for c in on_values if _is_promise(c)]
+        promised = [c.condition for c in on_values if _is_promise(c)] + outcome.facts
         doubts = [
             (c.condition, c.order, f"`{c}` depends on a tensor's values, and is needed at {c.origin}")
             for c in on_values
@@ -232,8 +234,8 @@ class Exploration:
         if not depends_on_values(limit.condition) and (least := self._smallest(region)) is not None:
             beyond = (~limit.condition, *[eq(dim, least[dim]) for dim in open_dims])
             is_passed = len(open_dims) < len(symbols) or solver.is_ruled_out((*self.assumed, limit.condition))
-            if is_passed and not solver.is_ruled_out((*given, *beyond)):
-                self._try((*region, ~limit.condition), f"{limit.reason}, at {limit.origin}", is_uniform=True)
+            is_passed = is_passed and not solver.is_ruled_out((*given, *beyond))
+            if is_passed and self._refute((*region, ~limit.condition), is_uniform=True):
                 return (*region, limit.condition)
         self.limits.setdefault(limit.condition, limit)
         return region

@@ -15,6 +15,7 @@ from symbolic.atoms import FloorDiv, Min, Mod
 from symbolic.bounds import bounds
 from symbolic.conditions import TRUE, And, Comparison, Junction
 from symbolic.expr import Atom, Unknown
+from symbolic.walk import SHALLOW, nested_atoms
 
 LARGEST_SIZE = 2**63 - 1
 # Effort is counted in z3's own steps, so that a busy machine gives the same answers. The clock is a backstop.
@@ -61,6 +62,9 @@ class Problem:
     def _size(self, size: Size) -> Any:
         if not isinstance(size, Expr):
             return z3.IntVal(size, self._context)
+        if size.depth > SHALLOW:  # innermost first, so that a long chain does not recurse
+            for atom in nested_atoms(size, self._atoms):
+                self._atom(atom)
         terms = [functools.reduce(operator.mul, map(self._atom, m), self._size(c)) for m, c in size.terms.items()]
         return functools.reduce(operator.add, terms)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from meta_kernels.core.hints import is_within
-from symbolic import Cond, Contradiction, Dim, Facts, TooComplex, Undecided
+from symbolic import Cond, Contradiction, Dim, Facts, TooComplex, Undecided, eq
 from symbolic.conditions import FALSE, TRUE
 from symbolic.evaluation import truth_at
 from symbolic.expr import Unknown
@@ -16,6 +16,7 @@ from symbolic.expr import Unknown
 Point = dict[Dim, int]
 
 _SEARCHED = 300  # points that are tried before z3 is asked
+_MAX_FIXED = 4
 
 
 def is_possible(conditions: Sequence[Cond]) -> bool:
@@ -103,6 +104,14 @@ def _attempt(group: tuple[Cond, ...]) -> Point | str | None:
         found = Problem(group).solve()
         if found is None or meets(found, group):  # z3 gives a division by zero any value
             return found
+    dims = sorted(_symbols(group), key=str)
+    for free in dims if 1 < len(dims) <= _MAX_FIXED else ():
+        # Products of sizes are linear once all but one are fixed.
+        for step in range(3):
+            fixed = [eq(dim, least(dim) + step * dim.multiple_of) for dim in dims if dim is not free]
+            with contextlib.suppress(Undecided):
+                if (found := Problem((*fixed, *group)).solve()) is not None and meets(found, group):
+                    return found
     return f"the solver could not decide `{' and '.join(f'({condition})' for condition in group[-3:])}`"
 
 

@@ -20,11 +20,12 @@ from meta_kernels.graphs.exported import own_inputs
 from meta_kernels.report.report import Report
 from meta_kernels.tensors.subclasses import is_subclassed
 from meta_kernels.tensors.trees import leaves, map_tree
+from meta_kernels.testing.masks import mask_facts
 from meta_kernels.testing.points import LONGEST_LOOP
 from meta_kernels.testing.type_tests import Footprint, TypeTests
 from meta_kernels.tracing.entry import trace
 from meta_kernels.tracing.values.plans import PLAN, Answer, Choice, Key, Plan
-from symbolic import Dim
+from symbolic import Cond, Dim
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Outcome:
     report: Report
     choices: list[Choice]
     has_read_numbers: bool  # from tensors, so that Python got symbols for them
+    facts: list[Cond]  # that relate the symbols for values
     footprint: Footprint | None  # None if the run was not watched
 
 
@@ -105,4 +107,5 @@ class Subject:
 
         report = copy_context().run(with_rollback, run)
         plan = plan or Plan()
-        return Outcome(report, plan.made, plan.has_read_numbers, footprint)
+        facts = mask_facts(plan.run) if plan.run and report.unknowns else []
+        return Outcome(report, plan.made, plan.has_read_numbers, facts, footprint)

@@ -28,7 +28,7 @@ from symbolic.conditions import FALSE, all_of, any_of
 
 _MAX_LINES = 3  # of reasons, of branches, and of outputs that differ
 _MAX_ASSUMPTIONS = 10
-_WORDING_SECONDS = 20
+_WORDING_SECONDS = 10
 
 
 class Verdict:

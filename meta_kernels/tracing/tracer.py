@@ -195,7 +195,7 @@ class Tracer:
     def diagnose(self, raised: Exception) -> Exception:
         """The exception to raise for one that ended the trace. torch's own refusals become `ShapeError`s."""
         error = errors.swallowed(self.own_errors) or errors.as_ours(raised)
-        if error is raised and is_raised_by_torch(raised):
+        if error is raised and is_raised_by_torch(raised) and not errors.is_wrong_call_of_handler(raised):
             error = as_refusal(raised)
         if isinstance(error, ShapeError):
             error.origin = error.origin or place_of_error(raised, self.modules.path_of(raised))

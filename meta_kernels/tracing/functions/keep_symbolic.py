@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from functools import partial
+from operator import le
 from typing import Any
 
 import torch
 
 from meta_kernels.compat import dispatcher
+from meta_kernels.core import rounding
+from meta_kernels.core.checks import require
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.operators import Operator, operator_for
 from meta_kernels.core.spec import as_device
@@ -81,8 +84,20 @@ for _name in ("max_pool1d", "max_pool2d", "max_pool3d", *[f"adaptive_max_pool{ra
 def _with_any_floats(mode: FunctionMode, func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A scale, mean or bound changes only values."""
     if torch.SymFloat in map(type, (*args, *kwargs.values())):
+        if func is not torch.nn.functional.scaled_dot_product_attention:
+            _check_spread(func, args, kwargs)
         if func is torch.Tensor.uniform_:
             args, kwargs = args[:1], {}
         args = tuple(1.0 if type(x) is torch.SymFloat else x for x in args)
         kwargs = {name: 1.0 if type(x) is torch.SymFloat else x for name, x in kwargs.items()}
     return mode.call(func, args, kwargs)
+
+
+def _check_spread(func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    is_uniform = func is torch.Tensor.uniform_
+    names = ("from", "to") if is_uniform else ("mean", "std")
+    given = dict(zip(names, args if func is torch.normal else args[1:], strict=False), **kwargs)
+    ends = given.get("from", 0.0) if is_uniform else 0.0, given.get(names[1], 1.0)
+    low, high = (x.node.value if isinstance(x, SYMBOLIC_TYPES) else x for x in ends)
+    if not isinstance(high, torch.Tensor) and not rounding.is_read(low, high):
+        require(rounding.compare(le, low, high), "{} must be at least {}, but is {}", names[1], low, high)

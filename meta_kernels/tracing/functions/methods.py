@@ -10,6 +10,7 @@ import torch
 from meta_kernels.compat import dispatcher
 from meta_kernels.compat import tensors as compat
 from meta_kernels.core.checks import require
+from meta_kernels.core.dtypes import INTEGER, require_fits
 from meta_kernels.core.layout import is_contiguous
 from meta_kernels.core.operators import operator_for
 from meta_kernels.core.scope import depends_on_values
@@ -88,6 +89,9 @@ def from_data(mode: FunctionMode, func: Any, data: Any, *args: Any, device: Any 
     is_open = any(isinstance(item, (*SYMBOLIC_TYPES, SpecTensor)) for item in items)
     tensor = func(map_tree(_placeholder, data) if is_open else data, *args, device=CPU, **options)
     if is_open:
+        for item in items if tensor.dtype in INTEGER else ():
+            if isinstance(item, SYMBOLIC_TYPES):
+                require_fits(item.node.value, tensor.dtype)
         tensor.record.constant = None
         tensor.record.stated = tuple([_stated(mode, item) for item in items])
     tensor = tensor if device is None else tensor.to(device)
@@ -169,6 +173,7 @@ def _tolist(mode: FunctionMode, func: Any, x: Any) -> Any:
             return values.tolist()
     if not x.dim():
         return reads.item(mode, func, x)
+    reads.learn_length(mode.tracer, x)
     members = [_tolist(mode, func, x[at]) for at in range(x.shape[0])]
     if x.dim() == 1:
         reads.learn_counts(mode.tracer, x, members)

@@ -7,15 +7,18 @@ from typing import Any
 
 import torch
 
-from meta_kernels.core.checks import numel
+from meta_kernels.core.checks import known, numel
+from meta_kernels.core.dtypes import INDEX, INTEGER
 from meta_kernels.core.scope import Cause
-from meta_kernels.program.steps import Tensor
+from meta_kernels.program import values
+from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tracing.functions.mode import FunctionMode, handles
 from meta_kernels.tracing.tracer import Tracer
 from symbolic import Expr, Size, eq
 from symbolic.conditions import all_of
+from symbolic.expr import Unknown
 
 _COPIES = ("aten._to_copy", "aten.to.dtype", "aten.to.device", "aten.to.dtype_layout", "aten.clone", "aten.detach")
 
@@ -35,7 +38,32 @@ def item(mode: FunctionMode, func: Any, x: Any) -> Any:
     number, chooser = once(mode.tracer, x, "item", x.item), mode.tracer.chooser
     if chooser is None or not isinstance(number, SYMBOLIC_TYPES):
         return number
-    return to_torch(chooser.read(number.node.value))
+    value = number.node.value
+    if isinstance(value, Unknown) and type(x) is SpecTensor and chooser.is_following:
+        low, high = values.bounds_of(mode.tracer.log.run, x.record)
+        _learn(mode.tracer, [low is None or value >= low, high is None or value <= high])
+    return to_torch(chooser.read(value))
+
+
+@handles(torch.Tensor.__int__, torch.Tensor.__index__)
+def _integer(mode: FunctionMode, func: Any, x: Any) -> Any:
+    if type(x) is SpecTensor and x.dtype in INTEGER and all(type(n) is int and n == 1 for n in x.spec.shape):
+        return int(item(mode, func, x))
+    return func(x)
+
+
+def _learn(tracer: Tracer, truths: list[Any]) -> None:
+    """These are true of all values, so they are stated as the program's own checks are."""
+    if tracer.scope.is_possible(fact := all_of(truths)):
+        tracer.scope.require(fact, "the values are such that `{}`", (fact,), cause=Cause.CHECK)
+
+
+def learn_length(tracer: Tracer, x: Any) -> None:
+    """`bincount` is as long as its `minlength`, if no value can be larger."""
+    if type(x) is SpecTensor and (step := _counting_step(tracer, x.record.now())) and step.op == "aten.bincount":
+        high, least = values.bounds_of(tracer.log.run, step.operands[0])[1], step.named().get("minlength", 0)
+        if high is not None and known(high < least):
+            _learn(tracer, [eq(x.spec.shape[0], least)])
 
 
 def learn_counts(tracer: Tracer, x: Any, numbers: list[Any]) -> None:
@@ -43,16 +71,20 @@ def learn_counts(tracer: Tracer, x: Any, numbers: list[Any]) -> None:
     counts = [number.node.value if isinstance(number, torch.SymInt) else number for number in numbers]
     is_open = type(x) is SpecTensor and any(isinstance(count, Expr) for count in counts)
     if is_open and (total := _total(tracer, x.record.now())) is not None:
-        known = all_of([*[count >= 0 for count in counts], eq(sum(counts), total)])
-        tracer.scope.require(known, "the counts add up to {}", (total,), cause=Cause.CHECK)
+        _learn(tracer, [*[count >= 0 for count in counts], eq(sum(counts), total)])
+
+
+def _counting_step(tracer: Tracer, x: Tensor) -> Step | None:
+    """The step that made an integer tensor, or what it is a copy of, unless it was written since."""
+    step = tracer.log.run.steps[x.step]
+    if x.version or step.operator is None or x.spec.dtype not in INDEX:
+        return None
+    return _counting_step(tracer, step.operands[0]) if step.op in _COPIES else step
 
 
 def _total(tracer: Tracer, x: Tensor) -> Size | None:
-    step = tracer.log.run.steps[x.step]
-    if x.version or step.operator is None or x.spec.dtype not in (torch.int64, torch.int32):
+    if (step := _counting_step(tracer, x)) is None:
         return None
-    if step.op in _COPIES:
-        return _total(tracer, step.operands[0])
     is_count = step.op == "aten.bincount" and len(step.operands) == 1
     if is_count or (
         "unique" in step.op and "dim" not in step.named() and x is step.results[-1] and len(step.results) == 3

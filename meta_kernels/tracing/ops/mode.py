@@ -10,6 +10,7 @@ import torch
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.ops import run_composite
 from meta_kernels.core.checks import guard_layout
+from meta_kernels.core.dtypes import require_word
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.operators import Operator, operator_for
 from meta_kernels.core.scope import Condition
@@ -27,6 +28,7 @@ from meta_kernels.tensors.trees import tensors_in
 from meta_kernels.tracing.ops import layout_guards, subclasses, writes
 from meta_kernels.tracing.ops.internals import ANSWERS
 from meta_kernels.tracing.state.log import Log
+from symbolic import Expr
 
 _T = TypeVar("_T")
 _NO_GUARDS: frozenset[Condition] = frozenset()
@@ -130,6 +132,9 @@ class RecordingMode(SpecMode):
 
     def _by_rule(self, operator: Operator, specs: Any, named: Any, tensors: list[SpecTensor]) -> tuple[Any, Any]:
         scope = self.scope
+        for size in specs:
+            if type(size) is Expr:
+                self._logging_failure(operator, tensors, require_word, size)
         result, guards = self._logging_failure(operator, tensors, self.deferring_guards, operator, scope, specs, named)
         if type(result) is TensorSpec:
             result = self._memo.keep(self._memo.table(scope.target, len(scope.views)), result, result)

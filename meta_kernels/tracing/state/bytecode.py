@@ -17,6 +17,8 @@ _GO_BETWEENS = ("__bool__", "__torch_function__", "__contains__", "__int__", "__
 _RAISE_TO_SIGNAL = ("__next__", "__getitem__", "__getattr__")
 _LEAVES = ("JUMP", "RETURN", "YIELD", "FOR_ITER", "SEND", "RERAISE")
 _SHOWS = re.compile(r"p?print|debug|info|error|exception|critical|log|write|echo|.*(warn|assert|check).*")
+# Functions whose text is their caller's to use.
+PASS_TEXT_ON = ("__repr__", "__str__", "__format__", "<genexpr>", "<listcomp>", "<lambda>")
 
 Names = tuple[tuple[str, ...], ...]  # dotted names, such as those of an `except` clause
 
@@ -198,6 +200,15 @@ def is_in_message(code: CodeType, offset: int) -> bool:
         if step.opname.startswith("CALL") and is_statement and _spans(step, here):
             return _SHOWS.fullmatch(_callee(steps, index)) is not None
     return _raises(code, at)
+
+
+@lru_cache(4096)
+def called_name(code: CodeType, offset: int) -> str:
+    """The name that the instruction calls, if it does."""
+    steps, positions = instructions(code)
+    at = positions.get(offset, len(steps) - 1)
+    calls = [index for index in (at, at - 1) if "CALL" in steps[index].opname]
+    return _callee(steps, calls[0]) if calls else ""
 
 
 def _spans(step: dis.Instruction, inner: Any) -> bool:

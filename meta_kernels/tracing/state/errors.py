@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from meta_kernels.core.errors import ShapeError, eager_class
 from meta_kernels.tracing.state import bytecode
-from meta_kernels.tracing.state.frames import is_entry, is_users, origin_at
+from meta_kernels.tracing.state.frames import is_entry, is_ours, is_users, origin_at
 
 _ORIGINAL = "meta_kernels_refusal"
 
@@ -41,3 +41,19 @@ def swallowed(errors: Iterable[BaseException]) -> Exception | None:
                 error.add_note(f"  eager would not raise this, but the code caught it at {place}")
                 return error
     return None
+
+
+def is_wrong_call_of_handler(error: BaseException) -> bool:
+    """torch has accepted the arguments by the time that one of our handlers gets them, so this is our fault."""
+    return our_last_call(error) == "handler"
+
+
+def our_last_call(error: BaseException) -> str | None:
+    """If the error arose in our code, the name that was being called there, or "" for none."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None:
+        return ""
+    code = last.tb_frame.f_code
+    return bytecode.called_name(code, last.tb_lasti) if is_ours(code.co_filename) else None

@@ -14,6 +14,7 @@ import torch
 
 from meta_kernels.compat import tensors as compat
 from meta_kernels.core.errors import Origin
+from meta_kernels.core.reals import term_of
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
@@ -45,7 +46,7 @@ class Chooser:
         PLAN.set(None)  # it is not for a trace inside this one
         self._values: Estimates | Replay = Estimates(run, self.evaluate)
         if self.plan is not None:
-            self.plan.made.clear()
+            self.plan.made, self.plan.run = [], run
             if self.plan.data is not None:
                 self._values = Replay(run, self.plan.data, self.evaluate, original)
         self._derived: dict[int, tuple[Any, Callable[..., Any], Sequence[Any]]] = {}
@@ -64,6 +65,10 @@ class Chooser:
         """Notes how a float, or the new symbol in a size or a condition, was computed from floats."""
         for made in [result] if type(result) is OpaqueFloat else getattr(result, "symbols", ()):
             self._derived[id(made)] = result, function, operands
+
+    @property
+    def covers_both_sides(self) -> bool:
+        return self.plan is not None
 
     @property
     def is_following(self) -> bool:
@@ -144,6 +149,8 @@ class Chooser:
             hints = self._scope.hints(value)
             point = {s: self._read(s) if isinstance(s, Unknown) else hints[s] for s in value.symbols}
             return value_at(value, point) if isinstance(value, Expr) else truth_at(value, point)
+        if (term := term_of(value)) is not None:
+            return term.function(*map(self.evaluate, term.operands))
         return self._read(value) if type(value) is OpaqueFloat else value
 
     @property

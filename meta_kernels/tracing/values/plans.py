@@ -13,6 +13,7 @@ from typing import Any
 
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.scope import Assumption
+from meta_kernels.program.run import Run
 from meta_kernels.tracing.values.replay import Data
 from symbolic import Cond
 
@@ -91,6 +92,7 @@ class Plan:
     # The trace fills these in.
     made: list[Choice] = field(default_factory=list)
     has_read_numbers: bool = False
+    run: Run | None = None
 
 
 PLAN: ContextVar[Plan | None] = ContextVar("plan", default=None)

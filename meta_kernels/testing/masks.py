@@ -1,0 +1,69 @@
+"""What ties together the symbols that one mask gives: `mask.any()`, `mask.sum()` and the length of `x[mask]`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+from meta_kernels.core.checks import numel
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.program.run import Run
+from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.tensors.trees import flat
+from symbolic import Cond, Expr, eq
+from symbolic.conditions import implies
+from symbolic.expr import Unknown
+
+_SELECTIONS = ("aten.index.Tensor", "aten.masked_select", "aten.nonzero", "aten.nonzero_numpy", "aten.where")
+_READS = ("aten.is_nonzero", "aten._local_scalar_dense", "aten.item")
+
+
+def mask_facts(run: Run) -> list[Cond]:
+    counts: dict[Tensor, list[Expr]] = defaultdict(list)
+    tests: list[tuple[Tensor, str, Cond]] = []
+    for step in run.steps:
+        if step.op in _SELECTIONS and (picked := _picked(step)) is not None:
+            counts[picked[0]].append(picked[1])
+        elif step.op in _READS and step.operands and not step.operands[0].version:
+            reduction = run.steps[step.operands[0].step]
+            if len(reduction.operands) == 1 and (mask := reduction.operands[0]).spec.dtype is torch.bool:
+                if reduction.op == "aten.sum" and isinstance(step.result, Expr):
+                    counts[mask].append(step.result)
+                elif isinstance(step.result, Cond):
+                    tests += _tests(reduction, mask, step.result)
+            elif isinstance(step.result, Cond):
+                tests += _tests_of_sum(run, reduction, step.result)
+    facts = [eq(first, other) for first, *others in counts.values() for other in others]
+    for mask, kind, test in tests:
+        for count in counts.get(mask, ())[:1]:
+            meaning = eq(count, numel(mask.spec)) if kind == "all" else eq(count, 0) if kind == "none" else count >= 1
+            facts += [implies(test, meaning), implies(meaning, test)]
+    return facts
+
+
+def _picked(step: Step) -> tuple[Tensor, Expr] | None:
+    """The one mask of a selection, and how many of its elements are true."""
+    masks = [x for x in step.operands[step.op in _SELECTIONS[:2] :] if x.spec.dtype is torch.bool]
+    given = {n for x in step.operands for n in x.spec.shape}
+    results: list[Any] = [x for x in flat(step.result) if type(x) is TensorSpec]
+    new = {n for x in results for n in x.shape if isinstance(n, Unknown) and n not in given}
+    is_broadcast = step.op == "aten.masked_select" and step.operands[0].spec.shape != step.operands[1].spec.shape
+    has_one_index = len(step.operands) <= 2
+    return (masks[0], new.pop()) if len(masks) == len(new) == 1 and has_one_index and not is_broadcast else None
+
+
+def _tests(reduction: Step, mask: Tensor, test: Cond) -> list[tuple[Tensor, str, Cond]]:
+    kind = {"aten.any": "any", "aten.sum": "any", "aten.all": "all"}.get(reduction.op)
+    return [(mask, kind, test)] if kind else []
+
+
+def _tests_of_sum(run: Run, comparison: Step, test: Cond) -> list[tuple[Tensor, str, Cond]]:
+    """As in `mask.sum() > 0`."""
+    kind = {"aten.gt.Scalar": "any", "aten.ne.Scalar": "any", "aten.eq.Scalar": "none"}.get(comparison.op)
+    if kind is None or comparison.args[1] != 0 or comparison.operands[0].version:
+        return []
+    total = run.steps[comparison.operands[0].step]
+    is_count = total.op == "aten.sum" and total.operands[0].spec.dtype is torch.bool
+    return [(total.operands[0], kind, test)] if is_count else []

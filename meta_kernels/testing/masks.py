@@ -17,6 +17,7 @@ from symbolic.conditions import implies
 from symbolic.expr import Unknown
 
 _SELECTIONS = ("aten.index.Tensor", "aten.masked_select", "aten.nonzero", "aten.nonzero_numpy", "aten.where")
+_WRITES = ("aten.index_put", "aten.index_put_")
 _READS = ("aten.is_nonzero", "aten._local_scalar_dense", "aten.item")
 
 
@@ -35,12 +36,26 @@ def mask_facts(run: Run) -> list[Cond]:
                     tests += _tests(reduction, mask, step.result)
             elif isinstance(step.result, Cond):
                 tests += _tests_of_sum(run, reduction, step.result)
+    # A write through a mask has a symbol for the count too, though no result shows it.
+    writes = [step for step in run.steps if step.op in _WRITES and any(_is_mask(x) for x in _indices(step))]
+    symbols = [symbol for symbol in run.scope.unknowns if symbol.origin.partition(" ")[0] in _WRITES]
+    if len(writes) == len(symbols) and all(len(_indices(step)) == 1 for step in writes):
+        for step, symbol in zip(writes, symbols, strict=True):
+            counts[_indices(step)[0]].append(symbol)
     facts = [eq(first, other) for first, *others in counts.values() for other in others]
     for mask, kind, test in tests:
         for count in counts.get(mask, ())[:1]:
             meaning = eq(count, numel(mask.spec)) if kind == "all" else eq(count, 0) if kind == "none" else count >= 1
             facts += [implies(test, meaning), implies(meaning, test)]
     return facts
+
+
+def _indices(step: Step) -> list[Tensor]:
+    return [x for x in step.named()["indices"] if x is not None]
+
+
+def _is_mask(x: Tensor) -> bool:
+    return x.spec.dtype is torch.bool
 
 
 def _picked(step: Step) -> tuple[Tensor, Expr] | None:

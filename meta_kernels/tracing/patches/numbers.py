@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import random
 import sys
 from collections.abc import Callable
+from operator import eq, ge, gt, le, lt, ne
 from types import FrameType
 from typing import Any
 
@@ -14,6 +16,7 @@ import torch
 
 from meta_kernels.compat.patching import Change, Patch
 from meta_kernels.core import rounding
+from meta_kernels.core.checks import unknown_float
 from meta_kernels.core.scope import depends_on_values
 from meta_kernels.tensors.arithmetic import FUNCTIONS, real
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, Equality, SizeNode, to_torch
@@ -22,11 +25,12 @@ from meta_kernels.tracing.patches.early_imports import EarlyImports
 from meta_kernels.tracing.state import bytecode
 from meta_kernels.tracing.state.errors import Restart
 from meta_kernels.tracing.state.frames import is_called_by, is_users
-from meta_kernels.tracing.tracer import ACTIVE
+from meta_kernels.tracing.tracer import ACTIVE, Tracer, while_tracing
 
 _MATH = "sqrt log log2 log10 log1p exp pow sin cos tan asin acos atan sinh cosh tanh fabs"
 _FLOAT_TESTS = ("isnan", "isinf", "isfinite")
 _SHOW = ("logging", "warnings", "traceback", "pprint", "reprlib", "_pytest", "rich", "pdb", "bdb", "einops")
+_RELATIONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
 # NumPy's functions that give what Python's operators do, for one number each.
 _AS_PYTHON = {
     "add": operator.add,
@@ -176,11 +180,28 @@ def _pinning(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def convert(number: Any) -> Any:
         frame = sys._getframe(1)
         is_traced = (tracer := ACTIVE.get()) is not None and tracer.chooser is not None and _is_ours(number)
-        if is_traced and is_users(frame.f_code.co_filename) and _EARLY_IMPORTS.find(frame):
-            raise Restart
+        if is_traced and is_users(frame.f_code.co_filename):
+            if _EARLY_IMPORTS.find(frame):
+                raise Restart
+            if type(number) is torch.SymInt and (test := bytecode.compared_with(frame.f_code, frame.f_lasti)):
+                return _tested(number, _RELATIONS[test[0]], test[1])
         return original(number)
 
     return convert
+
+
+def _tested(size: Any, relation: Callable[[Any, Any], Any], constant: int) -> int:
+    """For `len(x) > 0`: a branch, and then any int that takes the same side."""
+    answer = bool(relation(size, constant))
+    return next(n for n in (constant + 1, constant, constant - 1) if relation(n, constant) == answer)
+
+
+def _draw(tracer: Tracer, original: Callable[..., float], *args: Any, **kwargs: Any) -> Any:
+    """For `verify`, a random float is a value, so that both sides of a test of it are followed."""
+    drawn = original(*args, **kwargs)
+    if tracer.chooser is None or not tracer.chooser.covers_both_sides or type(drawn) is not float:
+        return drawn
+    return to_torch(rounding.derived(unknown_float(), lambda: drawn))
 
 
 def _array(missing: None) -> Callable[..., Any]:
@@ -224,6 +245,7 @@ def changes() -> list[Change]:
         Patch(torch.SymBool, "__bool__", _bool),
         Patch(torch.SymFloat, "__bool__", _float_bool),
         Patch(torch.SymInt, "__index__", _pinning),
+        Patch(torch.SymInt, "__int__", _pinning),
         Patch(torch.SymFloat, "__float__", _pinning),
         Patch(torch.SymInt, "__round__", _operator(FUNCTIONS[round])),
         Patch(torch.SymInt, "__invert__", _operator(lambda size: -size - 1), adds=True),
@@ -236,5 +258,6 @@ def changes() -> list[Change]:
         *[Patch(kind, "__array__", _array, adds=True) for kind in numbers],
         *[Patch(kind, "__array_ufunc__", _ufunc, adds=True) for kind in numbers],
         *[Patch(math, name, replace) for name, replace in _REPLACED.items()],
+        *[Patch(random, name, while_tracing(_draw)) for name in ("random", "uniform")],
         _EARLY_IMPORTS,
     ]

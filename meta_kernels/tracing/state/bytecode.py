@@ -211,6 +211,20 @@ def called_name(code: CodeType, offset: int) -> str:
     return _callee(steps, calls[0]) if calls else ""
 
 
+@lru_cache(4096)
+def compared_with(code: CodeType, offset: int) -> tuple[str, int] | None:
+    """The relation and the constant, if the result of a call of `len` or `int` is only tested."""
+    if called_name(code, offset) not in ("len", "int"):
+        return None
+    steps, positions = instructions(code)
+    at = positions[offset]
+    first, second = (steps[at + 1 + (steps[at].opname == "PRECALL") :] + steps[-1:] * 2)[:2]
+    if first.opname in ("TO_BOOL", "UNARY_NOT") or first.opname.endswith(("IF_TRUE", "IF_FALSE")):
+        return "!=", 0
+    is_constant = first.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and type(first.argval) is int
+    return (second.argval, first.argval) if is_constant and second.opname == "COMPARE_OP" else None
+
+
 def _spans(step: dis.Instruction, inner: Any) -> bool:
     outer: Any = step.positions
     if outer is None or outer.col_offset is None:

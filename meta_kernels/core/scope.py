@@ -15,7 +15,7 @@ from meta_kernels.core.spec import Number, Shape, SubclassSpec, TensorSpec, map_
 from meta_kernels.core.target import ambient_target
 from symbolic import Cond, Contradiction, Dim, Expr, Facts, Size, Undecided, eq, oracle
 from symbolic.bounds import bounds
-from symbolic.conditions import FALSE, TRUE, And, Comparison, Truth
+from symbolic.conditions import FALSE, TRUE, And, Comparison, Truth, all_of
 from symbolic.evaluation import substitute, truth_at, value_at
 from symbolic.expr import Unknown, cofactor
 from symbolic.floats import OpaqueFloat
@@ -438,4 +438,4 @@ def _implied_by_limits(condition: Cond) -> Iterable[Cond]:
                 if isinstance(symbol, Unknown) and isinstance(symbol.limit, Expr) and isinstance(size, Expr):
                     factor, rest = cofactor(size, symbol)
                     if isinstance(factor, int) and factor > 0 and symbol not in getattr(rest, "symbols", ()):
-                        yield factor * symbol.limit + rest >= 0  # type: ignore[misc]
+                        yield all_of([factor * symbol.limit + rest >= 0])

@@ -63,7 +63,7 @@ class Exploration:
         self.origins: dict[Cond, Origin] = {}  # of each side of each guard
         self.assumptions: dict[Assumption, None] = {}
         self.limits: dict[Cond, Condition] = {}
-        self.has_overlaps = False
+        self.has_overlaps = self.uses_gpu = False
         self._max_paths, self._at = max_paths, Failures(subject, returns)
         self._queue: list[tuple[int, int, int, Start, Point]] = []
         self._current: Region | None = ()
@@ -210,6 +210,8 @@ class Exploration:
             else:
                 reason = f"whether {part.place}, {part.actual}, is {part.expected} depends on a tensor's values"
                 doubts.append((part.condition, _LAST, reason))
+        if report.limits and not self.uses_gpu:
+            self.uses_gpu = any(getattr(step.result, "is_cuda", False) for step in report.steps)
         for limit in report.limits:
             region = self._within(region, limit)
         if (point := self._smallest(region)) is None:
@@ -218,7 +220,7 @@ class Exploration:
             chosen = [choice.condition for choice in outcome.choices if choice.order < order]
             if not solver.is_ruled_out((*self.assumed, *region, *promised, *chosen, ~condition)):
                 return self._try(region, reason)
-        if unchecked := [each for each in report.assumptions if getattr(each, "is_doubt", False)]:
+        if unchecked := [each for each in report.assumptions if each.is_doubt]:
             return self._try(region, str(unchecked[0]))
         if self._holds_for_ints(replace(path, region=region), outcome, point, traced_at):
             self.working.append(region)

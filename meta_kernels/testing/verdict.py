@@ -119,7 +119,8 @@ class Verdict:
             if self.works_if is not FALSE:
                 lines += self._where_it_works()
             else:
-                lines.append("no sizes are proved to work" if found.gaps else "it fails at every size")
+                is_open = found.gaps or any(failure.data for _, failure in found.failures)
+                lines.append("no sizes are proved to work" if is_open else "it fails at every size")
         if self._worst:
             failure = self._worst[1]
             lines += ["in eager:", *[f"  {line}" for line in reproduction(found.subject, failure.point, failure.data)]]
@@ -150,7 +151,8 @@ class Verdict:
         bounds = [*map(describe, self._found.subject.dims), *map(str, self._found.assumed)]
         covered = f"for {'; '.join(bounds) or 'the given sizes'} ({paths})"
         if self.limits:
-            return f"proved up to the GPU's limits: {'; '.join(map(str, self.limits))}, {covered}"
+            whose = "the GPU's" if self._found.uses_gpu else "the dtypes'"
+            return f"proved up to {whose} limits: {'; '.join(map(str, self.limits))}, {covered}"
         return f"proved {covered}"
 
     def _in_symbols(self, failure: Failure) -> list[str]:

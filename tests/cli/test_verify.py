@@ -33,7 +33,7 @@ def test_an_exported_program(run, tagger):
 
 
 def test_unknown_is_not_success(run):
-    assert run("tests.cli.models:branches_on_values", "--input", "float32[B]", "--verify").status == 3
+    assert run("tests.cli.models:calls_opaque", "--input", "float32[B]", "--verify").status == 3
     assert run("tests.cli.models:halve", "--input", "float32[B]", "--verify", "--max-paths", "1").status == 3
 
 

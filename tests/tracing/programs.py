@@ -18,6 +18,11 @@ from torch.nn.utils import parametrizations, parametrize, prune, rnn
 PROGRAMS = {}
 
 
+def _logs(x):
+    print(f"{x.sum().item():.3f} {x.shape[0]:d}", math.isnan(x.sum().item()))
+    return x
+
+
 def program(fn):
     PROGRAMS[fn.__name__] = fn
     return fn
@@ -155,7 +160,7 @@ PROGRAMS |= {
         torch.distributions.MultivariateNormal(x, torch.eye(8, device=x.device)).entropy().contiguous(),
     ),
     "assertions_on_values": lambda x: checked(x),
-    "logging": lambda x: (f"{x.sum().item():.3f} {x.shape[0]:d}", math.isnan(x.sum().item()), x)[2],
+    "logging": _logs,
     "slice_to_a_value": lambda x: (x[:, : ids(x).max()].sum(1), x.narrow(2, ids(x).min(), 2).sum(2)),
     "narrow_at_a_size": lambda x: x.narrow(1, x.shape[1] - 1, 1).clone(),
     "shifted_loss": lambda x: grad(lambda y: y.square().sum())(x[:, :-1] * 2),

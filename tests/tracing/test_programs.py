@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 B, S = dims("B S")
 GUARDED = {
     "size_numel": "torch.Size.numel is written in C, and takes plain ints",
+    "size_in_a_string": "text that is not plainly a message may become a key",
     "affine_grid": "torch's Python takes the least of the sizes",
     "distributions": "torch's Python looks for batch dimensions of size 1",
     "scripted": "TorchScript's profiler records plain sizes",

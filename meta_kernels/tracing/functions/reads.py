@@ -18,7 +18,6 @@ from meta_kernels.tracing.functions.mode import FunctionMode, handles
 from meta_kernels.tracing.tracer import Tracer
 from symbolic import Expr, Size, eq
 from symbolic.conditions import all_of
-from symbolic.expr import Unknown
 
 _COPIES = ("aten._to_copy", "aten.to.dtype", "aten.to.device", "aten.to.dtype_layout", "aten.clone", "aten.detach")
 
@@ -38,11 +37,7 @@ def item(mode: FunctionMode, func: Any, x: Any) -> Any:
     number, chooser = once(mode.tracer, x, "item", x.item), mode.tracer.chooser
     if chooser is None or not isinstance(number, SYMBOLIC_TYPES):
         return number
-    value = number.node.value
-    if isinstance(value, Unknown) and type(x) is SpecTensor and chooser.is_following:
-        low, high = values.bounds_of(mode.tracer.log.run, x.record)
-        _learn(mode.tracer, [low is None or value >= low, high is None or value <= high])
-    return to_torch(chooser.read(value))
+    return to_torch(chooser.read(number.node.value))
 
 
 @handles(torch.Tensor.__int__, torch.Tensor.__index__)

@@ -37,6 +37,11 @@ _ENDLESS = 10_000  # choices of one line
 _FEW_VALUES, _TRIED_VALUES = 16, 3  # `verify` takes all values of a number that has few, and tries some of another
 
 
+def _takes_masks() -> bool:
+    """Whether a kernel of attention that takes a mask is switched on."""
+    return bool(torch.backends.cuda.math_sdp_enabled() or torch.backends.cuda.mem_efficient_sdp_enabled())
+
+
 class Chooser:
     """A scope's `chooser` during a trace. `original` gives the user's tensor for an id, if there is one."""
 
@@ -84,7 +89,7 @@ class Chooser:
             self._visits[site] += 1
             if self._visits[site] % _TURNS == 0:
                 return self._choose(condition, Kind.BRANCH, lambda: usual)
-        if self.plan is None and self._overrides is None and self._reads_integer_input(condition):
+        if self.plan is None and self._overrides is None and _takes_masks() and self._reads_integer_input(condition):
             # A library looks for a short cut, such as a mask that hides nothing. Without it, any input is served.
             return self._choose(condition, Kind.BRANCH, lambda: False)
         return self._choose(condition, Kind.BRANCH, lambda: self.evaluate(condition))

@@ -11,7 +11,7 @@ import torch
 
 from meta_kernels.core.checks import numel
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.program import constants
+from meta_kernels.program import constants, values
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage, Tensor
 from meta_kernels.tensors.trees import flat
@@ -33,6 +33,8 @@ class Estimates:
 
     def scalar(self, step: Step) -> Any:
         """The number that an op such as `item` reads."""
+        if len(step.operands) == 1 and (reading := values.settle(self._run, step.operands[0])) is not None:
+            return self._evaluate(reading.value)
         numbers = [self.of(x) for x in step.operands]
         if len(numbers) == 2:  # `equal` or `allclose`
             return numbers[0] == numbers[1]
@@ -86,8 +88,8 @@ class Estimates:
                 self._numbers[x.storage] = float(bool(number) if x.spec.dtype is torch.bool else number)
 
     def _arrive(self, x: Tensor) -> None:
-        if (values := constants.values_of(x)) is not None and values.numel() and not values.is_complex():
-            self._numbers[x.storage] = float(values.flatten()[-1])
+        if (real := constants.values_of(x)) is not None and real.numel() and not real.is_complex():
+            self._numbers[x.storage] = float(real.flatten()[-1])
         elif not (x.spec.dtype.is_floating_point or x.spec.dtype.is_complex):
             self._numbers[x.storage] = 1.0  # it may be a mask
 

@@ -11,7 +11,6 @@ import torch
 
 from meta_kernels.compat import tensors as compat
 from meta_kernels.core.spec import CPU, TensorSpec, storage_span
-from meta_kernels.program import constants
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.tensors.trees import flat, tensors_in
@@ -105,10 +104,13 @@ class Replay:
 
     def _arrival(self, step: Step) -> torch.Tensor:
         x = step.results[0]
-        if (own := self._original(step.place[-1])) is not None:
+        if type(x.stated) is tuple:  # of `torch.tensor`, from numbers that it was not shown
+            numbers = [self.array(n).item() if type(n) is Tensor else self._evaluate(n) for n in x.stated]
+            values = torch.tensor(numbers, dtype=x.spec.dtype).view(x.spec.shape)
+        elif (own := self._original(step.place[-1])) is not None:
             values = own
         elif step.op == "input":
-            values = constants.values_of(x)
+            values = x.stated
         else:
             raise Undecided(f"the values of a {step.op} are not known")
         memory = torch.empty(storage_span(x.spec) + x.spec.storage_offset, dtype=x.spec.dtype)

@@ -150,7 +150,7 @@ def ambient_target() -> Target:
 
 def local_target() -> Target:
     """For code that will run here: with none chosen, the GPU that this process uses."""
-    gpu = _chosen.get() or (_local_gpu() if torch.cuda.is_initialized() else DEFAULT)  # type: ignore[no-untyped-call]
+    gpu = _chosen.get() or (_local_gpu() if torch.cuda.is_initialized() else DEFAULT)
     return _with_switches(gpu, switches.read())
 
 

@@ -132,8 +132,8 @@ def flash_attention_forward_in_place(out: TensorSpec, query: TensorSpec, *argume
 def scaled_dot_product_flash_attention_backward(
     grad_out: TensorSpec, query: TensorSpec, key: TensorSpec, value: TensorSpec, out: TensorSpec, *arguments: Any
 ) -> tuple[TensorSpec, ...]:
-    operands = map(swap_heads, (grad_out, query, key, value, out))
-    return tuple(map(swap_heads, flash_attention_backward(*operands, *arguments)))
+    grad_out, query, key, value, out = map(swap_heads, (grad_out, query, key, value, out))
+    return tuple(map(swap_heads, flash_attention_backward(grad_out, query, key, value, out, *arguments)))
 
 
 @rule("_flash_attention_backward", dtypes=FLASH)

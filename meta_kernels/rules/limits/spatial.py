@@ -40,7 +40,7 @@ from meta_kernels.rules.limits.products import blas
 
 
 def _first(result: Any) -> TensorSpec:
-    return result if type(result) is TensorSpec else result[0]  # type: ignore[no-any-return]
+    return result if type(result) is TensorSpec else result[0]
 
 
 def _is_channels_last(result: TensorSpec) -> bool:

@@ -86,7 +86,7 @@ def _cast_dtype(policy: str, args: Any) -> torch.dtype:
         return torch.float32
     if policy == "recurrent" and ambient_target().switches.cudnn:
         return torch.float16
-    lower = torch.get_autocast_dtype("cuda")
+    lower: torch.dtype = torch.get_autocast_dtype("cuda")
     for x in filter(_is_eligible, leaves(args)) if policy == "widest" else ():
         if x.dtype is torch.float32:  # eager goes from the left, and looks no further
             return torch.float32

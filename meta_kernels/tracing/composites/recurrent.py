@@ -26,7 +26,7 @@ def packed(cell: str, mode: RecordingMode, x: Any, batch_sizes: Any, hx: Any, *o
         return None
     values = constants.value_of(batch_sizes)
     counts = [(hx[0] if cell == "lstm" else hx).shape[1]] if values is None else values.tolist()
-    return _by_cudnn(cell, x, counts, hx, *options, False)
+    return _by_cudnn(cell, x, counts, hx, *options)
 
 
 def _by_cudnn(
@@ -40,11 +40,11 @@ def _by_cudnn(
     dropout: float,
     train: bool,
     bidirectional: bool,
-    batch_first: bool,
+    batch_first: bool = False,
 ) -> Any:
     hx, cx = states if cell == "lstm" else (states, None)
     per_cell = len(weights) // (layers * (1 + bidirectional))
-    widths = (cx.shape[2], hx.shape[2]) if per_cell % 2 else (hx.shape[2], 0)
+    widths = (states[1].shape[2], hx.shape[2]) if per_cell % 2 else (hx.shape[2], 0)
     # A module keeps its weights in one buffer, which so takes no more memory. It does not do that for bfloat16.
     buffer = None if x.dtype is torch.bfloat16 else x.new_empty(0)
     options = (layers, batch_first, dropout, train, bidirectional, counts, None)

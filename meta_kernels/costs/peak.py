@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from operator import add, le, neg
 from typing import Any
 
+from meta_kernels.costs.envelopes import envelope
 from symbolic import Facts, Size, eq, maximum
 from symbolic.atoms import Max, atom_of
 from symbolic.expr import terms_of
 
 Vector = tuple[int, ...]
-_MAX_PIVOTS = 12  # sums that are tried in pairs
+_MAX_PIVOTS = 16  # sums that are tried in pairs
 _MAX_PROVED = 24  # sums that the prover compares, each with each
 
 
@@ -27,13 +28,32 @@ def peak_formula(sizes: Sequence[Size], changes: Sequence[int], facts: Facts, ga
         total = tuple(map(add, total, signed[change]))
         if change >= 0 and (at + 1 == len(changes) or changes[at + 1] < 0):
             summits.setdefault(total, at)
-    counts, done, sums = [0] * len(sizes), 0, []
-    for at in sorted(summits[vector] for vector in _contenders(list(summits))):
-        for change in changes[done : at + 1]:
+    counts, done, sums = [0] * len(sizes), 0, {}
+    for vector in sorted(_contenders(list(summits)), key=summits.__getitem__):
+        for change in changes[done : summits[vector] + 1]:
             counts[max(change, ~change)] += 1 if change >= 0 else -1
-        done = at + 1
-        sums.append(sum(count * size for count, size in zip(counts, sizes, strict=True) if count))
-    return maximum(0, *sums) if len(sums) <= _MAX_PROVED else atom_of(Max, *sums)
+        done = summits[vector] + 1
+        sums[sum(count * size for count, size in zip(counts, sizes, strict=True) if count)] = vector
+    kept = _without_dominated(_without_dominated(list(sums), facts, math.inf), facts, 1)
+    corners = _contenders([sums[total] for total in kept])
+    kept = [total for total in kept if sums[total] in corners]
+    return maximum(0, *kept) if len(kept) <= _MAX_PROVED else atom_of(Max, *kept)
+
+
+def _without_dominated(sums: list[Size], facts: Facts, cap: float) -> list[Size]:
+    """Scratch has a formula of its own in each sum. Here such a sum is bounded by polynomials, to compare it."""
+    ends = [[envelope(total, facts, cap, is_upper=side) for total in sums] for side in (False, True)]
+    if None in ends[0] or None in ends[1]:
+        return sums
+    vectors = _vectors([_shifted_terms(terms or {}, facts) for side in ends for terms in side])
+    lower, upper = vectors[: len(sums)], vectors[len(sums) :]
+    kept = dict(enumerate(lower))
+    pivots = _contenders(list(set(lower)))[:_MAX_PIVOTS]
+    for at, vector in enumerate(upper):
+        others = [pivot for pivot in pivots if pivot != lower[at] and pivot in kept.values()]
+        if any(_is_below_mean(vector, *pair) for pair in itertools.combinations_with_replacement(others, 2)):
+            del kept[at]
+    return [sums[at] for at in kept]
 
 
 def _cases(facts: Facts, gaps: Sequence[Size]) -> list[Facts]:
@@ -50,15 +70,24 @@ def _cases(facts: Facts, gaps: Sequence[Size]) -> list[Facts]:
 
 def _as_vectors(sizes: Sequence[Size], cases: list[Facts]) -> list[Vector]:
     """Coefficients of terms that are never negative, so that a sum is larger if each of its coefficients is."""
-    rows: list[dict[Any, int]] = [{} for _ in sizes]
-    for number, facts in enumerate(cases):
-        for row, size in zip(rows, sizes, strict=True):
-            for monomial, coefficient in terms_of(facts.simplify(size)).items():
-                for term, scale in _shifted(monomial, facts):
-                    row[number, term] = row.get((number, term), 0) + coefficient * scale
-    columns = list(dict.fromkeys(itertools.chain.from_iterable(rows)))
-    distinct = dict.fromkeys(tuple([row.get(column, 0) for row in rows]) for column in columns)
-    return list(zip(*distinct, strict=True)) if distinct else [()] * len(sizes)
+    rows = [[_shifted_terms(terms_of(facts.simplify(size)), facts) for facts in cases] for size in sizes]
+    return _vectors([{(n, term): c for n, terms in enumerate(row) for term, c in terms.items()} for row in rows])
+
+
+def _vectors(rows: list[dict[Any, Any]]) -> list[Vector]:
+    """In whole numbers, and without columns that repeat another."""
+    scale = math.lcm(*[coefficient.denominator for row in rows for coefficient in row.values()])
+    columns = dict.fromkeys(itertools.chain.from_iterable(rows))
+    distinct = dict.fromkeys(tuple([int(row.get(column, 0) * scale) for row in rows]) for column in columns)
+    return list(zip(*distinct, strict=True)) if distinct else [()] * len(rows)
+
+
+def _shifted_terms(terms: dict[Any, Any], facts: Facts) -> dict[Any, Any]:
+    row: dict[Any, Any] = {}
+    for monomial, coefficient in terms.items():
+        for term, scale in _shifted(monomial, facts):
+            row[term] = row.get(term, 0) + coefficient * scale
+    return row
 
 
 def _shifted(monomial: tuple[Any, ...], facts: Facts) -> list[tuple[Any, int]]:

@@ -42,12 +42,12 @@ def _rms_norm(mode: RecordingMode, x: Any, shape: Any, weight: Any, eps: Any) ->
 
 
 def _resize(name: str, mode: RecordingMode, x: Any, size: Any, *rest: Any) -> Any:
-    """torch would pin the sizes to scale them."""
+    """torch would pin the sizes to work out the result's."""
     *options, factors = rest
-    if factors is None or not (x.requires_grad and torch.is_grad_enabled()):
+    if torch.are_deterministic_algorithms_enabled():  # it may then be written out in other ops
         return None
     result = mode.answer(operator_for(find(f"aten::{name}.vec")), (x, size, *rest), {}, [])[2]
-    return find(f"aten::{name}")(x, list(map(to_torch, result.shape[2:])), *options, *factors)
+    return find(f"aten::{name}")(x, list(map(to_torch, result.shape[2:])), *options, *factors or ())
 
 
 KERNELS.update(

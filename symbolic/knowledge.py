@@ -123,6 +123,9 @@ class Knowledge(Prover):
             return STATIC.is_nonnegative(size)
         return super().is_nonnegative(size)
 
+    def knows_of(self, symbol: Dim) -> bool:
+        return symbol in self._about
+
     def looks_negative(self, goal: Expr) -> bool:
         if self._is_roughly_huge and typical_value(goal) < -_FAR:
             return True
@@ -154,8 +157,9 @@ def _holds_at_sample(condition: Cond, at: int, slack: int) -> bool:
     if isinstance(condition, Junction):
         truths = [_holds_at_sample(part, at, slack) for part in condition.parts]
         return all(truths) if isinstance(condition, And) else any(truths)
-    if not isinstance(condition, Comparison) or not (values := samples_of(condition.expr)):
+    if not isinstance(condition, Comparison) or at < COUNT - len(values := samples_of(condition.expr)):
         return False
+    value = values[at - COUNT]
     if condition.relation == "!=":
-        return bool(values[at] or slack)
-    return values[at] >= -slack and (condition.relation == ">=" or values[at] <= slack)
+        return bool(value or slack)
+    return value >= -slack and (condition.relation == ">=" or value <= slack)

@@ -7,7 +7,7 @@ from typing import Final
 
 from symbolic.atoms import FloorDiv, Group, Max, Min, Mod
 from symbolic.errors import TooComplex
-from symbolic.expr import CACHE_SIZE, Atom, Expr, Monomial, Size, Unknown, atoms_of, cofactor
+from symbolic.expr import CACHE_SIZE, Atom, Dim, Expr, Monomial, Size, Unknown, atoms_of, cofactor
 from symbolic.factors import common_atoms, divided, lowest_terms
 from symbolic.groups import multiplied_out
 from symbolic.intervals import INF, Intervals
@@ -53,7 +53,11 @@ class Prover(Intervals):
     def sampled(self, size: Size) -> list[int]:
         """Some values that the expression takes."""
         values = samples_of(size)
-        return [values[at] for at in self._points] if values else []
+        return [values[at - COUNT] for at in self._points if at >= COUNT - len(values)]
+
+    def knows_of(self, symbol: Dim) -> bool:
+        """Whether more is known of it than its bounds."""
+        return False
 
     def looks_negative(self, goal: Expr) -> bool:
         """Whether a search for a proof would be in vain, though no sample shows it."""
@@ -100,6 +104,10 @@ class Prover(Intervals):
         """Whether the goal follows from simpler ones."""
         if (smaller := lowest_terms(goal)) is not goal:
             return self._proves(smaller, attempt, depth + 1)
+        if goal.depth and (free := self._lone_symbol(goal)) is not None:
+            scale = goal.terms[(free,)]
+            end = self.interval(free)[0 if scale > 0 else 1]
+            return abs(end) < INF and self._proves(goal + scale * (end - free), attempt, depth + 1)
         shared = tuple([atom for atom in common_atoms(list(goal.terms)) if self.interval(atom)[0] >= 0])
         if shared and self._proves(divided(goal.terms, 1, shared), attempt, depth):
             return True
@@ -110,6 +118,17 @@ class Prover(Intervals):
                 if attempt.effort <= 0:
                     return False
         return False
+
+    def _lone_symbol(self, goal: Expr) -> Atom | None:
+        """A symbol that is a term by itself and tied to nothing else, so that only its worst value matters."""
+        if any(isinstance(symbol, Unknown) and isinstance(symbol.limit, Expr) for symbol in goal.symbols):
+            return None
+        for symbol in goal.symbols:
+            if (symbol,) in goal.terms and not self.knows_of(symbol):
+                uses = [atom for monomial in goal.terms for atom in monomial if symbol in atom.symbols]
+                if len(uses) == 1:
+                    return symbol
+        return None
 
     def _sufficient(self, goal: Expr, atom: Atom, attempt: Attempt, depth: int) -> Iterator[list[Size]]:
         """Sets of goals without the atom, each of which implies `goal >= 0`."""

@@ -18,7 +18,7 @@ _HUGE: Final = 2**1024
 
 
 def samples_of(size: Size) -> tuple[int, ...]:
-    """Empty if there are none."""
+    """The first ones are left out where a symbol has no value, as an index has none in an empty tensor."""
     if not isinstance(size, Expr):
         return (size,) * COUNT
     found = size.samples
@@ -42,13 +42,17 @@ def of_symbol(name: str, interval: Interval, step: int, limit: Size | None) -> t
     values = [min(max(value, least), high) for value in wanted]
     if limit is None:
         return tuple(values)
-    values = [min(value, most) for value, most in zip(values, samples_of(limit), strict=False)]
-    return tuple(values) if all(value >= low for value in values) else ()
+    capped: list[int] = []
+    for value, most in zip(values[::-1], samples_of(limit)[::-1], strict=False):
+        if most < low:
+            break
+        capped.append(min(value, most))
+    return tuple(capped[::-1])
 
 
 def of_atom(atom: Atom) -> tuple[int, ...]:
     values: list[int] = []
-    for operands in zip(*[samples_of(arg) for arg in atom.args], strict=False):
+    for operands in zip(*[samples_of(arg)[::-1] for arg in atom.args], strict=False):
         try:
             value = atom.apply(operands)
         except ZeroDivisionError:
@@ -56,17 +60,19 @@ def of_atom(atom: Atom) -> tuple[int, ...]:
         if not isinstance(value, int) or abs(value) > _HUGE:
             return ()
         values.append(value)
-    return tuple(values)
+    return tuple(values[::-1])
 
 
 def _of_sum(size: Expr) -> tuple[int, ...]:
-    a = b = c = d = 0
+    a = b = c = d = missing = 0
     for monomial, coefficient in size.terms.items():
         p = q = r = s = coefficient
         for atom in monomial:
-            values = atom.samples
-            if not values:
-                return ()
+            values = atom.samples or ()
+            if len(values) < COUNT:
+                missing = max(missing, COUNT - len(values))
+                values = (0,) * (COUNT - len(values)) + values
             p, q, r, s = p * values[0], q * values[1], r * values[2], s * values[3]
         a, b, c, d = a + p, b + q, c + r, d + s
-    return a, b, c, d
+    values = (a, b, c, d)
+    return values[missing:]

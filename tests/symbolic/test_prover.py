@@ -1,5 +1,7 @@
 from symbolic import dims, maximum, minimum
+from symbolic.expr import Unknown
 from symbolic.prover import Attempt, Prover
+from symbolic.samples import samples_of
 
 H, W = dims("H W")
 
@@ -8,6 +10,14 @@ def test_a_cropped_image_fits_in_the_padded_one():
     height, width = H + -H % 7, W + -W % 7
     assert Prover().is_nonnegative(height * width - (width * (H - 1) + W))
     assert not Prover().is_nonnegative(H * W - height * width)
+
+
+def test_an_index_into_what_may_be_empty_has_samples_where_it_is_not():
+    last = H - 2
+    index = Unknown("index", 0, last)
+    assert len(samples_of(index // 2 + H)) == 3
+    assert max(Prover().sampled(index - last - 1)) < 0
+    assert Prover().is_nonnegative(last - index)
 
 
 def test_a_search_that_finds_no_proof_ends_with_its_budget():

@@ -1,0 +1,174 @@
+"""`verify` on values, limits, code that asks for types, and its budget."""
+
+import _thread
+import json
+import numbers
+import random
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from meta_kernels import TensorSpec, typical_values
+from meta_kernels.testing import smt, verify
+from meta_kernels.tracing.functions.mode import HANDLERS
+from symbolic import Dim, dims, eq
+
+B, S, H = dims("B S H")
+X = TensorSpec((B, S, 4))
+
+
+def bug(x):
+    return x @ torch.ones(5, 4)
+
+
+def reads_twice(x):
+    flag = x.sum() > 0
+    x = x.mT if flag else x
+    return (x.mT if flag else x) @ torch.ones(4, 4)
+
+
+def masked_update(x):
+    mask, out = x > 0, torch.zeros_like(x)
+    if mask.any():
+        out[mask] = x[mask] / x[mask].max()
+    return out
+
+
+def by_counts(x):
+    rows = x.flatten(0, 1)
+    return torch.cat(rows.split(rows.argmax(1).bincount(minlength=4).tolist())).view(x.shape)
+
+
+def asserts(x):
+    assert (x >= 0).all()
+
+
+def refuses_nan(x):
+    if x.isnan().any():
+        raise ValueError
+
+
+@pytest.mark.parametrize(
+    ("fn", "status"),
+    [
+        (lambda x: x * 0 if x.mean().isnan() else x, "proved"),
+        (lambda x: x * 2 if x.sum().item() > 0 else x, "proved"),
+        (lambda x: [x, x * 2, x * 3, x * 4][int(x.sum((0, 1)).argmax())], "proved"),
+        (lambda x: x if len(x[x > 0]) == 0 else x[x > 0].max(), "proved"),
+        (lambda x: f"{float(x.sum()):.3f}", "proved"),
+        (lambda x: x if random.random() < 0.5 else -x, "proved"),
+        (lambda x: torch.distributions.Normal(x, x.exp()).rsample(), "proved"),
+        (reads_twice, "proved"),
+        (masked_update, "proved"),
+        (by_counts, "proved"),
+        (lambda x: bug(x) if x.sum() < 0 else x, "refuted"),
+        (lambda x: bug(x) if float(x.sum()) < 0 else x, "refuted"),
+        (lambda x: bug(x) if x.abs().sum() > 50 else x, "refuted"),
+        (lambda x: (x if x.sum() > 0 else -x)[:, 3], "refuted"),
+        (lambda x: torch.distributions.Normal(x, x), "refuted"),
+        (asserts, "refuted"),
+        (lambda x: bug(x) if x.square().sum() < 0 else x, "unknown"),
+        (lambda x: bug(x) if float(x.sum()) > 1e9 else x, "unknown"),
+        (lambda x: json.dumps(x.sum().item()), "unknown"),
+        (refuses_nan, "unknown"),
+    ],
+)
+def test_values(fn, status):
+    assert verify(fn, X).status == status
+
+
+def test_the_data_of_a_counterexample_is_in_its_reproduction():
+    def rare(x):
+        return bug(x) if x.shape[1] > 2 and x.sum() < 0 else x
+
+    verdict = verify(rare, X)
+    assert (verdict.counterexample, str(verdict.works_if)) == ({"B": 1, "S": 3}, "S <= 2")
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        exec(textwrap.dedent(str(verdict).partition("in eager:\n")[2]), {"torch": torch, "rare": rare})
+
+
+def test_an_override_is_an_assumption_of_the_proof():
+    with typical_values({"isnan": False}):
+        verdict = verify(refuses_nan, X)
+    assert verdict.status == "proved" and "isnan" in verdict.assumptions[0].origin.code
+    assert "assuming: a test of values is taken to be False" in str(verdict)
+
+
+def test_a_limit_refutes_only_a_bound_that_passes_it():
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x, x)
+
+    def heads(batch):
+        return TensorSpec((batch, 2, 4, 8), torch.float16, "cuda")
+
+    verdict = verify(attend, heads(B))
+    assert str(verdict).startswith("proved up to the GPU's limits: B <= 65535")
+    assert [str(limit) for limit in verdict.limits] == ["B <= 65535"]
+    assert not verify(attend, heads(Dim("B", max=512))).limits
+    assert verify(attend, heads(B), assume=B <= 100_000).counterexample == {"B": 65536}
+
+
+def matches(x):
+    match x.shape[1]:
+        case int(length) if length == 14:
+            raise ValueError
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: bug(x) if isinstance(x.shape[1], numbers.Integral) and x.shape[1] + 1 == 15 else x,
+        lambda x: bug(x) if type(x.shape[1]) is int and x.shape[1] == 14 else x,
+        lambda x: bug(x) if (x.shape[1] == 14) is True else x,
+        matches,
+    ],
+)
+def test_code_that_tells_a_symbol_from_an_int(fn):
+    assert verify(fn, X).counterexample == {"B": 1, "S": 14}
+    assert "isinstance" not in globals()
+
+
+def test_leaving_is_no_proof():
+    verdict = verify(lambda x: sys.exit(0) if x.shape[1] > 8 else x, X)
+    assert verdict.counterexample == {"B": 1, "S": 9} and isinstance(verdict.error, SystemExit)
+
+
+def recurse(*args):
+    return recurse()
+
+
+@pytest.mark.parametrize("handler", [recurse, lambda mode, func, x: mode.missing, lambda mode: None])
+def test_a_fault_of_ours_is_no_counterexample(handler, monkeypatch):
+    monkeypatch.setitem(HANDLERS, torch.sin, handler)
+    assert verify(lambda x: torch.sin(x), X).status == "unknown"
+
+
+def test_the_time_out_stops_a_loop():
+    def endless(x):
+        while True:
+            x = x + 1
+
+    verdict = verify(endless, X, timeout=0.1)
+    assert verdict.status == "unknown" and "time-out" in verdict.reason
+    assert type(torch.ones(1) + 1) is torch.Tensor
+
+
+def test_ctrl_c_stops_z3(monkeypatch):
+    monkeypatch.setattr(smt, "_EFFORT", 0)
+    monkeypatch.setattr(smt, "_MILLISECONDS", 600_000)
+    problem = smt.Problem([eq(B**3 + S**3, H**3)])
+    threading.Timer(0.3, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        problem.solve()
+    assert smt.Problem([eq(3 * B, 12)]).solve() == {B: 4}
+
+
+def test_z3_in_threads():
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda k: smt.Problem([eq(B * S, 1013 * k), eq(S, 1013)]).solve()[B], range(1, 25)))
+    assert found == list(range(1, 25))

@@ -19,6 +19,7 @@ from torch._subclasses import fake_tensor as _fake  # noqa: E402
 from torch.fx.experimental import sym_node as _sym_node  # noqa: E402
 from torch.fx.experimental import symbolic_shapes as _shapes  # noqa: E402
 from torch.fx.passes import shape_prop  # noqa: E402
+from torch.utils import _pytree as pytree  # noqa: E402
 
 from meta_kernels.compat.ops import OpOverload as OpOverload  # noqa: E402
 from meta_kernels.compat.patching import Rollback  # noqa: E402
@@ -239,6 +240,10 @@ def mode_of(value: Any) -> Any:
     return _fake.maybe_get_fake_mode(value) if isinstance(value, torch.Tensor) else None
 
 
+def env_of(value: Any) -> Any:
+    return getattr(mode_of(value) or getattr(value, "node", None), "shape_env", None)
+
+
 def ambient_mode(inputs: Iterable[Any]) -> Any:
     """The mode that is active or compiling, or else a new one over the ShapeEnv of any symbolic input."""
     envs = [n.node.shape_env for n in inputs if isinstance(n, (torch.SymInt, torch.SymFloat, torch.SymBool))]
@@ -262,6 +267,12 @@ def leave_pending(env: Any, symbols: list[Any], outputs: list[Any]) -> None:
         sizes = [n for x in outputs for n in (x.shape if isinstance(x, torch.Tensor) else [x])]
         returned = {n.node._expr for n in sizes if isinstance(n, (torch.SymInt, torch.SymFloat))}
         env.pending_fresh_unbacked_symbols += [symbol for symbol in symbols if symbol in returned]
+
+
+def is_rebound(env: Any, node: Any, value: Any) -> bool:
+    """Whether a subgraph has already tied the node's new symbols to its old ones."""
+    sizes = [pytree.key_get(value, path) for path in (node.meta["unbacked_bindings"] or {}).values()]
+    return all(isinstance(n, torch.SymInt) and n.node._expr in env.unbacked_renamings for n in sizes)
 
 
 def tensor_metadata(tensor: Any, requires_grad: bool) -> Any:

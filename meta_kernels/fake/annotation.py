@@ -75,6 +75,8 @@ def annotate(graph_module: GraphModule | ExportedProgram, /, *fake_inputs: Any) 
                 _write(node, value)
         for node, bindings in finished.bindings.items():
             node.meta["unbacked_bindings"] = bindings
+            if not bindings:
+                del node.meta["unbacked_bindings"]
     return graph_module.graph.process_outputs(output)
 
 
@@ -171,14 +173,23 @@ class _Pass:
             is_own = type(value) is FakeTensor and node.op == "call_function" and not self.copies
             is_bare = is_own and value.constant is None and not value.requires_grad
             records[node] = value if is_bare else map_aggregate(value, self._record)
-            if env is not None:
-                if "unbacked_bindings" in node.meta:
-                    rebind_unbacked(env, node, value)
-                if env.pending_fresh_unbacked_symbols and (bindings := compute_unbacked_bindings(env, value)):
-                    self.bindings[node] = bindings
+            if env is not None and (env.pending_fresh_unbacked_symbols or "unbacked_bindings" in node.meta):
+                self._bind(env, node, value)
         if extra := sum(1 for _ in inputs):
             raise TypeError(f"annotate got {extra} more inputs than the graph has placeholders")
         return output
+
+    def _bind(self, env: Any, node: Node, value: Any) -> None:
+        """Ties the sizes that values decide to the node's earlier symbols, if those are of this env."""
+        is_bound = "unbacked_bindings" in node.meta
+        if is_bound and any(compat.env_of(x) not in (None, env) for x in leaves(node.meta.get("val"))):
+            self.bindings[node] = {}
+        elif is_bound and not compat.is_rebound(env, node, value):
+            rebind_unbacked(env, node, value)
+        found = compute_unbacked_bindings(env, value) or {}
+        # A symbol that a subgraph has tied to an earlier one is bound where that one was.
+        if found and (is_bound or not found.keys() <= env.unbacked_renamings.keys()):
+            self.bindings[node] = found
 
     def _input(self, node: Node, inputs: Iterator[Any]) -> Any:
         if str(node.target).startswith("*"):

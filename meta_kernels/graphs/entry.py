@@ -13,7 +13,7 @@ from torch.fx import Graph, GraphModule
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.graphs import exported
-from meta_kernels.graphs.inputs import declared
+from meta_kernels.graphs.inputs import declared, with_dynamic_sizes
 from meta_kernels.graphs.lenient import LenientWalk
 from meta_kernels.graphs.python_calls import ambient_autocast
 from meta_kernels.graphs.record import GraphRecord
@@ -54,8 +54,9 @@ def propagate(graph: Any, /, *inputs: Any, hints: Mapping[str, int] | None = Non
             if program:
                 outputs = exported.user_outputs(program, walk.run(exported.graph_inputs(program, inputs, scope, hints)))
             else:
-                specs = declared(scope, _checked_count(graph, inputs))
-                scope.set_hints(hints)
+                given, examples = with_dynamic_sizes(graph, _checked_count(graph, inputs))
+                specs = declared(scope, given)
+                scope.set_hints(hints or examples)
                 outputs = walk.run(specs)
         except (ShapeError, UnsupportedOp, Undecided) as error:
             error.report = explain(Report(scope, None, GraphRecord(walk, walk.node), error))  # type: ignore[union-attr]

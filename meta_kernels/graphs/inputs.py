@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
+from torch.fx import Graph
 
 from meta_kernels.core.ordering import is_static
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec
-from symbolic import from_symint
+from symbolic import Dim, from_symint
 
 
 def declared(scope: Scope, inputs: Iterable[Any]) -> list[Any]:
@@ -34,3 +35,25 @@ def declared(scope: Scope, inputs: Iterable[Any]) -> list[Any]:
             scope.declare(value)
         specs.append(value)
     return specs
+
+
+def with_dynamic_sizes(graph: Graph, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, int]]:
+    """Dynamo gives a backend its symbols beside real tensors, and keeps the tensors' dynamic sizes on the graph.
+
+    Returns the inputs with those sizes, and the examples' as hints.
+    """
+    inputs = list(inputs)
+    hints: dict[str, int] = {}
+    if torch.SymInt not in map(type, inputs):
+        return inputs, hints
+    for at, node in enumerate(graph.find_nodes(op="placeholder")):
+        given, traced = inputs[at], node.meta.get("example_value")
+        if not (isinstance(given, torch.Tensor) and isinstance(traced, torch.Tensor)) or given.is_nested:
+            continue
+        if given.layout is torch.strided and (given.dtype, given.ndim) == (traced.dtype, traced.ndim):
+            pairs = list(zip((*given.shape, *given.stride()), (*traced.shape, *traced.stride()), strict=True))
+            dynamic = [(size, formula) for size, formula in pairs if type(formula) is not int]
+            if dynamic and all(type(n) is int and n == (f if type(f) is int else f.node.hint) for n, f in pairs):
+                inputs[at] = TensorSpec.from_tensor(traced)
+                hints |= {dim.name: n for n, formula in dynamic if type(dim := from_symint(formula)) is Dim}
+    return inputs, hints

@@ -10,6 +10,8 @@ from meta_kernels.fake import annotate, enabled
 from meta_kernels.tensors.trees import leaves
 from tests.fake.modes import hinted, symbolic_mode
 
+aten = torch.ops.aten
+
 
 class Block(torch.nn.Module):
     def __init__(self):
@@ -114,3 +116,68 @@ def test_a_failure_names_the_node_and_changes_nothing():
     with pytest.raises(ValueError, match="different FakeTensorModes"):
         annotate(module, *[FakeTensorMode().from_tensor(torch.randn(3, 3)) for _ in range(2)])
     assert all(old is new for old, new in zip(before, recorded(module), strict=True))
+
+
+class Branches(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(3, 4)
+
+    def forward(self, x, scale):
+        y = self.linear(x) * scale
+        with torch.no_grad():
+            found = y.nonzero()
+        return {"sum": torch.cond(y.sum() > 0, lambda y: y.sum(1).cos(), lambda y: y.sum(1).sin(), (y,)), "at": found}
+
+
+def branches():
+    shapes = {0: torch.export.Dim.DYNAMIC}, None
+    program = torch.export.export(Branches(), (torch.randn(2, 3), 2), dynamic_shapes=shapes)
+    return program, program.graph_module.true_graph_0.graph.find_nodes(op="call_function", target=aten.cos.default)[0]
+
+
+def test_an_exported_program_takes_its_user_inputs():
+    program, inner = branches()
+    output = annotate(program, torch.randn(5, 3), 2)
+    assert output["sum"].shape == inner.meta["val"].shape == inner.meta["tensor_meta"].shape == (5,)
+    mode, n = symbolic_mode(7)
+    with mode:
+        x = torch.empty(n, 3)
+    assert annotate(program, x, 2)["sum"].shape[0].node.expr == inner.meta["val"].shape[0].node.expr == n.node.expr
+    with pytest.raises(TypeError, match=r"takes 2 inputs \(x, scale\)"):
+        annotate(program, x)
+
+
+@pytest.mark.parametrize("part", [lambda program: program, lambda program: program.graph_module])
+def test_without_inputs_the_placeholders_values_serve(part):
+    program, inner = branches()
+    rows, bound = inner.meta["val"].shape[0], [list(n.meta.get("unbacked_bindings", ())) for n in program.graph.nodes]
+    inner.meta["val"] = None
+    annotate(part(program))
+    assert inner.meta["val"].shape[0].node.expr == rows.node.expr
+    assert [len(node.meta.get("unbacked_bindings", ())) for node in program.graph.nodes] == list(map(len, bound))
+    assert "forward" not in vars(program.graph_module.true_graph_0)
+    x = torch.randn(6, 3)
+    assert program.run_decompositions().module()(x, 2)["sum"].shape == (6,)
+
+
+def test_tensor_meta_is_torchs():
+    def traced(x):
+        return make_fx(lambda x: (x.sin().transpose(0, 1), *x.max(1)), tracing_mode="fake")(x)
+
+    x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    module = traced(torch.randn(3, 3, 3, 3))
+    annotate(module, x)
+    ours, theirs = ([node.meta.get("tensor_meta") for node in m.graph.nodes][:3] for m in (module, traced(x)))
+    assert ours == theirs and ours[1].memory_format is torch.channels_last
+
+
+def test_a_dynamo_graph_needs_no_inputs():
+    outputs = []
+
+    def backend(graph, _):
+        outputs.extend(annotate(graph))
+        return graph
+
+    torch.compile(lambda x: x.t().sin(), backend=backend, dynamic=True)(torch.ones(3, 5))
+    assert [(type(n), hinted(n)) for n in outputs[0].shape] == [(torch.SymInt, 5), (torch.SymInt, 3)]

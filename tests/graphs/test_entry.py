@@ -200,3 +200,15 @@ def test_a_branch_at_default_hints_gives_way_to_a_later_requirement():
     assert (report.outputs, report.holds({"B": 1}), report.holds({"B": 2})) == (T(3), True, False)
     with pytest.raises(ShapeError):
         propagate(graph_of(build), T(B, 3), hints={"B": 2})
+
+
+def test_a_dynamo_backend_keeps_dynamic_sizes():
+    reports = []
+
+    def backend(graph, example_inputs):
+        reports.append(propagate(graph, *example_inputs))
+        return graph
+
+    torch.compile(lambda x: torch.cat([x, x]).t(), backend=backend, dynamic=True)(torch.ones(3, 5))
+    rows, columns = reports[0].dims
+    assert reports[0].outputs[0].shape == (columns, 2 * rows)

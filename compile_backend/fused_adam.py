@@ -59,7 +59,7 @@ def fused_adam(updates: Updates) -> tuple[Graph, list[str]] | None:
 
     graph = Graph()
     new = {node: graph.node_copy(node) for node in updates.inputs}
-    steps = defaultdict(list)
+    steps: dict[torch.device, list[Node]] = defaultdict(list)
     for (_, kind), members in kernels.items():
         steps[kind.device] += [new[member.step] for member in members]
     for counters in steps.values():
@@ -87,6 +87,7 @@ def _step_of(param: Node, updates: Updates) -> tuple[Tensors, Settings] | None:
             largest, eps, lr, (_, beta1, count), (_, beta2, same_count) = parts
         case _:
             return None
+    maximum: Node | None
     match largest:
         case ("maximum", Node() as maximum, square) | ("copy", _, ("maximum", Node() as maximum, square)):
             pass

@@ -120,7 +120,7 @@ def call_compiled_apart(fn: Any, backend: Callable[..., Any], args: Any, kwargs:
             if "isolate_recompiles" not in options:  # An older torch can only forget all that it compiled.
                 code = getattr(getattr(fn, "forward", fn), "__code__", None)
                 if code is not None:
-                    torch._dynamo.eval_frame.reset_code(code)
+                    torch._C._dynamo.eval_frame.reset_code(code)
 
 
 def is_inductor(compiler: Any) -> bool:

@@ -232,7 +232,7 @@ def test_values():
 
 def test_a_bug_is_found_beside_an_op_without_a_rule():
     def partly_sparse(x):
-        return x.to_sparse() if x.shape[0] > 1 else x[:, 3]
+        return x.to_sparse()[0] if x.shape[0] > 1 else x[:, 3]
 
     assert verify(partly_sparse, X).counterexample == {"B": 1, "S": 1}
     assert "not supported" in verify(partly_sparse, X, assume=B > 1).reason

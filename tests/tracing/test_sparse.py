@@ -183,7 +183,7 @@ def test_a_program_gives_what_eager_does(name, device):
             assert_describes(ours, theirs, report, sizes)
 
 
-@pytest.mark.parametrize("name", ["sparse.mm", "matmul on CSR", "SparseAdam", "SGD"])
+@pytest.mark.parametrize("name", ["sparse.mm", "matmul on CSR", "SparseAdam", "SGD", "made of lists", "rebuilt"])
 def test_a_program_is_proved_on_a_gpu(name):
     assert verify(PROGRAMS[name], *specs("cuda")).status == "proved"
 
@@ -194,6 +194,14 @@ def test_what_eager_refuses(name):
         FAILURES[name](*inputs(SIZES[0]))
     with pytest.raises(ShapeError):
         trace(FAILURES[name], *specs())
+
+
+def test_the_parts_are_moved_to_the_device_that_is_named():
+    def fn(x):
+        return torch.sparse_csr_tensor([0, 1], [0], [1.0], (1, 4), device="cuda"), graph(x, torch.zeros(2, 3).long())
+
+    for a in trace(fn, specs("cuda")[0]).outputs:
+        assert {str(x.device) for x in (a, *a.inner.values())} == {"cuda:0"}
 
 
 def test_the_count_of_stored_values_is_bounded():

@@ -26,8 +26,8 @@ def changes() -> list[Change]:
     if triton is None or not hasattr(triton, "next_power_of_2"):  # or it is still being imported
         return []
     kinds = (triton.runtime.JITFunction, triton.runtime.Autotuner, triton.runtime.Heuristics)
-    site = (triton.next_power_of_2, "fn") if hasattr(triton.next_power_of_2, "fn") else (triton, "next_power_of_2")
-    return [*[Patch(kind, "run", _RUN) for kind in kinds], Patch(*site, _NEXT_POWER_OF_2)]
+    owner, name = (triton.next_power_of_2, "fn") if hasattr(triton.next_power_of_2, "fn") else (triton, "next_power_of_2")
+    return [*[Patch(kind, "run", _RUN) for kind in kinds], Patch(owner, name, _NEXT_POWER_OF_2)]
 
 
 def launch(tracer: Tracer, *args: Any, kwargs: Any, **options: Any) -> None:

@@ -63,7 +63,7 @@ def _distinct(x: Sparse) -> Size:
 
 
 def _places(outer: Any, sparse_dim: int) -> Size:
-    return math.prod(outer.shape[:sparse_dim])  # type: ignore[no-any-return]
+    return math.prod(outer.shape[:sparse_dim])
 
 
 @on_sparse("detach", "alias")

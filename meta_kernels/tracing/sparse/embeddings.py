@@ -41,5 +41,5 @@ def _gradient(op: Any, grad: Any, indices: Any, rows: Any, padding_idx: Any, sca
 
 @on_dense("_embedding_bag_backward")
 def _bag_gradient(op: Any, grad: Any, indices: Any, *args: Any) -> Any:
-    rows, scale_grad_by_freq, _, is_sparse, _, *padding = args[4:]
-    return _gradient(op, grad, indices, rows, *(padding or [-1]), scale_grad_by_freq) if is_sparse else NotImplemented
+    rows, scale_grad_by_freq, _, is_sparse, _, padding_idx = (*args, -1)[4:10]
+    return _gradient(op, grad, indices, rows, padding_idx, scale_grad_by_freq) if is_sparse else NotImplemented

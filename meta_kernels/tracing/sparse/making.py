@@ -12,7 +12,7 @@ from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.program import constants
 from meta_kernels.tensors.sizes import to_torch
 from meta_kernels.tensors.sparse import Sparse, SparseCOO, SparseCSC, SparseCSR
-from meta_kernels.tensors.tensor import device_of, disguised, shown
+from meta_kernels.tensors.tensor import device_of, disguised
 from meta_kernels.tracing.functions.methods import from_data
 from meta_kernels.tracing.functions.mode import HANDLERS, FunctionMode, handles
 from meta_kernels.tracing.sparse.shared import on_dense, on_sparse, sparse_dim_of, tracer
@@ -115,7 +115,6 @@ HANDLERS[Tensor.new] = _new
 
 
 def _as_tensor(mode: FunctionMode, data: Any, dtype: Any, device: Any) -> Any:
-    device = None if device is None else shown(device)
     return from_data(mode, torch.as_tensor, data, dtype=dtype, device=device)
 
 

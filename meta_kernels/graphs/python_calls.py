@@ -20,8 +20,9 @@ from meta_kernels.core.spec import TensorSpec, with_grad
 from meta_kernels.graphs.frame import Frame, Traced
 from meta_kernels.tensors import arithmetic
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
+from meta_kernels.tensors.subclasses import is_wrapper
 from meta_kernels.tensors.tensor import SpecTensor
-from meta_kernels.tensors.trees import map_tree
+from meta_kernels.tensors.trees import leaves, map_tree
 
 _AUTOCAST_DEVICES = ("cpu", "cuda")
 _NEED_AUTOGRAD = ("backward", "retain_grad", "register_hook")
@@ -112,6 +113,8 @@ class PythonCalls:
         inputs = {source: map_tree(tracer.wrap_input, values[source]) for source in node.all_input_nodes}
         given, start = records(list(inputs.values())), len(steps)
         result = invoke(node, target, inputs)
+        if wrappers := [type(x).__name__ for x in leaves(result) if is_wrapper(x)]:
+            raise UnsupportedOp(f"a {wrappers[0]} is not supported in a graph; use trace")
         outputs = map_tree(lambda x: without_grad(tracer.unwrap_output(x)), result)
         returned, reshaped = None, []
         for at, (source, value) in enumerate(inputs.items()):

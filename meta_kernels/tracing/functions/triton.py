@@ -26,7 +26,9 @@ def changes() -> list[Change]:
     if triton is None or not hasattr(triton, "next_power_of_2"):  # or it is still being imported
         return []
     kinds = (triton.runtime.JITFunction, triton.runtime.Autotuner, triton.runtime.Heuristics)
-    owner, name = (triton.next_power_of_2, "fn") if hasattr(triton.next_power_of_2, "fn") else (triton, "next_power_of_2")
+    owner, name = (
+        (triton.next_power_of_2, "fn") if hasattr(triton.next_power_of_2, "fn") else (triton, "next_power_of_2")
+    )
     return [*[Patch(kind, "run", _RUN) for kind in kinds], Patch(owner, name, _NEXT_POWER_OF_2)]
 
 

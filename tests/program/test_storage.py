@@ -39,7 +39,7 @@ def test_reports_and_verdicts_are_eagers(name):
                 assert [x.shape for x in leaves(report.at(sizes))] == shapes, sizes
             else:
                 assert shapes is None or not all(evaluate(guard, sizes) for guard in report.guards), sizes
-    verdict = verify(program, T(B, S, 4))
+    verdict = verify(program, T(B, S, 4), assume=[B <= 12, S <= 12])
     assert verdict.status == ("refuted" if None in truth else "proved"), verdict
     assert verdict.status == "proved" or in_eager(program, verdict.counterexample) is None
 

@@ -9,7 +9,7 @@ from meta_kernels.core.layout import view_of
 from meta_kernels.core.registry import Out
 from meta_kernels.core.spec import TensorSpec, contiguous_strides
 from symbolic import eq
-from symbolic.conditions import all_of
+from symbolic.conditions import all_of, any_of
 
 
 def write_in_place(self: TensorSpec, result: TensorSpec, policy: Out = Out()) -> TensorSpec:
@@ -39,9 +39,10 @@ def write_out(out: TensorSpec, result: TensorSpec, policy: Out = Out()) -> Tenso
 def require_no_overlap(x: TensorSpec) -> None:
     """Eager refuses to write a tensor that is expanded."""
     if 0 in x.stride and 0 not in x.shape:
+        is_empty = any_of([eq(size, 0) for size in x.shape])
         for size, stride in zip(x.shape, x.stride, strict=True):
             if stride == 0:
-                require(size <= 1, "cannot write to {}: several elements share one memory location", x)
+                require(is_empty | (size <= 1), "cannot write to {}: several elements share one memory location", x)
 
 
 def _check_target(target: TensorSpec, result: TensorSpec, policy: Out, name: str) -> None:

@@ -12,10 +12,11 @@ import torch
 from meta_kernels.core.checks import numel, require
 from meta_kernels.core.layout import is_dense
 from meta_kernels.core.operators import Operator
+from meta_kernels.core.spec import TensorSpec
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.program.values.recipes import family
 from meta_kernels.tensors.trees import flat
-from symbolic import eq
+from symbolic import Cond, eq
 from symbolic.conditions import all_of, any_of
 
 # These may share no memory with what they read. The first kind may still update `self`.
@@ -78,6 +79,12 @@ def check_overlap(target: Tensor, read: Tensor, may_be_same: bool) -> None:
     (start, end), (low, high) = (
         (x.storage_offset * x.dtype.itemsize, (x.storage_offset + numel(x)) * x.dtype.itemsize) for x in (a, b)
     )
-    is_same = may_be_same and a.ndim == b.ndim and all_of(map(eq, (start, end, *a.stride), (low, high, *b.stride)))
+    is_same = may_be_same and a.ndim == b.ndim and eq(start, low) & eq(end, high) & _have_same_strides(a, b)
     is_apart = any_of([is_same, end <= low, high <= start, eq(start, end), eq(low, high)])
     return require(is_apart | ~is_dense(a) | ~is_dense(b), reason, a, b)
+
+
+def _have_same_strides(a: TensorSpec, b: TensorSpec) -> Cond:
+    """Where a symbolic size that `expand` gave a stride of 0 is 1, eager has kept the stride that it had."""
+    triples = zip(a.shape, a.stride, b.stride, strict=True)
+    return all_of([eq(p, q) | (type(n) is not int and 0 in (p, q) and eq(n, 1)) for n, p, q in triples])

@@ -79,6 +79,16 @@ def written_through_an_expansion(x):
 
 
 @case
+def expansion_copied_then_written(x):
+    return x[:, :1].expand(-1, x.shape[1], -1).contiguous().add_(x)
+
+
+@case
+def empty_expansion_written(x):
+    return x[:1].expand_as(x)[:, 3:].relu_()
+
+
+@case
 def contiguous_at_size_one(x):
     w = leaf(x)
     w.sigmoid().transpose(0, 1).contiguous().add_(1).sum().backward()
@@ -126,6 +136,11 @@ def view_of_an_inference_tensor(x):
 @case
 def inference_tensor_saved(x):
     return (leaf(x)[0] * in_inference(x)[0]).detach()
+
+
+@case
+def inference_tensor_saved_at_size_one(x):
+    return LAYER(in_inference(x).transpose(0, 1).reshape(-1, 4))
 
 
 @case

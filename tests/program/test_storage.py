@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from meta_kernels import ShapeError, propagate, trace
+from meta_kernels import ShapeError, TensorSpec, propagate, trace
 from meta_kernels.tensors.trees import leaves
 from meta_kernels.testing import verify
 from symbolic import dims, evaluate
@@ -53,7 +53,7 @@ def test_differences_of_an_empty_dimension_need_no_condition():
 
 
 def test_a_view_of_part_of_the_callers_storage_is_taken_on_trust():
-    report = trace(lambda x: x.as_strided((20,), (1,)), T(4, stride=(2,)))
+    report = trace(lambda x: x.as_strided((20,), (1,)), TensorSpec((4,), stride=(2,)))
     assert [each.reason for each in report.assumptions] == ["the storage has at least 80 bytes"]
 
 

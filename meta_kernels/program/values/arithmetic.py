@@ -15,8 +15,8 @@ from meta_kernels.program.values import numbers
 from meta_kernels.program.values.moves import joined
 from meta_kernels.program.values.numbers import ONE, ZERO, Number, combined, negative, product, quotient
 from meta_kernels.program.values.reader import RULES, Call, Reader, element
-from meta_kernels.program.values.variables import Data, Index, Role, Variables
-from symbolic import Size, eq, maximum, minimum, ne
+from meta_kernels.program.values.variables import Index
+from symbolic import eq, maximum, minimum, ne
 from symbolic.conditions import Truth, all_of, any_of
 
 _HALF = Number(1, 2)
@@ -202,27 +202,8 @@ def _compared(reader: Reader, call: Call, index: Index) -> Number:
     a, b = _read(reader, call, index, "self", "other")
     variables, relation = reader.variables, _RELATIONS[call.name]
     if a.is_whole and b.is_whole and type(b.top) is int:
-        return Number(_against_number(variables, relation, a.top, b.top))
+        return Number(variables.compared(relation, a.top, b.top))
     return Number(variables.indicator(numbers.compared(variables, relation, a, b)))
-
-
-def _against_number(variables: Variables, relation: Any, value: Size, number: int) -> Size:
-    """An ordinary token is none of the special ones, which have low numbers if they are told by size."""
-    variable = variables.get(value)
-    if variable and variable.role is Role.TOKEN:
-        is_told = relation in (eq, ne) or number <= 1
-        usual = int(bool(relation(max(number, 1) + 1, number))) if is_told else variables.between(0, 1)
-        return variables.indicator(relation(value, number), {Data.UNPADDED: usual})
-    if (
-        variable
-        and variable.cases
-        and not variable.usual
-        and any(each.role is Role.TOKEN for each in variables.behind(value))
-    ):
-        return variables.choice(
-            *[(case, _against_number(variables, relation, each, number)) for case, each in variable.cases]
-        )
-    return variables.indicator(relation(value, number))
 
 
 @element("isnan isinf isfinite")

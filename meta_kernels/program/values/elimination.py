@@ -98,7 +98,7 @@ class _Elimination:
                 return FALSE
             return outer & self.solve(all_of([part for part in parts if part not in settled]))
         symbol = variable.symbol
-        if self._data in variable.usual:
+        if variable.usual and self._data in variable.usual:
             return self.solve(substitute(condition, {symbol: variable.usual[self._data]}))
         if variable.cases is not None:
             return self._any(case & substitute(condition, {symbol: value}) for case, value in variable.cases)

@@ -24,6 +24,7 @@ from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.program.values.elimination import certain, implies, possible, shortened, slope
 from meta_kernels.program.values.reader import MOVES, Reader
 from meta_kernels.program.values.recipes import Recipe, family
+from meta_kernels.program.values.reductions import total
 from meta_kernels.program.values.uses import USES, Use
 from meta_kernels.program.values.variables import Data, Role, Variables
 from symbolic import Cond, Dim, Expr, Size, TooComplex, eq, ne
@@ -45,11 +46,11 @@ def reads_indices(operator: Operator) -> bool:
 
 def check_indices(run: Run, step: Step) -> None:
     for use in USES[family(step.op)](step.named()):
-        if type(use.x) is Tensor and use.x.spec.dtype in _INTEGERS:
+        if type(use.x) is Tensor and (use.x.spec.dtype in _INTEGERS or use.counted is not None):
             is_used = all_of([n > 0 for shape in (use.x.spec.shape, *use.shapes) for n in shape])
             if is_used is FALSE:
                 continue
-            if _is_callers(run, use.x):
+            if use.counted is None and _is_callers(run, use.x):
                 run.scope.assume(_claim(use))
             else:
                 _Check(run, use, use.x, is_used).run()
@@ -81,14 +82,21 @@ class _Check:
 
     def run(self) -> None:
         try:
-            value = self._reader.each(self._x).top
+            value = self._value()
             doubtful = any_of([self._require_never(value, at) for at in range(len(self._faults(0)))])
         except TooComplex:
             doubtful = self._is_used
         if (doubtful := self._run.scope.facts.reduce(doubtful)) is not FALSE:
             recipe = self._reader.recipe(self._x)
+            is_trusted = recipe.has_tokens or (recipe.has_data and self._use.counted is not None)
             if recipe.has_data or not self._settled_by_running(recipe, doubtful):
-                self._run.scope.assume(_claim(self._use), is_doubt=not recipe.has_tokens)
+                self._run.scope.assume(_claim(self._use), is_doubt=not is_trusted)
+
+    def _value(self) -> Size:
+        reader, shape = self._reader, self._use.counted
+        if shape is None:
+            return reader.each(self._x).top
+        return reader.whole(lambda: total(reader, lambda at: reader.operand(self._x, at, shape), shape, self._x)).top
 
     def _faults(self, value: Size) -> list[Truth]:
         """The ways in which an element may be wrong. Being too large comes first."""
@@ -124,7 +132,9 @@ class _Check:
     def _ordinary_data(self, value: Size, *, is_too_large: bool) -> list[Data]:
         behind = self._reader.variables.behind(value)
         roles = [variable.role for variable in behind]
-        if not any(variable.usual for variable in behind) or Role.CAST in roles or self._use.is_divisor:
+        if not any(variable.usual for variable in behind) or Role.CAST in roles:
+            return []
+        if self._use.is_divisor or self._use.counted is not None:
             return []
         if self._is_looked_at({variable.source for variable in behind if variable.role not in (None, Role.TOKEN)}):
             return []
@@ -153,7 +163,8 @@ class _Check:
     def _settled_by_running(self, recipe: Recipe, doubtful: Cond) -> bool:
         """For values that need no data. All doubtful sizes are run if they are few, and else some are tried."""
         scope = self._run.scope
-        ends = [end.symbols for end in (self._use.size, self._use.low) if isinstance(end, Expr)]
+        sizes = (self._use.size, self._use.low, *(self._use.counted or ()))
+        ends = [end.symbols for end in sizes if isinstance(end, Expr)]
         symbols = recipe.symbols.union(doubtful.symbols, *ends)
         dims = sorted([dim for dim in symbols if dim.name in scope.dims], key=str)
         if depends_on_values(doubtful) and not dims:
@@ -215,6 +226,8 @@ class _Check:
         if (real := recipe.run(point)) is None:
             return None
         with compat.without_torch_function(), compat.plain_kernels():
+            if self._use.counted is not None:
+                real = real.expand([substitute(size, point) for size in self._use.counted]).sum()  # type: ignore[misc]
             is_special = self._use.is_divisor or self._use.ignored is not None
             members = real.unique().tolist() if is_special or not real.numel() else [x.item() for x in real.aminmax()]
         for member in members:
@@ -231,7 +244,7 @@ def _example(variables: Variables, value: Size, data: Data | None, *, is_highest
     for _ in range(32):
         if not isinstance(value, Expr) or (variable := variables.latest(value)) is None:
             return value
-        if data in variable.usual:
+        if variable.usual and data in variable.usual:
             choice = variable.usual[data]
         elif variable.cases is not None:
             holding = [each for case, each in variable.cases if possible(variables, case) is not FALSE]

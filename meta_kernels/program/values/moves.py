@@ -298,4 +298,12 @@ def _overwritten(reader: Reader, call: Call, index: Index) -> Number | None:
         rank = masks[0].spec.ndim if call["indices"] else len(index)
         is_written = reader.truth(reader.operand(masks[0], index[:rank], call.shape[:rank]))
         return numbers.where(reader.variables, is_written, value, reader.at(call.x, index))
-    return reader.either(value, reader.at(call.x, index))
+    variables, places = reader.variables, [x for x in call["indices"] or [call["index"]] if x is not None]
+    if type(new) is not Tensor or not places or not all(reader.is_data(x) for x in places):
+        return reader.either(value, reader.at(call.x, index))
+    # Data can send the element that is written last to this place.
+    last = tuple([variables.between(0, size - 1, usual={Data.POSITIVE: size - 1}) for size in new.spec.shape])
+    is_whole = call.name != "scatter" or new.spec.shape == places[0].spec.shape
+    is_written = eq(variables.between(0, 1, usual={Data.POSITIVE: 1} if is_whole else {}), 1)
+    is_written &= all_of([size > 0 for x in places for size in x.spec.shape])
+    return numbers.where(variables, is_written, reader.at(new, last), reader.at(call.x, index))

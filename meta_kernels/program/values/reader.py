@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from meta_kernels.program.values.elimination import possible
 from meta_kernels.program.values.numbers import Number
 from meta_kernels.program.values.recipes import Recipe, family
 from meta_kernels.program.values.variables import Data, Index, Role, Variables
-from symbolic import Cond, Expr, Size, TooComplex, eq
+from symbolic import Cond, Expr, Size, TooComplex, eq, ne
 from symbolic.conditions import FALSE, TRUE, all_of
 from symbolic.expr import cofactor
 
@@ -93,17 +94,21 @@ class Reader:
 
     def each(self, x: Tensor) -> Number:
         """Any element of the tensor."""
-        pending = [(x, self.variables.positions(x.spec.shape))]
+        return self.whole(partial(self.at, x, self.variables.positions(x.spec.shape)))
+
+    def whole(self, read: Callable[[], Number]) -> Number:
+        """The result of a read that may look back over any number of steps."""
+        pending = [read]
         while True:
             try:
                 self._depth = 0
-                found = self.at(*pending[-1])
+                found = pending[-1]()
             except _TooDeep as deeper:
-                pending.append(deeper.args)
+                pending.append(partial(self.at, *deeper.args))
             else:
-                if not pending[:-1]:
-                    return found
                 pending.pop()
+                if not pending:
+                    return found
 
     def at(self, x: Tensor, index: Index) -> Number:
         found = self._read.get((x, index))
@@ -144,7 +149,8 @@ class Reader:
         return numbers.where(self.variables, eq(self.variables.between(0, 1), 1), a, b)
 
     def truth(self, a: Number) -> Cond:
-        return self.variables.truth(a.top)
+        is_token = (variable := self.variables.get(a.top)) is not None and variable.role is Role.TOKEN
+        return self.variables.truth(self.variables.compared(ne, a.top, 0) if is_token else a.top)
 
     def recipe(self, x: Tensor) -> Recipe:
         return Recipe(self._steps, x)

@@ -49,7 +49,7 @@ def _scanned(reader: Reader, call: Call, index: Index) -> tuple[Along, list[Size
 @element("sum cumsum count_nonzero")
 def _total(reader: Reader, call: Call, index: Index) -> Number | None:
     read, sizes = (_scanned if call.name == "cumsum" else _reduced)(reader, call, index)
-    variables, count = reader.variables, product(sizes)
+    variables = reader.variables
     if call.dtype in (torch.float16, torch.bfloat16):
         return None
 
@@ -58,6 +58,11 @@ def _total(reader: Reader, call: Call, index: Index) -> Number | None:
             return Number(variables.indicator(reader.truth(read(places))))
         return read(places) if call.dtype.is_floating_point else reader.cast(read(places), torch.int64) or read(places)
 
+    return total(reader, along, sizes, call.result)
+
+
+def total(reader: Reader, along: Along, sizes: Sequence[Size], source: Tensor) -> Number:
+    variables, count = reader.variables, product(sizes)
     since, places = len(variables), variables.positions(sizes)
     term = along(places)
     if (top := _closed_sum(variables, term.top, places, sizes, since)) is not None:
@@ -66,8 +71,8 @@ def _total(reader: Reader, call: Call, index: Index) -> Number | None:
     low, high, bottom = numbers.aligned(*[along(variables.somewhere(sizes)) for _ in range(2)])
     is_of_tokens = isinstance(low, Expr) and any(v.role is Role.TOKEN for v in map(variables.get, low.symbols) if v)
     role = Role.TOKEN_SUM if is_of_tokens else Role.COUNT
-    total = variables.between(count * low, count * high, role=role, source=call.result)
-    return Number(variables.where(count > 0, total, 0), bottom, term.is_rounded)
+    found = variables.between(count * low, count * high, role=role, source=source)
+    return Number(variables.where(count > 0, found, 0), bottom, term.is_rounded)
 
 
 def _closed_sum(variables: Variables, term: Size, places: Index, sizes: Sequence[Size], since: int) -> Size | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from meta_kernels.core.checks import numel, product
+from meta_kernels.core import broadcast_shapes, numel, product
 from meta_kernels.core.spec import Shape
 from meta_kernels.program.steps import Tensor
 from symbolic import Size
@@ -26,6 +26,7 @@ class Use(NamedTuple):
     shapes: tuple[Shape, ...] = ()  # nothing is checked if one of these is empty
     what: str = "index"
     is_divisor: bool = False  # no element may be 0
+    counted: Shape | None = None  # it is a mask, and what is checked is its count when broadcast to this shape
 
 
 def _along(like: type[Exception] | None, named: Arguments, *, wraps: bool = False) -> Iterator[Use]:
@@ -48,13 +49,19 @@ def _reduction(named: Arguments) -> Iterator[Use]:
 
 
 def _subscripts(named: Arguments) -> Iterator[Use]:
-    """A mask spans several dimensions, and picks a number of elements that values decide, which may be none."""
-    given, shape = named["indices"], named["self"].spec.shape
-    if all(index is None or index.spec.dtype in INDEX for index in given):
-        kept = tuple([size for dim, size in enumerate(shape) if dim >= len(given) or given[dim] is None])
-        shapes = (kept, *[index.spec.shape for index in given if index is not None])
-        for index, size in zip(given, shape, strict=False):
+    """A mask spans as many dimensions as it has."""
+    given = [x for x in named["indices"] for _ in range(1 if x is None or x.spec.dtype in INDEX else x.spec.ndim)]
+    shape = named["self"].spec.shape
+    kept = tuple([size for dim, size in enumerate(shape) if dim >= len(given) or given[dim] is None])
+    shapes = (kept, *[index.spec.shape for index in given if index is not None])
+    for index, size in zip(given, shape, strict=False):
+        if index is not None and index.spec.dtype in INDEX:
             yield Use(index, size, -size, IndexError, shapes=shapes)
+
+
+def _filled(named: Arguments) -> Iterator[Use]:
+    shape = broadcast_shapes(named["self"].spec.shape, named["mask"].spec.shape)
+    yield Use(named["mask"], numel(named["source"].spec) + 1, what="count of a mask", counted=shape)
 
 
 def _flat(named: Arguments) -> Iterator[Use]:
@@ -114,7 +121,7 @@ def _table(entries: dict[str, Callable[[Arguments], Iterable[Use]]]) -> dict[str
     return {name: entry for names, entry in entries.items() for name in names.split()}
 
 
-# By family. Only an integer tensor counts as a use.
+# By family. Only a tensor of integers, or a mask that is counted, counts as a use.
 USES = _table(
     {
         "embedding": lambda named: [Use(named["indices"], named["weight"].spec.shape[0], like=IndexError)],
@@ -132,6 +139,7 @@ USES = _table(
         "cross_entropy_loss nll_loss nll_loss_nd nll_loss_forward nll_loss2d nll_loss2d_forward": _classes,
         "multi_margin_loss": partial(_margins, 0),
         "multilabel_margin_loss multilabel_margin_loss_forward": partial(_margins, -1),
+        "masked_scatter": _filled,
         "one_hot": _one_hot,
         "max_unpool2d max_unpool3d": lambda named: [Use(named["indices"], product(named["output_size"]))],
         "searchsorted": lambda named: [Use(named.get("sorter"), named["sorted_sequence"].spec.shape[-1])],

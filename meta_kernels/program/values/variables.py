@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 from meta_kernels.core.checks import known
-from symbolic import Cond, Dim, Expr, Size, ne
+from symbolic import Cond, Dim, Expr, Size, eq, ne
 from symbolic.bounds import bounds
 from symbolic.conditions import FALSE, TRUE, Truth, all_of, negate
 from symbolic.expr import Unknown
@@ -36,7 +36,7 @@ class Variable:
     high: Size
     is_position: bool = False
     cases: tuple[tuple[Cond, Size], ...] | None = None  # it has the value of one whose condition holds
-    usual: Mapping[Data, Size] = field(default_factory=dict)
+    usual: Mapping[Data, Size] | None = None  # its value on ordinary data
     role: Role | None = None
     source: Any = None  # the tensor that it is an element of
 
@@ -125,6 +125,17 @@ class Variables:
         elif isinstance(value, Expr):
             self._truths[value] = all_of([condition])
         return value
+
+    def compared(self, relation: Callable[[Size, Size], Truth], value: Size, number: int) -> Size:
+        """An indicator. An ordinary token is none of the special ones, which are low if they are told by size."""
+        variable = self.get(value)
+        if variable and variable.role is Role.TOKEN:
+            is_told = relation in (eq, ne) or number <= 1
+            usual = int(bool(relation(max(number, 1) + 1, number))) if is_told else self.between(0, 1)
+            return self.indicator(relation(value, number), {Data.UNPADDED: usual})
+        if variable and variable.cases and not variable.usual and any(v.role is Role.TOKEN for v in self.behind(value)):
+            return self.choice(*[(case, self.compared(relation, each, number)) for case, each in variable.cases])
+        return self.indicator(relation(value, number))
 
     def truth(self, value: Size) -> Cond:
         found = self._truths.get(value)

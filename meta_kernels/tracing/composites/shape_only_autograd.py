@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 
 from meta_kernels.compat.views import version_of
+from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
+from meta_kernels.core.operators import operator_for
+from meta_kernels.tensors.fallbacks import as_refusal
 from meta_kernels.tensors.trees import leaves, map_tree, tensors_in
 from meta_kernels.tracing.ops.layout_guards import UNKNOWN_LAYOUT
 from symbolic import eq
@@ -35,18 +37,19 @@ def differentiable(
         return tuple(result) if is_list[0] else result
 
     tensors = tensors_in(leaves(arguments))
-    result = _apply(as_tuple, gradient or _gradient, partial(_check_saved, op, arguments), *tensors)
+    result = _apply(as_tuple, gradient or _gradient, (op, arguments), *tensors)
     return list(result) if is_list[0] else result
 
 
 class _Opaque(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, answer: Callable[[], Any], gradient: Any, check_saved: Any, *tensors: Any) -> Any:
+    def forward(ctx: Any, answer: Callable[[], Any], gradient: Any, call: Any, *tensors: Any) -> Any:
         result = answer()
-        ctx.inputs, ctx.gradient, ctx.check_saved = tensors, gradient, check_saved
+        ctx.inputs, ctx.gradient, ctx.call = tensors, gradient, call
         ctx.storages = [getattr(getattr(x, "memory", None), "storage", None) for x in tensors_in(result)]
         ctx.versions = _versions(ctx)
-        ctx.save_for_backward(_TOKEN)
+        if call[0] is None or operator_for(call[0]).aliasing is Aliasing.FRESH:  # a view saves nothing
+            ctx.save_for_backward(_TOKEN)
         return result
 
     @staticmethod
@@ -56,8 +59,12 @@ class _Opaque(torch.autograd.Function):
             return tuple(ctx.gradient(x) if is_needed else None for x, is_needed in wanted)
 
         pairs = enumerate(zip(ctx.versions, _versions(ctx), strict=True))
-        if ctx.saved_tensors and (changed := [at for at, (old, new) in pairs if old != new]):
-            ctx.check_saved(changed)
+        try:
+            _ = ctx.saved_tensors
+        except RuntimeError as error:  # the graph has been freed
+            raise as_refusal(error) from None
+        if changed := [at for at, (old, new) in pairs if old != new]:
+            _check_saved(*ctx.call, changed)
         found = differentiable(gradients, (ctx.inputs, grads)) if torch.is_grad_enabled() else gradients()
         return None, None, None, *found
 

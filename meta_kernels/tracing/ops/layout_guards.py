@@ -15,6 +15,7 @@ from meta_kernels.compat import dispatcher
 from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.checks import product
 from meta_kernels.core.operators import Operator
+from meta_kernels.core.scope import current_scope
 from meta_kernels.core.spec import TensorSpec, contiguous_strides
 from meta_kernels.program import copies
 from meta_kernels.tensors.tensor import SpecTensor
@@ -66,6 +67,8 @@ def note_copy(result: SpecTensor, source: SpecTensor, guards: frozenset[Any]) ->
     """Where a guard is false, a copy might be a view of its source, or a view a copy."""
     is_watched = source.requires_grad or source.memory.is_inference != result.memory.is_inference
     copies.note(result.record.storage, source.record.storage, guards - {UNKNOWN_LAYOUT}, is_watched=is_watched)
+    if source.memory.is_inference and not result.memory.is_inference:  # autograd may save the one, and not the other
+        copies.settle(current_scope(), result.record.storage)
 
 
 def merges_dimensions(x: TensorSpec, view: TensorSpec) -> bool:

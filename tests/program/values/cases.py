@@ -132,6 +132,8 @@ OF_DATA = {
     "real tokens, clamped": lambda x, ids: (ids.ne(0).cumsum(1) - 1).clamp(0, 7),
     "real tokens before padding": lambda x, ids: F.pad(ids, (0, 5), value=1).ne(1).cumsum(1),
     "places of positive elements": lambda x, ids: (x[0, :, 0] > 0).nonzero(),
+    "tokens as a mask": lambda x, ids: ids.bool().cumsum(1),
+    "inverse order": lambda x, ids: torch.zeros_like(ids[0]).scatter(0, x[0, :, 0].argsort(), arange(x.shape[1])),
     "lengths": lambda x, ids: (ids != 0).sum(1),
     "lengths by order": lambda x, ids: (ids > 0).sum(1),
     "positive elements": lambda x, ids: (x[..., 0] > 0).sum(1),

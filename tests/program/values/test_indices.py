@@ -57,7 +57,7 @@ def test_indices_with_no_formula_are_run(name):
     report = trace(program := looking_up(name, RUN_FOR_REAL), *INPUTS)
     assert report.guards and not report.assumptions
     assert not any(error_in_eager(program, sizes) for sizes in GRID if report.holds(sizes))
-    verdict = verify(program, *INPUTS, assume=[B <= 2, S <= 18])
+    verdict = verify(program, *INPUTS, assume=[B <= 1, S <= 16], max_paths=12)
     assert verdict.status == "refuted" and error_in_eager(program, verdict.counterexample)
 
 
@@ -91,6 +91,8 @@ USES = {
     "put": lambda i: torch.ones(2, 4).put(i, i.float()),
     "max_unpool": lambda i: torch.ops.aten.max_unpool2d(i.float()[None, None], i[None, None], (2, 4)),
     "gather into out": lambda i: torch.gather(torch.ones(8), 0, i, out=torch.empty(0)),
+    "beside a mask": lambda i: torch.ones(2, 8)[torch.tensor([True, False]), i],
+    "masked_scatter": lambda i: i.masked_scatter(i >= 0, torch.ones(8, dtype=i64)),
     "bincount": lambda i: (7 - i).bincount(),
     "repeats": lambda i: i.repeat_interleave(7 - i),
     "divisor": lambda i: i // (i - 8),

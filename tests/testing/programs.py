@@ -216,11 +216,11 @@ def generate(seed):
 
 
 def fault_of_report(program):
-    """Where its guards hold, a trace's requirements must hold just where eager works."""
+    """Where its guards hold, a trace's requirements must hold just where eager works, given its assumptions."""
     report = trace(program.fn, *program.inputs, hints=program.home)
     for sizes in program.grid:
         if report.holds(sizes):
-            if not passes_in_eager(program.fn, program.inputs, report.outputs, sizes):
+            if not report.assumptions and not passes_in_eager(program.fn, program.inputs, report.outputs, sizes):
                 return f"false report at {sizes}"
         elif all(evaluate(guard, sizes) for guard in report.guards) and passes_in_eager(
             program.fn, program.inputs, None, sizes

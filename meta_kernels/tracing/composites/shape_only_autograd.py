@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat.ops import is_composite, run_composite
 from meta_kernels.compat.views import version_of
 from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
@@ -37,6 +38,9 @@ def differentiable(
         return tuple(result) if is_list[0] else result
 
     tensors = tensors_in(leaves(arguments))
+    is_recorded = op is not None and torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    if is_recorded and any(x.is_inference() for x in tensors):
+        _check_saved(op, arguments, [])
     result = _apply(as_tuple, gradient or _gradient, (op, arguments), *tensors)
     return list(result) if is_list[0] else result
 
@@ -75,7 +79,10 @@ def _versions(ctx: Any) -> list[Any]:
 
 
 def _check_saved(op: Any, arguments: Any, changed: list[int]) -> None:
-    """Some operands or results were written since. torch's own derivative, at small sizes, tells if it needs them."""
+    """Autograd cannot use a tensor that was `changed` since, or an inference tensor.
+
+    torch's own derivative, at small sizes, tells whether it needs one of them.
+    """
     tensors = tensors_in(leaves(arguments))
     if op is None and changed[0] < len(tensors):
         raise UnsupportedOp("an operand was written before the backward pass, which may or may not need it")
@@ -101,15 +108,20 @@ def _error_of_backward(op: Any, arguments: Any, changed: list[int], sizes: dict[
     def small(value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
             return sizes[value.node.value] if isinstance(value, torch.SymInt) else value
+        if value.is_inference():
+            with torch.inference_mode():
+                return value.new_empty([small(size) for size in value.shape])
         fresh = value.new_empty([small(size) for size in value.shape]).requires_grad_(value.requires_grad)
         return fresh.clone() if value.requires_grad else fresh
 
     try:
         with torch.enable_grad():
             args, kwargs = map_tree(small, arguments)
-            results = tensors_in(op(*args, **kwargs))
-    except ShapeError as error:
-        raise UnsupportedOp(f"a tensor of {op} was written before the backward pass, which may need it") from error
+            results = tensors_in(run_composite(op, args, kwargs) if is_composite(op) else op(*args, **kwargs))
+    except (ShapeError, UnsupportedOp) as error:
+        raise UnsupportedOp(f"the backward pass of {op} may need a tensor that autograd cannot use") from error
+    except RuntimeError:
+        return f"{op} cannot save an inference tensor for the backward pass"
     tensors = [*tensors_in(leaves((args, kwargs))), *results]
     torch.autograd.graph.increment_version([tensors[at] for at in changed if at < len(tensors)])
     results = [x for x in results if x.requires_grad]

@@ -14,18 +14,19 @@ from functools import cache
 import torch
 
 from meta_kernels.compat import tensors as compat
-from meta_kernels.core.checks import require
+from meta_kernels.core.checks import known, require
 from meta_kernels.core.errors import refusal
 from meta_kernels.core.hints import is_within
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import depends_on_values
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.program.values import hulls
 from meta_kernels.program.values.elimination import certain, implies, possible, shortened, slope
-from meta_kernels.program.values.reader import MOVES, Reader
+from meta_kernels.program.values.reader import Reader
 from meta_kernels.program.values.recipes import Recipe, family
 from meta_kernels.program.values.reductions import total
-from meta_kernels.program.values.uses import USES, Use
+from meta_kernels.program.values.uses import INDEX, USES, Use
 from meta_kernels.program.values.variables import Data, Role, Variables
 from symbolic import Cond, Dim, Expr, Size, TooComplex, eq, ne
 from symbolic.conditions import FALSE, TRUE, Truth, all_of, any_of
@@ -50,22 +51,17 @@ def check_indices(run: Run, step: Step) -> None:
             is_used = all_of([n > 0 for shape in (use.x.spec.shape, *use.shapes) for n in shape])
             if is_used is FALSE:
                 continue
-            if use.counted is None and _is_callers(run, use.x):
+            source, shift = hulls.source_of(run.steps, use.x)
+            if use.counted is None and hulls.is_callers(run.steps, source):
                 run.scope.assume(_claim(use))
-            else:
+            elif not _is_plainly_within(use, hulls.hull(run.steps, source), shift):
                 _Check(run, use, use.x, is_used).run()
 
 
-def _is_callers(run: Run, x: Tensor) -> bool:
-    """A short cut for token ids: an input as it was given, or a view of one."""
-    while x.stated is None and not x.version:
-        step = run.steps[x.step]
-        if step.operator is None:
-            return not step.operands
-        if family(step.op) not in MOVES or step.operands[0].spec.dtype is not x.spec.dtype:
-            break
-        x = step.operands[0]
-    return False
+def _is_plainly_within(use: Use, ends: tuple[Size, Size] | None, shift: Size) -> bool:
+    if ends is None or use.size is None or use.low is None or use.x is None or use.x.spec.dtype not in INDEX:
+        return False
+    return known(ends[0] + shift >= use.low) and known(ends[1] + shift < use.size)
 
 
 def _claim(use: Use) -> str:
@@ -87,7 +83,7 @@ class _Check:
         except TooComplex:
             doubtful = self._is_used
         if (doubtful := self._run.scope.facts.reduce(doubtful)) is not FALSE:
-            recipe = self._reader.recipe(self._x)
+            recipe = Recipe(self._run.steps, self._x, reads_all=True)
             is_trusted = recipe.has_tokens or (recipe.has_data and self._use.counted is not None)
             if recipe.has_data or not self._settled_by_running(recipe, doubtful):
                 self._run.scope.assume(_claim(self._use), is_doubt=not is_trusted)
@@ -147,7 +143,11 @@ class _Check:
     def _is_looked_at(self, sources: set[Tensor]) -> bool:
         """Whether the program has read a value that follows from one of the tensors, and so may have checked it."""
         reads = [step for step in self._run.steps if step.op in _READS_VALUE] if self._run.scope.value_reads else []
-        return any(not sources.isdisjoint(self._reader.recipe(x).tensors) for step in reads for x in step.operands)
+        return any(
+            not sources.isdisjoint(Recipe(self._run.steps, x, reads_all=True).tensors)
+            for step in reads
+            for x in step.operands
+        )
 
     def _reason(self, example: Size | None) -> str:
         use = self._use

@@ -42,9 +42,9 @@ def only_value(run: Run, x: Tensor | None) -> Any:
     """The size, condition or number that a tensor of one element holds at all sizes, or None."""
     if x is None or not known(eq(numel(x.spec), 1)) or x.spec.dtype.is_complex:
         return None
-    reader = Reader(run)
+    reader, x = Reader(run), x.now()
     try:
-        found = _formula(reader, reader.each(x := x.now()), x.spec.dtype)
+        found = None if x.spec.dtype.is_floating_point else _formula(reader, reader.each(x), x.spec.dtype)
     except TooComplex:
         found = None
     if found is not None:
@@ -95,8 +95,6 @@ def _formula(reader: Reader, value: Number, dtype: torch.dtype) -> Any:
         if not implies(found, certain(variables, holds)):
             return None
         return found is TRUE if found is TRUE or found is FALSE else found
-    if dtype.is_floating_point:
-        return None
     if isinstance(top, Expr) and variables.latest(top):
         guesses = [_highest(variables, top), *_values_in(variables, top)]
         top = next((g for g in guesses if g is not None and possible(variables, ~eq(top, g)) is FALSE), None)  # type: ignore[assignment]

@@ -26,6 +26,7 @@ from symbolic.expr import cofactor
 
 _MAX_DEPTH = 40  # of Python's own recursion; a longer chain is read in pieces
 _MAX_READS = 4000
+_MAX_FLOAT_READS = 30  # of tensors that hold data, whose formulas seldom tell anything
 _MAX_LISTED = 8  # elements of a real tensor that are told apart one by one
 _MAX_TABULATED = 1 << 24
 _MAX_WRITES = 32  # through other views, that are looked back over
@@ -90,7 +91,7 @@ class Reader:
         self._read: dict[tuple[Tensor, Index], Number] = {}
         self._opened: dict[Step, Sequence[Tensor]] = {}
         self._steps: list[Step] = run.steps
-        self._depth = self._count = 0
+        self._depth = self._count = self._floats = 0
 
     def each(self, x: Tensor) -> Number:
         """Any element of the tensor."""
@@ -188,6 +189,10 @@ class Reader:
     def _followed(self, x: Tensor, index: Index) -> Number | None:
         if x.stated is not None:
             return self._stated(x, index)
+        if x.spec.dtype.is_floating_point:
+            self._floats += 1
+            if self._floats > _MAX_FLOAT_READS and self.recipe(x).has_data:
+                return None
         step = self._steps[x.step]
         if x.step < 0 or x not in step.results:
             return self._after_writes(x, index) if x.first else None

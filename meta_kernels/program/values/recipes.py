@@ -35,9 +35,9 @@ def family(op: str) -> str:
 
 
 class Recipe:
-    """`steps` are those of the run."""
+    """`steps` are those of the run. Unless it `reads_all`, it looks no further once it has met data."""
 
-    def __init__(self, steps: Sequence[Step], x: Tensor) -> None:
+    def __init__(self, steps: Sequence[Step], x: Tensor, *, reads_all: bool = False) -> None:
         self.x = x
         self.tensors: set[Tensor] = set()  # it, and all whose values it was made from
         self.has_data = False
@@ -45,14 +45,15 @@ class Recipe:
         self._leaves: list[Tensor] = []
         places: set[int] = set()
         pending = [x]
-        while pending:
+        while pending and (reads_all or not self.has_data):
             if (each := pending.pop()) in self.tensors:
                 continue
             self.tensors.add(each)
             step, writes = steps[each.step], each.storage.writes[: each.version]
             pending += [written for written in writes[::-1] if written]
             self.has_data |= None in writes
-            if each not in step.results and each.first:
+            is_made = each.first is None or each in step.results
+            if not is_made and each.first:
                 pending.append(each.first)
             if each.stated is not None:
                 self._leaves.append(each)
@@ -61,7 +62,7 @@ class Recipe:
             elif step.operator is None or each.step < 0:
                 self.has_data = True
                 self.has_tokens |= bool(step.operands) or not _is_float(each)
-            elif each in step.results or any(each is written.successor for written in step.written):
+            elif is_made or any(each is written.successor for written in step.written):
                 places.add(each.step)
                 self._note(step)
                 name = family(step.op)

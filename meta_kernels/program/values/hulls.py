@@ -1,0 +1,55 @@
+"""Quick bounds of the commonest indices, which spare most checks their formulas."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from meta_kernels.compat import tensors as compat
+from meta_kernels.core.checks import known
+from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.program.values.reader import MOVES
+from meta_kernels.program.values.recipes import family
+from symbolic import Expr, Size
+
+_WIDE = (torch.int64, torch.int32)
+_PICKS = frozenset({"gather", "index", "index_select"})
+
+
+def source_of(steps: Sequence[Step], x: Tensor) -> tuple[Tensor, Size]:
+    """The tensor whose elements were only moved about to make it, and the number that was added to them."""
+    shift: Size = 0
+    while x.stated is None and not x.version and (step := steps[x.step]).operator and step.operands:
+        name, first = family(step.op), step.operands[0]
+        if first.spec.dtype not in _WIDE:
+            break
+        if name == "add" and len(step.args) == 2 and not step.kwargs and isinstance(step.args[1], (int, Expr)):
+            shift += step.args[1]
+        elif (name not in MOVES and name not in _PICKS) or step.op == "aten.view.dtype":
+            break
+        x = first
+    return x, shift
+
+
+def is_callers(steps: Sequence[Step], x: Tensor) -> bool:
+    """Whether it is an input with unknown values, as it was given."""
+    return x.stated is None and not x.version and steps[x.step].operator is None and not steps[x.step].operands
+
+
+def hull(steps: Sequence[Step], x: Tensor) -> tuple[Size, Size] | None:
+    """The least and greatest values of a real tensor or an `arange`."""
+    if x.version:
+        return None
+    if type(x.stated) is torch.Tensor and x.spec.dtype in _WIDE and 0 not in x.spec.shape:
+        with compat.without_torch_function(), compat.plain_kernels():
+            low, high = x.stated.aminmax()
+            return int(low), int(high)
+    step = steps[x.step]
+    if x.stated is not None or family(step.op) != "arange" or x.spec.dtype not in _WIDE:
+        return None
+    named = step.named()
+    start, stride = named.get("start", 0), named.get("step", 1)
+    if isinstance(start, (int, Expr)) and isinstance(stride, (int, Expr)) and known(stride > 0):
+        return start, start + (x.spec.shape[0] - 1) * stride
+    return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fnmatch
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -110,10 +111,13 @@ def _mesh_shape(strategy: str, tensor_parallel: int | None) -> dict[str, int]:
 
 
 def _styles(model: nn.Module, plan: Mapping[str, ParallelStyle | str] | None) -> dict[str, ParallelStyle]:
-    if not (plan := plan if plan is not None else getattr(model, "tp_plan", None)):
+    is_given = plan is not None
+    if not (plan := plan if is_given else getattr(model, "tp_plan", None)):
         raise ValueError(f"{type(model).__name__} has no tp_plan, so tensor parallelism needs `plan`")
-    styles = {}
+    styles, names = {}, [name for name, _ in model.named_modules()]
     for path, style in plan.items():
+        if is_given and not fnmatch.filter(names, path):
+            raise ValueError(f"the plan's path {path!r} names no module of {type(model).__name__}")
         if isinstance(style, str) and style not in _STYLES:
             raise UnsupportedOp(f"the plan's style {style!r}, for {path}, is not one of {', '.join(_STYLES)}")
         if made := (_STYLES[style] and _STYLES[style]()) if isinstance(style, str) else style:

@@ -22,6 +22,7 @@ DDP_INIT = DistributedDataParallel, "_ddp_init_helper"
 DDP_FORWARD = DistributedDataParallel, "_pre_forward"
 VERIFY_PARAMETERS = dist, "_verify_params_across_processes"
 BROADCAST = dist, "_broadcast_coalesced"
+SYNC_BATCH_NORM_INT = importlib.import_module("torch.nn.modules._functions"), "int"
 REGISTER_HOOK = dist, "_register_comm_hook"
 
 

@@ -33,6 +33,10 @@ def is_pending(tensor: torch.Tensor) -> bool:
     return _is_a(tensor, _FUNCTIONAL, "AsyncCollectiveTensor")
 
 
+def define_functional_ops() -> None:
+    _module(_FUNCTIONAL)
+
+
 def pending(tensor: torch.Tensor) -> Any:
     return _module(_FUNCTIONAL).AsyncCollectiveTensor(tensor)
 
@@ -65,11 +69,16 @@ def start_fake_group(world_size: int, rank: int) -> None:
 
 def end_groups_after(rollback: Rollback) -> None:
     """Undoes an `init_process_group` that is yet to be called, and what is cached about its groups."""
-    random = _module(f"{_DTENSOR}._random")
     rollback.add(setattr, sys, "excepthook", sys.excepthook)
-    rollback.add(setattr, random, "_rng_tracker", random._rng_tracker)
+    rollback.add(forget_generator)
     rollback.add(forget_shardings)
     rollback.add(lambda: dist.is_initialized() and dist.destroy_process_group())
+
+
+def forget_generator() -> None:
+    """DTensor makes its tracker of a GPU's generator on first use."""
+    if random := sys.modules.get(f"{_DTENSOR}._random"):
+        vars(random)["_rng_tracker"] = None
 
 
 def group_makers() -> tuple[Site, Site]:
@@ -85,6 +94,8 @@ def mesh_methods() -> tuple[type, list[str]]:
 
 def forget_shardings() -> None:
     """DTensor caches how it shards each call, by sizes and by meshes that may since have been destroyed."""
+    if _DTENSOR not in sys.modules:
+        return
     propagator = _module(_DTENSOR).DTensor._op_dispatcher.sharding_propagator
     redistribute = _module(f"{_DTENSOR}._redistribute")
     propagator.propagate_op_sharding.cache_clear()
@@ -95,6 +106,7 @@ def forget_shardings() -> None:
 
 def dtensor_sites() -> dict[str, Site]:
     propagation, random = _module(f"{_DTENSOR}._sharding_prop"), _module(f"{_DTENSOR}._random")
+    shapes = _module("torch.fx.experimental.symbolic_shapes")
     return {
         "global result": (propagation.ShardingPropagator, "_propagate_tensor_meta_non_cached"),
         "cached global result": (propagation.ShardingPropagator, "_propagate_tensor_meta"),
@@ -103,8 +115,10 @@ def dtensor_sites() -> dict[str, Site]:
         "bytes": (_module(f"{_DTENSOR}._collective_utils"), "spec_to_bytes"),
         "sort key": (_module(f"{_DTENSOR}._redistribute"), "_redistribute_cost_sort_key"),
         "moves generator": (random._RNGStateTracker, "distribute_region_enabled"),
-        "has generator": (_module(f"{_DTENSOR}._dispatch"), "is_rng_supported_mesh"),
-        "has generator for factories": (random, "is_rng_supported_mesh"),
+        "new generator": (random.OffsetBasedRNGTracker, "__init__"),
+        "generator's region": (random.OffsetBasedRNGTracker, "_distribute_region"),
+        "hint disproves": (shapes, "_sym_node_hint_disproves"),
+        "static truth": (shapes, "_static_eval_sym_bool"),
     }
 
 

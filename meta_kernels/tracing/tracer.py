@@ -223,6 +223,7 @@ def while_tracing(replacement: Callable[..., Any]) -> Replacement:
             tracer = ACTIVE.get()
             return original(*args, **kwargs) if tracer is None else replacement(tracer, original, *args, **kwargs)
 
+        patched.__name__ = getattr(original, "__name__", "patched")  # code may replace it in turn, by this name
         return patched
 
     return replace

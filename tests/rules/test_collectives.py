@@ -23,7 +23,7 @@ WORLD = "0"  # the name of the default group
 
 
 def collective(name, *args, **kwargs):
-    """A rule cannot see the group, so the group's size and ranks are not varied."""
+    """A rule cannot see the group, so the group's size and ranks are not varied. A dry run has no NCCL."""
     name = name if "::" in name else f"_c10d_functional::{name}"
     return call(name, *args, WORLD, **kwargs).without("argument", "cuda")
 
@@ -39,15 +39,18 @@ def calls_for(ranks):
         *(collective(f"all_reduce_coalesced{form}", xs, "max").without("dtype") for form in ("", "_")),
         *(collective(f"{space}::all_gather_into_tensor", x, ranks) for space in both),
         collective("all_gather_into_tensor_coalesced", xs, ranks),
+        # Here too the fake group copies with casts and broadcasts, where a real backend asks for equal counts.
         collective("all_gather_into_tensor_out", x, ranks, out=T(4 * ranks, 3)).without("dtype", "shape"),
         # These read the first size of a 0-dim tensor without a check.
         *(collective(f"{space}::reduce_scatter_tensor", x, "sum", ranks).trusting() for space in both),
         collective("reduce_scatter_tensor_coalesced", xs, "sum", ranks).trusting(),
+        # As for gathering. Other sizes for its symbols would make such a buffer too.
         collective("reduce_scatter_tensor_out", x, "sum", ranks, out=T(4 // ranks, 3)).without(
             "dtype", "shape", "symbolic"
         ),
         *(collective(f"{space}::all_to_all_single", x, parts, parts).trusting() for space in both),
         collective("all_to_all_single", x, parts, []).trusting(),
+        # The dry run replays only ATen's ops.
         *(call(f"_c10d_functional::{name}", x).without("cuda") for name in ("wait_tensor", "_wrap_tensor_autograd")),
         collective("all_reduce", x, "median"),
         collective("all_reduce", T(3, dtype=c64), "max"),

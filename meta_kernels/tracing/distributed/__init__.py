@@ -12,6 +12,6 @@ def changes(*, is_light: bool = False) -> list[Change]:
         return []
     collectives.register()
     if is_light:
-        return [*collectives.changes(), *ddp.changes()]
+        return [*collectives.changes(), *meshes.changes(), *ddp.changes()]
     fsdp.register()
     return [change for part in (collectives, meshes, dtensor, fsdp, ddp) for change in part.changes()]

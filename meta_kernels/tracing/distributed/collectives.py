@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import copy
 from functools import partial
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
 from meta_kernels.compat import distributed as compat
 from meta_kernels.compat.ops import find, schema_of
 from meta_kernels.compat.patching import Change, Patch
+from meta_kernels.core.checks import require
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.operators import Operator, operator_for
 from meta_kernels.program.steps import Step
 from meta_kernels.rules.process_groups import COLLECTIVES, Group
-from meta_kernels.tensors.trees import tensors_in
+from meta_kernels.tensors.trees import flat, tensors_in
+from meta_kernels.tracing.functions.mode import HANDLERS, FunctionMode
 from meta_kernels.tracing.ops.internals import ANSWERS
 from meta_kernels.tracing.state.log import Log
 from meta_kernels.tracing.tracer import Tracer, running, while_tracing
 
 
 def register() -> None:
+    compat.define_functional_ops()
+    HANDLERS[dist.all_to_all_single] = _all_to_all_single
     for name, collective in COLLECTIVES.items():
         if (op := find(name)) is not None:
             ANSWERS[id(op)] = (
@@ -32,7 +38,12 @@ def register() -> None:
 
 def changes() -> list[Change]:
     meet, make = compat.group_makers()
-    return [Patch(*meet, while_tracing(_refuse_to_meet)), Patch(*make, while_tracing(_new_group))]
+    objects = [
+        Patch(home, name, while_tracing(replacement))
+        for home in (dist, dist.distributed_c10d)
+        for name, replacement in (("all_gather_object", _gather_object), ("broadcast_object_list", _broadcast_objects))
+    ]
+    return [Patch(*meet, while_tracing(_refuse_to_meet)), Patch(*make, while_tracing(_new_group)), *objects]
 
 
 def _with_group(operator: Operator, args: Any) -> list[Any]:
@@ -75,6 +86,36 @@ def _in_place(op: Any, writes: bool, log: Log, *args: Any, **kwargs: Any) -> Any
     )
 
 
+def _all_to_all_single(mode: FunctionMode, func: Any, output: Any, input: Any, **options: Any) -> Any:
+    """The op's schema takes plain ints for the split sizes, which would pin them."""
+    splits = [list(options.get(name) or ()) for name in ("output_split_sizes", "input_split_sizes")]
+    group = options.get("group") or dist.group.WORLD
+    if torch.SymInt not in map(type, flat(splits)) or not isinstance(group, dist.ProcessGroup):
+        return mode.call(func, (output, input), options)
+    require(output.dtype is input.dtype, "the output and the input must have one dtype", like=ValueError)
+    tensors = [x.wait() if compat.is_pending(x) else x for x in (output, input)]
+    work = _in_place(torch.ops.c10d.alltoall_base_.default, True, mode.tracer.log, *tensors, group, *splits)
+    return dist.Work.unbox(work) if options.get("async_op") else None
+
+
+def _gather_object(tracer: Tracer, original: Any, object_list: list[Any], obj: Any, group: Any = None, **_: Any) -> None:
+    if (ranks := dist.get_world_size(group)) > 0:
+        require(len(object_list) >= ranks, "object_list must have a place for each of {} ranks", ranks, like=IndexError)
+        tracer.scope.assume("every rank gives an object like this rank's")
+        object_list[:ranks] = [copy.copy(obj) for _ in range(ranks)]
+
+
+def _broadcast_objects(
+    tracer: Tracer, original: Any, object_list: Any, src: Any = None, group: Any = None, *args: Any, **options: Any
+) -> None:
+    if (source := options.get("group_src")) is None:
+        is_source = dist.get_rank() == (src or 0)
+    else:
+        is_source = dist.get_rank(group) == source
+    if not is_source and dist.get_rank(group) >= 0:
+        raise UnsupportedOp("broadcast_object_list receives objects that only another rank knows; trace the source")
+
+
 def _refuse_to_meet(tracer: Tracer, original: Any, *args: Any, **kwargs: Any) -> Any:
     raise UnsupportedOp(
         "a trace does not connect to other ranks; call it inside meta_kernels.distributed.fake_world(...), "
@@ -87,6 +128,6 @@ def _new_group(
 ) -> Any:
     if str(backend) != "fake":
         _refuse_to_meet(tracer, original)
-    if not torch.distributed.is_initialized():
+    if not dist.is_initialized():
         compat.end_groups_after(tracer.rollback)
     return original(size, rank, ranks, backend, *args, **kw)

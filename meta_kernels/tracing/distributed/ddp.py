@@ -27,9 +27,15 @@ def changes() -> list[Change]:
         Patch(*compat.DDP_INIT, while_tracing(_init)),
         Patch(*compat.DDP_FORWARD, while_tracing(_with_our_reducer)),
         Patch(DistributedDataParallel, "register_comm_hook", while_tracing(_with_our_reducer)),
+        Patch(*compat.SYNC_BATCH_NORM_INT, lambda missing: _int, adds=True),
         Patch(*compat.BROADCAST, while_tracing(_broadcast)),
         *[Patch(*site, while_tracing(lambda *_: None)) for site in (compat.VERIFY_PARAMETERS, compat.REGISTER_HOOK)],
     ]
+
+
+def _int(number: Any) -> Any:
+    """SyncBatchNorm takes `int` of a size, which would pin it."""
+    return number if type(number) is torch.SymInt else int(number)
 
 
 def _init(tracer: Tracer, original: Any, ddp: Any, parameters: Any, sparse: Any, names: Any, is_static: bool) -> None:

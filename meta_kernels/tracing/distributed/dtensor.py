@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import traceback
 from typing import Any
@@ -13,6 +14,7 @@ from meta_kernels.compat import distributed as compat
 from meta_kernels.compat.patching import Change, Patch
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.operators import operator_for
+from meta_kernels.core.scope import depends_on_values
 from meta_kernels.core.spec import TensorSpec, as_device, make
 from meta_kernels.tensors.sizes import SizeNode, to_torch
 from meta_kernels.tracing.distributed.costs import Cost, cheapest
@@ -32,8 +34,10 @@ def changes() -> list[Change]:
         "cheapest": _cheapest,
         "bytes": _bytes,
         "sort key": lambda tracer, original, cost: cost if type(cost) is Cost else original(cost),
-        "has generator": _never,
-        "has generator for factories": _never,
+        "new generator": lambda tracer, *_, **__: tracer.rollback.add(compat.forget_generator),
+        "generator's region": lambda *_, **__: contextlib.nullcontext(),
+        "hint disproves": _hint_disproves,
+        "static truth": _static_truth,
     }
     sites = compat.dtensor_sites()
     # Not every release of torch has each of these functions.
@@ -41,6 +45,7 @@ def changes() -> list[Change]:
         *[Patch(*sites[name], while_tracing(new)) for name, new in replacements.items() if hasattr(*sites[name])],
         Patch(*sites["moves generator"], lambda flag: property(while_tracing(_never)(flag.fget), flag.fset)),
         Patch(torch.SymInt, "__hash__", while_tracing(_hash)),
+        Patch(torch.SymFloat, "__hash__", while_tracing(_hash)),
     ]
 
 
@@ -49,11 +54,23 @@ def _never(*args: Any) -> bool:
     return False
 
 
-def _hash(tracer: Tracer, original: Any, size: torch.SymInt) -> Any:
+def _hash(tracer: Tracer, original: Any, size: Any) -> Any:
     """DTensor's caches outlive a trace, and a hit records no guard, so a size hashes differently in each trace."""
     if isinstance(size.node, SizeNode) and compat.is_hashed_by_dtensor():
-        return hash((size.node.value, _number(tracer)))
+        return hash((size.node.value if size.node.is_int() else id(size), _number(tracer)))
     return original(size)
+
+
+def _hint_disproves(tracer: Tracer, original: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
+    return not isinstance(node, SizeNode) and original(node, *args, **kwargs)
+
+
+def _static_truth(tracer: Tracer, original: Any, flag: torch.SymBool) -> Any:
+    """In eager every size is static, so `statically_known_true` is a branch like any other."""
+    if not isinstance(flag.node, SizeNode):
+        return original(flag)
+    condition = flag.node.value
+    return tracer.scope.facts.decide(condition) if depends_on_values(condition) else bool(flag)
 
 
 def _number(tracer: Tracer) -> int:
@@ -75,6 +92,8 @@ def _sharding(
         return compat.shard_distinct_members(call, shard) or shard(call)
     except RuntimeError as error:  # DTensor wraps every error, which would make one of ours look like eager's
         cause = error.__cause__
+        if isinstance(cause, AttributeError) and isinstance(cause.obj, SizeNode):
+            raise UnsupportedOp(f"DTensor cannot shard {op} at symbolic sizes") from cause
         if cause is None or not is_ours(traceback.extract_tb(cause.__traceback__)[-1].filename):
             raise
     raise cause

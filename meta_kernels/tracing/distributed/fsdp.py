@@ -12,6 +12,7 @@ from meta_kernels.compat import data_parallel as compat
 from meta_kernels.compat.patching import Change, Patch
 from meta_kernels.compat.tensors import without_torch_function
 from meta_kernels.tracing.ops.internals import ANSWERS
+from meta_kernels.tracing.state.log import Log
 from meta_kernels.tracing.tracer import Tracer, running, while_tracing
 
 _CONTAINERS = (list, dict, set, tuple)
@@ -20,9 +21,16 @@ _OWNER = "_meta_kernels_trace"  # among a state's attributes: the log of the tra
 
 def register() -> None:
     ANSWERS.update({id(op): partial(_opened, op) for op in compat.fsdp_copies()})
+    ANSWERS[id(torch.ops.aten.is_pinned.default)] = _is_pinned
 
 
-def _opened(op: Any, log: Any, *args: Any, **kwargs: Any) -> Any:
+def _is_pinned(log: Log, x: Any, *args: Any) -> Any:
+    """CPU offloading asks this of memory that it has pinned itself."""
+    maker = log.run.steps[x.record.storage.made] if getattr(x, "owner", None) is log else None
+    return True if maker and (maker.op == "aten._pin_memory" or maker.kwargs.get("pin_memory")) else NotImplemented
+
+
+def _opened(op: Any, log: Log, *args: Any, **kwargs: Any) -> Any:
     with running().mode:
         return compat.run_python_kernel(op, args, kwargs)
 

@@ -62,7 +62,8 @@ def test_a_trace_shards_the_callers_model_and_leaves_it_whole(strategy, rows, ki
 
     with fake_world(4):
         report = trace(step, T(B, S, dtype=i64, device="cuda"))
-    assert getattr(report.outputs, "inner", {}).get("_local_tensor", report.outputs) == T(rows, 64, device="cuda")
+    local = report.outputs if strategy == "ddp" else report.outputs.inner["_local_tensor"]
+    assert (local.shape, local.stride, local.is_cuda) == ((rows, 64), (64, 1), True)
     assert {each.kind for each in report.collectives} == kinds
     assert state_of(model) == before
 

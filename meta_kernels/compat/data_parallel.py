@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +16,11 @@ from meta_kernels.compat.ops import find
 from meta_kernels.compat.patching import Rollback
 from meta_kernels.compat.sites import Site
 
-_FSDP = "torch.distributed.fsdp._fully_shard"
+FSDP = "torch.distributed.fsdp._fully_shard"
 
 DDP_INIT = DistributedDataParallel, "_ddp_init_helper"
 DDP_FORWARD = DistributedDataParallel, "_pre_forward"
+ACCELERATOR = torch._C, "_get_accelerator"
 VERIFY_PARAMETERS = dist, "_verify_params_across_processes"
 BROADCAST = dist, "_broadcast_coalesced"
 SYNC_BATCH_NORM_INT = importlib.import_module("torch.nn.modules._functions"), "int"
@@ -28,7 +29,7 @@ REGISTER_HOOK = dist, "_register_comm_hook"
 
 def fsdp_copies() -> list[Any]:
     """FSDP's own ops. Each is a few ATen calls in Python, and one returns views that its schema does not declare."""
-    importlib.import_module(f"{_FSDP}._fsdp_collectives")
+    importlib.import_module(f"{FSDP}._fsdp_collectives")
     names = ("all_gather_copy_in", "split_with_sizes_copy", "chunk_cat")
     return [op for name in names if (op := find(f"fsdp::{name}")) is not None]
 
@@ -38,12 +39,16 @@ def run_python_kernel(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 def fsdp_state_type() -> type:
-    return importlib.import_module(f"{_FSDP}._fsdp_state").FSDPState  # type: ignore[no-any-return]
+    return importlib.import_module(f"{FSDP}._fsdp_state").FSDPState  # type: ignore[no-any-return]
+
+
+def first_fsdp() -> type:
+    return importlib.import_module("torch.distributed.fsdp").FullyShardedDataParallel  # type: ignore[no-any-return]
 
 
 def fsdp_state_getter() -> Site:
     """Every method of a sharded module starts with it."""
-    return importlib.import_module(_FSDP).FSDPModule, "_get_fsdp_state"
+    return importlib.import_module(FSDP).FSDPModule, "_get_fsdp_state"
 
 
 def fsdp_modules(state: Any) -> tuple[torch.nn.Module, ...]:
@@ -51,16 +56,16 @@ def fsdp_modules(state: Any) -> tuple[torch.nn.Module, ...]:
 
 
 def fsdp_states_in(module: torch.nn.Module) -> list[Any]:
-    find = importlib.import_module(f"{_FSDP}._fsdp_state")._get_module_fsdp_state
+    find = importlib.import_module(f"{FSDP}._fsdp_state")._get_module_fsdp_state
     return [state for state in map(find, module.modules()) if state is not None]
 
 
 def is_part_of_fsdp(value: Any) -> bool:
-    return type(value).__module__.startswith(_FSDP) and hasattr(value, "__dict__") and not callable(value)
+    return type(value).__module__.startswith(FSDP) and hasattr(value, "__dict__") and not callable(value)
 
 
 def is_fsdp_parameter(part: Any) -> bool:
-    return isinstance(part, importlib.import_module(f"{_FSDP}._fsdp_param").FSDPParam)
+    return isinstance(part, importlib.import_module(f"{FSDP}._fsdp_param").FSDPParam)
 
 
 def shard_and_buffer(part: Any) -> tuple[torch.Tensor, torch.Tensor]:
@@ -123,6 +128,10 @@ def communication_hooks(ddp: Any) -> Iterator[tuple[Callable[..., Any], Any]]:
 
 def finish_ddp_init(ddp: Any) -> None:
     ddp._passing_sync_batchnorm_handle(ddp.module)
+
+
+def copy_each(targets: list[Any], sources: Iterable[Any]) -> None:
+    torch._foreach_copy_(targets, list(sources))
 
 
 def after_backward(callback: Callable[[], None]) -> None:

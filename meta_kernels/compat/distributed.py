@@ -17,7 +17,7 @@ from meta_kernels.compat.sites import Site
 _C: Any = torch._C
 _FUNCTIONAL = "torch.distributed._functional_collectives"
 _ON_LISTS = ("aten::_foreach_", "aten::_fused_adam", "aten::_fused_sgd", "aten::_fused_adagrad")
-_DTENSOR = "torch.distributed.tensor"
+DTENSOR = "torch.distributed.tensor"
 
 
 def _module(name: str) -> Any:
@@ -42,7 +42,7 @@ def pending(tensor: torch.Tensor) -> Any:
 
 
 def placements_of(tensor: Any) -> tuple[Any, ...]:
-    return tuple(tensor.placements) if _is_a(tensor, _DTENSOR, "DTensor") else ()
+    return tuple(tensor.placements) if _is_a(tensor, DTENSOR, "DTensor") else ()
 
 
 def group_behind(value: Any) -> Any:
@@ -77,7 +77,7 @@ def end_groups_after(rollback: Rollback) -> None:
 
 def forget_generator() -> None:
     """DTensor makes its tracker of a GPU's generator on first use."""
-    if random := sys.modules.get(f"{_DTENSOR}._random"):
+    if random := sys.modules.get(f"{DTENSOR}._random"):
         vars(random)["_rng_tracker"] = None
 
 
@@ -94,10 +94,10 @@ def mesh_methods() -> tuple[type, list[str]]:
 
 def forget_shardings() -> None:
     """DTensor caches how it shards each call, by sizes and by meshes that may since have been destroyed."""
-    if _DTENSOR not in sys.modules:
+    if DTENSOR not in sys.modules:
         return
-    propagator = _module(_DTENSOR).DTensor._op_dispatcher.sharding_propagator
-    redistribute = _module(f"{_DTENSOR}._redistribute")
+    propagator = _module(DTENSOR).DTensor._op_dispatcher.sharding_propagator
+    redistribute = _module(f"{DTENSOR}._redistribute")
     propagator.propagate_op_sharding.cache_clear()
     _C._clear_DTensor_sharding_propagator_cache()
     redistribute._gen_transform_infos.cache_clear()
@@ -105,15 +105,15 @@ def forget_shardings() -> None:
 
 
 def dtensor_sites() -> dict[str, Site]:
-    propagation, random = _module(f"{_DTENSOR}._sharding_prop"), _module(f"{_DTENSOR}._random")
+    propagation, random = _module(f"{DTENSOR}._sharding_prop"), _module(f"{DTENSOR}._random")
     shapes = _module("torch.fx.experimental.symbolic_shapes")
     return {
         "global result": (propagation.ShardingPropagator, "_propagate_tensor_meta_non_cached"),
         "cached global result": (propagation.ShardingPropagator, "_propagate_tensor_meta"),
-        "sharding": (_module(f"{_DTENSOR}._dispatch").OpDispatcher, "_propagate_op_sharding_dispatch_slow_path"),
+        "sharding": (_module(f"{DTENSOR}._dispatch").OpDispatcher, "_propagate_op_sharding_dispatch_slow_path"),
         "cheapest": (propagation, "_select_min_redistribute_cost"),
-        "bytes": (_module(f"{_DTENSOR}._collective_utils"), "spec_to_bytes"),
-        "sort key": (_module(f"{_DTENSOR}._redistribute"), "_redistribute_cost_sort_key"),
+        "bytes": (_module(f"{DTENSOR}._collective_utils"), "spec_to_bytes"),
+        "sort key": (_module(f"{DTENSOR}._redistribute"), "_redistribute_cost_sort_key"),
         "moves generator": (random._RNGStateTracker, "distribute_region_enabled"),
         "new generator": (random.OffsetBasedRNGTracker, "__init__"),
         "generator's region": (random.OffsetBasedRNGTracker, "_distribute_region"),
@@ -122,17 +122,9 @@ def dtensor_sites() -> dict[str, Site]:
     }
 
 
-def is_hashed_by_dtensor() -> bool:
-    """Whether the nearest caller outside this package is a part of DTensor."""
-    frame = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("meta_kernels."):
-        frame = frame.f_back
-    return str(frame.f_globals.get("__name__")).startswith(_DTENSOR)
-
-
 def global_arguments(schema: Any, describe: Callable[[Any, str], Any]) -> tuple[Any, Any]:
     """A DTensor call's arguments, with `describe(metadata, device type)` for each tensor."""
-    spec_type = _module(f"{_DTENSOR}._dtensor_spec").DTensorSpec
+    spec_type = _module(f"{DTENSOR}._dtensor_spec").DTensorSpec
 
     def convert(value: Any) -> Any:
         if isinstance(value, spec_type):
@@ -172,7 +164,7 @@ def _essence(member: Any) -> Hashable:
 
 
 def tensor_meta(shape: Any, stride: Any, dtype: torch.dtype) -> Any:
-    return _module(f"{_DTENSOR}._dtensor_spec").TensorMeta(torch.Size(shape), tuple(stride), dtype)
+    return _module(f"{DTENSOR}._dtensor_spec").TensorMeta(torch.Size(shape), tuple(stride), dtype)
 
 
 def can_reach_cuda() -> bool:

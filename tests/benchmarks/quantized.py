@@ -3,10 +3,10 @@
 Usage: python -m tests.benchmarks.quantized
 """
 
+import importlib.util
+
 import torch
 from torch import nn
-from torchao import quantization
-from torchao.float8 import Float8LinearConfig, convert_to_float8_training
 
 from meta_kernels import TensorSpec
 from symbolic import dims
@@ -21,6 +21,9 @@ def layers():
 
 
 def programs():
+    from torchao import quantization
+    from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+
     for name in CONFIGS:
         quantization.quantize_(model := layers(), getattr(quantization, f"{name}Config")())
         yield name, lambda x, model=model: (model(x), model[0].weight)
@@ -29,6 +32,9 @@ def programs():
 
 
 def main():
+    if importlib.util.find_spec("torchao") is None:
+        print('not run: it needs `pip install -e ".[quantized]"`')
+        return
     for name, program in programs():
         report = like_eager(program, TensorSpec((*dims("B S"), 64), torch.bfloat16), sizes=SIZES)
         print(f"{name}: as in eager, {report.outputs}")

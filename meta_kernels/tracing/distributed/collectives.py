@@ -98,7 +98,9 @@ def _all_to_all_single(mode: FunctionMode, func: Any, output: Any, input: Any, *
     return dist.Work.unbox(work) if options.get("async_op") else None
 
 
-def _gather_object(tracer: Tracer, original: Any, object_list: list[Any], obj: Any, group: Any = None, **_: Any) -> None:
+def _gather_object(
+    tracer: Tracer, original: Any, object_list: list[Any], obj: Any, group: Any = None, **_: Any
+) -> None:
     if (ranks := dist.get_world_size(group)) > 0:
         require(len(object_list) >= ranks, "object_list must have a place for each of {} ranks", ranks, like=IndexError)
         tracer.scope.assume("every rank gives an object like this rank's")

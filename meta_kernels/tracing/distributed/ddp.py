@@ -182,8 +182,8 @@ class Reducer(compat.ReducerMethods):
             if self._finds_unused:
                 used = self._parameters[0].new_empty(len(self._parameters), dtype=torch.int32)
                 dist.all_reduce(used, group=self._ddp.process_group)
-            for at in () if self._ddp.gradient_as_bucket_view else self._ready:
-                self._parameters[at].grad.copy_(self._views[at])
+            if not self._ddp.gradient_as_bucket_view:
+                compat.copy_each([self._parameters[at].grad for at in self._ready], map(self._views.get, self._ready))
         self._order = list(self._ready | dict.fromkeys(self._views))
         self._ready, self._reduced, self._is_expecting = {}, 0, False
 

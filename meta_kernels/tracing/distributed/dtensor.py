@@ -18,7 +18,7 @@ from meta_kernels.core.scope import depends_on_values
 from meta_kernels.core.spec import TensorSpec, as_device, make
 from meta_kernels.tensors.sizes import SizeNode, to_torch
 from meta_kernels.tracing.distributed.costs import Cost, cheapest
-from meta_kernels.tracing.state.frames import is_ours
+from meta_kernels.tracing.state.frames import is_called_from, is_ours
 from meta_kernels.tracing.tracer import Tracer, while_tracing
 from symbolic import from_symint
 
@@ -56,7 +56,7 @@ def _never(*args: Any) -> bool:
 
 def _hash(tracer: Tracer, original: Any, size: Any) -> Any:
     """DTensor's caches outlive a trace, and a hit records no guard, so a size hashes differently in each trace."""
-    if isinstance(size.node, SizeNode) and compat.is_hashed_by_dtensor():
+    if isinstance(size.node, SizeNode) and is_called_from(compat.DTENSOR):
         return hash((size.node.value if size.node.is_int() else id(size), _number(tracer)))
     return original(size)
 

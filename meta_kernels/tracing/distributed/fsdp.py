@@ -11,7 +11,9 @@ import torch
 from meta_kernels.compat import data_parallel as compat
 from meta_kernels.compat.patching import Change, Patch
 from meta_kernels.compat.tensors import without_torch_function
+from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.tracing.ops.internals import ANSWERS
+from meta_kernels.tracing.state.frames import is_called_from
 from meta_kernels.tracing.state.log import Log
 from meta_kernels.tracing.tracer import Tracer, running, while_tracing
 
@@ -41,7 +43,18 @@ def changes() -> list[Change]:
         Patch(state, "__setattr__", while_tracing(_set_attribute)),
         Patch(state, "init", while_tracing(_init)),
         Patch(*compat.fsdp_state_getter(), while_tracing(_get_state)),
+        Patch(*compat.ACCELERATOR, while_tracing(_accelerator)),
+        *[Patch(compat.first_fsdp(), name, while_tracing(_refuse)) for name in ("__init__", "forward")],
     ]
+
+
+def _accelerator(tracer: Tracer, original: Any, *args: Any, **kwargs: Any) -> Any:
+    """With no mesh given, `fully_shard` moves the model to this device."""
+    return torch.device("cuda") if tracer.uses_cuda and is_called_from(compat.FSDP) else original(*args, **kwargs)
+
+
+def _refuse(*args: Any, **kwargs: Any) -> None:
+    raise UnsupportedOp("FullyShardedDataParallel cannot be traced; its successor, fully_shard, can")
 
 
 def _set_attribute(tracer: Tracer, original: Any, state: Any, name: str, value: Any) -> None:

@@ -94,3 +94,11 @@ def is_raised_by_torch(error: BaseException) -> bool:
 def is_called_by(*packages: str) -> bool:
     """Whether the caller of the function that asks is in one of the packages."""
     return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0] in packages
+
+
+def is_called_from(package: str) -> bool:
+    """Whether the nearest caller that is not ours is in the package, given by its dotted name."""
+    frame = sys._getframe(1)
+    while frame.f_back and is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).startswith(package)

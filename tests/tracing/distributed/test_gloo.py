@@ -5,8 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from meta_kernels import ShapeError, trace
 from meta_kernels.distributed import fake_world
 from meta_kernels.tensors.trees import leaves
@@ -18,13 +16,11 @@ from tests.tracing.distributed.programs import PROGRAMS
 from tests.tracing.subclassed import is_like, outline
 
 B, S = dims("B S")
-pytestmark = pytest.mark.xdist_group("gloo")
 
 
-@pytest.fixture(scope="module")
-def real(tmp_path_factory):
+def run_for_real(folder):
     """What each rank found."""
-    folder, command = tmp_path_factory.mktemp("gloo"), [sys.executable, "-m", "tests.tracing.distributed.gloo_rank"]
+    command = [sys.executable, "-m", "tests.tracing.distributed.gloo_rank"]
     ranks = [subprocess.Popen([*command, str(rank), folder], cwd=Path(__file__).parents[3]) for rank in (0, 1)]
     try:
         assert [process.wait(600) for process in ranks] == [0, 0]
@@ -34,21 +30,19 @@ def real(tmp_path_factory):
     return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in (0, 1)]
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_local_shapes_and_collectives(real, name):
+def check_local_shapes_and_collectives(real, name):
     results, exchanges = real[1][name]  # the last rank has the short end of an uneven shard
     with fake_world(2, rank=1):
         report = trace(PROGRAMS[name](), T(B, S, 8), hints=SIZES)
     for ours, eagers in zip(map(outline, leaves(report.at(SIZES))), results, strict=True):
-        assert is_like(ours, eagers), f"{ours}, but eager gives {eagers}"
+        assert is_like(ours, eagers), f"{name}: {ours}, but eager gives {eagers}"
     ours = [(each.kind, evaluate(each.nbytes, SIZES)) for each in report.collectives]
     # DDP also tells the other ranks of its parameters' shapes and of its buckets, in a few bytes.
     kinds = {"all_reduce"} if name.startswith("ddp") else {kind for kind, _ in ours + exchanges} - {"barrier"}
-    assert [x for x in ours if x[0] in kinds] == [x for x in exchanges if x[0] in kinds]
+    assert [x for x in ours if x[0] in kinds] == [x for x in exchanges if x[0] in kinds], name
 
 
-@pytest.mark.parametrize("rank", [0, 1])
-def test_a_collective_is_refused_where_gloo_refuses_it(real, rank):
+def check_refusals(real, rank):
     def works(call):
         try:
             trace(call)
@@ -60,5 +54,11 @@ def test_a_collective_is_refused_where_gloo_refuses_it(real, rank):
         assert {name: works(call) for name, call in CALLS.items()} == {name: real[rank][name] for name in CALLS}
 
 
-def test_a_trace_sends_nothing_over_a_real_group(real):
+def test_two_real_ranks(tmp_path):
+    """It is one test so that the processes start once, however the tests are spread over workers."""
+    real = run_for_real(tmp_path)
+    for name in PROGRAMS:
+        check_local_shapes_and_collectives(real, name)
+    for rank in (0, 1):
+        check_refusals(real, rank)
     assert real[0]["traced on the real group"] == (T(2, 6, 8), T(4, 3, 8))

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.fsdp import CPUOffloadPolicy
+from torch.distributed.fsdp import CPUOffloadPolicy, FullyShardedDataParallel, fully_shard
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.distributed.tensor.experimental import context_parallel
 from torch.nn import functional as F
@@ -57,7 +57,9 @@ def test_an_op_on_sharded_rows(world, name):
 def test_the_cheapest_sharding_changes_with_the_sizes(world):
     ranks = mesh()
     weight = distribute_tensor(torch.ones(64, 64), ranks, [Shard(1)])
-    report = like_eager(lambda x: DTensor.from_local(x, ranks, [Shard(0)]) @ weight, T(B, 64), sizes=[{"B": 2}, {"B": 99}])
+    report = like_eager(
+        lambda x: DTensor.from_local(x, ranks, [Shard(0)]) @ weight, T(B, 64), sizes=[{"B": 2}, {"B": 99}]
+    )
     assert report.at({"B": 2}).placements != report.at({"B": 99}).placements
 
 
@@ -87,7 +89,9 @@ def test_a_collective_makes_known_values_unknown(world):
 
 def test_split_sizes_stay_symbolic(world):
     def exchange(x):
-        dist.all_to_all_single(received := x.new_empty(x.shape[0] + 3), x.repeat(4), [x.shape[0], 1, 1, 1], [x.shape[0]] * 4)
+        dist.all_to_all_single(
+            received := x.new_empty(x.shape[0] + 3), x.repeat(4), [x.shape[0], 1, 1, 1], [x.shape[0]] * 4
+        )
         return received
 
     report = trace(exchange, T(B))
@@ -183,3 +187,11 @@ def test_a_trace_starts_no_real_group(tmp_path):
     with pytest.raises(UnsupportedOp, match="fake_world"):
         trace(lambda: dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1))
     assert not dist.is_initialized() and not list(tmp_path.iterdir())
+
+
+def test_fsdp_with_no_mesh_keeps_the_model_on_its_gpu(world):
+    assert trace(lambda x: fully_shard(stack().cuda())(x), T(B, 8, device="cuda")).outputs.is_cuda
+
+
+def test_the_first_fsdp_is_unsupported(world):
+    assert verify(lambda x: FullyShardedDataParallel(stack())(x), T(B, 8)).status == "unknown"

@@ -55,6 +55,11 @@ def group_behind(value: Any) -> Any:
         return None
 
 
+def is_fake(group: Any) -> bool:
+    backend, *_ = dist.distributed_c10d._world.pg_map.get(group, [None])
+    return bool(backend == "fake")
+
+
 def finished_work(tensors: list[torch.Tensor]) -> Any:
     """What a collective returns to wait on, as the dispatcher takes it. Its future holds the tensors."""
     future: torch.futures.Future[Any] = torch.futures.Future()

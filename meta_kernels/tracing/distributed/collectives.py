@@ -51,7 +51,7 @@ def _with_group(operator: Operator, args: Any) -> list[Any]:
     args = list(args)
     at = next(at for at, name in enumerate(operator.signature.names) if name in ("process_group", "group_name"))
     if (group := compat.group_behind(args[at])) is not None:
-        args[at] = Group(group.group_name, group.size(), group.rank(), group.name() == "fake")
+        args[at] = Group(group.group_name, group.size(), group.rank(), compat.is_fake(group))
     return args
 
 

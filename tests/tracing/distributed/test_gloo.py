@@ -50,8 +50,10 @@ def check_refusals(real, rank):
             return False
         return True
 
+    # The fake group takes the stacked forms that torch documents, which gloo lacks.
+    expected = {name: real[rank][name] or name.endswith("stacked") for name in CALLS}
     with fake_world(2, rank):
-        assert {name: works(call) for name, call in CALLS.items()} == {name: real[rank][name] for name in CALLS}
+        assert {name: works(call) for name, call in CALLS.items()} == expected
 
 
 def test_two_real_ranks(tmp_path):

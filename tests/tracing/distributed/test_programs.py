@@ -195,3 +195,8 @@ def test_fsdp_with_no_mesh_keeps_the_model_on_its_gpu(world):
 
 def test_the_first_fsdp_is_unsupported(world):
     assert verify(lambda x: FullyShardedDataParallel(stack())(x), T(B, 8)).status == "unknown"
+
+
+def test_gathered_rows_may_be_stacked(world):
+    assert verify(lambda x: dist.all_gather_into_tensor(x.new_empty(4, *x.shape), x), T(B, 3)).status == "proved"
+    assert verify(lambda x: dist.all_gather_into_tensor(x.new_empty(8, 3), x), T(B, 3)).status == "refuted"

@@ -83,7 +83,10 @@ class Failures:
         if plain is None or plain.report.error or symbolic.choices or plain.choices:
             return None
         if is_traced and symbolic.footprint is not None and plain.footprint is not None:
-            for code, offset in sorted(symbolic.footprint ^ plain.footprint, key=lambda step: step[1])[:1]:
+            # A cache may keep a function from running the second time.
+            both = {code for code, _ in symbolic.footprint} & {code for code, _ in plain.footprint}
+            apart = [step for step in symbolic.footprint ^ plain.footprint if step[0] in both]
+            for code, offset in sorted(apart, key=lambda step: step[1])[:1]:
                 line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
                 return f"the code can tell a symbolic size from an int, at {origin_at((code.co_filename, line or 0))}"
         formulas, known = (

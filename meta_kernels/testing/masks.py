@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -22,16 +23,16 @@ _READS = ("aten.is_nonzero", "aten._local_scalar_dense", "aten.item")
 
 
 def mask_facts(run: Run) -> list[Cond]:
-    counts: dict[Tensor, list[Expr]] = defaultdict(list)
+    counts: dict[Hashable, list[Expr]] = defaultdict(list)
     tests: list[tuple[Tensor, str, Cond]] = []
     for step in run.steps:
         if step.op in _SELECTIONS and (picked := _picked(step)) is not None:
-            counts[picked[0]].append(picked[1])
+            counts[_identity(run, picked[0])].append(picked[1])
         elif step.op in _READS and step.operands and not step.operands[0].version:
             reduction = run.steps[step.operands[0].step]
             if len(reduction.operands) == 1 and (mask := reduction.operands[0]).spec.dtype is torch.bool:
                 if reduction.op == "aten.sum" and isinstance(step.result, Expr):
-                    counts[mask].append(step.result)
+                    counts[_identity(run, mask)].append(step.result)
                 elif isinstance(step.result, Cond):
                     tests += _tests(reduction, mask, step.result)
             elif isinstance(step.result, Cond):
@@ -41,13 +42,24 @@ def mask_facts(run: Run) -> list[Cond]:
     symbols = [symbol for symbol in run.scope.unknowns if symbol.origin.partition(" ")[0] in _WRITES]
     if len(writes) == len(symbols) and all(len(_indices(step)) == 1 for step in writes):
         for step, symbol in zip(writes, symbols, strict=True):
-            counts[_indices(step)[0]].append(symbol)
+            counts[_identity(run, _indices(step)[0])].append(symbol)
     facts = [eq(first, other) for first, *others in counts.values() for other in others]
     for mask, kind, test in tests:
-        for count in counts.get(mask, ())[:1]:
+        for count in counts.get(_identity(run, mask), ())[:1]:
             meaning = eq(count, numel(mask.spec)) if kind == "all" else eq(count, 0) if kind == "none" else count >= 1
             facts += [implies(test, meaning), implies(meaning, test)]
     return facts
+
+
+def _identity(run: Run, x: Tensor, depth: int = 3) -> Hashable:
+    """Equal for tensors that the same ops make from the same tensors, as when `x > 0` is written twice."""
+    step = run.steps[x.step]
+    if not depth or x.version or step.operator is None or step.written:
+        return x
+    if not (step.operator.is_pointwise and step.operator.is_deterministic):
+        return x
+    numbers = tuple([n for n in flat([*step.args, *step.kwargs.values()]) if type(n) is not TensorSpec])
+    return step.op, x.spec.dtype, numbers, *[_identity(run, operand, depth - 1) for operand in step.operands]
 
 
 def _indices(step: Step) -> list[Tensor]:

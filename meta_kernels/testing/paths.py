@@ -32,6 +32,7 @@ from symbolic.conditions import TRUE, Comparison
 Region = tuple[Cond, ...]
 
 _ENDLESS_TRIES = 16  # values that are tried of a pinned size that has more than the budget allows
+_FEW_STEPS = 32
 _LAST = 1 << 62  # the order of what is asked after the run
 _CHECKS = ("aten._assert_scalar", "aten.sym_constrain_range", "aten.sym_constrain_range_for_size")
 
@@ -249,6 +250,9 @@ class Exploration:
         tried = [smallest]
         if not path.flips:
             tried += [traced_at, *points.probes(smallest, given, self.subject.type_tests.constants)]
+            plain = self._at.plain(traced_at, path.script)
+            if plain is not None and plain.steps < 2 * outcome.steps + _FEW_STEPS:  # else torch loops over a size
+                tried.append(points.large(smallest, given))
         reason = None
         for point in tried:
             if solver.meets(point, given):

@@ -35,13 +35,17 @@ def ladder(smallest: Point, conditions: Sequence[Cond]) -> list[Point]:
 
 
 def probes(smallest: Point, conditions: Sequence[Cond], constants: Iterable[int]) -> list[Point]:
-    """Points with one size beside a constant, and then a large one."""
+    """Points with one size beside a constant."""
     sizes = sorted({constant + step for constant in constants for step in (-1, 0, 1)})
     near = (
         {**smallest, dim: size} for size in sizes for dim in smallest if smallest[dim] < size and is_within(dim, size)
     )
     inside = (point for point in near if is_small(point) and solver.meets(point, conditions))
-    return [*itertools.islice(inside, _MAX_PROBES), _grown(smallest, conditions, _LARGE)]
+    return list(itertools.islice(inside, _MAX_PROBES))
+
+
+def large(smallest: Point, conditions: Sequence[Cond]) -> Point:
+    return _grown(smallest, conditions, _LARGE)
 
 
 def _grown(smallest: Point, conditions: Sequence[Cond], wanted: Sequence[int], kept: Collection[Dim] = ()) -> Point:

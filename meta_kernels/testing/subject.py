@@ -35,6 +35,7 @@ class Outcome:
     report: Report
     choices: list[Choice]
     has_read_numbers: bool  # from tensors, so that Python got symbols for them
+    steps: int
     facts: list[Cond]  # that relate the symbols for values
     footprint: Footprint | None  # None if the run was not watched
 
@@ -108,4 +109,6 @@ class Subject:
         report = copy_context().run(with_rollback, run)
         plan = plan or Plan()
         facts = mask_facts(plan.run) if plan.run and report.unknowns else []
-        return Outcome(report, plan.made, plan.has_read_numbers, facts, footprint)
+        return Outcome(
+            report, plan.made, plan.has_read_numbers, len(plan.run.steps) if plan.run else 0, facts, footprint
+        )

@@ -51,6 +51,8 @@ class TypeTests:
         def on_call(frame: FrameType, event: str, arg: Any) -> Any:
             if not _can_tell(frame.f_code) or ACTIVE.get() is None:
                 return None
+            if str(frame.f_globals.get("__file__")).startswith(_INSTALLED):  # generated, as a dataclass's methods are
+                return None
             self._note(frame)
             frame.f_trace_opcodes = True
             return on_step

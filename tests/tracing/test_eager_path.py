@@ -135,7 +135,8 @@ def test_text_and_arrays_pin(fn):
 def test_messages_and_products_do_not(capsys):
     def fn(x):
         print(f"{x.shape[0]} rows", x.shape)
-        torch._assert(x.shape[0] > 0, f"no rows in {x.shape}")
+        message = f"no rows in {x.shape}"
+        torch._assert(x.shape[0] > 0, message)
         return x.reshape(np.prod(x.shape)) * (np.sqrt(2) * x.shape[0])
 
     assert not trace(fn, T(B, S)).guards

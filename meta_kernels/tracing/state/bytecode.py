@@ -199,7 +199,36 @@ def is_in_message(code: CodeType, offset: int) -> bool:
             return True
         if step.opname.startswith("CALL") and is_statement and _spans(step, here):
             return _SHOWS.fullmatch(_callee(steps, index)) is not None
-    return _raises(code, at)
+    return _raises(code, at) or _is_kept_for_messages(code, at)
+
+
+def _is_kept_for_messages(code: CodeType, at: int) -> bool:
+    """Whether the text goes into a local variable, which only messages use."""
+    steps = instructions(code)[0]
+    name = _variable_for(steps, at)
+    uses = [
+        index for index, step in enumerate(steps) if name and step.opname.startswith("LOAD_") and _names(step, name)
+    ]
+    others = [steps[index] for index in uses if _variable_for(steps, index) != name]
+    return bool(others) and all(
+        _variable_for(steps, steps.index(s)) is None and is_in_message(code, s.offset) for s in others
+    )
+
+
+def _names(step: dis.Instruction, name: str) -> bool:
+    is_local = "FAST" in step.opname or step.opname in ("LOAD_DEREF", "LOAD_CLOSURE")
+    return is_local and name in (step.argval if type(step.argval) is tuple else (step.argval,))
+
+
+def _variable_for(steps: list[dis.Instruction], at: int) -> str | None:
+    """The one that takes the text, if nothing is done with it on the way but to join more on."""
+    for step in steps[at + 1 :]:
+        if step.opname == "STORE_FAST":
+            return str(step.argval)
+        is_join = step.opname == "BINARY_OP" and step.argrepr in ("+", "+=")
+        if not (is_join or step.opname.startswith(("LOAD_", "FORMAT_", "BUILD_STRING", "CONVERT_VALUE"))):
+            return None
+    return None
 
 
 @lru_cache(4096)

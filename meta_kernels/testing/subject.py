@@ -95,7 +95,7 @@ class Subject:
             LARGEST_PINNED.set(LONGEST_LOOP)
             DEFERS_LIMITS.set(bool(hints) and plan is not None)
             PLAN.set(plan)
-            self.type_tests.answer_as_for_ints(rollback)
+            self.type_tests.apply(rollback)
             if footprint is not None:
                 self.type_tests.watch(footprint, rollback)
             try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import dis
 import itertools
 import sys
@@ -11,11 +10,9 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 
-import torch
-
 from meta_kernels.compat.patching import Rollback
-from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, SizeNode
 from meta_kernels.tracing.state.frames import is_users
+from meta_kernels.tracing.state.type_checks import TypeChecks
 from meta_kernels.tracing.tracer import ACTIVE
 
 _INSTALLED = (*{sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")}, "<frozen")
@@ -24,23 +21,16 @@ _ASKS = frozenset({"isinstance", "type", "__class__", "hasattr"})
 Footprint = set[tuple[CodeType, int]]  # the instructions that ran
 
 
-class TypeTests:
+class TypeTests(TypeChecks):
     """What has been seen of such functions, over all the runs of one program."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.constants: set[int] = set()  # the ints that they name
-        self._namespaces: dict[int, dict[str, Any]] = {}
 
     @property
     def are_present(self) -> bool:
-        return bool(self._namespaces)
-
-    def answer_as_for_ints(self, rollback: Rollback) -> None:
-        """`isinstance` is a global, so in their modules it can be made to answer as in eager."""
-        for namespace in self._namespaces.values():
-            if "isinstance" not in namespace:
-                rollback.add(namespace.pop, "isinstance", None)
-                namespace["isinstance"] = _isinstance
+        return bool(self.namespaces)
 
     def watch(self, footprint: Footprint, rollback: Rollback) -> None:
         def on_step(frame: FrameType, event: str, arg: Any) -> Any:
@@ -61,17 +51,11 @@ class TypeTests:
         sys.settrace(on_call)
 
     def _note(self, frame: FrameType) -> None:
-        self._namespaces[id(frame.f_globals)] = frame.f_globals
+        self.namespaces[id(frame.f_globals)] = frame.f_globals
         named = [frame.f_globals.get(name) for name in frame.f_code.co_names]
         values = [*frame.f_code.co_consts, *named]
         members = [x for value in values for x in (value if type(value) in (tuple, frozenset) else (value,))]
         self.constants.update(x for x in members if type(x) is int)
-
-
-def _isinstance(value: Any, kinds: Any, /) -> bool:
-    if type(value) in SYMBOLIC_TYPES and builtins.isinstance(value.node, SizeNode):
-        value = {torch.SymInt: 0, torch.SymFloat: 0.0}.get(type(value), False)
-    return builtins.isinstance(value, kinds)
 
 
 @lru_cache(1 << 14)

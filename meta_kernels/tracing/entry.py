@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat.patching import Rollback, with_rollback
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.core.spec import SubclassSpec, TensorSpec, as_device
@@ -20,6 +21,7 @@ from meta_kernels.tensors.subclasses import is_subclassed
 from meta_kernels.tensors.trees import map_tree
 from meta_kernels.tracing.levels import intercept
 from meta_kernels.tracing.state import errors
+from meta_kernels.tracing.state.type_checks import TypeChecks
 from meta_kernels.tracing.tracer import Tracer
 from meta_kernels.tracing.values.plans import OVERRIDES
 
@@ -37,6 +39,7 @@ def trace(
     if not callable(fn):
         raise TypeError(f"trace takes a function or module, but got {type(fn).__name__}")
     is_grad_enabled, overrides = torch.is_grad_enabled(), OVERRIDES.get()
+    type_checks = TypeChecks()
 
     def again(hints: Mapping[str, int]) -> Report:
         context = copy_context()
@@ -69,6 +72,8 @@ def trace(
         except (Exception, SystemExit) as raised:
             error: Any = raised if isinstance(raised, SystemExit) else tracer.diagnose(raised)
             tracer.close(None, has_failed=True)
+            if (scope.dims or scope.value_reads) and type_checks.learn_from(raised):
+                raise errors.Restart from None
             with contextlib.suppress(AttributeError):  # a user's exception class may take no attributes
                 error.report = explain(Report(scope, None, tracer.log, error))
             if error is raised:
@@ -77,9 +82,13 @@ def trace(
         tracer.close(outputs, has_failed=False)
         return Report(scope, outputs, tracer.log, again=again)
 
+    def attempt(rollback: Rollback) -> Report:
+        type_checks.apply(rollback)
+        return in_new_scope(run)
+
     while True:
         with contextlib.suppress(errors.Restart):
-            return in_new_scope(run)
+            return with_rollback(attempt)
 
 
 def _declared(scope: Scope, value: Any) -> Any:

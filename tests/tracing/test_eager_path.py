@@ -143,6 +143,15 @@ def test_messages_and_products_do_not(capsys):
     assert capsys.readouterr().out == "B rows torch.Size([B, S])\n"
 
 
+def test_a_check_that_a_size_is_an_int_passes():
+    def strict(x):
+        if not isinstance(x.shape[0], int):
+            raise TypeError("not an int")
+        return x
+
+    assert trace(strict, T(S)).outputs == T(S) and "isinstance" not in globals()
+
+
 def test_a_length_that_is_only_tested_is_a_branch():
     report = trace(lambda x: x[0] if len(x) > 2 else x, T(B, S))
     assert [str(c) for c in report.guards] == ["B >= 3"]

@@ -1,0 +1,40 @@
+"""`isinstance` is looked up as a global, so in chosen modules it can answer for a symbolic number as for a plain one."""
+
+from __future__ import annotations
+
+import builtins
+import traceback
+from typing import Any
+
+import torch
+
+from meta_kernels.compat.patching import Rollback
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, SizeNode
+from meta_kernels.tracing.state.frames import is_users
+
+
+class TypeChecks:
+    def __init__(self) -> None:
+        self.namespaces: dict[int, dict[str, Any]] = {}  # the modules' globals, by id
+
+    def learn_from(self, error: BaseException) -> bool:
+        """Whether a check such as `if not isinstance(n, int): raise` may have raised it, in a module that is new."""
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        code, namespace = frame.f_code, frame.f_globals
+        if "isinstance" not in code.co_names or "isinstance" in namespace or id(namespace) in self.namespaces:
+            return False
+        if is_users(code.co_filename):
+            self.namespaces[id(namespace)] = namespace
+        return id(namespace) in self.namespaces
+
+    def apply(self, rollback: Rollback) -> None:
+        for namespace in self.namespaces.values():
+            if "isinstance" not in namespace:
+                rollback.add(namespace.pop, "isinstance", None)
+                namespace["isinstance"] = _isinstance
+
+
+def _isinstance(value: Any, kinds: Any, /) -> bool:
+    if type(value) in SYMBOLIC_TYPES and builtins.isinstance(value.node, SizeNode):
+        value = {torch.SymInt: 0, torch.SymFloat: 0.0}.get(type(value), False)
+    return builtins.isinstance(value, kinds)

@@ -1,4 +1,4 @@
-"""`isinstance` is looked up as a global, so in chosen modules it can answer for a symbolic number as for a plain one."""
+"""`isinstance` is a global, so in chosen modules it can answer for a symbolic number as for a plain one."""
 
 from __future__ import annotations
 

@@ -20,6 +20,7 @@ from symbolic.expr import Unknown
 
 # What data gives. Each is near 1, and equals no constant that code is likely to name.
 _FLOAT, _INTEGER = 0.7310585786, 1.3689414214
+_RARE = ("aten.isnan", "aten.isinf")  # any other mask picks something
 _FEW, _ALL = 16, 256  # of the elements that a mask picks: from a symbolic number, and from a known one
 
 Evaluate = Callable[[Any], Any]  # from a size, a condition or a float to its number
@@ -42,7 +43,7 @@ class Estimates:
 
     def size(self, step: Step, symbol: Unknown) -> int:
         """A size of the op's result that values decide."""
-        if step.op in ("aten.nonzero", "aten.index.Tensor", "aten.masked_select") and not self.of(step.operands[-1]):
+        if any(self._run.steps[x.step].op in _RARE for x in step.operands):
             return symbol.min
         most = _ALL if type(symbol.limit) is int else _FEW
         return max(symbol.min, most if symbol.limit is None else min(most, self._evaluate(symbol.limit)))
@@ -135,10 +136,8 @@ _FUNCTIONS = _table(
         "uniform": lambda x, low=0, high=1: (low + high) / 2,
         "full full_like fill copy": lambda _, value, *rest: value,
         "new_full": lambda x, shape, value: value,
-        **{
-            name: getattr(operator, name)
-            for name in ("eq", "ne", "lt", "le", "gt", "ge", "add", "sub", "mul", "neg", "abs")
-        },
+        **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "add", "mul", "neg", "abs")},
+        "sub": lambda a, b, *_: a if a == b == _FLOAT else a - b,  # two pieces of data differ
         "rsub": lambda a, b, *_: b - a,
         "div true_divide": operator.truediv,
         "reciprocal": lambda x: 1 / x,

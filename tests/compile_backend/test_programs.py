@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 
+from compile_backend import host_scalars
 from tests.compile_backend.helpers import Watched, assert_same, tensors
 from tests.harness.checks import COUNT
 
@@ -66,3 +67,33 @@ def test_a_random_program(seed, device, merging_on_cpu):
 
     for make in (apart, overlapping, apart):
         assert_same(fn, compiled, make)
+
+
+SCALARS = ["t + {n}", "{n} ** t", "1 - {s}", "{s} * t", "{s} / (t + 1)", "({s}.abs() + 1).sqrt()", "-{s}", "{s} * lr",
+           "torch.where(t > 2, {s}, 1.0)", "torch.maximum({s}, t)", "{s}.clone()"]  # fmt: skip
+UPDATES = [
+    "t += 1", "u.mul_({s}.tanh())", "u.copy_({s})", "u.add_({s}, alpha={n})", "x.mul_({s})", "x.add_({s})", "x -= {s} * y",
+    "x.div_({s} * {s} + 1)", "x.addcmul_(y, {s}, value={n})", "x.addcmul_({s}, y)", "y.lerp_(x, {n})", "y.sub_({s}, alpha=2)",
+    "x.add_(y, alpha=-lr)", "y.add_({s} - x)", "torch.maximum(x, y * {s}, out=y)", "torch._foreach_mul_([x, y], [{s}, t])",
+    "torch._foreach_add_([t, x], {n})", "torch._foreach_addcmul_([x], [{s}], [y], {n})", "x.copy_({s})",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_a_random_update_with_scalars_of_its_own(seed, device, merging_on_cpu, monkeypatch):
+    monkeypatch.setattr(host_scalars, "MIN_SPARED", 1)
+    rng, names, lines = random.Random(seed), ["t", "u"], ["t += 1"]
+    for _ in range(6):
+        form = rng.choice(forms := rng.choice([SCALARS, UPDATES])).format(s=rng.choice(names), n=rng.choice([0.5, 2]))
+        names += [f"s{len(names)}"] if forms is SCALARS else []
+        lines.append(f"{names[-1]} = {form}" if forms is SCALARS else form)
+    body = "\n        ".join([*lines, f"x.mul_({names[-1]})"])
+    print(source := f"def fn(lr, *lists):\n    for x, y, t, u in zip(*lists):\n        {body}")
+    exec(source, namespace := {"torch": torch})
+
+    def inputs():
+        counts = [torch.tensor(float(at), device=device) for at in range(3)]
+        return torch.rand(()), tensors(3, device=device), tensors(3, device=device), counts, tensors(3, (), device=device)
+
+    assert_same(namespace["fn"], torch.compile(namespace["fn"], backend=(backend := Watched())), inputs)
+    print("stack" in backend.ops and "MOVED")

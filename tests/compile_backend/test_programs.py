@@ -93,7 +93,13 @@ def test_a_random_update_with_scalars_of_its_own(seed, device, merging_on_cpu, m
 
     def inputs():
         counts = [torch.tensor(float(at), device=device) for at in range(3)]
-        return torch.rand(()), tensors(3, device=device), tensors(3, device=device), counts, tensors(3, (), device=device)
+        return (
+            torch.rand(()),
+            tensors(3, device=device),
+            tensors(3, device=device),
+            counts,
+            tensors(3, (), device=device),
+        )
 
     assert_same(namespace["fn"], torch.compile(namespace["fn"], backend=(backend := Watched())), inputs)
     print("stack" in backend.ops and "MOVED")

@@ -72,10 +72,11 @@ def test_a_random_program(seed, device, merging_on_cpu):
 SCALARS = ["t + {n}", "{n} ** t", "1 - {s}", "{s} * t", "{s} / (t + 1)", "({s}.abs() + 1).sqrt()", "-{s}", "{s} * lr",
            "torch.where(t > 2, {s}, 1.0)", "torch.maximum({s}, t)", "{s}.clone()"]  # fmt: skip
 UPDATES = [
-    "t += 1", "u.mul_({s}.tanh())", "u.copy_({s})", "u.add_({s}, alpha={n})", "x.mul_({s})", "x.add_({s})", "x -= {s} * y",
-    "x.div_({s} * {s} + 1)", "x.addcmul_(y, {s}, value={n})", "x.addcmul_({s}, y)", "y.lerp_(x, {n})", "y.sub_({s}, alpha=2)",
-    "x.add_(y, alpha=-lr)", "y.add_({s} - x)", "torch.maximum(x, y * {s}, out=y)", "torch._foreach_mul_([x, y], [{s}, t])",
-    "torch._foreach_add_([t, x], {n})", "torch._foreach_addcmul_([x], [{s}], [y], {n})", "x.copy_({s})",
+    "t += 1", "u.mul_({s}.tanh())", "u.copy_({s})", "u.add_({s}, alpha={n})", "x.mul_({s})", "x.add_({s})",
+    "x -= {s} * y", "x.div_({s} * {s} + 1)", "x.addcmul_(y, {s}, value={n})", "x.addcmul_({s}, y)", "y.lerp_(x, {n})",
+    "y.sub_({s}, alpha=2)", "x.add_(y, alpha=-lr)", "y.add_({s} - x)", "torch.maximum(x, y * {s}, out=y)",
+    "torch._foreach_mul_([x, y], [{s}, t])", "torch._foreach_add_([t, x], {n})",
+    "torch._foreach_addcmul_([x], [{s}], [y], {n})", "x.copy_({s})",
 ]  # fmt: skip
 
 

@@ -1,0 +1,197 @@
+"""`report.memory()`, and what `torch.cuda` says of memory during a trace."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import meta_kernels
+from meta_kernels import ShapeError, TensorSpec, Undecided, UnsupportedOp, propagate, trace
+from meta_kernels.costs.units import GIB, MIB, parse_bytes
+from symbolic import Dim, dims, evaluate
+from tests.costs import workloads
+
+B, S = dims("B S")
+ROW = 1024 * 4
+
+
+def rows(count=B, device="cuda"):
+    return TensorSpec((count, 1024), device=device)
+
+
+def chain(x):
+    return x.sin().cos().exp()
+
+
+def test_a_tensor_is_freed_when_eager_would_free_it():
+    assert trace(chain, rows()).memory().peak == 3 * ROW * B
+    assert trace(chain, rows().replace(requires_grad=True)).memory().peak == 4 * ROW * B
+    assert trace(lambda x: x.sin_().view(-1)[1:], rows()).memory().peak == ROW * B
+
+
+def test_the_three_counters():
+    usage = trace(lambda x: x[:1, :25].sin(), rows()).memory().at({"B": 300})
+    assert (usage.requested, usage.allocated, usage.reserved) == (300 * ROW + 100, 300 * ROW + 512, 22 * MIB)
+
+
+def test_the_peak_is_explained():
+    model = nn.Sequential(nn.Linear(1024, 512, bias=False), nn.Tanh())
+    model.unused = nn.Parameter(torch.empty(100))
+    model.forward = lambda x: model[1](model[0](x))
+
+    def steps(x):
+        optimizer = torch.optim.Adam(model[0].parameters(), fused=True)
+        for _ in range(2):
+            model(x).sum().backward()
+            optimizer.step()
+
+    memory, weight = trace(steps, rows(), device="cuda").memory(), 512 * ROW
+    usage = memory.at({"B": 100_000})
+    assert (usage.phase, usage.origin.op, usage.origin.module) == ("backward", "aten.tanh_backward", "Sequential.1")
+    assert list(usage.by_kind.values())[:3] == [weight + 400, weight, 2 * weight + 4]
+    assert sum(usage.by_kind.values()) == usage.requested == sum(held.nbytes for held in usage.tensors)
+    assert [held.nbytes for held in usage.tensors[:3]] == [100_000 * ROW, 50_000 * ROW, 50_000 * ROW]
+    assert {"Sequential.0.weight.exp_avg", "cuBLAS's workspace"} <= {held.name for held in usage.tensors}
+    assert max(sum(kinds.values()) for _, kinds in memory.timeline({"B": 100_000})) == usage.requested
+    assert "the backward pass" in str(usage) and "float32[100000, 1024]" in str(usage)
+
+
+def test_a_copy_that_a_size_of_one_spares():
+    memory = trace(lambda x: x.transpose(0, 1).contiguous(), TensorSpec((B, S, 8), device="cuda")).memory()
+    assert [evaluate(memory.peak, {"B": b, "S": s}) for b, s in ((2, 3), (1, 3), (2, 1))] == [384, 96, 64]
+
+
+def test_off_a_guard_the_program_is_traced_again():
+    calls = []
+
+    def either(x):
+        calls.append(1)
+        return x.sin() if x.shape[0] > 1000 else x.repeat(3, 1)
+
+    memory = trace(either, rows(), hints={"B": 2000}).memory()
+    assert [memory.at({"B": b}).requested // ROW for b in (2000, 10, 20)] == [4000, 40, 80]
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize("expandable_segments", [False, True])
+@pytest.mark.parametrize("capacity", [64 * MIB, "1GB", 3e9])
+def test_the_largest_size_fits_and_the_next_does_not(capacity, expandable_segments):
+    memory = trace(chain, rows()).memory(expandable_segments=expandable_segments)
+    size = memory.largest("B", capacity=capacity)
+    assert memory.fits({"B": size}, capacity) and not memory.fits({"B": size + 1}, capacity)
+    assert 0.8 < 3 * ROW * size / parse_bytes(capacity) <= 1
+
+
+def test_the_largest_size_is_one_at_which_the_program_runs():
+    def largest(fn, dim=B, capacity=GIB):
+        return trace(fn, rows(dim)).memory().largest(dim, capacity=capacity)
+
+    assert largest(lambda x: x.view(7, -1, 1024).sin()) % 7 == 0
+    assert largest(lambda x: x + torch.empty(500, 1024, device="cuda")[: x.shape[0]]) == 500
+    assert largest(chain, Dim("B", max=1000, multiple_of=64)) == 960
+    assert largest(chain, Dim("B", min=900)) == largest(chain)
+    assert largest(chain, Dim("B", min=900), capacity=4 * MIB) == largest(chain, capacity=1000) == 0
+
+
+def test_the_default_capacity_is_the_targets():
+    with meta_kernels.target("T4") as gpu:
+        memory = trace(chain, rows()).memory()
+    assert gpu.memory - GIB < memory.capacity < gpu.memory
+    assert memory.largest("B") == memory.largest("B", capacity=memory.capacity)
+
+
+def test_each_stream_has_its_own_pools():
+    def on(stream):
+        def run(x):
+            x.sin()
+            with torch.cuda.stream(stream()):
+                x.sin()
+
+        return trace(run, rows(4096)).memory().at().reserved
+
+    assert (on(lambda: torch.cuda.current_stream()), on(lambda: torch.cuda.Stream())) == (32 * MIB, 48 * MIB)
+
+
+def test_expandable_segments_follow_the_environment(monkeypatch):
+    def grow():
+        tensors = [torch.empty(4 * MIB, device="cuda") for _ in range(8)]
+        tensors.clear()
+        return [torch.empty(8 * MIB, device="cuda") for _ in range(4)]
+
+    report = trace(grow)
+    assert report.memory(expandable_segments=False).at().reserved == 256 * MIB
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:64,expandable_segments:True")
+    assert report.memory().at().reserved == 140 * MIB
+    assert any("max_split_size_mb" in note for note in report.memory().notes)
+
+
+def test_devices():
+    report = trace(lambda x: x.to("cuda:1").sin().to("cuda:0"), rows(device="cpu"))
+    assert [report.memory(each).peak for each in (None, 1, "cpu")] == [ROW * B, 2 * ROW * B, ROW * B]
+    with pytest.raises(ValueError, match="no tensor on cuda:2"):
+        report.memory("cuda:2")
+    with pytest.raises(ValueError, match="give a capacity"):
+        report.memory("cpu").largest("B")
+
+
+def test_sizes_that_values_decide_give_an_upper_bound():
+    memory = trace(lambda x, keep: x[keep], rows(), TensorSpec((B,), torch.bool, "cuda")).memory()
+    assert memory.is_upper_bound and "upper bound" in memory.notes[0]
+    assert memory.at({"B": 10}).requested - memory.at({"B": 10, "u0": 4}).requested >= 6 * ROW
+    unbounded = trace(lambda x: x.new_empty(x.item()), TensorSpec((), torch.int64, "cuda")).memory()
+    with pytest.raises(Undecided, match="no upper bound"):
+        unbounded.at()
+
+
+def test_a_graph_frees_after_the_last_use():
+    model = nn.Sequential(nn.Linear(1024, 1024, bias=False), nn.ReLU(), nn.Softmax(-1), nn.Tanh())
+    program = torch.export.export(model, (torch.empty(4, 1024),), dynamic_shapes=({0: torch.export.Dim("n")},))
+    for report in (propagate(program, rows(device="cpu")), propagate(torch.fx.symbolic_trace(model), rows(device="cpu"))):
+        assert report.memory().peak == 3 * ROW * B + 1024 * ROW
+        assert report.memory().at({"B": 8}).by_kind["parameters"] == 1024 * ROW
+
+
+def test_bad_input():
+    memory = trace(lambda x: x.view(2, -1, 1024), rows()).memory()
+    with pytest.raises(KeyError, match="no size is given for B"):
+        memory.at({})
+    with pytest.raises(ShapeError):
+        memory.at({"B": 3})
+    with pytest.raises(ValueError, match="no dimension C"):
+        memory.largest("C")
+    with pytest.raises(ValueError, match="does not grow"):
+        trace(lambda n: torch.empty(4, device="cuda"), B).memory().largest("B")
+    for capacity in ("lots", 0, -1, float("nan")):
+        with pytest.raises(ValueError, match="memory"):
+            memory.fits({"B": 2}, capacity)
+    assert [parse_bytes(text) for text in ("80GB", "80 GiB", "80g", "0.5k", "1_024")] == [80 * GIB] * 3 + [512, 1024]
+
+
+def test_torch_cuda_answers_truly_during_a_trace():
+    def measured(x):
+        chain(x)
+        before = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        return *before, torch.cuda.max_memory_allocated(), torch.cuda.memory_stats()["reserved_bytes.all.peak"]
+
+    report = trace(measured, rows(), hints={"B": 4096})
+    assert report.outputs == tuple(n * MIB for n in (48, 16, 48, 16, 16))
+    assert not report.holds({"B": 8192}) and report.at({"B": 8192})[0] == 96 * MIB
+    with pytest.raises(UnsupportedOp, match="num_ooms"):
+        trace(lambda x: torch.cuda.memory_stats().get("num_ooms", 0), rows(4))
+
+
+@pytest.mark.parametrize("name", ["perceptron", "encoder", "llama-checkpointed", "unet", "lstm"])
+def test_a_workload_is_as_on_an_h200(name):
+    (workload,) = (each for each in workloads.WORKLOADS if each.name == name)
+    recorded = json.loads(Path(workloads.__file__).with_suffix(".json").read_text())[name]
+    with meta_kernels.target("H200"):
+        memory = trace(workload, *workload.specs()).memory(expandable_segments=False)
+    for row in recorded["peaks"]:
+        if row["sizes"]["B"] > 1:  # the others take another trace
+            assert memory.at(row["sizes"]).allocated == pytest.approx(row["allocated"], rel=0.005)
+    batch = recorded["largest_batch"]
+    assert memory.largest("B", workload.sizes[1], batch["capacity"]) == pytest.approx(batch["B"], rel=0.04)

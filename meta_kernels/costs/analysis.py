@@ -9,13 +9,15 @@ import torch
 
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.spec import CPU
-from meta_kernels.costs.flops import Flops, count_flops
+from meta_kernels.costs.flops import CONTROL_FLOW, Flops, count_flops
 from meta_kernels.costs.kernels import MODELS  # noqa: F401
 from meta_kernels.costs.ledger import Ledger, Planner
 from meta_kernels.costs.opening import Openings, rehearsal
 from meta_kernels.costs.requests import Requests
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step
+
+_TORCHS_OWN = ("aten", "c10d", "_c10d_functional", "fsdp", "prims")
 
 
 class Analysis:
@@ -41,7 +43,20 @@ class Analysis:
 
     @property
     def notes(self) -> list[str]:
-        return list(self._planned[0].plan.notes)
+        ledger = self._planned[0]
+        notes, steps = dict(ledger.plan.notes), list(zip(self._run.steps, ledger.contexts, strict=False))
+        for at, (step, context) in enumerate(steps):
+            if context.node and context.node.is_shape_only and at == context.start:
+                notes[
+                    f"The backward pass is followed by its shapes alone, so its memory is an estimate, at {self.origin_of(at)}"
+                ] = None
+            elif step.op in CONTROL_FLOW:
+                notes[f"Of {step.op}, each body is counted once."] = None
+            elif step.operator and step.operator.op.namespace not in _TORCHS_OWN and step.results:
+                notes[f"Of {step.op} only the results are counted, and nothing that its kernel allocates besides."] = (
+                    None
+                )
+        return list(notes)
 
     def requests(self, device: torch.device) -> Requests:
         if device not in self._requests:

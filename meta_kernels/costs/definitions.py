@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import torch
 
 from meta_kernels.compat import dispatcher
 from meta_kernels.compat.costs import has_own_kernel
-from meta_kernels.compat.ops import DispatchKey, run_kernel
+from meta_kernels.compat.ops import run_composite
 from meta_kernels.core.operators import Operator
 
 aten = torch.ops.aten
@@ -24,7 +24,7 @@ def definition_of(operator: Operator | None) -> Definition | None:
     if own := _DEFINITIONS.get(operator.name):
         return lambda *args, **kwargs: own(*dispatcher.with_defaults(operator.op, args, kwargs))
     if operator.is_composite and not has_own_kernel(operator.op):
-        return partial(run_kernel, operator.op, DispatchKey.CompositeImplicitAutograd)
+        return lambda *args, **kwargs: run_composite(operator.op, args, kwargs)
     return None
 
 
@@ -74,7 +74,13 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     return normed(y.add_(residual), not is_norm_first)
 
 
+def _one_hot(x: Any, classes: Any) -> Any:
+    """torch compares with a range only where it sees a subclass or a mode."""
+    return x.new_zeros(*x.shape, classes) if classes != -1 else run_composite(aten.one_hot.default, (x,), {})
+
+
 _DEFINITIONS: dict[str, Definition] = {
+    "aten.one_hot": _one_hot,
     "aten._euclidean_dist": _euclidean_distances,
     "aten._native_multi_head_attention": _self_attention,
     "aten._transformer_encoder_layer_fwd": _encoder_layer,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.target import Target
@@ -16,7 +16,7 @@ from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step
 from symbolic import Size
 
-_LOOPS = frozenset({"cond", "while_loop", "scan", "map"})
+CONTROL_FLOW = frozenset({"cond", "while_loop", "scan", "map"})
 
 
 class Flops(NamedTuple):
@@ -34,12 +34,16 @@ def count_flops(run: Run, openings: Openings, module_of: Callable[[int], str]) -
     """By module, in the order in which they first compute. Each includes its submodules, and "" is the whole run."""
     counter = _Counter(openings)
     tallies: dict[str, tuple[Counter[Size], Counter[Size]]] = {"": (Counter(), Counter())}
-    whole: dict[int, Size] = {}  # by the identity of a forward step's place, which its backward steps share
+    whole: dict[Any, list[Size]] = {}  # by place: the forward ops that were answered whole, and await a backward
+    shares: list[Size] = []
     for at, (step, context) in enumerate(zip(run.steps, contexts(run), strict=False)):
-        if context.node and context.node.is_shape_only:  # the gradients of both factors cost a product each
-            flops = whole.get(id(step.place), 0) if at - context.start < 2 and step.op.startswith("aten.new_") else 0
-        else:
-            flops = whole[id(step.place)] = counter.of(step, context.target)
+        if context.node and context.node.is_shape_only:  # each of up to two factors' gradients costs a product
+            if at == context.start:
+                shares = whole[step.place][-1:] * 2 if whole.get(step.place) else []
+                del whole.get(step.place, [])[-1:]
+            flops = shares.pop() if shares and step.op.startswith("aten.new_") else 0
+        elif (flops := counter.of(step, context.target)) != 0 and step.operator and step.operator.is_composite:
+            whole.setdefault(step.place, []).append(flops)
         if flops != 0:
             parts = module_of(at).split(".")
             for path in dict.fromkeys(".".join(parts[:depth]) for depth in range(len(parts) + 1)):
@@ -58,7 +62,7 @@ class _Counter:
 
     def of(self, step: Step, target: Target) -> Size:
         if step.operator is None:
-            if step.op in _LOOPS:
+            if step.op in CONTROL_FLOW:
                 raise UnsupportedOp(f"FLOPs are not counted through {step.op}, whose bodies are traced once each")
             return 0
         if not (formula := formula_for(step.operator)) and not (step.results and definition_of(step.operator)):

@@ -131,7 +131,6 @@ add(
     deviation=lambda x: x.std(-1),
     amax=lambda x: x.amax(1),
     largest=lambda x: x.max(1),
-    largest_of_all=torch.max,
     argmax=lambda x: x.argmax(1),
     norm=lambda x: x.norm(dim=-1),
     norm_of_columns=lambda x: x.norm(dim=(0, 1)),

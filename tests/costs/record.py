@@ -6,6 +6,7 @@ Usage: python -m tests.costs.record     under the dry run, as an A100
 import gc
 import gzip
 import json
+import os
 import random
 import warnings
 from pathlib import Path
@@ -30,7 +31,10 @@ def requests(seed):
             yield alive.pop(rng.randrange(len(alive)))
         else:
             alive.append(number)
-            yield rng.choice([1 << 20, 10 << 20, int(2 ** rng.uniform(0, 20)), int(2 ** rng.uniform(20, 26))]), rng.random() < 0.2
+            yield (
+                rng.choice([1 << 20, 10 << 20, int(2 ** rng.uniform(0, 20)), int(2 ** rng.uniform(20, 26))]),
+                rng.random() < 0.2,
+            )
 
 
 def start_afresh():
@@ -69,6 +73,7 @@ def history(seed):
 
 def main():
     warnings.simplefilter("ignore")
+    os.environ["TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC"] = "0"  # sharing them would ask NVML, which a dry run lacks
     torch.cuda.init()
     PROGRAMS["Adam"](2, 2)  # imports Dynamo, whose objects need not be collected again and again
     start_afresh()

@@ -62,7 +62,9 @@ def test_recurrent_layers(kind, gates, device):
 
 def test_grouped_products():
     x, experts = (TensorSpec(shape, torch.bfloat16, "cuda") for shape in ((B, 64), (4, 32, 64)))
-    report = trace(lambda x, w, ends: torch._grouped_mm(x, w.mT, ends), x, experts, TensorSpec((4,), torch.int32, "cuda"))
+    report = trace(
+        lambda x, w, ends: torch._grouped_mm(x, w.mT, ends), x, experts, TensorSpec((4,), torch.int32, "cuda")
+    )
     assert report.flops == 2 * 64 * 32 * B
 
 

@@ -148,7 +148,10 @@ def test_sizes_that_values_decide_give_an_upper_bound():
 def test_a_graph_frees_after_the_last_use():
     model = nn.Sequential(nn.Linear(1024, 1024, bias=False), nn.ReLU(), nn.Softmax(-1), nn.Tanh())
     program = torch.export.export(model, (torch.empty(4, 1024),), dynamic_shapes=({0: torch.export.Dim("n")},))
-    for report in (propagate(program, rows(device="cpu")), propagate(torch.fx.symbolic_trace(model), rows(device="cpu"))):
+    for report in (
+        propagate(program, rows(device="cpu")),
+        propagate(torch.fx.symbolic_trace(model), rows(device="cpu")),
+    ):
         assert report.memory().peak == 3 * ROW * B + 1024 * ROW
         assert report.memory().at({"B": 8}).by_kind["parameters"] == 1024 * ROW
 

@@ -117,7 +117,9 @@ class Workload:
         made = []
         for name, (shape, dtype) in self.inputs.items():
             x = torch.empty([sizes.get(n, n) for n in shape], dtype=dtype, device=self.device)
-            made.append(x.normal_() if dtype.is_floating_point else x.random_(0, 2) if "mask" in name else x.random_(3, 100))
+            made.append(
+                x.normal_() if dtype.is_floating_point else x.random_(0, 2) if "mask" in name else x.random_(3, 100)
+            )
         return made
 
 
@@ -133,10 +135,26 @@ def at(names: str, *rows: tuple[int, ...]) -> list[dict[str, int]]:
 
 
 bf16, f16 = torch.bfloat16, torch.float16
-DECODER = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 8, "num_attention_heads": 16,
-           "num_key_value_heads": 4, "vocab_size": 32000, "max_position_embeddings": 8192, "use_cache": False}
-LLAMA_8B = {**DECODER, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
-            "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256, "dtype": bf16}
+DECODER = {
+    "hidden_size": 1024,
+    "intermediate_size": 2816,
+    "num_hidden_layers": 8,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 4,
+    "vocab_size": 32000,
+    "max_position_embeddings": 8192,
+    "use_cache": False,
+}
+LLAMA_8B = {
+    **DECODER,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "dtype": bf16,
+}
 TEXT, SHORT = at("B S", (1, 333), (4, 512), (3, 1500)), at("B S", (1, 77), (8, 256), (12, 512))
 IMAGES, BATCHES = at("B H", (2, 97), (32, 224), (12, 384)), at("B", (1,), (16,), (50,))
 llama = pretrained_layout("ForCausalLM", "Llama", **DECODER)
@@ -146,10 +164,16 @@ resnet = pretrained_layout("ForImageClassification", "ResNet", num_labels=1000)
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()
-        self.table, self.cell, self.head = nn.Embedding(10000, 512), nn.LSTM(512, 1024, 2, batch_first=True), nn.Linear(1024, 10000)
+        self.table, self.cell, self.head = (
+            nn.Embedding(10000, 512),
+            nn.LSTM(512, 1024, 2, batch_first=True),
+            nn.Linear(1024, 10000),
+        )
 
     def forward(self, input_ids, labels):
-        return nn.functional.cross_entropy(self.head(self.cell(self.table(input_ids))[0]).flatten(0, 1), labels.flatten())
+        return nn.functional.cross_entropy(
+            self.head(self.cell(self.table(input_ids))[0]).flatten(0, 1), labels.flatten()
+        )
 
 
 class UNet(nn.Module):
@@ -157,7 +181,9 @@ class UNet(nn.Module):
         super().__init__()
 
         def block(a, b):
-            return nn.Sequential(nn.Conv2d(a, b, 3, padding=1), nn.GroupNorm(8, b), nn.SiLU(), nn.Conv2d(b, b, 3, padding=1))
+            return nn.Sequential(
+                nn.Conv2d(a, b, 3, padding=1), nn.GroupNorm(8, b), nn.SiLU(), nn.Conv2d(b, b, 3, padding=1)
+            )
 
         self.down = nn.ModuleList(block(a, b) for a, b in zip((3, *widths), widths))
         self.up = nn.ModuleList(block(a + b, b) for a, b in zip(widths[::-1], widths[-2::-1]))
@@ -181,25 +207,69 @@ def encoder():
 
 
 WORKLOADS = [
-    Workload("perceptron", perceptron, {"input": (("B", 2048), REAL)}, at("B", (1,), (4096,), (20000,)), "loop", micro_batches=2),
+    Workload(
+        "perceptron",
+        perceptron,
+        {"input": (("B", 2048), REAL)},
+        at("B", (1,), (4096,), (20000,)),
+        "loop",
+        micro_batches=2,
+    ),
     Workload("encoder", encoder, {"src": (("B", "S", 768), REAL)}, SHORT, clip=True),
     Workload("llama-autocast", llama, TOKENS, TEXT, autocast=bf16, clip=True),
     Workload("llama-flash", llama, TOKENS, TEXT, "fused", bf16, kernels=[SDPBackend.FLASH_ATTENTION]),
     Workload("llama-checkpointed", llama, PADDED, TEXT, "fused", bf16, checkpointing=True),
-    Workload("llama-plain-attention", pretrained_layout("ForCausalLM", "Llama", **DECODER, attn_implementation="eager"),
-             TOKENS, at("B S", (1, 333), (4, 512), (2, 1024)), "sgd"),
-    Workload("llama-prefill", pretrained_layout("ForCausalLM", "Llama", **{**DECODER, "use_cache": True}), PROMPT, TEXT, None, bf16),
+    Workload(
+        "llama-plain-attention",
+        pretrained_layout("ForCausalLM", "Llama", **DECODER, attn_implementation="eager"),
+        TOKENS,
+        at("B S", (1, 333), (4, 512), (2, 1024)),
+        "sgd",
+    ),
+    Workload(
+        "llama-prefill",
+        pretrained_layout("ForCausalLM", "Llama", **{**DECODER, "use_cache": True}),
+        PROMPT,
+        TEXT,
+        None,
+        bf16,
+    ),
     Workload("llama-sharded", llama, TOKENS, TEXT, ranks=8, clip=True),
-    Workload("mixtral", pretrained_layout("ForCausalLM", "Mixtral", **{**DECODER, "num_hidden_layers": 3}), TOKENS, TEXT, "fused", bf16),
+    Workload(
+        "mixtral",
+        pretrained_layout("ForCausalLM", "Mixtral", **{**DECODER, "num_hidden_layers": 3}),
+        TOKENS,
+        TEXT,
+        "fused",
+        bf16,
+    ),
     Workload("gpt2", pretrained_layout("ForCausalLM", "GPT2", use_cache=False), TOKENS, SHORT, autocast=bf16),
     Workload("bert", pretrained_layout("ForMaskedLM", "Bert"), PADDED, SHORT, autocast=f16),
-    Workload("t5", pretrained_layout("ForSeq2SeqLM", "T5", decoder_start_token_id=0, use_cache=False),
-             {**PROMPT, "labels": (("B", "T"), IDS)}, at("B S T", (1, 77, 9), (8, 256, 64), (12, 512, 100)), "adafactor"),
-    Workload("vit", pretrained_layout("ForImageClassification", "ViT", num_labels=1000), FIXED_PICTURES, BATCHES, autocast=bf16),
+    Workload(
+        "t5",
+        pretrained_layout("ForSeq2SeqLM", "T5", decoder_start_token_id=0, use_cache=False),
+        {**PROMPT, "labels": (("B", "T"), IDS)},
+        at("B S T", (1, 77, 9), (8, 256, 64), (12, 512, 100)),
+        "adafactor",
+    ),
+    Workload(
+        "vit",
+        pretrained_layout("ForImageClassification", "ViT", num_labels=1000),
+        FIXED_PICTURES,
+        BATCHES,
+        autocast=bf16,
+    ),
     Workload("resnet", resnet, PICTURES, IMAGES, "sgd"),
     Workload("resnet-channels-last", resnet, PICTURES, IMAGES, "sgd", autocast=f16, channels_last=True),
     Workload("unet", UNet, {"x": (("B", 3, "H", "H"), REAL)}, at("B H", (1, 101), (8, 256), (3, 512)), autocast=bf16),
     Workload("lstm", Recurrent, TOKENS, at("B S", (1, 35), (64, 128), (20, 700)), "sgd", clip=True),
-    Workload("large-llama-8b", pretrained_layout("ForCausalLM", "Llama", **LLAMA_8B), TOKENS, at("B S", (1, 512), (2, 2048)),
-             "fused", bf16, checkpointing=True),
+    Workload(
+        "large-llama-8b",
+        pretrained_layout("ForCausalLM", "Llama", **LLAMA_8B),
+        TOKENS,
+        at("B S", (1, 512), (2, 2048)),
+        "fused",
+        bf16,
+        checkpointing=True,
+    ),
 ]

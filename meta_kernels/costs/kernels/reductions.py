@@ -11,7 +11,7 @@ from meta_kernels.core.checks import ceil_div, known, product, wrap_dims
 from meta_kernels.core.layout import is_plainly_dense
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.costs.kernels.calls import Call, at_least, model
-from symbolic import Size, maximum, minimum, ne
+from symbolic import Size, maximum, minimum
 
 HALVES = (torch.float16, torch.bfloat16)
 _THREADS, _WARP = 512, 32
@@ -33,27 +33,42 @@ def reduce(call: Call, x: TensorSpec, dims: Sequence[int] | None, accumulator: i
     if not along or not kept or not all(known(x.stride[d] >= x.stride[kept[-1]]) for d in along):
         return
     length, columns = (product(x.shape[d] for d in side) for side in (along, kept))
-    vector = _vector_width(x, along, kept)
-    lanes = columns // vector
-    width = 1 << min(lanes, _WARP).bit_length() - 1 if type(lanes) is int and lanes else _WARP
+    if known(length <= _MOST_VALUES):
+        return
+    staged = sum(
+        is_vector * is_width * _staged(call, length, columns // vector, width, vector)
+        for vector, is_vector in _vector_widths(x, along, kept).items()
+        for width, is_width in _block_widths(columns // vector).items()
+        if is_vector != 0 and is_width != 0
+    )
+    call.briefly(staged * accumulator * columns)
+
+
+def _staged(call: Call, length: Size, lanes: Size, width: int, vector: int) -> Size:
+    """The partial results that are staged for each column."""
     height = _THREADS // vector // width
     values, blocks = ceil_div(length, height), maximum(ceil_div(lanes, width), 1)
     wanted = call.target.processors * (call.target.threads_per_processor // (width * height))
-    sharers = maximum(
-        minimum(ceil_div(wanted, blocks), ceil_div(values, _FEWEST_VALUES)), ceil_div(values, _MOST_VALUES)
-    )
+    sharers = minimum(ceil_div(wanted, blocks), ceil_div(values, _FEWEST_VALUES))
     is_shared = at_least(values, _MOST_VALUES) * (1 - at_least(blocks, wanted + 1))
-    call.briefly(is_shared * accumulator * columns * width * vector * sharers)
+    return is_shared * width * vector * maximum(sharers, ceil_div(values, _MOST_VALUES))
 
 
-def _vector_width(x: TensorSpec, along: list[int], kept: list[int]) -> int:
-    """How many neighbouring columns a thread takes. A symbolic size is taken to be a multiple of 4."""
+def _vector_widths(x: TensorSpec, along: list[int], kept: list[int]) -> dict[int, Size]:
+    """How many neighbouring columns a thread may take, each with a formula that is 1 where it does."""
     run: Size = 1
     outer = kept[:]
     while outer and x.stride[outer[-1]] == run:
         run *= x.shape[outer.pop()]
     steps = [run, x.storage_offset, *[x.stride[d] for d in (*along, *outer)]]
-    return next(n for n in (4, 2, 1) if not any(known(ne(step % n, 0)) for step in steps))
+    not_four, not_two = (minimum(sum(step % n for step in steps), 1) for n in (4, 2))
+    return {4: 1 - not_four, 2: not_four - not_two, 1: not_two}
+
+
+def _block_widths(lanes: Size) -> dict[int, Size]:
+    """The largest power of two that the lanes fill, up to a warp."""
+    widths = [1 << power for power in range(_WARP.bit_length())]
+    return {n: at_least(lanes, n) - (at_least(lanes, 2 * n) if n < _WARP else 0) for n in widths}
 
 
 def _dims(a: Any) -> Sequence[int] | None:

@@ -48,7 +48,7 @@ class Analysis:
         for at, (step, context) in enumerate(steps):
             if context.node and context.node.is_shape_only and at == context.start:
                 notes[
-                    f"The backward pass is followed by its shapes alone, so its memory is an estimate, at {self.origin_of(at)}"
+                    f"An op's backward is followed by its shapes alone, and so estimated, at {self.origin_of(at)}"
                 ] = None
             elif step.op in CONTROL_FLOW:
                 notes[f"Of {step.op}, each body is counted once."] = None

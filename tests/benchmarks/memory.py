@@ -93,9 +93,7 @@ def large_step():
     (memory, peak), formula = timed(lambda: (found := report.memory(), found.peak))
     batch, search = timed(lambda: memory.largest("B", {"S": 2048}, capacity="1TB"))
     print(f"Llama 70B, two training steps: peak = {peak}; the largest batch of 2048 tokens in 1 TiB is {batch}")
-    print(
-        f"{tracing + formula + search:.1f} s: {tracing:.1f} to trace, {formula:.1f} for the formula, {search:.1f} to search"
-    )
+    print(f"{tracing + formula + search:.1f} s: trace {tracing:.1f}, formula {formula:.1f}, search {search:.1f}")
 
 
 def main(pattern=""):
@@ -111,9 +109,7 @@ def main(pattern=""):
                 compare(workload, errors)
     for kind, found in errors.items():
         if found:
-            print(
-                f"{kind:24}{len(found):3} figures: error {statistics.median(found):.2%} median, {max(found):.2%} at worst"
-            )
+            print(f"{kind:24}{len(found):3} errors: median {statistics.median(found):.2%}, worst {max(found):.2%}")
 
 
 if __name__ == "__main__":

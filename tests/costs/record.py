@@ -22,7 +22,7 @@ SEEDS = range(6)
 
 
 def requests(seed):
-    """Each is a size and a stream to allocate on, the number of an earlier request to free, or None to empty the cache."""
+    """Each is a size and a stream, the number of an earlier request to free, or None to empty the cache."""
     rng, alive = random.Random(seed), []
     for number in range(400):
         if rng.random() < 0.02:

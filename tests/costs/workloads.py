@@ -61,7 +61,9 @@ class Workload:
         with torch.device(self.device):
             model = self.build().train(bool(self.optimizer))
         torch.set_default_dtype(torch.float32)
-        inputs = {k: x.to(self.dtype) if x.is_floating_point() else x for k, x in zip(self.inputs, tensors)}
+        inputs = {
+            k: x.to(self.dtype) if x.is_floating_point() else x for k, x in zip(self.inputs, tensors, strict=False)
+        }
         if self.channels_last:
             model.to(memory_format=torch.channels_last)
             inputs = {k: x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for k, x in inputs.items()}
@@ -131,7 +133,7 @@ FIXED_PICTURES = {**PICTURES, "pixel_values": (("B", 3, 224, 224), REAL)}
 
 
 def at(names: str, *rows: tuple[int, ...]) -> list[dict[str, int]]:
-    return [dict(zip(names.split(), row)) for row in rows]
+    return [dict(zip(names.split(), row, strict=False)) for row in rows]
 
 
 bf16, f16 = torch.bfloat16, torch.float16
@@ -185,8 +187,8 @@ class UNet(nn.Module):
                 nn.Conv2d(a, b, 3, padding=1), nn.GroupNorm(8, b), nn.SiLU(), nn.Conv2d(b, b, 3, padding=1)
             )
 
-        self.down = nn.ModuleList(block(a, b) for a, b in zip((3, *widths), widths))
-        self.up = nn.ModuleList(block(a + b, b) for a, b in zip(widths[::-1], widths[-2::-1]))
+        self.down = nn.ModuleList(block(a, b) for a, b in zip((3, *widths), widths, strict=False))
+        self.up = nn.ModuleList(block(a + b, b) for a, b in zip(widths[::-1], widths[-2::-1], strict=False))
 
     def forward(self, x):
         skips = [self.down[0](x)]

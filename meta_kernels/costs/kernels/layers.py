@@ -47,7 +47,7 @@ def convolution_backward(call: Call, a: Any) -> None:
     layout = formats.pop() if formats else torch.contiguous_format
     call.contiguous(a.input, layout)
     if a.transposed:
-        call.contiguous(a.grad_output, layout)
+        a.grad_output = call.packed(a.grad_output, layout)
     for place in range(a.output_mask[0] + a.output_mask[1]):
         if place == 0 and a.output_mask[0]:
             call.results(place)

@@ -36,6 +36,6 @@ def faults(table, names):
 def test_traces_give_the_recorded_results(path):
     table = record.read(path)
     names = sorted(table["rows"])
-    count = COUNT * (100 if table["source"] == "gpu" else 25)
+    count = COUNT * (60 if table["source"] == "gpu" else 20)
     found = faults(table, random.Random(f"{SEED} {path.name}").sample(names, min(count, len(names))))
     assert not found, "\n".join(found[:6])

@@ -18,6 +18,7 @@ from meta_kernels.core import (
     eq,
     fail,
     implies,
+    known,
     make,
     require,
     require_dtype,
@@ -53,13 +54,14 @@ def scaled_dot_product_efficient_attention(
     dropout_p: float,
     is_causal: bool,
     scale: float | None,
-) -> tuple[TensorSpec, ...]:
+) -> tuple[Maybe, ...]:
     query, key, value = swap_heads(query, "query"), swap_heads(key, "key"), swap_heads(value, "value")
     options = dropout_p, int(is_causal), compute_log_sumexp
     output, logsumexp, seed, offset, _, _ = efficient_attention_forward(
         query, key, value, attn_bias, None, None, None, None, *options, is_chunked=True
     )
-    return swap_heads(output), logsumexp, seed, offset
+    is_cut = not compute_log_sumexp and known(query.shape[0] > GRID_YZ)  # the pieces' empty ones are not joined
+    return swap_heads(output), None if is_cut else logsumexp, seed, offset
 
 
 @rule("_efficient_attention_forward", dtypes=EFFICIENT)

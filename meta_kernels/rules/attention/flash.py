@@ -12,6 +12,7 @@ from meta_kernels.core import (
     ByDevice,
     Size,
     TensorSpec,
+    all_of,
     contiguous,
     current_target,
     eq,
@@ -25,7 +26,7 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
-from meta_kernels.core.limits import GRID_YZ, at_most, require_capability, whole_blocks
+from meta_kernels.core.limits import GRID_YZ, INT32_MAX, at_most, require_capability, whole_blocks
 from meta_kernels.core.ordering import is_static
 from meta_kernels.rules.attention.choice import MAX_FLASH_HEAD_SIZE, fits_small_backward, has_little_shared_memory
 from meta_kernels.rules.attention.operands import (
@@ -82,7 +83,9 @@ def flash_attention_forward(
 ) -> tuple[TensorSpec, ...]:
     sequences = packed_batch(cum_seq_q, cum_seq_k)
     _check_operands(query, key, value, sequences, block_table)
-    check_flash_launch(query.shape[0] if sequences is None else sequences, query.shape[-2], dropout_p)
+    is_one_query = sequences is None and query.shape[1] == 1 and not dropout_p  # see `flash_output`
+    launched = (key if is_one_query else query).shape[-2]
+    check_flash_launch(query.shape[0] if sequences is None else sequences, launched, dropout_p)
     require(dropout_p > 0 or not return_debug_mask, "the debug mask needs dropout")
     require(alibi_slopes is None, "torch's build of the kernel has no ALiBi")
     heads = query.shape[-2]
@@ -106,6 +109,13 @@ def check_flash_launch(batch: Size, heads: Size, dropout_p: float) -> None:
     require(dropout_p < 1, "dropout_p must be below 1, but is {}", dropout_p)
     at_most(batch, GRID_YZ, "flash attention's batch size")
     at_most(heads, GRID_YZ, "flash attention's number of heads")
+
+
+def require_aligned_rows(*operands: TensorSpec) -> None:
+    """The kernel loads 16 bytes at a time, and eager does not check: a GPU ends with "misaligned address"."""
+    for x in operands if current_target().is_named else ():
+        rows = [(size <= 1) | eq(step % 8, 0) for size, step in zip(x.shape[:-1], x.stride, strict=False)]
+        require(all_of([eq(x.storage_offset % 8, 0), *rows]), "flash attention needs rows aligned to 16 bytes")
 
 
 def flash_output(query: TensorSpec, key_heads: Size, dropout_p: float) -> TensorSpec:
@@ -175,7 +185,9 @@ def _check_operands(
     require_unit_strides(query=query, key=key, value=value)
     require_groups(heads, key_heads, "key")
     for x in (query, key):
-        at_most(x.shape[-3], whole_blocks(128), "the length of flash attention's sequences")
+        most = INT32_MAX - 128 * sequences if type(sequences) is int else whole_blocks(128)  # each is rounded up
+        at_most(x.shape[-3], most, "the length of flash attention's sequences")
+    require_aligned_rows(query, key, value)
     width = require_equal(width, key_width, "the widths of query and key")
     reason = "the width must be a multiple of 8 up to {}, but is {}"
     require(eq(width % 8, 0) & (width <= MAX_FLASH_HEAD_SIZE), reason, MAX_FLASH_HEAD_SIZE, width)

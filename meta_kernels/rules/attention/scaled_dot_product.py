@@ -43,7 +43,7 @@ from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend, head_alignment
 from meta_kernels.rules.attention.cudnn import scaled_dot_product_cudnn_attention
 from meta_kernels.rules.attention.efficient import check_efficient_launch
-from meta_kernels.rules.attention.flash import check_flash_launch, flash_output
+from meta_kernels.rules.attention.flash import check_flash_launch, flash_output, require_aligned_rows
 from meta_kernels.rules.attention.operands import SWAP_HEADS, require_groups, swap_heads
 from meta_kernels.rules.common import round_up
 
@@ -80,6 +80,8 @@ def scaled_dot_product_attention(
         return preserving(query)
     require_equal(key.shape[2], value.shape[2], "the lengths of key and value")
     if backend == "flash":
+        if known(eq(query.shape[3] % 8, 0)):  # or else padding copies them
+            require_aligned_rows(query, key, value)
         return _padded_flash_output(query, key, dropout_p)
     if backend == "cudnn":
         if attn_mask is not None and not attn_mask.is_cuda:
@@ -106,7 +108,7 @@ def _padded_flash_output(query: TensorSpec, key: TensorSpec, dropout_p: float) -
     """The kernel needs a width that is a multiple of 8, so eager pads the operands and slices the result."""
     width = query.shape[3]
     padded = query if eq(width % 8, 0) else suggested(query, (*query.shape[:3], round_up(width, 8)))
-    check_flash_launch(query.shape[0], query.shape[1], dropout_p)
+    check_flash_launch(query.shape[0], (key if query.shape[2] == 1 and not dropout_p else query).shape[1], dropout_p)
     output = swap_heads(flash_output(swap_heads(padded), key.shape[1], dropout_p))
     return output if padded is query else view_of(output, query.shape, output.stride)
 

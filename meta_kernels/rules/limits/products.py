@@ -22,7 +22,7 @@ def _matrices(*operands: TensorSpec) -> None:
             blas(*x.stride[-2:])
 
 
-@limits("mm mm.dtype bmm bmm.dtype mv dot vdot _int_mm _scaled_mm")
+@limits("mm mm.dtype bmm bmm.dtype mv dot vdot _scaled_mm")
 def operands(result: TensorSpec, a: TensorSpec, b: TensorSpec, *options: Any) -> None:
     blas(*a.shape[:-2])
     _matrices(a, b)
@@ -86,8 +86,9 @@ def trilinear(result: TensorSpec, *arguments: Any) -> None:
 
 
 @limits("affine_grid_generator")
-def affine_grid(result: TensorSpec, *arguments: Any) -> None:
+def affine_grid(result: TensorSpec, theta: TensorSpec, *options: Any) -> None:
     blas(result.shape[0], product(result.shape[1:-1]))
+    _matrices(theta)
 
 
 @limits("_weight_int4pack_mm _weight_int8pack_mm")

@@ -4,7 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from meta_kernels.core import Shape, Size, TensorSpec, broadcast_shapes, current_target, eq, numel, product, wrap_dim
+from meta_kernels.core import (
+    Shape,
+    Size,
+    TensorSpec,
+    broadcast_shapes,
+    contiguous_strides,
+    current_target,
+    eq,
+    negate,
+    numel,
+    product,
+    wrap_dim,
+)
 from meta_kernels.core.dtypes import INDEX
 from meta_kernels.core.limits import GRID_YZ, INT32_MAX, UINT32_MAX, at_most, limits, whole_blocks
 from meta_kernels.core.target import SINCE_2_14
@@ -63,7 +75,12 @@ def multinomial(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
 @limits("embedding_renorm embedding_dense_backward")
 def sort_indices(result: TensorSpec, x: TensorSpec, indices: TensorSpec, *options: Any) -> None:
     _sorted(numel(indices), "the number of indices")
-    at_most(result.shape[1], whole_blocks(32), "the width of an embedding")
+
+
+@limits("embedding_dense_backward")
+def embedding_backward(result: TensorSpec, grad: TensorSpec, indices: TensorSpec, *options: Any) -> None:
+    is_sorted = options[2] or numel(indices) > 3072
+    at_most(result.shape[1], whole_blocks(32), "the width of an embedding", unless=negate(is_sorted))
 
 
 @limits("_embedding_bag_backward _embedding_bag_dense_backward")
@@ -71,6 +88,7 @@ def bag_backward(result: TensorSpec, grad: TensorSpec, indices: TensorSpec, *opt
     mode = options[6 if len(options) == 10 else 5]
     if mode != _MAX_MODE:
         sort_indices(result, grad, indices)
+        at_most(result.shape[1], whole_blocks(32), "the width of an embedding bag")
 
 
 @limits("index_put index_put_ _index_put_impl _index_put_impl_ _unsafe_index_put")
@@ -113,6 +131,11 @@ def masked_softmax(result: TensorSpec, x: TensorSpec, *arguments: Any) -> None:
 @limits("cross_entropy_loss")
 def cross_entropy(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
     softmax(result, x, min(x.ndim - 1, 1))
+    nll_loss(result, x)
+
+
+@limits("nll_loss_nd")
+def nll_loss(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
     if x.ndim > 2 and not result.shape:
         block_for_each_sample(result, x)
 
@@ -139,9 +162,16 @@ def margin_backward(result: TensorSpec, *arguments: Any) -> None:
     block_for_each_sample(result, result)
 
 
-@limits("layer_norm native_layer_norm rms_norm _fused_rms_norm")
+@limits("layer_norm native_layer_norm _fused_rms_norm")
 def layer_norm(result: Any, x: TensorSpec, normalized_shape: Shape, *options: Any) -> None:
     at_most(product(x.shape[: -len(normalized_shape)]), INT32_MAX, "the number of rows that are normalised")
+
+
+@limits("rms_norm")
+def rms_norm(result: TensorSpec, x: TensorSpec, normalized_shape: Shape, weight: Any, eps: Any) -> None:
+    is_fused = not x.dtype.is_complex and (weight is None or weight.dtype is x.dtype)
+    if is_fused and result.stride == contiguous_strides(result.shape):
+        layer_norm(result, x, normalized_shape)
 
 
 @limits("native_layer_norm_backward _fused_rms_norm_backward")
@@ -186,3 +216,9 @@ def weight_norm(result: Any, v: TensorSpec, g: TensorSpec, dim: int) -> None:
 @limits("_weight_norm_interface_backward")
 def weight_norm_backward(result: Any, grad: TensorSpec, v: TensorSpec, g: TensorSpec, norms: Any, dim: int) -> None:
     weight_norm(result, v, g, dim)
+
+
+@limits("batch_norm native_batch_norm")
+def batch_norm_rows(result: Any, x: TensorSpec, *arguments: Any) -> None:
+    if x.ndim == 2:
+        at_most(x.shape[0], whole_blocks(8192), "the number of batch norm's rows", unless=numel(x) >= INT32_MAX)

@@ -79,6 +79,12 @@ def window_backward(dims: int, result: TensorSpec, grad: TensorSpec, x: TensorSp
     window(dims, contiguous(grad), x)
 
 
+@limits("max_pool2d max_pool2d_with_indices")
+def max_pool(result: Any, x: TensorSpec, *options: Any) -> None:
+    if _is_channels_last(_first(result)):
+        at_most(x.shape[1], 2**30, "the number of a channels-last pool's channels")
+
+
 @limits("avg_pool1d avg_pool2d")
 def average(result: TensorSpec, *arguments: Any) -> None:
     at_most(numel(result), INT32_MAX, "the number of elements of an average pool's result")
@@ -93,7 +99,7 @@ def average_backward(result: TensorSpec, grad: TensorSpec, x: TensorSpec, kernel
 
 @limits("adaptive_avg_pool2d _adaptive_avg_pool2d")
 def adaptive_average(result: TensorSpec, x: TensorSpec, output_size: Shape) -> None:
-    if output_size == (1, 1):  # a mean
+    if output_size == (1, 1) or 0 in output_size:  # a mean, or nothing
         return
     if _is_channels_last(result):
         _counted(x, "a channels-last input")
@@ -110,6 +116,12 @@ def adaptive_average_backward(result: TensorSpec, grad: TensorSpec, x: TensorSpe
     channels = ceil_div(x.shape[1], ceil_div(x.shape[1], 4)) if type(x.shape[1]) is int else 4
     shared = (channels + grad.shape[2] + grad.shape[3]) * x.dtype.itemsize + 8 * x.shape[3]
     at_most(shared, BLOCK_SHARED_MEMORY, "the bytes of shared memory that a channels-last image's sides need")
+
+
+@limits("adaptive_avg_pool1d")
+def adaptive_average1d(result: TensorSpec, x: TensorSpec, output_size: Shape) -> None:
+    if output_size[0] not in (0, 1):
+        _planes(result, 1)
 
 
 def adaptive_max(dims: int, result: Any, *arguments: Any) -> None:
@@ -131,7 +143,7 @@ def reflected_plane(result: TensorSpec, *arguments: Any) -> None:
     at_most(product(result.shape[-2:]), INT32_MAX, "the number of elements in a padded channel")
 
 
-@limits("reflection_pad1d_backward reflection_pad2d_backward")
+@limits("reflection_pad1d_backward")
 def pad_backward(result: TensorSpec, grad: TensorSpec, x: TensorSpec, padding: Shape) -> None:
     _indexed(x, "the input")
 
@@ -157,7 +169,7 @@ def _is_copied(result: TensorSpec, x: TensorSpec) -> Truth:
 
 def nearest2d(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
     """A block of 512 threads covers as much of a row as it can, in a power of two."""
-    if not (_is_channels_last(result) and known(result.shape[1] >= 4)):
+    if not (_is_channels_last(result) and known(result.shape[1] >= 4)) or x.shape[2:] == (1, 1):
         height, width = result.shape[2:]
         _planes(result, 2)
         at_most(width, whole_blocks(512), "the width of a nearest resize", _is_copied(result, x))
@@ -175,6 +187,7 @@ def nearest2d_backward(result: TensorSpec, grad: TensorSpec, *options: Any) -> N
 
 
 def nearest3d(result: TensorSpec, *arguments: Any) -> None:
+    at_most(product(result.shape[1:]), UINT32_MAX - 511, "the number of elements in a 3-D nearest resize's sample")
     _planes(result, 3)
 
 
@@ -199,6 +212,10 @@ def thread_for_each_point(threads: int, result: TensorSpec, x: TensorSpec, *opti
 
 def linear1d_backward(result: TensorSpec, grad: TensorSpec, *options: Any) -> None:
     thread_for_each_point(512, grad, result)
+
+
+def bicubic_backward(result: TensorSpec, grad: TensorSpec, *options: Any) -> None:
+    thread_for_each_point(1024, grad, result)
 
 
 def bicubic(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
@@ -230,10 +247,18 @@ def _support(reach: int, old: Size, new: Size, scale: Any, align_corners: bool) 
     return ceil_div(reach * old, new)
 
 
-@limits("_conv_depthwise2d conv_depthwise3d")
-def depthwise(result: TensorSpec, x: TensorSpec, *arguments: Any) -> None:
+@limits("_conv_depthwise2d")
+def depthwise2d(result: TensorSpec, x: TensorSpec, *arguments: Any) -> None:
     _counted(x, "a depthwise convolution's input")
     _counted(result, "a depthwise convolution's result")
+
+
+@limits("conv_depthwise3d")
+def depthwise3d(result: TensorSpec, x: TensorSpec, *arguments: Any) -> None:
+    for each in (x, result):
+        at_most(numel(each), INT32_MAX, "the number of elements of a depthwise convolution's input and result")
+    for size, amount in zip(x.shape[2:], arguments[4], strict=True):
+        at_most(size + 2 * amount, INT32_MAX, "a padded side of a depthwise convolution's input")
 
 
 @limits("_slow_conv2d_forward slow_conv_dilated2d slow_conv_dilated3d")
@@ -245,12 +270,15 @@ def unfolded(result: TensorSpec, x: TensorSpec, weight: TensorSpec, *options: An
 @limits("slow_conv_transpose2d slow_conv_transpose3d")
 def folded(result: TensorSpec, x: TensorSpec, weight: TensorSpec, *options: Any) -> None:
     unfolded(x, result, weight)
+    if any(type(option) is TensorSpec for option in options):  # the bias is added by a product too
+        blas(product(result.shape[2 - weight.ndim :]))
     if weight.ndim == 5:
         at_most(product(result.shape[-4:]), UINT32_MAX, "the number of elements in a transposed 3-D result's sample")
 
 
 @limits("conv_tbc")
 def time_first(result: TensorSpec, x: TensorSpec, weight: TensorSpec, *options: Any) -> None:
+    at_most(x.shape[0], INT32_MAX, "the number of time steps")
     blas(product(x.shape[:2]), *weight.shape[1:])
 
 
@@ -298,7 +326,7 @@ _RESIZES: dict[str, tuple[Any, Any]] = {
     "upsample_linear1d": (partial(thread_for_each_point, 512), linear1d_backward),
     "upsample_bilinear2d": (bilinear, bilinear_backward),
     "upsample_trilinear3d": (partial(thread_for_each_point, 512), None),
-    "upsample_bicubic2d": (bicubic, None),
+    "upsample_bicubic2d": (bicubic, bicubic_backward),
     "_upsample_bilinear2d_aa": (partial(antialiased, 1), None),
     "_upsample_bicubic2d_aa": (partial(antialiased, 2), None),
 }

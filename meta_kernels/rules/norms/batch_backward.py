@@ -32,6 +32,7 @@ from meta_kernels.core import (
     suggested_format,
     to_accumulator,
 )
+from meta_kernels.core.limits import INT32_MAX, is_at_most
 from meta_kernels.rules.common import CUDA_FLOAT, Maybe
 from meta_kernels.rules.norms.batch import (
     are_contiguous,
@@ -132,6 +133,10 @@ def _reduce(
 
 
 def _has_channels_innermost(x: TensorSpec) -> Truth:
+    """Whether the channels-last kernels take it. They have 32-bit indices."""
+    count = numel(x)
+    if (type(count) is int or x.stride[1] == 1) and not is_at_most(count, INT32_MAX - 1, "a channels-last size"):
+        return False
     formats = (torch.channels_last, torch.channels_last_3d)
     return any_of([*(is_contiguous(x, each) for each in formats), eq(x.stride[1], 1) & is_contiguous(x)])
 

@@ -69,7 +69,7 @@ def _forward(casting: Callable[[], Any], is_inference: bool, model: Any, /, *inp
 
 def _train(make_optimizer: Any, casting: Callable[[], Any], model: nn.Module, /, *inputs: Any, **keywords: Any) -> Any:
     """Returns the last loss."""
-    optimizer = make_optimizer and make_optimizer([p for p in model.parameters() if p.requires_grad])
+    optimizer = make_optimizer and make_optimizer(_parameter_groups(model))
     keywords = _for_training(model, inputs, keywords)
     for _ in range(_STEPS):
         loss = _loss(_forward(casting, False, model, *inputs, **keywords))
@@ -78,6 +78,15 @@ def _train(make_optimizer: Any, casting: Callable[[], Any], model: nn.Module, /,
             optimizer.step()
         model.zero_grad()
     return loss.detach()
+
+
+def _parameter_groups(model: nn.Module) -> list[dict[str, Any]]:
+    """A foreach optimizer refuses a list that mixes sharded parameters with plain ones."""
+    groups: dict[type, list[Any]] = {}
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            groups.setdefault(type(parameter), []).append(parameter)
+    return [{"params": group} for group in groups.values()]
 
 
 def _for_training(model: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:

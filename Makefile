@@ -15,9 +15,9 @@ endif
 BIN := $(VENV)/bin
 HAS_TORCH := $(VENV)/.torch-$(TORCH)
 READY := $(VENV)/.installed
-BENCHMARKS = $(filter-out _%,$(basename $(notdir $(shell grep -ls __main__ tests/benchmarks/*.py))))
+BENCHMARKS = $(filter-out _% accuracy,$(basename $(notdir $(shell grep -ls __main__ tests/benchmarks/*.py))))
 
-.PHONY: help setup demo test test-all lint bench cuda-tables
+.PHONY: help setup demo test test-all lint bench accuracy cuda-tables
 
 help:
 	@echo "make demo      export a small Llama and print its shapes"
@@ -25,6 +25,7 @@ help:
 	@echo "make test-all  run them with 32 variations of each call, not 4"
 	@echo "make lint      ruff, mypy --strict and the import layers"
 	@echo "make bench     run every benchmark"
+	@echo "make accuracy  hold the rules and FakeTensor against eager; ARGS=conv picks overloads and lists their misses"
 	@echo "make cuda-tables  record the CUDA tables again, by a dry run of the CUDA build"
 
 setup: $(READY)
@@ -59,6 +60,9 @@ lint: $(READY)
 
 bench: $(READY)
 	@set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m tests.benchmarks.$$name; done
+
+accuracy: $(READY)
+	$(BIN)/python -m tests.benchmarks.accuracy $(ARGS)
 
 # Three signs ask for the CUDA build, and not for one with a local version such as +cpu.
 CUDA_VENV ?= .venv-cuda

@@ -73,6 +73,16 @@ def has_mode_above(mode: Any) -> bool:
     return count > 1 and type(_C._get_dispatch_stack_at(count - 1)) is not type(mode)
 
 
+def is_alone(mode: Any) -> bool:
+    """Whether a call goes straight to this dispatch mode: no other mode, cast, transform or backward pass is on."""
+    return (
+        _C._len_torch_dispatch_stack() == 1
+        and not (_C._len_torch_function_stack() or _C._is_any_autocast_enabled() or is_transforming())
+        and _C._get_dispatch_stack_at(0) is mode
+        and _C._current_autograd_node() is None
+    )
+
+
 def pass_on(op: Any, keys: Any, args: Any, kwargs: Any) -> Any:
     return op.redispatch(keys & _BELOW_KEY, *args, **kwargs)
 

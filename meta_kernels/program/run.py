@@ -65,7 +65,10 @@ class Run:
 
     def add_leaf(self, kind: str, spec: Any, place: Any, values: Any = None) -> Tensor:
         """Records a tensor of the caller's. `values` are those that it states; a real tensor is never written."""
-        (leaf,) = self.add_opaque(Step(kind, (), {}, [], spec, place)).results
+        at, step = len(self.steps), Step(kind, (), {}, [], spec, place)
+        self.steps.append(step)
+        leaf = Tensor(spec, Storage(spec, at), at)
+        step.results = (leaf,)
         leaf.storage.is_callers = True
         leaf.stated = values
         if values is not None and (copy := constants.copy_if_small(values)) is not None:

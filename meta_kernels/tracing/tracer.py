@@ -14,7 +14,7 @@ from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.patching import Replacement, Rollback
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.scope import Scope
-from meta_kernels.core.spec import TensorSpec, make, with_grad
+from meta_kernels.core.spec import CPU, TensorSpec, make, with_grad
 from meta_kernels.program import constants
 from meta_kernels.program.run import Run
 from meta_kernels.tensors import sparse
@@ -121,8 +121,10 @@ class Tracer:
         if found is None:
             if dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor):  # it wraps a stand-in
                 return tensor
-            adopt = self.subclasses.adopt if is_subclassed(tensor) else self.adopt_plain
-            adopt = self._adopt_sparse if sparse.is_real_sparse(tensor) else adopt
+            if type(tensor) in _PLAIN:
+                adopt = self._adopt_sparse if sparse.is_real_sparse(tensor) else self.adopt_plain
+            else:
+                adopt = self.subclasses.adopt if is_subclassed(tensor) else self.adopt_plain
             if (stand_in := adopt(tensor, kind)) is tensor:
                 return tensor
             found = self._stand_ins[id(tensor)] = (tensor, stand_in)
@@ -151,7 +153,7 @@ class Tracer:
             is_parameter = isinstance(tensor, torch.nn.Parameter)
             kind = kind or ("parameter" if is_parameter else "constant")
             is_moved = self.moves is not None and (kind == "parameter" or id(tensor) in self.moves.buffers)
-            if is_moved or spec.device.type == "meta":
+            if is_moved or (spec.device is not CPU and spec.device.type == "meta"):
                 device = self.device if is_moved else revealed(tensor.device)
                 layout = (spec.storage_offset, spec.is_conj, spec.is_neg, spec.requires_grad)
                 spec = make(spec.shape, spec.stride, spec.dtype, device, *layout)  # type: ignore[arg-type]
@@ -162,9 +164,9 @@ class Tracer:
                 compat.mark_as_parameter(stand_in)
             if spec.requires_grad and tensor.is_leaf:
                 self.undo_log.keep_grad(tensor)
-                if sparse.is_real_sparse(tensor.grad):
-                    stand_in.grad = self.to_spec_tensor(tensor.grad, "gradient")  # type: ignore[arg-type]
-                elif tensor.grad is not None:
+                if (grad := tensor.grad) is not None and sparse.is_real_sparse(grad):
+                    stand_in.grad = self.to_spec_tensor(grad, "gradient")
+                elif grad is not None:
                     stand_in.grad = self.log.add_leaf("gradient", wrap(stand_in.spec))
         return stand_in
 

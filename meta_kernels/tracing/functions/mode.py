@@ -18,6 +18,7 @@ from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import leaves, map_tree
 from meta_kernels.tracing.composites import autocast, library_autocast
 from meta_kernels.tracing.functions import subclasses
+from meta_kernels.tracing.functions.repeats import Repeats
 from meta_kernels.tracing.state.errors import as_in_eager
 from meta_kernels.tracing.tracer import ACTIVE, Tracer
 
@@ -41,6 +42,7 @@ class FunctionMode(DeviceMode):
         super().__init__()
         self.tracer, self._log = tracer, tracer.log
         self._met: list[Any] = []  # the instances of tensor subclasses among the arguments of the call at hand
+        self._repeats = Repeats(tracer.mode)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if ACTIVE.get() is not self.tracer:  # a trace inside this one has dealt with the call
@@ -80,6 +82,9 @@ class FunctionMode(DeviceMode):
             if not pin_sizes(self.tracer.scope, self.tracer.mode.to_specs(operands, [])):
                 raise
         return self.call(func, *map_tree(_pinned, (args, kwargs)))
+
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return self._repeats.call(super().call, func, args, kwargs)
 
     def stand_ins(self, values: Any) -> list[Any]:
         swapped = []

@@ -23,18 +23,18 @@ def _linear(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any:
         if bias is not None and x.dim() > 2 and weight.dim() == 2 and (bias.dim(), bias.dtype) == (1, x.dtype):
             product = func(x, weight)
             return product + bias.expand(product.shape)
-    return func(*args, **kwargs)
+    return mode.call(func, args, kwargs)
 
 
 @handles(torch.layer_norm)
 def _layer_norm(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any:
     if not (dispatcher.is_transforming() and len(args) == 6 and _would_pin("layer_norm", args[0])):
-        return func(*args, **kwargs)
+        return mode.call(func, args, kwargs)
     x, shape, weight, bias, eps, _ = args
     shape = list(shape) if isinstance(shape, (list, tuple)) else []
     is_regular = all(y is None or (y.dtype is x.dtype and list(y.shape) == shape) for y in (weight, bias))
     if not (shape and is_regular and x.dtype.is_floating_point and list(x.shape[-len(shape) :]) == shape):
-        return func(*args, **kwargs)
+        return mode.call(func, args, kwargs)
     dims, x = list(range(-len(shape), 0)), x.clone(memory_format=torch.contiguous_format)
     centred = x - x.mean(dims, keepdim=True)
     result = centred * (centred.square().mean(dims, keepdim=True) + eps).rsqrt()

@@ -40,7 +40,7 @@ _OUR_FRAMES = 4  # current_place, where, run, and the kernel that torch called
 class RecordingMode(SpecMode):
     def __init__(self, log: Log, to_spec_tensor: Callable[[torch.Tensor], SpecTensor]) -> None:
         super().__init__(log.run.scope)
-        self.log, self.adopt, self._memo = log, to_spec_tensor, Memo()
+        self.log, self.adopt, self.memo = log, to_spec_tensor, Memo()
         self.function_mode: Any = None  # the code of a tensor subclass runs under it
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -127,7 +127,7 @@ class RecordingMode(SpecMode):
             named = dict(zip(kwargs, self.to_specs(kwargs.values(), tensors), strict=True))
             key += (*named.items(), *map(type, named.values()))
         key = key if operator.is_memoisable else None
-        result, guards = self._memo.answer(scope, key, self._by_rule, operator, specs, named, tensors)
+        result, guards = self.memo.answer(scope, key, self._by_rule, operator, specs, named, tensors)
         return specs, named, result, guards
 
     def _by_rule(self, operator: Operator, specs: Any, named: Any, tensors: list[SpecTensor]) -> tuple[Any, Any]:
@@ -137,11 +137,11 @@ class RecordingMode(SpecMode):
                 self._logging_failure(operator, tensors, require_word, size)
         result, guards = self._logging_failure(operator, tensors, self.deferring_guards, operator, scope, specs, named)
         if type(result) is TensorSpec:
-            result = self._memo.keep(self._memo.table(scope.target, len(scope.views)), result, result)
+            result = self.memo.keep(self.memo.table(scope.target, len(scope.views)), result, result)
         return result, guards
 
     def forget_answers(self) -> None:
-        self._memo.clear()
+        self.memo.clear()
 
     def deferring_guards(self, work: Callable[..., _T], *args: Any) -> tuple[_T, frozenset[Condition]]:
         """Calls `work`, and returns its guards on layouts in place of recording them."""

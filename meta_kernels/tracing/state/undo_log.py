@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat import sites
 from meta_kernels.compat import tensors as compat
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.subclasses import spec_tensors_in
@@ -84,7 +85,7 @@ class UndoLog:
         if type(value) in _PLAIN or not depth or isinstance(value, (ModuleType, torch.Tensor)):
             return
         if isinstance(value, torch.nn.Module):
-            for module in value.modules():
+            for module in _tree_of(value):
                 if not type(module).__module__.startswith("torch.nn."):
                     self.keep_holdings(module)
         elif isinstance(value, dict):
@@ -179,6 +180,17 @@ class UndoLog:
         if is_new:
             self._seen[id(owner)] = owner
         return is_new
+
+
+def _tree_of(root: torch.nn.Module) -> Iterable[torch.nn.Module]:
+    """As `root.modules()`, whose generators pass each module up through all of its ancestors."""
+    found, pending = {id(root): root}, [root]
+    for module in pending:
+        for child in sites.children_of(module).values():
+            if child is not None and id(child) not in found:
+                found[id(child)] = child
+                pending.append(child)
+    return pending
 
 
 def _members(container: Any) -> list[Any]:

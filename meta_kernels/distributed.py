@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import Replicate
 from torch.distributed.tensor.parallel import ColwiseParallel, ParallelStyle, RowwiseParallel, parallelize_module
@@ -24,14 +25,14 @@ __all__ = ["STRATEGIES", "fake_world", "shard"]
 
 STRATEGIES = ("fsdp", "ddp", "tp", "fsdp+tp")
 # The names in the plans of transformers. With None, every rank keeps the whole module.
-_STYLES = {
+_STYLES: dict[str, Callable[[], ParallelStyle | None]] = {
     "colwise": ColwiseParallel,
     "rowwise": RowwiseParallel,
     **dict.fromkeys(("colwise_gather_output", "colwise_rep"), lambda: ColwiseParallel(output_layouts=Replicate())),
     **dict.fromkeys(
         ("rowwise_split_input", "rowwise_rep", "embedding_rowwise"), lambda: RowwiseParallel(input_layouts=Replicate())
     ),
-    **dict.fromkeys(("replicate", "replicated_with_grad_allreduce")),
+    **dict.fromkeys(("replicate", "replicated_with_grad_allreduce"), lambda: None),
 }
 
 
@@ -84,7 +85,7 @@ def shard(
     where = as_device(device if device is not None else "cpu" if is_meta else first.device)
     if where.type == "cuda" and not compat.can_reach_cuda():
         raise RuntimeError("with no GPU, a model can be sharded for CUDA only inside the function that is traced")
-    mesh = dist.init_device_mesh(where.type, tuple(shape.values()), mesh_dim_names=tuple(shape))
+    mesh = init_device_mesh(where.type, tuple(shape.values()), mesh_dim_names=tuple(shape))
     for path, style in styles.items():
         parallelize_module(model, mesh["tp"], {path: style}, src_data_rank=None)
     if "fsdp" in shape:
@@ -120,7 +121,7 @@ def _styles(model: nn.Module, plan: Mapping[str, ParallelStyle | str] | None) ->
             raise ValueError(f"the plan's path {path!r} names no module of {type(model).__name__}")
         if isinstance(style, str) and style not in _STYLES:
             raise UnsupportedOp(f"the plan's style {style!r}, for {path}, is not one of {', '.join(_STYLES)}")
-        if made := (_STYLES[style] and _STYLES[style]()) if isinstance(style, str) else style:
+        if made := _STYLES[style]() if isinstance(style, str) else style:
             styles[path] = made
     return styles
 

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.distributed as dist
+import torch.distributed
 from torch.nn.parallel import DistributedDataParallel
 
 from meta_kernels.compat.ops import find
 from meta_kernels.compat.patching import Rollback
 from meta_kernels.compat.sites import Site
 
+dist: Any = torch.distributed
 FSDP = "torch.distributed.fsdp._fully_shard"
 
 DDP_INIT = DistributedDataParallel, "_ddp_init_helper"
@@ -113,7 +114,8 @@ class Buckets:
         limits = given or [first or ddp.bucket_bytes_cap, ddp.bucket_bytes_cap]
         is_final = given or (ddp.find_unused_parameters and not is_static)
         is_rebuilt = getattr(ddp, "_has_rebuilt_buckets", False)
-        return Buckets(*ddp._build_params_for_reducer(), limits if is_final else [sys.maxsize], limits, is_rebuilt)
+        parameters, is_sparse = ddp._build_params_for_reducer()
+        return Buckets(parameters, is_sparse, limits if is_final else [sys.maxsize], limits, is_rebuilt)
 
     def assign(self, order: list[int], limits: list[int]) -> list[list[int]]:
         """The places of the parameters in each bucket."""

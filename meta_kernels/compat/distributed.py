@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -93,8 +93,10 @@ def group_makers() -> tuple[Site, Site]:
 
 def mesh_methods() -> tuple[type, list[str]]:
     """`DeviceMesh`, and those of its methods that compute with ranks."""
+    from torch.distributed.device_mesh import DeviceMesh
+
     names = ("__init__", "__getitem__", "_flatten", "_unflatten")
-    return dist.DeviceMesh, [name for name in names if name in vars(dist.DeviceMesh)]
+    return DeviceMesh, [name for name in names if name in vars(DeviceMesh)]
 
 
 def forget_shardings() -> None:
@@ -163,7 +165,7 @@ def shard_distinct_members(call: Any, shard: Callable[[Any], Any]) -> Any:
     return type(found)(type(found.output_spec)(results[key] for key in keys))
 
 
-def _essence(member: Any) -> Hashable:
+def _essence(member: Any) -> Any:
     is_spec = hasattr(member, "placements")
     return (member, getattr(member, "use_strided_shard_as_shard_order", None)) if is_spec else type(member)
 

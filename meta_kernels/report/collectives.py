@@ -40,6 +40,6 @@ def _described(run: Run, step: Step, origin: Origin) -> Collective:
     ranks = next((x.size for x in named.values() if isinstance(x, Group)), named.get("group_size"))
     tensors = flat(step.result if payload is None else step.args[payload])
     nbytes = sum(x.nbytes for x in tensors if isinstance(x, TensorSpec))
-    return Collective(
-        kind, ranks, run.scope.simplify(nbytes * ranks if kind in ("gather", "scatter") else nbytes), origin
-    )
+    if kind in ("gather", "scatter") and ranks:  # only the root has the whole
+        nbytes *= ranks
+    return Collective(kind, ranks, run.scope.simplify(nbytes), origin)

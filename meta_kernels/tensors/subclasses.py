@@ -64,7 +64,7 @@ def is_subclassed(value: Any) -> bool:
 
 
 def is_wrapper(value: Any) -> bool:
-    cls = type(value)
+    cls: Any = type(value)
     return cls is not SpecTensor and isinstance(value, torch.Tensor) and compat.kind_of(cls) is Kind.WRAPPER
 
 

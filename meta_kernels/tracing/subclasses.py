@@ -91,7 +91,7 @@ class Subclasses:
             requires_grad = tensor.requires_grad
             if (twin := twin_of(tensor)) is not None:
                 outer = with_grad(tracer.unwrap_output(twin), requires_grad)
-                is_plain = compat.kind_of(type(tensor)) is Kind.PLAIN
+                is_plain = compat.kind_of(tensor.__class__) is Kind.PLAIN
                 return outer if is_plain else SubclassSpec(outer, type(tensor), {})
             inner = {name: tracer.unwrap_output(x) for name, x in inner_tensors(tensor).items()}
             outer = with_grad(self._jagged_spec(tensor) if tensor.is_nested else spec_of(tensor), requires_grad)
@@ -102,7 +102,7 @@ class Subclasses:
     def _jagged_spec(self, tensor: Any) -> TensorSpec:
         """The ragged size differs from row to row, so it is a symbol that depends on values."""
 
-        def convert(size: Any) -> Size:
+        def convert(size: Any) -> Any:
             if not jagged.is_nested_int(size):
                 return from_symint(size)
             which, factor = jagged.nested_int_parts(size)

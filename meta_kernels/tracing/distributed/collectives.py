@@ -46,9 +46,9 @@ def changes() -> list[Change]:
     return [Patch(*meet, while_tracing(_refuse_to_meet)), Patch(*make, while_tracing(_new_group)), *objects]
 
 
-def _with_group(operator: Operator, args: Any) -> list[Any]:
+def _with_group(operator: Operator, given: Any) -> list[Any]:
     """The group may be destroyed before a report asks for its size."""
-    args = list(args)
+    args = list(given)
     at = next(at for at, name in enumerate(operator.signature.names) if name in ("process_group", "group_name"))
     if (group := compat.group_behind(args[at])) is not None:
         args[at] = Group(group.group_name, group.size(), group.rank(), compat.is_fake(group))

@@ -11,9 +11,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from meta_kernels.core.scope import Scope, depends_on_values
+from meta_kernels.core.scope import Scope
 from symbolic import Expr, Size
 from symbolic.evaluation import substitute
+from symbolic.expr import Unknown
 
 _PRECISION = 1e-9  # a coefficient that is this much smaller than another is a rounding error
 _SCALE = 10**6  # of the smallest coefficient, as an integer
@@ -35,7 +36,8 @@ class Cost:
         if not isinstance(size, Expr):
             return size
         common = math.gcd(*size.terms.values())
-        at_hints = _TYPICAL if depends_on_values(size) else substitute(size, scope.hints(size))
+        is_unknown = any(isinstance(symbol, Unknown) for symbol in size.symbols)
+        at_hints = _TYPICAL if is_unknown else int(substitute(size, scope.hints(size)))
         return Cost({size // common: float(common)}, at_hints)
 
     def __add__(self, other: Any) -> Any:

@@ -154,7 +154,8 @@ class Reducer(compat.ReducerMethods):
         if not self._ready:
             compat.after_backward(self._finish)
         self._ready[at] = None
-        x, view = self._parameters[at], self._views[at]
+        x: Any = self._parameters[at]
+        view = self._views[at]
         with torch.no_grad():
             view.copy_(x.grad)
             if self._ddp.gradient_as_bucket_view:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import traceback
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,14 +21,14 @@ from meta_kernels.tensors.sizes import SizeNode, to_torch
 from meta_kernels.tracing.distributed.costs import Cost, cheapest
 from meta_kernels.tracing.state.frames import is_called_from, is_ours
 from meta_kernels.tracing.tracer import Tracer, while_tracing
-from symbolic import from_symint
+from symbolic import Cond, from_symint
 
 _numbers = itertools.count()
 _number_of: WeakKeyDictionary[Tracer, int] = WeakKeyDictionary()
 
 
 def changes() -> list[Change]:
-    replacements = {
+    replacements: dict[str, Callable[..., Any]] = {
         "global result": _global_result,
         "cached global result": _global_result,
         "sharding": _sharding,
@@ -69,8 +70,9 @@ def _static_truth(tracer: Tracer, original: Any, flag: torch.SymBool) -> Any:
     """In eager every size is static, so `statically_known_true` is a branch like any other."""
     if not isinstance(flag.node, SizeNode):
         return original(flag)
-    condition = flag.node.value
-    return tracer.scope.facts.decide(condition) if depends_on_values(condition) else bool(flag)
+    if isinstance(condition := flag.node.value, Cond) and depends_on_values(condition):
+        return tracer.scope.facts.decide(condition)
+    return bool(flag)
 
 
 def _number(tracer: Tracer) -> int:
@@ -131,5 +133,5 @@ def _bytes(tracer: Tracer, original: Any, spec: Any) -> Any:
     return size if type(size) is int else Cost.of(from_symint(size), tracer.scope)
 
 
-def _cheapest(tracer: Tracer, original: Any, costs: list[Any], *args: Any, **kwargs: Any) -> int:
-    return cheapest(costs) if Cost in map(type, costs) else original(costs, *args, **kwargs)  # type: ignore[no-any-return]
+def _cheapest(tracer: Tracer, original: Any, costs: list[Any], *args: Any, **kwargs: Any) -> Any:
+    return cheapest(costs) if Cost in map(type, costs) else original(costs, *args, **kwargs)

@@ -52,6 +52,6 @@ def _untyped_storage(mode: FunctionMode, func: Any, x: Any) -> Any:
     memory = x.memory
     if (storage := memory.handle and memory.handle()) is None:
         with without_dispatch_modes():
-            storage = SpecStorage()
+            storage = SpecStorage()  # type: ignore[no-untyped-call]
         storage.memory, storage.run, memory.handle = memory, mode.tracer.log.run, weakref.ref(storage)
     return storage

@@ -114,6 +114,7 @@ def test_objects(world):
         trace(lambda: dist.broadcast_object_list([None], src=1))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="earlier releases take the length as a plain int")
 def test_context_parallel_attention(world):
     def attend(x):
         with context_parallel(mesh("cuda"), buffers=[x], buffer_seq_dims=[2], no_restore_buffers={x}):

@@ -14,7 +14,7 @@ from meta_kernels.core.scope import current_scope
 from meta_kernels.program.values.variables import Data, Variable, Variables
 from symbolic import Cond, Contradiction, Expr, Size, maximum, minimum
 from symbolic.atoms import FloorDiv, Max, Min, Mod
-from symbolic.conditions import FALSE, TRUE, And, Comparison, Junction, Or, all_of, any_of
+from symbolic.conditions import FALSE, TRUE, And, Comparison, Junction, Or, Truth, all_of, any_of
 from symbolic.evaluation import map_atoms, substitute
 from symbolic.expr import Atom, Dim, atoms_of, cofactor
 from symbolic.groups import opened
@@ -98,7 +98,7 @@ class _Elimination:
                 return FALSE
             return outer & self.solve(all_of([part for part in parts if part not in settled]))
         symbol = variable.symbol
-        if variable.usual and self._data in variable.usual:
+        if variable.usual and self._data and self._data in variable.usual:
             return self.solve(substitute(condition, {symbol: variable.usual[self._data]}))
         if variable.cases is not None:
             return self._any(case & substitute(condition, {symbol: value}) for case, value in variable.cases)
@@ -147,7 +147,7 @@ class _Elimination:
             return self._try(
                 variable, highs if kinds == {1} else lows[:1] if kinds == {-1} else highs + lows, sizes, rest
             )
-        needs = [rest, variable.low <= variable.high] if variable.is_position else [rest]
+        needs: list[Truth] = [rest, variable.low <= variable.high] if variable.is_position else [rest]
         for size, rise in slopes.items():
             if rise is None:
                 at_ends = [substitute(size, {symbol: end}) >= 0 for end in ends] if _is_linear(size, symbol) else None
@@ -259,4 +259,4 @@ def _replaced(size: Size, atom: Atom, value: Size) -> Size:
             return value
         return each.apply([_replaced(arg, atom, value) for arg in each.args]) if each.args else each
 
-    return map_atoms(size, convert) if isinstance(size, Expr) else size  # type: ignore[no-any-return]
+    return map_atoms(size, convert) if isinstance(size, Expr) else size

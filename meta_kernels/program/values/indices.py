@@ -42,7 +42,11 @@ Point = dict[Dim, int]
 @cache
 def reads_indices(operator: Operator) -> bool:
     name = family(operator.name)
-    return name in USES and (name != "div" or "rounding_mode" in operator.signature.names)
+    return (
+        name in USES
+        and bool(operator.signature.tensors)
+        and (name != "div" or "rounding_mode" in operator.signature.names)
+    )
 
 
 def check_indices(run: Run, step: Step) -> None:
@@ -108,11 +112,11 @@ class _Check:
         variables, is_wrong = self._reader.variables, all_of([self._faults(value)[at], self._is_used])
         if (maybe := possible(variables, is_wrong)) is FALSE:
             return FALSE
-        kinds = [None, *self._ordinary_data(value, is_too_large=not at)]
-        surely = any_of([certain(variables, is_wrong), *[self._with_data(value, at, kind) for kind in kinds[1:]]])
+        kinds = self._ordinary_data(value, is_too_large=not at)
+        surely = any_of([certain(variables, is_wrong), *[self._with_data(value, at, kind) for kind in kinds]])
         is_exact = implies(maybe, surely)
         if surely is not FALSE:
-            reason = self._reason(_example(variables, value, kinds[-1], is_highest=not at))
+            reason = self._reason(_example(variables, value, kinds[-1] if kinds else None, is_highest=not at))
             fails = maybe if is_exact and not depends_on_values(maybe) else surely
             require(~shortened(fails), "{}", reason, like=self._use.like)
         return FALSE if is_exact else possible(variables, is_wrong)
@@ -229,7 +233,7 @@ class _Check:
             if self._use.counted is not None:
                 real = real.expand([substitute(size, point) for size in self._use.counted]).sum()  # type: ignore[misc]
             is_special = self._use.is_divisor or self._use.ignored is not None
-            members = real.unique().tolist() if is_special or not real.numel() else [x.item() for x in real.aminmax()]
+            members = real.unique().tolist() if is_special or not real.numel() else list(map(int, real.aminmax()))
         for member in members:
             is_wrong = substitute(any_of(self._faults(member)), point)
             if is_wrong is TRUE and substitute(self._is_used, point) is not FALSE:
@@ -244,7 +248,7 @@ def _example(variables: Variables, value: Size, data: Data | None, *, is_highest
     for _ in range(32):
         if not isinstance(value, Expr) or (variable := variables.latest(value)) is None:
             return value
-        if variable.usual and data in variable.usual:
+        if variable.usual and data and data in variable.usual:
             choice = variable.usual[data]
         elif variable.cases is not None:
             holding = [each for case, each in variable.cases if possible(variables, case) is not FALSE]

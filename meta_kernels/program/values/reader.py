@@ -30,6 +30,10 @@ _MAX_FLOAT_READS = 30  # of tensors that hold data, whose formulas seldom tell a
 _MAX_LISTED = 8  # elements of a real tensor that are told apart one by one
 _MAX_TABULATED = 1 << 24
 _MAX_WRITES = 32  # through other views, that are looked back over
+_MASKING = frozenset(
+    {"arange", "cat", "constant_pad_nd", "full", "index_fill", "index_put", "masked_fill", "pad", "scatter", "where"}
+    | {"tril", "triu"}
+)
 _NARROW = (torch.uint8, torch.int8, torch.int16)
 _WHOLE_UP_TO = {torch.float16: 2048, torch.bfloat16: 256}
 
@@ -157,8 +161,18 @@ class Reader:
         return Recipe(self._steps, x)
 
     def is_data(self, x: Tensor) -> bool:
-        """Whether its elements are free enough of one another to come in any order."""
-        return x.spec.dtype is not torch.bool and self.recipe(x).has_data
+        return self.recipe(x).has_data
+
+    def is_free(self, x: Tensor) -> bool:
+        """Whether data can put its elements in any order. A mask may have ruled some places out."""
+        recipe = Recipe(self._steps, x, reads_all=True)
+        if x.spec.dtype is torch.bool or not recipe.has_data:
+            return False
+        return not any(
+            each.version or family(self._steps[each.step].op) in _MASKING or _has_infinity(each.stated)
+            for each in recipe.tensors
+            if not each.storage.is_callers or each.stated is not None
+        )
 
     def cast(self, a: Number, dtype: torch.dtype) -> Number | None:
         """The value that a tensor of the dtype keeps."""
@@ -234,7 +248,7 @@ class Reader:
             usual = {Data.NEGATIVE: -numbers.GRAIN // 2, Data.POSITIVE: numbers.GRAIN // 2} if is_input else {}
             return numbers.unknown(variables, usual=usual, source=x)
         ends = (torch.iinfo(dtype).min, torch.iinfo(dtype).max) if dtype in _NARROW else ()
-        details = {"role": Role.TOKEN, "usual": {Data.UNPADDED: 1}} if is_input else {}
+        details: dict[str, Any] = {"role": Role.TOKEN, "usual": {Data.UNPADDED: 1}} if is_input else {}
         return Number(variables.between(*ends, source=x, **details))
 
     def _stated(self, x: Tensor, index: Index) -> Number | None:
@@ -283,7 +297,7 @@ class Reader:
                 return self.listed(items, flat_index(index, tuple(real.shape)))
         if is_whole:
             return Number(self.variables.between(low.top, high.top))
-        return numbers.unknown(self.variables, (low.top - 1e-6) / low.bottom, (high.top + 1e-6) / high.bottom)  # type: ignore[arg-type, operator]
+        return numbers.unknown(self.variables, (low.top - 1e-6) / low.bottom, (high.top + 1e-6) / high.bottom)
 
     def _after_writes(self, x: Tensor, index: Index) -> Number | None:
         """Of a tensor that was written through another view: the last write that reached the element."""
@@ -292,7 +306,7 @@ class Reader:
             return None
         base, place = found
         reached: list[tuple[Cond, Number]] = []
-        for written in reversed(writes):
+        for written in filter(None, reversed(writes)):
             is_reached, own = self._inverse(written, base, place)
             if is_reached is not FALSE:
                 value = self.at(written, own) if written in self._steps[written.step].results else None
@@ -348,6 +362,14 @@ class Reader:
 
 def flat_index(index: Index, shape: Sequence[Size]) -> Size:
     return sum([at * step for at, step in zip(index, contiguous_strides(tuple(shape)), strict=True)])
+
+
+def _has_infinity(real: Any) -> bool:
+    """Or a number so large that it serves as one."""
+    if type(real) is not torch.Tensor or not real.is_floating_point():
+        return False
+    with compat.without_torch_function(), compat.plain_kernels():
+        return bool((real.float().abs() >= 1e4).any())
 
 
 def _ends(real: torch.Tensor) -> set[Any]:

@@ -105,7 +105,8 @@ def _tested(reader: Reader, call: Call, index: Index) -> Number:
 
 def _extreme(reader: Reader, along: Along, sizes: Sequence[Size], is_max: bool) -> Number:
     """The greatest or least element. It is a formula if it lies at a corner, and else some element."""
-    variables, pick = reader.variables, maximum if is_max else minimum
+    variables = reader.variables
+    pick: Callable[..., Size] = maximum if is_max else minimum
     ends = [dict.fromkeys((0, size - 1)) for size in sizes]
     if sum(len(pair) > 1 for pair in ends) <= _MAX_CORNERS:
         corners = [along(corner) for corner in itertools.product(*ends)]
@@ -130,11 +131,11 @@ def _extremes(reader: Reader, call: Call, index: Index) -> Number:
     return picked(reader, call, product(sizes))
 
 
-def picked(reader: Reader, call: Call, count: Size, low: Size = 0) -> Number:
-    """One of `count` places. Data can make it any of them."""
-    is_free = not call.step.operands or reader.is_data(call.x)
-    usual = {Data.NEGATIVE: low, Data.POSITIVE: low + count - 1} if is_free else {}
-    return Number(reader.variables.between(low, low + count - 1, usual=usual, role=Role.PICK, source=call.result))
+def picked(reader: Reader, call: Call, count: Size, *, is_any: bool = False) -> Number:
+    """One of `count` places. `is_any` if it is known that it may be any of them."""
+    is_any = is_any or not call.step.operands or reader.is_free(call.x)
+    usual = {Data.NEGATIVE: 0, Data.POSITIVE: count - 1} if is_any else None
+    return Number(reader.variables.between(0, count - 1, usual=usual, role=Role.PICK, source=call.result))
 
 
 @element("argmax argmin")
@@ -149,9 +150,11 @@ def _ordered(reader: Reader, call: Call, index: Index) -> Number:
         return reader.anywhere(call.x) if call.name != "argsort" and not call.number else numbers.ZERO
     dim = call.dim(default=0 if call.name == "msort" else -1)
     if call.name == "argsort" or call.number:
-        return picked(reader, call, shape[dim])
-    place = picked(reader, call, shape[dim]).top
-    return reader.at(call.x, (*index[:dim], place, *index[dim + (len(index) == len(shape)) :]))
+        place = reader.variables.get(index[dim]) if call.name.endswith("sort") else None
+        is_whole = place is not None and place.is_position and place.high == shape[dim] - 1
+        return picked(reader, call, shape[dim], is_any=is_whole and reader.is_data(call.x))
+    (some,) = reader.variables.somewhere([shape[dim]])
+    return reader.at(call.x, (*index[:dim], some, *index[dim + (len(index) == len(shape)) :]))
 
 
 @element("randperm")

@@ -68,7 +68,7 @@ class _Opaque(torch.autograd.Function):
         except RuntimeError as error:  # the graph has been freed
             raise as_refusal(error) from None
         if changed := [at for at, (old, new) in pairs if old != new]:
-            _check_saved(*ctx.call, changed)
+            _check_saved(ctx.call[0], ctx.call[1], changed)
         found = differentiable(gradients, (ctx.inputs, grads)) if torch.is_grad_enabled() else gradients()
         return None, None, None, *found
 
@@ -90,7 +90,7 @@ def _check_saved(op: Any, arguments: Any, changed: list[int]) -> None:
         return
     given = [size for x in leaves(arguments) for size in (x.shape if isinstance(x, torch.Tensor) else (x,))]
     sizes = list({size.node.value: None for size in given if isinstance(size, torch.SymInt)})
-    run = tensors[0].owner.run  # type: ignore[attr-defined]
+    run = tensors[0].owner.run
     count, marks, errors = len(run.steps), len(run.marks), {}
     try:
         for ones in itertools.product((False, True), repeat=len(sizes)):

@@ -15,12 +15,13 @@ from meta_kernels.tracing.ops.layout_guards import UNKNOWN_LAYOUT
 from symbolic import eq
 from symbolic.conditions import all_of
 
+Tensor: Any = torch.Tensor
 _TRANSFORMS = [
     getattr(torch.fft, f"{kind}fft{rank}") for kind in ("", "i", "r", "ir", "h", "ih") for rank in ("", "2", "n")
 ]
 
 
-@handles(torch.Tensor.grad.__get__)
+@handles(Tensor.grad.__get__)
 def _grad(mode: FunctionMode, func: Any, x: Any) -> Any:
     """Autograd lays a leaf's gradient out like the leaf. It keeps a view that is laid out so, with its offset."""
     grad = func(x)
@@ -43,7 +44,7 @@ def _guards_of_copy(run: Run, grad: SpecTensor) -> frozenset[Condition]:
     return frozenset({Condition(~is_kept, "a layout", run.scope.locate())})
 
 
-@handles(torch.ormqr, torch.Tensor.ormqr)
+@handles(torch.ormqr, Tensor.ormqr)
 def _reflected(mode: FunctionMode, func: Any, /, *args: Any, **options: Any) -> Any:
     """torch's derivative takes another path for a tensor subclass."""
     return mode.call(func, list(map(_unknown_gradient, args)), {k: _unknown_gradient(x) for k, x in options.items()})

@@ -134,6 +134,8 @@ OF_DATA = {
     "places of positive elements": lambda x, ids: (x[0, :, 0] > 0).nonzero(),
     "tokens as a mask": lambda x, ids: ids.bool().cumsum(1),
     "inverse order": lambda x, ids: torch.zeros_like(ids[0]).scatter(0, x[0, :, 0].argsort(), arange(x.shape[1])),
+    "order of a mask": lambda x, ids: ids.ne(0).argsort(1),
+    "best of the first": lambda x, ids: x[..., 0].masked_fill(arange(x.shape[1]) > 7, -math.inf).argmax(1),
     "lengths": lambda x, ids: (ids != 0).sum(1),
     "lengths by order": lambda x, ids: (ids > 0).sum(1),
     "positive elements": lambda x, ids: (x[..., 0] > 0).sum(1),

@@ -185,7 +185,7 @@ def ratio(number: Any) -> Ratio | None:
         meant = fraction(number)
         return Ratio(meant.numerator, meant.denominator, int(meant != Fraction(number)))
     if number.ratio:
-        return Ratio(*number.ratio, int(number.is_rounded))
+        return Ratio(number.ratio[0], number.ratio[1], int(number.is_rounded))
     if (term := _opened(number)) is None or len(term.operands) != 2:
         return None
     if (a := ratio(term.operands[0])) is None or (b := ratio(term.operands[1])) is None:

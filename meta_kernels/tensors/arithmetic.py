@@ -25,7 +25,7 @@ _FLOATS = (float, OpaqueFloat)
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, *_DIVISIONS)
 _LARGEST_EXPONENT = MATH.log(sys.float_info.max)
-_POSITIVE = [(operator.gt, 0, ValueError)]
+_POSITIVE: list[tuple[Any, float, type[Exception]]] = [(operator.gt, 0, ValueError)]
 # What each operand of a function must be, and what Python raises otherwise.
 _DOMAINS: dict[Any, list[tuple[Any, float, type[Exception]]]] = {
     MATH.sqrt: [(operator.ge, 0, ValueError)],
@@ -68,7 +68,7 @@ def real(function: Callable[..., Any], *operands: Any) -> Any:
         _need(negate(_equal(operands[1], 1)), ZeroDivisionError, "a logarithm's base, {}, must not be 1", operands[1])
     result = floats.arithmetic(function, *operands) if function in _ARITHMETIC else floats.apply(function, *operands)
     result.compute = reals.Term(function, operands)
-    return _checked_power(function, *operands, result) if function in reals.POWERS else result
+    return _checked_power(function, operands[0], operands[1], result) if function in reals.POWERS else result
 
 
 def _need(condition: Truth, like: type[Exception], reason: str, *values: Any) -> None:

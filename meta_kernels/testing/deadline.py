@@ -22,23 +22,27 @@ class _Alarm(threading.Thread):
     def __init__(self, seconds: float) -> None:
         super().__init__(name="meta_kernels time-out", daemon=True)
         self._seconds, self._worker = min(max(seconds, _GRACE), threading.TIMEOUT_MAX), threading.get_ident()
-        self._ended, self._lock = threading.Event(), threading.Lock()
-        self.has_rung = False
+        # `TimeUp` can arrive between any two steps of `end`, which must then be safe to call again.
+        self._lock, self._gate = threading.RLock(), threading.Lock()
+        self._gate.acquire()
+        self.has_rung = self._has_ended = False
 
     def run(self) -> None:
         wait = self._seconds
-        while not self._ended.wait(wait):
+        while not self._gate.acquire(timeout=wait) and not self._has_ended:
             wait = _GRACE
             with self._lock:
-                if not self._ended.is_set() and not self._is_importing():
+                if not self._is_importing() and not self._has_ended:
                     self.has_rung = True
                     self._send(ctypes.py_object(TimeUp))
 
     def end(self) -> None:
+        self._has_ended = True
         with self._lock:
-            self._ended.set()
             if self.has_rung:
                 self._send(None)  # it may not have arrived yet
+        if self._gate.locked():
+            self._gate.release()
 
     def _is_importing(self) -> bool:
         """An import that is cut short can leave a package unusable."""

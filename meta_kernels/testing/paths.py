@@ -142,7 +142,8 @@ class Exploration:
         """Queues the other side of each step of a path. Returns the start that leads down the path itself."""
         region, script = start.region, dict(start.script)
         chosen = list(outcome.facts)
-        for step in sorted([*outcome.choices, *on_sizes], key=lambda step: step.order):
+        steps: list[Choice | Condition] = [*outcome.choices, *on_sizes]
+        for step in sorted(steps, key=lambda step: step.order):
             if isinstance(step, Condition):
                 if step.condition not in region:
                     self._branch_off(Start(region, dict(script), start.flips), step)

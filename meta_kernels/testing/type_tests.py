@@ -53,7 +53,7 @@ class TypeTests(TypeChecks):
     def _note(self, frame: FrameType) -> None:
         self.namespaces[id(frame.f_globals)] = frame.f_globals
         named = [frame.f_globals.get(name) for name in frame.f_code.co_names]
-        values = [*frame.f_code.co_consts, *named]
+        values: list[Any] = [*frame.f_code.co_consts, *named]
         members = [x for value in values for x in (value if type(value) in (tuple, frozenset) else (value,))]
         self.constants.update(x for x in members if type(x) is int)
 

@@ -32,7 +32,7 @@ from symbolic.floats import OpaqueFloat
 
 _T = TypeVar("_T")
 _PREDICATE = re.compile(r"_*(is|in|not|are)_.*|.*_(compiling|tracing)")
-_TURNS = 3  # that a `while` loop on values typically takes
+_TURNS, _MOST_TURNS = 3, 24  # that a `while` loop on values typically takes, and that `verify` follows
 _ENDLESS = 10_000  # choices of one line
 _FEW_VALUES, _TRIED_VALUES = 16, 3  # `verify` takes all values of a number that has few, and tries some of another
 
@@ -87,6 +87,8 @@ class Chooser:
         usual = bytecode.way_out(*site)
         if usual is not None and not self._has_data:
             self._visits[site] += 1
+            if self.plan is not None and self._visits[site] > _MOST_TURNS:
+                raise Undecided(f"a tensor's values decide how long a loop goes on, at {self._scope.locate()}")
             if self._visits[site] % _TURNS == 0:
                 return self._choose(condition, Kind.BRANCH, lambda: usual)
         if self.plan is None and self._overrides is None and _takes_masks() and self._reads_integer_input(condition):
@@ -210,7 +212,8 @@ class Chooser:
             return None
         found.is_used = True
         self._visits[found] += 1
-        return found.answers[min(self._visits[found], len(found.answers)) - 1]
+        answers: Sequence[Answer] = found.answers
+        return answers[min(self._visits[found], len(answers)) - 1]
 
     def _is_skipped_by_compilers(self) -> bool:
         """Whether a running function, inside the innermost module's call, has asked if it is being compiled."""

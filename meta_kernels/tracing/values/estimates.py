@@ -56,7 +56,7 @@ class Estimates:
         while self._done < len(steps):
             self._done += 1  # first, as a step's arguments may be numbers that earlier steps read
             self._follow(steps[self._done - 1])
-        return self._number(x)
+        return float(self._number(x))
 
     def _number(self, value: Any) -> Any:
         if type(value) is tuple:

@@ -103,7 +103,7 @@ class Replay:
         return result
 
     def _arrival(self, step: Step) -> torch.Tensor:
-        x = step.results[0]
+        x: Any = step.results[0]  # its sizes are all known
         if type(x.stated) is tuple:  # of `torch.tensor`, from numbers that it was not shown
             numbers = [self.array(n).item() if type(n) is Tensor else self._evaluate(n) for n in x.stated]
             values = torch.tensor(numbers, dtype=x.spec.dtype).view(x.spec.shape)

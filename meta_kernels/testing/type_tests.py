@@ -39,9 +39,9 @@ class TypeTests(TypeChecks):
             return on_step
 
         def on_call(frame: FrameType, event: str, arg: Any) -> Any:
-            if not _can_tell(frame.f_code) or ACTIVE.get() is None:
+            if not _is_own(frame.f_code.co_filename) or not _can_tell(frame.f_code) or ACTIVE.get() is None:
                 return None
-            if str(frame.f_globals.get("__file__")).startswith(_INSTALLED):  # generated, as a dataclass's methods are
+            if not _is_own(str(frame.f_globals.get("__file__"))):  # generated, as a dataclass's methods are
                 return None
             self._note(frame)
             frame.f_trace_opcodes = True
@@ -58,10 +58,13 @@ class TypeTests(TypeChecks):
         self.constants.update(x for x in members if type(x) is int)
 
 
-@lru_cache(1 << 14)
+@lru_cache(1 << 12)
+def _is_own(file: str) -> bool:
+    return is_users(file) and not file.startswith(_INSTALLED)
+
+
+@lru_cache(1 << 12)
 def _can_tell(code: CodeType) -> bool:
-    if not is_users(code.co_filename) or code.co_filename.startswith(_INSTALLED):
-        return False
     if not _ASKS.isdisjoint(code.co_names):
         return True
     pairs = itertools.pairwise(dis.get_instructions(code))

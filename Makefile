@@ -80,3 +80,4 @@ cuda-tables: $(CUDA_VENV)/.installed
 	set -e; for gpu in T4 A100 L40S H100 B200; do DRY_RUN_GPU=$$gpu $(DRY_RUN) -m tests.cuda.programs.record $$gpu; done
 	$(DRY_RUN) -m tests.tracing.cuda_programs dry-run
 	$(DRY_RUN) -m tests.tracing.cuda_families dry-run
+	set -e; for name in foreach compile_backend costs; do $(DRY_RUN) -m tests.$$name.record; done

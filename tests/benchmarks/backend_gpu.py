@@ -1,8 +1,8 @@
 """On a GPU: the wall time of a step in eager and under each backend, with its values held against eager's.
 
-On a stand-in CUDA runtime, whose kernels cost nothing, the times are the host's alone; leave Inductor out there.
+`--host` is for a stand-in CUDA runtime, whose kernels cost nothing: it counts CPU time, and leaves Inductor out.
 
-Usage: python -m tests.benchmarks.backend_gpu [--no-inductor] [PROGRAM ...]
+Usage: python -m tests.benchmarks.backend_gpu [--host] [PROGRAM ...]
 """
 
 import gc
@@ -64,7 +64,7 @@ PROGRAMS = {
 }
 
 
-def seconds(step, clock=time.perf_counter):
+def seconds(step, clock):
     start = clock()
     step()
     torch.cuda.synchronize()
@@ -76,7 +76,7 @@ def distance(tensors, wanted):
 
 
 @torch.no_grad()
-def measure(name, backends):
+def measure(name, backends, clock):
     """The backends take turns, so that a drift of the machine's speed touches all alike."""
     torch.compiler.reset()
     runs = {}
@@ -84,15 +84,10 @@ def measure(name, backends):
         step, state = PROGRAMS[name]()
         step = step if backend == "uncompiled" else torch.compile(step, backend=backend)
         gc.collect()
-        runs[backend] = (
-            step,
-            state,
-            seconds(step, time.perf_counter if "inductor" in backends else time.process_time),
-            [],
-        )
+        runs[backend] = step, state, seconds(step, clock), []
     for _ in range(ROUNDS):
         for step, _, _, times in runs.values():
-            times += [seconds(step) for _ in range(CALLS)][2:]
+            times += [seconds(step, clock) for _ in range(CALLS)][2:]
     for backend, (_, state, first, times) in runs.items():
         error = distance(state, runs["uncompiled"][1])
         print(f"{name:12}{backend:12}{statistics.median(times) * 1e6:10.0f}{first:14.2f}{error:16.1e}", flush=True)
@@ -103,7 +98,7 @@ def main(args):
     if not torch.cuda.is_available():
         print("There is no GPU.")
         return
-    backends = ["eager", compile_backend.meta_eager.__name__, *([] if "--no-inductor" in args else ["inductor"])]
+    backends = ["eager", compile_backend.meta_eager.__name__, *([] if "--host" in args else ["inductor"])]
     for backend in backends:  # their imports
         with torch.no_grad():
             x = torch.nn.Parameter(torch.ones(2, device="cuda"))
@@ -112,7 +107,7 @@ def main(args):
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     print(f"{'':24}{'us a step':>10}{'first call, s':>14}{'relative error':>16}")
     for name in [arg for arg in args if not arg.startswith("--")] or PROGRAMS:
-        measure(name, backends)
+        measure(name, backends, time.process_time if "--host" in args else time.perf_counter)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from tests.cuda.programs import edges, libraries, seeded  # noqa: F401
 FOLDER = Path(__file__).parent / "recorded"
 IS_DRY_RUN = "cuda-dry-run" in os.environ.get("LD_PRELOAD", "")
 _NEEDS_A_GPU = re.compile(
-    r"_int_mm|int_mm_row_major|sdpa_flash_(offset|row_stride)|"
+    r"_int_mm|int_mm_row_major|sdpa_flash_(offset|row_stride)|risky_flash|"
     r"^(?!without_cudnn|under).*(lstm|gru|recur|linalg|cholesky|"
     r"cudnn(?!_off)|cublas|cufft|grid_sample_c|affine)"
 )

@@ -157,7 +157,7 @@ def _render(tree: Any) -> Iterator[str]:
     yield closing
 
 
-class DynamicShapes(dict[str, Any], torch.export.ShapesCollection):  # type: ignore[misc]
+class DynamicShapes(dict[str, Any], torch.export.ShapesCollection):
     """The `dynamic_shapes` argument of `torch.export.export`. It prints as Python, with the reason for each limit.
 
     Export takes no subclass of `dict` as such, but asks a `ShapesCollection` for a plain one.

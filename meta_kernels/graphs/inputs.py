@@ -51,7 +51,9 @@ def with_dynamic_sizes(graph: Graph, inputs: Sequence[Any]) -> tuple[list[Any], 
         if not (isinstance(given, torch.Tensor) and isinstance(traced, torch.Tensor)) or given.is_nested:
             continue
         if given.layout is torch.strided and (given.dtype, given.ndim) == (traced.dtype, traced.ndim):
-            pairs = list(zip((*given.shape, *given.stride()), (*traced.shape, *traced.stride()), strict=True))
+            pairs: list[Any] = list(
+                zip((*given.shape, *given.stride()), (*traced.shape, *traced.stride()), strict=True)
+            )
             dynamic = [(size, formula) for size, formula in pairs if type(formula) is not int]
             if dynamic and all(type(n) is int and n == (f if type(f) is int else f.node.hint) for n, f in pairs):
                 inputs[at] = TensorSpec.from_tensor(traced)

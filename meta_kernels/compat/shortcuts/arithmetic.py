@@ -20,7 +20,7 @@ _OPERATIONS = ("add", "sub", "mul", "mod", "int_floordiv", "sym_min", "sym_max",
 _new = object.__new__
 _get_mode = torch._C._get_dispatch_mode
 _PROXY = torch._C._TorchDispatchModeKey.PROXY
-_pre_dispatch = torch._ops.mode_stack_state_for_pre_dispatch
+_pre_dispatch: Any = torch._ops.mode_stack_state_for_pre_dispatch
 _latest: tuple[Any, int, dict[Any, Any] | None] = None, 0, None  # one env is traced in at a time
 
 

@@ -6,16 +6,17 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch.fx import graph
-from torch.fx.experimental import symbolic_shapes
+from torch.fx import Proxy, graph
+from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.fx.experimental.proxy_tensor import py_sym_types
 from torch.utils import _config_module as config_module
 from torch.utils import _pytree as pytree
 
-from meta_kernels.compat.fake import FakeTensor
+from meta_kernels.compat.fake import FakeTensor, OpOverload
 from meta_kernels.compat.patching import Patch
 
 _UNSET = config_module._UNSET_SENTINEL
+_NEVER_OPAQUE = frozenset({int, float, bool, type(None), list, tuple, dict, Proxy, FakeTensor, *py_sym_types})
 
 
 def _setting(theirs: Any) -> Any:
@@ -82,7 +83,27 @@ def _unbacked_paths(theirs: Any) -> Any:
     return paths
 
 
+def _keeps_inputs(theirs: Any) -> Any:
+    """For an ATen op, its tags decide."""
+    answers: dict[int, bool] = {}
+
+    def keeps(target: Any, arguments: Any = None) -> bool:
+        if (answer := answers.get(id(target))) is None:
+            answer = bool(theirs(target, arguments))
+            if type(target) is OpOverload and target.namespace == "aten":
+                answers[id(target)] = answer
+        return answer
+
+    return keeps
+
+
+def _is_opaque(theirs: Any) -> Any:
+    return lambda value: type(value) not in _NEVER_OPAQUE and theirs(value)
+
+
 CHANGES = [
+    Patch(proxy_tensor, "_should_save_eager_input_vals", _keeps_inputs),
+    Patch(proxy_tensor, "is_opaque_value", _is_opaque),
     Patch(config_module.ConfigModule, "__getattr__", _setting),
     Patch(pytree, "_get_node_type", _node_type),
     Patch(pytree, "tree_is_leaf", _is_leaf),

@@ -12,6 +12,7 @@ import torch
 from torch import _prims_common as prims
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.sym_node import SymNode
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.fx.passes.shape_prop import TensorMetadata
 from torch.fx.proxy import TracerBase
 from torch.utils._thunk import Thunk
@@ -27,7 +28,7 @@ def _tensor_metadata(theirs: Any) -> Any:
     """The memory format takes some twenty symbolic steps, whose guards stand after the first time."""
 
     def extract(tensor: Any, include_contiguity: bool = True) -> Any:
-        env = tensor.fake_mode.shape_env if type(tensor) is FakeTensor and tensor.layout is torch.strided else None
+        env: Any = tensor.fake_mode.shape_env if type(tensor) is FakeTensor and tensor.layout is torch.strided else None
         table = answers_of(env) if env is not None and include_contiguity else None
         if table is None or tensor.is_quantized or tensor.is_nested:
             return theirs(tensor, include_contiguity)
@@ -61,10 +62,26 @@ def _has_several(shape: Any, env: Any) -> bool:
 
 
 def _memory_format(tensor: Any) -> torch.memory_format | None:
-    if prims.check_contiguous_sizes_strides(tensor.shape, tensor.stride(), false_if_dde=True):
+    shape, stride = tensor.shape, tensor.stride()
+    if _is_plainly_contiguous(shape, stride) or prims.check_contiguous_sizes_strides(shape, stride, false_if_dde=True):
         return torch.contiguous_format
     formats = (torch.channels_last, torch.channels_last_3d)
     return next((f for f in formats if prims.is_contiguous_for_memory_format_or_false(tensor, memory_format=f)), None)
+
+
+def _is_plainly_contiguous(shape: Any, stride: Any) -> bool:
+    """torch's questions, in its order, for as long as each stride is written as the product of the sizes after it."""
+    expected = 1
+    for size, step in zip(reversed(shape), reversed(stride), strict=True):
+        if not guard_or_false(size == 1):
+            if _formula(step) != expected:
+                return False
+            expected = expected * _formula(size)
+    return True
+
+
+def _formula(size: Any) -> Any:
+    return size if type(size) is int else size.node.expr
 
 
 def _create_node(theirs: Any) -> Any:

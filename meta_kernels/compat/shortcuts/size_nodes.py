@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 from torch.fx import proxy, traceback
-from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental import proxy_tensor, sym_node
 from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, PythonKeyTracer
-from torch.fx.experimental.sym_node import wrap_node
 
+wrap_node: Any = sym_node.wrap_node
 _order = itertools.count()
 _AMBIENT = ("current_meta", "current_replay_node", "should_preserve_node_meta")
 
@@ -27,8 +27,8 @@ def is_plain(mode: Any) -> bool:
 
 def register(tracer: Any, operator: Any, a: Any, b: Any, result: Any, is_symbol: bool) -> None:
     """What torch's `_sym_register` does, for SymNodes."""
-    slots = getattr(tracer.symnode_tracker, "sym_node_dict", None)
-    step = None if slots is None else _Step(tracer, operator, a, b, result)
+    slots: Any = getattr(tracer.symnode_tracker, "sym_node_dict", None)
+    step: Any = None if slots is None else _Step(tracer, operator, a, b, result)
     if step is None or not (tracer.enable_thunkify or step.reserve(slots)):
         with proxy_tensor.disable_proxy_modes_tracing():
             proxy_tensor._sym_register(tracer, operator, (wrap_node(a), wrap_node(b)), wrap_node(result))
@@ -45,15 +45,16 @@ class _Step:
 
     def __init__(self, tracer: Any, *call: Any) -> None:
         self.tracer, self.call = tracer, call
-        self.proxy = self.name = None
+        self.proxy: Any = None
+        self.name: Any = None
 
     def reserve(self, slots: dict[Any, Any]) -> bool:
         """Does all that making the node now would do to the rest of the graph."""
         tracer, (operator, a, b, _) = self.tracer, self.call
-        graph = tracer.graph
+        graph: Any = tracer.graph
         if type(tracer) is not PythonKeyTracer or tracer.record_stack_traces or tracer.module_stack:
             return False
-        operands = [slots.get(node) for node in (a, b) if node.constant is None]
+        operands: list[Any] = [slots.get(node) for node in (a, b) if node.constant is None]
         if None in operands or getattr(graph._insert, "__self__", None) is not graph._root:
             return False
         for operand in operands:

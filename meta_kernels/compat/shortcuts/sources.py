@@ -8,8 +8,10 @@ from contextvars import ContextVar
 from types import CodeType
 from typing import Any
 
+from torch.compiler import is_exporting
 from torch.export import _trace, _unlift
-from torch.fx import GraphModule, graph_module
+from torch.fx import GraphModule, _lazy_graph_module, graph_module
+from torch.fx.experimental.proxy_tensor import _ModuleStackTracer
 from torch.fx.graph import _PyTreeCodeGen
 
 from meta_kernels.compat.patching import Patch
@@ -17,14 +19,17 @@ from meta_kernels.compat.patching import Patch
 _is_between_passes = ContextVar("is_between_passes", default=False)
 
 
-class _StaleForward:
-    """Each GraphModule has a class of its own, on which `recompile` sets `forward`."""
+class _Stale:
+    """Stands for `forward` or `code`, on the class that each GraphModule has to itself, until one of them is read."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def __get__(self, module: Any, owner: Any = None) -> Any:
         if module is None:
             return self
         _generate(module)
-        return module.forward
+        return getattr(module, self.name)
 
 
 def _generate(module: Any) -> None:
@@ -33,6 +38,8 @@ def _generate(module: Any) -> None:
         module.recompile()
     finally:
         _is_between_passes.reset(token)
+    if isinstance(vars(type(module)).get("code"), _Stale):
+        del type(module).code
 
 
 def _recompile(theirs: Any) -> Any:
@@ -43,28 +50,40 @@ def _recompile(theirs: Any) -> Any:
             return theirs(module)
         if isinstance(codegen := module._graph._codegen, _PyTreeCodeGen):
             module._in_spec, module._out_spec = codegen.pytree_info.in_spec, codegen.pytree_info.out_spec
-        type(module).forward = _StaleForward()
+        type(module).forward, type(module).code = _Stale("forward"), _Stale("code")
         return None
 
     return recompile
 
 
-def _passes(theirs: Any) -> Any:
-    """For a function that runs no code of the user's, and returns a module or an artifact that has one."""
+def _deferring(theirs: Any, *args: Any, **kwargs: Any) -> Any:
+    """For a function that runs no code of the user's."""
+    token = _is_between_passes.set(True)
+    try:
+        return theirs(*args, **kwargs)
+    finally:
+        _is_between_passes.reset(token)
 
+
+def _passes(theirs: Any) -> Any:
     @functools.wraps(theirs)
     def run(*args: Any, **kwargs: Any) -> Any:
-        token = _is_between_passes.set(True)
-        try:
-            result = theirs(*args, **kwargs)
-        finally:
-            _is_between_passes.reset(token)
-        for module in (result if isinstance(result, GraphModule) else result.gm).modules():
-            if isinstance(vars(type(module)).get("forward"), _StaleForward):
+        result = _deferring(theirs, *args, **kwargs)
+        # An exported program makes a root of its own from an artifact's graph, and keeps only the subgraphs.
+        for module in result.modules() if isinstance(result, GraphModule) else list(result.gm.modules())[1:]:
+            if isinstance(vars(type(module)).get("code"), _Stale):
                 _generate(module)
         return result
 
     return run
+
+
+def _traced_module(theirs: Any) -> Any:
+    def make(*args: Any, **kwargs: Any) -> Any:
+        is_exports = type(sys._getframe(1).f_locals.get("tracer")) is _ModuleStackTracer and is_exporting()
+        return _deferring(theirs, *args, **kwargs) if is_exports else theirs(*args, **kwargs)
+
+    return make
 
 
 @functools.lru_cache(8)
@@ -83,6 +102,7 @@ def _exec_with_source(source: str, namespace: dict[str, Any], co_fields: Any = N
 
 
 CHANGES = [
+    Patch(_lazy_graph_module, "_make_graph_module", _traced_module),
     Patch(GraphModule, "recompile", _recompile),
     Patch(_trace, "_produce_aten_artifact", _passes),
     Patch(_unlift, "_unlift_exported_program_lifted_states", _passes),

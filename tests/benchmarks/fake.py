@@ -5,7 +5,9 @@ ShapeEnv, so that nobody answers from an earlier round's cache.
 """
 
 import contextlib
+import functools
 import gc
+import multiprocessing
 import statistics
 import sys
 import time
@@ -90,25 +92,36 @@ def compile_for_training(program, inputs):
     program.outcome(torch.compile(program, backend="aot_eager", dynamic=True), inputs)
 
 
-def whole(rounds=1):
-    print("model   task                  outside s  inside s  ratio  ATen calls answered")
+def whole():
+    """Each run is in a fork of a process that has made the imports, so that none gains from another's caches."""
+    torch.set_num_threads(1)
+    contexts = contextlib.nullcontext, enabled, functools.partial(enabled, specialize_floats=True)
+    programs = {name: Program(name) for name in MODELS}
+    for context in contexts[:2]:
+        with context():
+            torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2, 2),))
+            torch.compile(torch.nn.Linear(2, 2), backend="aot_eager", dynamic=True)(torch.ones(2, 2))
+    print("model   task                  outside s  inside s  ratio  with specialize_floats")
     for task in (export, compile_for_training):
-        warm_up = Program("vit")
-        with enabled():
-            task(warm_up, warm_up.inputs(sizes_in(0)))
-        for name in MODELS:
-            program, context = Program(name), enabled()
-            theirs = ours = 0
-            for round in range(rounds):
-                theirs += seconds(task, program, program.inputs(sizes_in(round))) / rounds
-                with context:
-                    ours += seconds(task, program, program.inputs(sizes_in(round))) / rounds
-            answered = context.answered.total()
-            calls = answered + sum(count for op, count in context.passed_on.items() if op.startswith("aten."))
-            print(
-                f"{name:7} {task.__name__:21} {theirs:9.1f} {ours:9.1f} {theirs / ours:5.1f}x  {answered} of {calls}",
-                flush=True,
-            )
+        for name, program in programs.items():
+            theirs, ours, fixed = (seconds_in_a_fork(task, program, context) for context in contexts)
+            row = f"{theirs:9.1f} {ours:9.1f} {theirs / ours:5.1f}x {theirs / fixed:5.1f}x"
+            print(f"{name:7} {task.__name__:21} {row}", flush=True)
+
+
+def seconds_in_a_fork(task, program, context):
+    def work(pipe):
+        inputs, start = program.inputs(sizes_in(0)), time.process_time()
+        with context():
+            task(program, inputs)
+            pipe.send(time.process_time() - start)
+
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=work, args=(sender,))
+    child.start()
+    sender.close()
+    child.join()
+    return receiver.recv()
 
 
 if __name__ == "__main__":

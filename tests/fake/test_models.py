@@ -90,7 +90,8 @@ def test_compile_forward_and_backward(name, dynamic):
 
 
 @pytest.mark.skipif(not IS_FULL, reason="compiles C++ for a minute or more")
-def test_inductor():
-    program, context = Program("llama"), enabled()
+@pytest.mark.parametrize("name", ["llama", "bert"])
+def test_inductor(name):
+    program, context = Program(name), enabled()
     assert recompilations(program, context, "inductor", True, SIZES) == 0
     assert share_answered(context) >= 0.99, context.passed_on

@@ -179,7 +179,7 @@ def _extreme(reader: Reader, pick: Any, a: Number, b: Number) -> Number:
 
 
 @element("maximum minimum fmax fmin")
-def extremum(reader: Reader, call: Call, index: Index) -> Number:
+def _extremum(reader: Reader, call: Call, index: Index) -> Number:
     return _extreme(reader, maximum if "max" in call.name else minimum, *_read(reader, call, index, "self", "other"))
 
 

@@ -11,11 +11,10 @@ import torch
 from meta_kernels.core.checks import numel, product, replaced
 from meta_kernels.program.steps import Tensor
 from meta_kernels.program.values import numbers
-from meta_kernels.program.values.arithmetic import extremum
 from meta_kernels.program.values.elimination import certain, implies, possible
 from meta_kernels.program.values.moves import where_true
 from meta_kernels.program.values.numbers import Number
-from meta_kernels.program.values.reader import Call, Reader, element
+from meta_kernels.program.values.reader import RULES, Call, Reader, element
 from meta_kernels.program.values.variables import Data, Index, Role, Variables
 from symbolic import Expr, Size, eq, maximum, minimum
 from symbolic.conditions import FALSE, all_of
@@ -122,9 +121,9 @@ def _extreme(reader: Reader, along: Along, sizes: Sequence[Size], is_max: bool) 
 
 
 @element("max min amax amin aminmax cummax cummin")
-def _extremes(reader: Reader, call: Call, index: Index) -> Number:
+def _extremes(reader: Reader, call: Call, index: Index) -> Number | None:
     if call["other"] is not None:
-        return extremum(reader, call, index)
+        return RULES["maximum"](reader, call, index)
     along, sizes = (_scanned if call.name.startswith("cum") else _reduced)(reader, call, index)
     if call.name == "aminmax" or not call.number:
         return _extreme(reader, along, sizes, bool(call.number) if call.name == "aminmax" else "max" in call.name)

@@ -239,6 +239,11 @@ CASES["lstm_weight_changed"] = recurrent(nn.LSTM, lambda layer, y: layer.weight_
 
 
 @case
+def recurrent_input_from_inference(x):
+    return nn.GRU(4, 4)(in_inference(x))[0]
+
+
+@case
 def recurrent_backward_twice(x):
     total = nn.GRU(4, 4)(x)[0].sum()
     total.backward()

@@ -22,6 +22,10 @@ _SMALL = 3  # stands for every size above 1
 _TOKEN = torch.empty(0, device="cpu")  # saved, so that autograd knows when it has freed the graph
 
 
+class _Unusable(ShapeError):
+    """The backward pass needs a tensor that autograd cannot use."""
+
+
 def differentiable(
     answer: Callable[[], Any], arguments: Any, gradient: Callable[[Any], Any] | None = None, op: Any = None
 ) -> Any:
@@ -101,7 +105,7 @@ def _check_saved(op: Any, arguments: Any, changed: list[int]) -> None:
     if any(errors.values()):
         is_same = all(errors.values())
         if reason := errors[tuple([not is_same and bool(eq(size, 1)) for size in sizes])]:
-            raise ShapeError(reason)
+            raise _Unusable(reason)
 
 
 def _error_of_backward(op: Any, arguments: Any, changed: list[int], sizes: dict[Any, int]) -> str | None:
@@ -118,6 +122,8 @@ def _error_of_backward(op: Any, arguments: Any, changed: list[int], sizes: dict[
         with torch.enable_grad():
             args, kwargs = map_tree(small, arguments)
             results = tensors_in(run_composite(op, args, kwargs) if is_composite(op) else op(*args, **kwargs))
+    except _Unusable as error:  # of an op inside it
+        return error.reason
     except (ShapeError, UnsupportedOp) as error:
         raise UnsupportedOp(f"the backward pass of {op} may need a tensor that autograd cannot use") from error
     except RuntimeError:

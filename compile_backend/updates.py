@@ -103,7 +103,7 @@ class Updates:
 
     def _shared(self, operand: Any) -> Any:
         """A tensor with sizes would hold one scale for each member."""
-        if isinstance(operand, Node) and getattr(self._report[operand], "ndim", 0):
+        if isinstance(operand, Node) and isinstance(spec := self._report[operand], TensorSpec) and spec.shape:
             raise _NoUpdate
         return operand
 

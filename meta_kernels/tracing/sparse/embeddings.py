@@ -31,7 +31,7 @@ def register() -> None:
     dispatcher.intercept(_BACKWARD, kernel)
 
 
-def _gradient(op: Any, grad: Any, indices: Any, rows: Any, padding_idx: Any, scale_grad_by_freq: bool) -> Any:
+def _gradient(op: Any, grad: Any, indices: Any, rows: Any, padding_idx: Any, scale_grad_by_freq: Any) -> Any:
     require(not scale_grad_by_freq, "scale_grad_by_freq does not work with sparse gradients")
     source, count = spec_of(grad), spec_of(indices).numel()
     count = count if padding_idx == -1 else at_most(count)

@@ -264,3 +264,14 @@ def test_jagged_attention_on_a_gpu(dtype, kernel):
     assert {f"aten._{kernel}_attention_{side}" for side in ("forward", "backward")} <= {
         x.origin.op for x in report.steps
     }
+
+
+def test_an_instance_is_printed_as_its_spec():
+    assert trace(lambda x: repr(x.as_subclass(Tagged)), T(B)).outputs == "Tagged(float32[B])"
+
+
+def test_a_deep_copy_needs_new_empty():
+    with pytest.raises(RuntimeError, match="new_empty"):
+        copy.deepcopy(torch.ones(2).as_subclass(Tagged))
+    with pytest.raises(ShapeError, match="new_empty"):
+        trace(lambda x: copy.deepcopy(x.as_subclass(Tagged)), T(B))

@@ -11,8 +11,9 @@ import torch
 
 from meta_kernels.compat import subclasses as compat
 from meta_kernels.compat.tensors import mark_as_parameter, without_torch_function
+from meta_kernels.core.checks import require
 from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.tensors.subclasses import is_wrapper, undressed
+from meta_kernels.tensors.subclasses import is_wrapper, spec_of, undressed
 
 Tensor: Any = torch.Tensor
 RUN_OTHER_CODE = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
@@ -23,6 +24,11 @@ def call(mode: Any, func: Any, types: Any, args: Any, kwargs: dict[str, Any], me
     if overriders := compat.overriding([x for x in met if type(x) in types]):
         with mode, _under_its_own_name(func):
             return compat.call_function(overriders, func, tuple(args), kwargs)
+    if func is Tensor.__repr__ or func is Tensor.__format__:  # torch would turn the modes off, and read values
+        return f"{type(args[0]).__name__}({'jagged' if args[0].is_nested else spec_of(args[0])})"
+    if func is Tensor.__deepcopy__ and not is_wrapper(args[0]):
+        reason = "a tensor subclass can be deep-copied only if it defines new_empty or __deepcopy__"
+        require(type(args[0]).new_empty is not Tensor.new_empty, reason)
     if func in _ON_WRAPPERS and any(map(is_wrapper, args)):
         return _ON_WRAPPERS[func](func, *args, **kwargs)
     with undressed([] if func in RUN_OTHER_CODE else met):

@@ -28,7 +28,7 @@ def is_view(tensor: torch.Tensor) -> bool:
 
 def has_own_kernel(op: Any) -> bool:
     """A few composites also have a kernel, which is what eager runs. Those for the CPU have one for CUDA."""
-    return op.name() == "aten::_fused_rms_norm" or _C._dispatch_has_kernel_for_dispatch_key(op.name(), "CPU")
+    return op.name() == "aten::_fused_rms_norm" or bool(_C._dispatch_has_kernel_for_dispatch_key(op.name(), "CPU"))
 
 
 def without_autocast() -> contextlib.AbstractContextManager[None]:

@@ -23,10 +23,13 @@ _TORCHS_OWN = ("aten", "c10d", "_c10d_functional", "fsdp", "prims")
 class Analysis:
     def __init__(self, run: Run, origin_of: Callable[[Step], Origin]) -> None:
         self._run, self.target, self.dims = run, run.scope.target, run.scope.dims
-        self.origin_of = lambda at: origin_of(run.steps[at]) if 0 <= at < len(run.steps) else Origin()
+        self._origin_of = origin_of
         self._scope = rehearsal(run.scope)
         self._openings = Openings(self._scope)
         self._requests: dict[torch.device, Requests] = {}
+
+    def origin_of(self, at: int) -> Origin:
+        return self._origin_of(self._run.steps[at]) if 0 <= at < len(self._run.steps) else Origin()
 
     @cached_property
     def flops(self) -> dict[str, Flops]:
@@ -47,9 +50,8 @@ class Analysis:
         notes, steps = dict(ledger.plan.notes), list(zip(self._run.steps, ledger.contexts, strict=False))
         for at, (step, context) in enumerate(steps):
             if context.node and context.node.is_shape_only and at == context.start:
-                notes[
-                    f"An op's backward is followed by its shapes alone, and so estimated, at {self.origin_of(at)}"
-                ] = None
+                note = "An op's backward is followed by its shapes alone, so its memory is an estimate"
+                notes[f"{note}, at {self.origin_of(at)}"] = None
             elif step.op in CONTROL_FLOW:
                 notes[f"Of {step.op}, each body is counted once."] = None
             elif step.operator and step.operator.op.namespace not in _TORCHS_OWN and step.results:

@@ -14,7 +14,8 @@ from symbolic.expr import Unknown
 
 def largest_value(size: Size, given: Mapping[Dim, int] | None = None) -> Size:
     """A formula with no symbol that values decide. Those that are `given` take that value."""
-    return _bound(size, given or {}, True)
+    largest: Size = _bound(size, given or {}, True)
+    return largest
 
 
 def _bound(size: Size, given: Mapping[Dim, int], is_upper: bool) -> Any:

@@ -67,7 +67,7 @@ class Cases:
                 factors = [
                     1 - minimum(gap, 1) if flag else minimum(gap, 1) for gap, flag in zip(gaps, flags, strict=True)
                 ]
-                total += math.prod(factors)  # type: ignore[arg-type]
+                total += math.prod(factors)
         return total  # type: ignore[no-any-return]
 
 

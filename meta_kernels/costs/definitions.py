@@ -57,7 +57,7 @@ def _self_attention(
     parts[0].baddbmm_(scores.flatten(0, 1), parts[2])
     scores = scores if needs_weights else None
     result = aten.linear(parts[0].clone().view(batch, length, width), *projection)
-    return result, scores.sum(1) if needs_weights and averages_weights else scores
+    return result, scores.sum(1) if scores is not None and averages_weights else scores
 
 
 def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:

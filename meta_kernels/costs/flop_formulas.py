@@ -33,7 +33,8 @@ def _as_registered(operator: Operator, step: Step) -> Size:
     if not (formula := registered_flop_formula(operator.op)):
         return 0
     kwargs = {name: from_specs(value) for name, value in step.kwargs.items()}
-    return from_symint(formula(*from_specs(step.args), **kwargs, out_val=from_specs(step.result)))
+    flops: Size = from_symint(formula(*from_specs(step.args), **kwargs, out_val=from_specs(step.result)))
+    return flops
 
 
 def _counts(names: str) -> Callable[[Formula], Formula]:
@@ -78,7 +79,8 @@ def _convolved(x: TensorSpec, weight: TensorSpec, output: TensorSpec, is_transpo
     _conv_depthwise2d conv_depthwise3d _nnpack_spatial_convolution
 """)
 def _convolution(a: Any, result: TensorSpec) -> Size:
-    return _convolved(*_tensors(a)[:2], result, getattr(a, "transposed", False))  # type: ignore[call-arg]
+    x, weight = _tensors(a)[:2]
+    return _convolved(x, weight, result, getattr(a, "transposed", False))
 
 
 @_counts("cudnn_convolution_transpose slow_conv_transpose2d slow_conv_transpose3d")

@@ -153,7 +153,7 @@ class Ledger:
                 events += [~n for n in self._due.pop(at) if n not in self._freed]
             for mark, value in marks.get(at, ()):
                 if mark is Mark.RESIZE:
-                    self._resize(*value, at)
+                    self._resize(value[0], value[1], at)
                 elif mark is Mark.EMPTY_CACHE or mark is Mark.RESET_PEAK:
                     self.marks.append((len(events), mark))
             if at < len(steps):

@@ -53,7 +53,7 @@ class Openings:
 
     def at_known_sizes(self, step: Step, target: Target) -> Opened | None:
         """For a definition that pins its sizes: the same, at some sizes that meet the conditions."""
-        sizes = {**dict.fromkeys(self._scope.unknowns, 1), **self._scope.hints()}
+        sizes: dict[Any, int] = {**dict.fromkeys(self._scope.unknowns, 1), **self._scope.hints()}
         return self._open(step, target, *map_tree(partial(result_at, values=sizes), (step.args, step.kwargs)))
 
     def _open(self, step: Step, target: Target, args: Any, kwargs: Any) -> Opened | None:

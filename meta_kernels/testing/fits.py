@@ -40,5 +40,5 @@ def assert_fits(
     memory = report.memory()
     if not memory.fits(given, limit):
         where = f" at {', '.join(f'{name}={size}' for name, size in given.items())}" if given else ""
-        problem = f"does not fit in {format_bytes(limit or memory.capacity)} on {memory.device}{where}"
+        problem = f"does not fit in {format_bytes(limit or memory.capacity or 0)} on {memory.device}{where}"
         raise AssertionError("\n".join([f"{problem}: {memory.at(given)}", *[f"  {note}" for note in memory.notes]]))

@@ -51,8 +51,8 @@ def trilinear_products(a: Any) -> tuple[Size, Size]:
     ]
     pair = sizes[0] | sizes[1]
     kept = {dim: size for dim, size in pair.items() if dim not in a.sumdim or dim in sizes[2]}
-    terms = math.prod(pair.values()) + math.prod((kept | sizes[2]).values())  # type: ignore[arg-type]
-    return terms, math.prod(size for dim, size in kept.items() if dim != a.unroll_dim)  # type: ignore[misc]
+    terms = math.prod(pair.values()) + math.prod((kept | sizes[2]).values())
+    return terms, math.prod(size for dim, size in kept.items() if dim != a.unroll_dim)
 
 
 @model("_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2")

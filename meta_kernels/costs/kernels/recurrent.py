@@ -21,7 +21,8 @@ def _by_time(x: TensorSpec, a: Any) -> TensorSpec:
 
 
 def _vector_bytes(a: Any) -> Size:
-    return product(a.input.shape[:-1]) * a.hidden_size * (1 + a.bidirectional) * a.input.dtype.itemsize
+    size: Size = product(a.input.shape[:-1]) * a.hidden_size * (1 + a.bidirectional) * a.input.dtype.itemsize
+    return size
 
 
 def _workspace(a: Any) -> Size:

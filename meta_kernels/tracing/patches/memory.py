@@ -37,12 +37,12 @@ class _Stats(dict[str, int]):
     def __missing__(self, key: str) -> int:
         raise UnsupportedOp(f"a trace does not follow the counter {key}; it has {', '.join(self)}")
 
-    def get(self, key: str, default: Any = None) -> int:  # type: ignore[override]
+    def get(self, key: str, default: Any = None) -> int:
         return self[key]
 
 
 def changes() -> list[Change]:
-    answers = {
+    answers: dict[str, Any] = {
         **{name: partial(_counter, key) for name, key in _COUNTERS.items()},
         **dict.fromkeys(_RESETS, partial(_mark, Mark.RESET_PEAK)),
         **{name: partial(_refuse, name) for name in _UNANSWERED},

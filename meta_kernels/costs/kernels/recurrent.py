@@ -57,12 +57,15 @@ def layers(call: Call, a: Any) -> None:
 @model("_cudnn_rnn_backward")
 def layers_backward(call: Call, a: Any) -> None:
     states = 2 + (a.cx is not None)
+    for state, gradient in ((a.hx, a.grad_hy), (a.cx, a.grad_cy)):
+        if state is not None and gradient is None:
+            call.temporary(state)
     copies = [call.contiguous(x and _by_time(x, a)) for x in (a.input, a.grad_output)]
     call.results(*range(states))
     call.briefly(_workspace(a))
     call.free(*copies)
     if a.output_mask[3]:
         call.contiguous(_by_time(a.input, a))
-        for place, x in enumerate(call.outputs[states:], states):  # they lie in one buffer
-            call.result_of_size(place, x.nbytes)
+        for place in range(states, len(call.outputs)):  # they lie in one buffer, which the first stands for
+            call.result_of_size(place, sum(weight.nbytes for weight in a.weight) if place == states else 0)
         call.scratch(_workspace(a))

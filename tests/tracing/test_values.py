@@ -1,4 +1,5 @@
 import math
+import random
 
 import pytest
 import torch
@@ -83,6 +84,11 @@ def test_another_path_of_sizes_is_traced_with_the_same_choices():
     with typical_values({"isnan": True}):
         report = trace(lambda x: skips(x if x.shape[0] > 1 else x.t()), T(B, S))
     assert report.at({"B": 1, "S": 5}) == TensorSpec((1,), stride=(5,))
+
+
+def test_a_draw_of_pythons_is_listed():
+    (assumption,) = trace(lambda x: x if random.random() < 0.5 else -x, T(S)).assumptions
+    assert "random.random()" in assumption.origin.code
 
 
 def test_a_loop_on_values_ends():

@@ -200,6 +200,7 @@ def _draw(tracer: Tracer, original: Callable[..., float], *args: Any, **kwargs: 
     """For `verify`, a random float is a value, so that both sides of a test of it are followed."""
     drawn = original(*args, **kwargs)
     if tracer.chooser is None or not tracer.chooser.covers_both_sides or type(drawn) is not float:
+        tracer.scope.assume("a random number of Python's is taken to be the one that was drawn")
         return drawn
     return to_torch(rounding.derived(unknown_float(), lambda: drawn))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import sys
 import threading
@@ -16,6 +17,10 @@ _GRACE = 1.0  # seconds that work always gets, and that it gets to unwind before
 
 class TimeUp(BaseException):
     """No `except Exception` catches it, so it unwinds as Ctrl-C does."""
+
+
+class _Cancelled(BaseException):
+    pass
 
 
 class _Alarm(threading.Thread):
@@ -40,9 +45,19 @@ class _Alarm(threading.Thread):
         self._has_ended = True
         with self._lock:
             if self.has_rung:
-                self._send(None)  # it may not have arrived yet
+                self._cancel()
         if self._gate.locked():
             self._gate.release()
+
+    def _cancel(self) -> None:
+        """`TimeUp` may not have arrived yet, so another exception takes its place.
+
+        Just clearing it leaves a flag set in Python 3.11, on which the next call under `sys.settrace` spins.
+        """
+        with contextlib.suppress(_Cancelled):
+            self._send(ctypes.py_object(_Cancelled))
+            while True:  # it arrives at a jump
+                pass
 
     def _is_importing(self) -> bool:
         """An import that is cut short can leave a package unusable."""

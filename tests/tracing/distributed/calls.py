@@ -40,7 +40,7 @@ CALLS = {
     "gathered rows": lambda: dist.all_gather_into_tensor(ones(4, 3), ones(2, 3)),
     "gathered rows, stacked": lambda: dist.all_gather_into_tensor(ones(2, 2, 3), ones(2, 3)),
     "gathered rows, flat": lambda: dist.all_gather_into_tensor(ones(12), ones(2, 3)),
-    "gathered scalars": lambda: dist.all_gather_into_tensor(ones(2), ones(())),
+    "gathered scalars, stacked": lambda: dist.all_gather_into_tensor(ones(2), ones(())),
     "too few gathered rows": lambda: dist.all_gather_into_tensor(ones(3, 3), ones(2, 3)),
     "gathered rows of another dtype": lambda: dist.all_gather_into_tensor(ones(4).double(), ones(2)),
     "gathered rows, coalesced": lambda: coalesced(dist.all_gather_into_tensor, [ones(4), ones(2)], [ones(2), ones(1)]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from operator import eq
 from typing import Any
 
 from meta_kernels.core.checks import known
@@ -38,6 +39,7 @@ class _Finder:
         self.steps, self.contexts, self.cases, self.where = run.steps, contexts, cases, cache(cases.where)
         self.found: Sharing = {}
         self._biases = {at: bias for at, mark, bias in run.marks if mark is Mark.BIAS}
+        self._broadcast_sums = {at for at, mark, _ in run.marks if mark is Mark.BROADCAST_SUM}
         self._padded: dict[Any, int] = {}  # by the shape of a padded mask: where eager would not have padded it
 
     def share(self, step: Step, source: Tensor, cases: int) -> None:
@@ -63,6 +65,10 @@ class _Finder:
         if not (node and node.accumulates) or _are_laid_alike(x, step.result):  # it is copied as something holds it
             return 0
         return self.where(_are_laid_alike, x, step.result)
+
+    def broadcast_sum(self, step: Step, at: int) -> int:
+        """With nothing to sum, autograd hands the gradient on, and a view keeps all of its storage alive."""
+        return self.where(eq, step.operands[0].spec.shape, step.result.shape) if at in self._broadcast_sums else 0
 
     def padding(self, step: Step, at: int) -> int:
         """The efficient attention kernel takes a mask with aligned rows as it is."""
@@ -130,6 +136,7 @@ _FILLS = "scatter.src scatter_add index_add index_put masked_scatter put index_c
 _TESTS: dict[str, Callable[[_Finder, Step, int], int]] = {
     "aten.clone": _Finder.clone,
     "aten.new_empty_strided": _Finder.leaf_layout,
+    "aten.sum.dim_IntList": _Finder.broadcast_sum,
     "aten.pad": _Finder.padding,
     "aten.constant_pad_nd": _Finder.padding,
     "aten.slice_backward": _Finder.unpadding,

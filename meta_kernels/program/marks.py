@@ -14,6 +14,7 @@ class Mark(Enum):
     STREAM = auto()  # the stream that is made current, the number of the next autograd node, and whether in backward
     RESIZE = auto()  # a storage and its new size in bytes
     BIAS = auto()  # the storage of the bias of a `linear` that begins
+    BROADCAST_SUM = auto()  # autograd sums a gradient next, unless the broadcast sizes are 1
     EMPTY_CACHE = auto()
     RESET_PEAK = auto()
 

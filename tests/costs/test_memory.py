@@ -198,3 +198,14 @@ def test_a_workload_is_as_on_an_h200(name):
             assert memory.at(row["sizes"]).allocated == pytest.approx(row["allocated"], rel=0.005)
     batch = recorded["largest_batch"]
     assert memory.largest("B", workload.sizes[1], batch["capacity"]) == pytest.approx(batch["B"], rel=0.04)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_gradient_that_needs_no_sum_keeps_its_whole_storage(batch):
+    def step(token, x):
+        torch.cat([token.expand(x.shape[0], -1, -1), x], 1).square().sum().backward()
+        return torch.empty(8 * x.numel())
+
+    token = TensorSpec((1, 1, 64), requires_grad=True)
+    known = trace(step, token, TensorSpec((batch, 4096, 64))).memory().requested()
+    assert trace(step, token, TensorSpec((B, 4096, 64))).memory().requested({"B": batch}) == known

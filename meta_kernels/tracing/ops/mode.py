@@ -17,6 +17,7 @@ from meta_kernels.core.scope import Condition
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.core.target import ambient_target
 from meta_kernels.program import checks, constants
+from meta_kernels.program.marks import Mark
 from meta_kernels.program.memo import Memo
 from meta_kernels.program.steps import Step
 from meta_kernels.program.values import bounded_item
@@ -84,7 +85,7 @@ class RecordingMode(SpecMode):
         if checks.is_checked(operator):
             self._logging_failure(operator, tensors, self._check, operator, step, tensors)
         elif operator.name == "aten.sum.dim_IntList":
-            new_guards |= self.deferring_guards(guard_layout, layout_guards.is_summed(tensors[0], result))[1]
+            new_guards |= self._unless_spared(tensors[0], result)
         if operator.reads_values:
             step.result = constants.exact_result(step)
             result = step.result = bounded_item(log.run, step)
@@ -102,6 +103,12 @@ class RecordingMode(SpecMode):
             for x in outputs:
                 x.deferred_guards = new_guards
         return returned
+
+    def _unless_spared(self, x: SpecTensor, total: TensorSpec) -> frozenset[Condition]:
+        """The guards under which eager makes this sum at all."""
+        if guards := self.deferring_guards(guard_layout, layout_guards.is_summed(x, total))[1]:
+            self.log.run.mark(Mark.BROADCAST_SUM)
+        return guards
 
     def _check(self, operator: Operator, step: Step, tensors: list[SpecTensor]) -> None:
         if checks.reads_storage(operator):

@@ -56,7 +56,7 @@ def _without_weights() -> Iterator[None]:
         return moved[parameter]  # type: ignore[no-any-return]
 
     moved = WeakIdKeyDictionary()
-    with nn.modules.module.register_module_parameter_registration_hook(to_meta):
+    with nn.modules.module.register_module_parameter_registration_hook(to_meta):  # type: ignore[arg-type]
         yield
 
 

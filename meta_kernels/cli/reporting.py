@@ -13,6 +13,7 @@ from meta_kernels.cli import output
 from meta_kernels.cli.formulas import parse_assignments, reading
 from meta_kernels.cli.models import is_weightless
 from meta_kernels.cli.status import FAILS, NO_ANSWER, OK, UsageError
+from meta_kernels.cli.stepping import TRAINING_STEPS
 from meta_kernels.cli.subjects import Subject
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.hints import describe, is_within
@@ -95,7 +96,7 @@ def _view(
         report = report if report.holds(at) else subject.run(at)
     if at:
         report.at(at)
-    return View(report, at or None, capacity, largest, options.steps)
+    return View(report, at or None, capacity, largest, options.steps, TRAINING_STEPS if options.train else 1)
 
 
 def print_dynamic_shapes(subject: Subject, options: argparse.Namespace) -> int:

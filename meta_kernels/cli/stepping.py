@@ -19,7 +19,7 @@ from meta_kernels.cli.specs import parse_dtype, parse_literal, split_name
 from meta_kernels.cli.status import UsageError
 from meta_kernels.tensors.trees import leaves
 
-_STEPS = 2  # an optimizer's state exists only from the end of the first
+TRAINING_STEPS = 2  # an optimizer's state exists only from the end of the first
 
 
 def stepped(model: Any, device: torch.device, options: argparse.Namespace) -> Any:
@@ -71,7 +71,7 @@ def _train(make_optimizer: Any, casting: Callable[[], Any], model: nn.Module, /,
     """Returns the last loss."""
     optimizer = make_optimizer and make_optimizer(_parameter_groups(model))
     keywords = _for_training(model, inputs, keywords)
-    for _ in range(_STEPS):
+    for _ in range(TRAINING_STEPS):
         loss = _loss(_forward(casting, False, model, *inputs, **keywords))
         loss.backward()
         if optimizer:

@@ -27,7 +27,7 @@ def dynamo_stance() -> tuple[Any, str]:
 def around_heavy_imports(wrap: Callable[[Callable[[], None]], None], rollback: Rollback) -> None:
     """`wrap` gets a function that runs the import."""
     finder: Any = _Finder(wrap)
-    rollback.add(lambda: finder in sys.meta_path and sys.meta_path.remove(finder))
+    rollback.add(lambda: sys.meta_path.remove(finder) if finder in sys.meta_path else None)
     sys.meta_path.insert(0, finder)
 
 

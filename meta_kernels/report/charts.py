@@ -49,7 +49,7 @@ class _Plot:
         return round(_LEFT + (_RIGHT - _LEFT) * value / self._width, 1)
 
     def y(self, value: float) -> float:
-        return round(_HEIGHT - _BOTTOM - (_HEIGHT - _BOTTOM - _TOP) * value / self._height, 1)
+        return round(_HEIGHT - _BOTTOM - (_HEIGHT - _BOTTOM - _TOP) * value / float(self._height), 1)
 
     def points(self, pairs: Iterable[tuple[float, float]]) -> str:
         return " ".join(f"{self.x(x)},{self.y(y)}" for x, y in pairs)

@@ -30,7 +30,8 @@ def answer_tables(view: View) -> list[Table]:
 
 def cost_tables(view: View) -> list[Table]:
     memory, total = view.memory, view.flops.get("", (0, 0))
-    formulas = {"forward FLOPs": total[0], "backward FLOPs": total[1]}
+    over = f" of {view.iterations} steps" if view.iterations > 1 else ""
+    formulas = {f"forward FLOPs{over}": total[0], f"backward FLOPs{over}": total[1]}
     formulas = {f"peak bytes on {memory.device}": memory.peak, **formulas} if memory else formulas
     rows = [(name, _formula_text(size)) for name, size in formulas.items() if size != 0]
     tables = [
@@ -38,7 +39,12 @@ def cost_tables(view: View) -> list[Table]:
     ]
     if usage := view.usage:
         counts = [("requested", usage.requested), *[(f"  {kind}", n) for kind, n in usage.by_kind.items() if n]]
-        counts += [("allocated", usage.allocated), ("reserved", usage.reserved)]
+        # An allocator that runs short gives its cached blocks back.
+        is_squeezed = view.fits and view.capacity and usage.reserved > view.capacity
+        counts += [
+            ("allocated", usage.allocated),
+            ("reserved, given room" if is_squeezed else "reserved", usage.reserved),
+        ]
         rows = [(name, format_bytes(count)) for name, count in counts]
         rows.append((f"in {usage.phase}", f"{usage.origin.op} at {usage.origin}"))
         largest = [

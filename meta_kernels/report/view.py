@@ -25,6 +25,7 @@ class View:
     capacity: int | None = None  # in bytes, if it was asked whether the program fits
     largest: tuple[str, int] | None = None  # a dimension, and its largest size that fits
     has_steps: bool = False
+    iterations: int = 1  # of a training loop that the command built
     gaps: dict[str, str] = field(default_factory=dict, init=False)  # for each cost that is not known, why
 
     @cached_property

@@ -62,7 +62,7 @@ class _Step:
                 with proxy_tensor.disable_proxy_modes_tracing():
                     operand.force()
         self.name = graph._graph_namespace.create_name(operator.__name__, None)
-        self.anchor, self.order = graph._root._prev, next(_order)
+        self.anchor, self.order = graph._root._prev, next(_order)  # type: ignore[union-attr]
         meta = traceback.current_meta.copy()
         if "custom" in meta:
             meta["custom"] = copy.copy(meta["custom"])

@@ -22,8 +22,8 @@ _REFUSED: dict[str, Callable[..., Any]] = {
     fractional_max_pool2d_backward fractional_max_pool3d_backward
     upsample_linear1d_backward upsample_bilinear2d_backward upsample_trilinear3d_backward upsample_bicubic2d_backward
     _upsample_bilinear2d_aa_backward _upsample_bicubic2d_aa_backward
-    """: lambda x, *_: True,
-    "scatter.reduce": lambda x, dim, index, source, reduce: reduce == "multiply",
+    """: lambda *_: True,
+    "scatter.reduce": lambda x, dim, index, source, reduce: reduce == "multiply",  # type: ignore[misc]
     "scatter_reduce.two": lambda x, dim, index, source, reduce, *_: reduce == "prod",
     "nll_loss2d_forward": lambda x, target, weight, reduction, *_: reduction,
     "nll_loss_nd cross_entropy_loss": lambda x, target, weight, reduction, *_: reduction and 2 < x.ndim > target.ndim,

@@ -89,7 +89,7 @@ def _cast_dtype(policy: str, args: Any) -> torch.dtype:
     lower: torch.dtype = torch.get_autocast_dtype("cuda")
     for x in filter(_is_eligible, leaves(args)) if policy == "widest" else ():
         if x.dtype is torch.float32:  # eager goes from the left, and looks no further
-            return torch.float32
+            return torch.float32  # type: ignore[no-any-return]
         if x.dtype is not lower:
             fail("autocast to {} cannot promote {}", lower, x.dtype)
     return lower

@@ -89,7 +89,7 @@ class UndoLog:
                 if not type(module).__module__.startswith("torch.nn."):
                     self.keep_holdings(module)
         elif isinstance(value, dict):
-            self._objects.append(group := [])
+            self._objects.append(group := list[Snapshot]())
             self.keep(value, group)
         elif isinstance(value, LruCache):
             self._caches.append(value)
@@ -104,7 +104,7 @@ class UndoLog:
             return (value.__self__, value.__func__) if isinstance(value, MethodType) else _arguments(value)
         if not isinstance(value, FunctionType):
             if not _is_library(type(value)) and type(attributes := getattr(value, "__dict__", None)) is dict:
-                self._objects.append(group := [])
+                self._objects.append(group := list[Snapshot]())
                 self._keep_class_and_globals(type(value))
                 self.keep(attributes, group)
                 return [x for x in attributes.values() if isinstance(x, torch.nn.Module)]

@@ -80,6 +80,9 @@ def complex_to_real(self: TensorSpec, dim: Sequence[int], normalization: int, la
     _check_signal(self, shape, dims, normalization)
     needed, given = last_dim_size // 2 + 1, self.shape[dims[-1]]
     require(given >= needed, "a signal of {} points needs {} frequencies, but got {}", last_dim_size, needed, given)
+    if _HAS_MKL and not self.is_cuda:  # its plan takes either side for the signal, and the other for all or half of it
+        fits = any_of([eq(given, needed), eq(given, last_dim_size), eq(last_dim_size, given // 2 + 1)])
+        require(fits, "{} frequencies do not fit a signal of {} points", given, last_dim_size)
     if self.is_cuda and _is_one_pass(dims):  # cuFFT overwrites its input, so it is given a copy
         return _transformed(contiguous(self), shape, to_real(self.dtype), _one_pass, dims)
     return _transformed(self, shape, to_real(self.dtype), _cuda_c2r if self.is_cuda else _mkl_c2r, dims)

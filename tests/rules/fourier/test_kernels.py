@@ -1,6 +1,7 @@
+import pytest
 import torch
 
-from meta_kernels import propagate
+from meta_kernels import ShapeError, infer, propagate
 from symbolic import dims
 from tests.harness import T, c64, c128, call, matches_eager
 
@@ -23,6 +24,14 @@ CALLS = [
     )
 ]
 test_eager = matches_eager(CALLS)
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="only MKL's plan is strict")
+def test_spare_frequencies_are_refused():
+    with pytest.raises(RuntimeError):
+        torch.ops.aten._fft_c2r(torch.ones(5, 8, dtype=c64), [1], 0, 12)
+    with pytest.raises(ShapeError, match="8 frequencies"):
+        infer(torch.ops.aten._fft_c2r.default, T(5, 8, dtype=c64), [1], 0, 12)
 
 
 def test_a_real_transform_halves_the_last_dimension_without_a_guard():

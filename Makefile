@@ -20,7 +20,7 @@ BENCHMARKS = $(filter-out _% accuracy,$(basename $(notdir $(shell grep -ls __mai
 .PHONY: help setup demo test test-all lint bench accuracy cuda-tables
 
 help:
-	@echo "make demo      export a small Llama and print its shapes"
+	@echo "make demo      find the largest batch of a 1B Llama that trains on an H100"
 	@echo "make test      run the tests; ARGS=tests/cli picks some, TORCH=2.14.1 another torch"
 	@echo "make test-all  run them with 32 variations of each call, not 4"
 	@echo "make lint      ruff, mypy --strict and the import layers"
@@ -41,10 +41,10 @@ $(READY): $(HAS_TORCH) pyproject.toml
 	touch $@
 
 demo: $(READY)
-	$(BIN)/python docs/demo.py build/demo/llama.pt2
-	$(BIN)/meta-kernels build/demo/llama.pt2 --dim input_ids.0=B --dim input_ids.1=S --at B=8,S=128 \
-		--html build/demo/llama.html
-	@echo "The same report as a page: build/demo/llama.html"
+	mkdir -p build/demo
+	$(BIN)/meta-kernels docs/models.py:llama --input 'int64[B,S]' --gpu H100 --train --autocast bf16 \
+		--at S=4096 --largest B --html build/demo/llama.html
+	@echo "The same report as a page, with charts: build/demo/llama.html"
 
 test: $(READY)
 	$(BIN)/python -m pytest -q -n $(WORKERS) $(ARGS)

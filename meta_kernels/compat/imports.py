@@ -42,3 +42,15 @@ class _Finder:
             run = loader.exec_module
             loader.exec_module = lambda module: self._wrap(partial(run, module))
         return spec
+
+
+def dynamo_tables() -> list[Any]:
+    """Cached functions that list torch's and `math`'s functions by identity, as they are at the first call."""
+    rules, variables = sys.modules["torch._dynamo.trace_rules"], sys.modules["torch._dynamo.variables.torch"]
+    return [
+        rules.get_torch_obj_rule_map,
+        rules.get_tensor_method,
+        variables.tracing_state_functions,
+        variables.get_overridable_functions,
+        variables.TorchInGraphFunctionVariable._get_handlers,
+    ]

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import math
 
 import pytest
 import torch
@@ -225,3 +226,11 @@ def test_the_generator_is_left_as_it_was():
     before = torch.get_rng_state()
     trace(lambda x: (torch.manual_seed(torch.initial_seed() ^ 1), x)[1], T(2))
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_dynamo_does_not_remember_the_patches_of_a_trace():
+    from torch._dynamo import trace_rules
+
+    trace_rules.get_torch_obj_rule_map.cache_clear()
+    trace(lambda: len(trace_rules.get_torch_obj_rule_map()))
+    assert math.log in trace_rules.get_torch_obj_rule_map()

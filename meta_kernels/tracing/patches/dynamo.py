@@ -1,16 +1,23 @@
-"""Keeps Dynamo from compiling in a trace."""
+"""Keeps Dynamo from compiling in a trace, and from remembering its patches."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from meta_kernels.compat import imports
-from meta_kernels.compat.patching import Change, Patch
+from meta_kernels.compat.patching import Change, Patch, Rollback
 from meta_kernels.tracing.tracer import ACTIVE
 
 
 def changes() -> list[Change]:
-    return [Patch(*imports.dynamo_stance(), _stance)]
+    return [Patch(*imports.dynamo_stance(), _stance), _forget_new_tables]
+
+
+def _forget_new_tables(rollback: Rollback) -> None:
+    """A table that Dynamo fills during a trace lists our replacements, and it would not know the originals after."""
+    for table in imports.dynamo_tables():
+        if not table.cache_info().currsize:
+            rollback.add(table.cache_clear)
 
 
 def _stance(default: str) -> property:

@@ -124,8 +124,9 @@ def softmax(result: TensorSpec, x: TensorSpec, dim: int, *options: Any) -> None:
 @limits("_masked_softmax _masked_softmax_backward")
 def masked_softmax(result: TensorSpec, x: TensorSpec, *arguments: Any) -> None:
     """The fused kernel takes short rows, up to 256 in a block."""
-    softmax(result, x, -1)
-    at_most(product(x.shape[:-1]), whole_blocks(256), "the number of masked softmax's rows", x.shape[-1] > 1024)
+    if x.ndim:
+        softmax(result, x, -1)
+        at_most(product(x.shape[:-1]), whole_blocks(256), "the number of masked softmax's rows", x.shape[-1] > 1024)
 
 
 @limits("cross_entropy_loss")

@@ -4,6 +4,7 @@ import _thread
 import json
 import numbers
 import random
+import signal
 import sys
 import textwrap
 import threading
@@ -70,7 +71,7 @@ def refuses_nan(x):
         (lambda x: bug(x) if float(x.sum()) < 0 else x, "refuted"),
         (lambda x: bug(x) if x.abs().sum() > 50 else x, "refuted"),
         (lambda x: (x if x.sum() > 0 else -x)[:, 3], "refuted"),
-        (lambda x: torch.distributions.Normal(x, x), "refuted"),
+        (lambda x: torch.distributions.Normal(x, x, validate_args=True), "refuted"),
         (asserts, "refuted"),
         (lambda x: bug(x) if x.square().sum() < 0 else x, "unknown"),
         (lambda x: bug(x) if float(x.sum()) > 1e9 else x, "unknown"),
@@ -158,9 +159,11 @@ def test_the_time_out_stops_a_loop():
     assert type(torch.ones(1) + 1) is torch.Tensor
 
 
-def test_ctrl_c_stops_z3(monkeypatch):
+def test_ctrl_c_stops_z3(monkeypatch, request):
+    outer = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, outer))
     monkeypatch.setattr(smt, "_EFFORT", 0)
-    monkeypatch.setattr(smt, "_MILLISECONDS", 600_000)
+    monkeypatch.setattr(smt, "_MILLISECONDS", 60_000)
     problem = smt.Problem([eq(B**3 + S**3, H**3)])
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):

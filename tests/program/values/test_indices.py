@@ -57,7 +57,7 @@ def test_indices_with_no_formula_are_run(name):
     report = trace(program := looking_up(name, RUN_FOR_REAL), *INPUTS)
     assert report.guards and not report.assumptions
     assert not any(error_in_eager(program, sizes) for sizes in GRID if report.holds(sizes))
-    verdict = verify(program, *INPUTS, assume=[B <= 1, S <= 16], max_paths=12)
+    verdict = verify(program, *INPUTS, assume=[B <= 1, S <= 20], max_paths=24)
     assert verdict.status == "refuted" and error_in_eager(program, verdict.counterexample)
 
 

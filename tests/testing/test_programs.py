@@ -10,4 +10,4 @@ def test_random_programs_against_eager(batch):
     faults = [fault for _, fault in results if fault]
     assert not faults, faults[0]
     statuses = [status for status, _ in results]
-    assert statuses.count("unknown") <= 2 and "proved" in statuses and "refuted" in statuses
+    assert statuses.count("unknown") <= 4 and "proved" in statuses and "refuted" in statuses

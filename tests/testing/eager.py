@@ -21,7 +21,11 @@ def passes_in_eager(fn, inputs, returns, sizes):
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            outputs = fn(*map_tree(real, inputs))
+            for _ in range(40):  # a program that draws numbers passes only if no draw makes it fail
+                state = torch.get_rng_state()
+                outputs = fn(*map_tree(real, inputs))
+                if state.equal(torch.get_rng_state()):
+                    break
     except (RuntimeError, IndexError, ValueError, AssertionError, ZeroDivisionError, TypeError):
         return False
     return returns is None or [(x.shape, x.dtype, x.device.type) for x in leaves(outputs)] == [

@@ -81,7 +81,7 @@ def _expanded(reader: Reader, call: Call, index: Index) -> Index:
 def _repeated(reader: Reader, call: Call, index: Index) -> Index:
     old = call.x.spec.shape
     pairs = zip(index[len(index) - len(old) :], call.shape[len(index) - len(old) :], old, strict=True)
-    return tuple([at if new == size else at % size for at, new, size in pairs])
+    return tuple([at if new == size else at % maximum(size, 1) for at, new, size in pairs])
 
 
 def _start(reader: Reader, start: Size, size: Size) -> Size:

@@ -32,6 +32,7 @@ CALLS = [
     # It reads the coefficients as the input's real dtype, whatever they are.
     call("_compute_linear_combination", T(3, 4, 5), T(2, 3)).trusting().without("form"),
     call("_compute_linear_combination", T(3, 0), T(2, 3)),
+    # It writes `out` through a bare pointer too.
     call("_compute_linear_combination.out", T(3, 4), T(2, 3), out=T(2, 4)).trusting().without("dtype"),
 ]
 test_eager = matches_eager(CALLS)

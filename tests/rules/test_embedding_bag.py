@@ -20,7 +20,7 @@ CALLS = [
         for name in ("_embedding_bag", "_embedding_bag_forward_only")
         for mode, has_end in ((0, False), (0, True), (1, True), (2, True))
     ],
-    *[forward("embedding_bag.padding_idx", 0, False, None, True, row).without("dtype") for row in (None, -2, 5)],
+    *[forward("embedding_bag.padding_idx", 0, False, None, True, row) for row in (None, -2, 5)],
     forward("_embedding_bag", 0, False, T(6)),
     forward("_embedding_bag", 0, False, None, False, 1, indices=T(6, dtype=i32)),
     forward("_embedding_bag", 1, False, T(6)),

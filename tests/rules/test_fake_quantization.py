@@ -20,6 +20,7 @@ READING = [
     call("_fake_quantize_learnable_per_channel_affine_backward", T(3), T(3), T(3), T(3), 0, 0, 255),
 ]
 CALLS = [
+    # A dry run cannot read the zero points.
     *[reading.without("cuda") for reading in READING],
     call("fake_quantize_per_tensor_affine_cachemask", T(2, 3), 0.1, 3, 0, 255),
     call("fake_quantize_per_tensor_affine", TURNED, 0.1, 0, -128, 127),
@@ -33,8 +34,8 @@ CALLS = [
     observe("_fused_moving_avg_obs_fq_helper", T(2, 3, 4), OFF, 1, -1),
     observe("_fused_moving_avg_obs_fq_helper", T(2, 3, 4), ON, 2, 0, True),
     observe("_fused_moving_avg_obs_fq_helper", T(2, 3, 4), ON, 1, 3),
-    observe("_fused_moving_avg_obs_fq_helper_functional", T(2, 3), ON, 1, 0).without("form"),
-    observe("_fused_moving_avg_obs_fq_helper_functional", T(2, 3), ON, 0, 0, True).without("form"),
+    observe("_fused_moving_avg_obs_fq_helper_functional", T(2, 3), ON, 1, 0),
+    observe("_fused_moving_avg_obs_fq_helper_functional", T(2, 3), ON, 0, 0, True),
     observe("_fused_moving_avg_obs_fq_helper", T(2, 3), ON, 3, 1, True),
 ]
 test_eager = matches_eager(CALLS)

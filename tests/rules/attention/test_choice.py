@@ -16,7 +16,7 @@ CALLS = [
     call("_fused_sdp_choice", Q, K, K, H(2, 1, 1, 7)),
     call("_fused_sdp_choice", Q, H(2, 2, 7, 8), H(2, 2, 7, 8), enable_gqa=True),
     call("_fused_sdp_choice", Q, H(2, 1, 7, 8), H(2, 1, 7, 8)),
-    call("_fused_sdp_choice", *[H(2, 4, 5, 264)] * 3).without("symbolic"),
+    call("_fused_sdp_choice", *[H(2, 4, 5, 264)] * 3),
     call("_fused_sdp_choice", *[H(2, 4, 5, 1)] * 3),
     call("_fused_sdp_choice", *[H(4, 5, 8)] * 3),
 ]

@@ -17,6 +17,7 @@ FORWARD = "_scaled_dot_product_cudnn_attention"
 SAVED = (OUT, Q, K, V, OUT, LSE, SEED, SEED, None, None, None, 5, 7, 0.0, False)
 
 CALLS = [
+    # The CPU has no such kernel; on CUDA a dry run has no cuDNN attention.
     call(FORWARD, *[T(2, 4, 5, 8, dtype=f16)] * 3, None, True).without("cuda"),
     call(FORWARD, Q, K, V, None, True).gives(OUT, LSE, None, None, 5, 7, SEED, SEED, None),
     call(FORWARD, Q, K, K, G(5, 7), False).gives(Q, None, None, None, 5, 7, SEED, SEED, None),

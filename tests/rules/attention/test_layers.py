@@ -8,6 +8,7 @@ CALLS = [
     # The CPU reads qkv_bias through a bare pointer, whatever its dtype.
     call("_transform_bias_rescale_qkv", T(2, 5, 24), T(24), 4).trusting().without("dtype"),
     call("_transform_bias_rescale_qkv", T(2, 5, 24), T(24), 3),
+    # These layers read qkv_bias in the same way, so no dtype is varied below.
     call("_native_multi_head_attention", X, X, X, *ATTENTION).without("dtype"),
     call("_native_multi_head_attention", X, X, X, *ATTENTION, T(2, 5, dtype=boolean), True, False, 1)
     .trusting()

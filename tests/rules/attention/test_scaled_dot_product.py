@@ -30,7 +30,7 @@ CALLS = [
     call(SDPA, Q, T(2, 3, 7, 8), T(2, 3, 7, 8), enable_gqa=True),
     call(SDPA, Q, K, K, T(3, 2, 4, 5, 7)),
     call(SDPA, Q, K, K, T(7)),
-    call(SDPA, Q, K, T(2, 4, 6, 8)).trusting().without("symbolic"),
+    call(SDPA, Q, K, T(2, 4, 6, 8)).trusting(),
     call("_scaled_dot_product_flash_attention_for_cpu", Q, K, K, attn_mask=T(5, 7)).trusting(),
     call("_scaled_dot_product_flash_attention_for_cpu", H(2, 4, 5, 8), H(2, 2, 7, 8), H(2, 2, 7, 8)).trusting(),
     call("_scaled_dot_product_flash_attention_for_cpu", Q, K, K, 0.5),

@@ -30,6 +30,7 @@ CALLS = [
     # Eager reads std to check its sign, which a dry run cannot.
     call("normal.float_Tensor", 1.0, T(2, 3)).without("cuda"),
     call("normal.float_Tensor_out", 1.0, T(2, 3), out=T(0)).without("cuda"),
+    # These read std too.
     call("normal.Tensor_Tensor", T(2, 1), T(3)).without("cuda"),
     call("normal.Tensor_Tensor_out", T(2, 1), T(3), out=T(0, dtype=f64)).without("cuda"),
     call("random.to", T(2, 3), 200),
@@ -43,6 +44,7 @@ CALLS = [
     call("randint_like.low_dtype", T(2, 3), 2, 5),
     call("randint_like.low_generator_dtype", T(2, 3), 2, 5, **ANY),
     call("randint_like.Tensor", T(2, 3), torch.tensor(2)).without("cuda"),  # high is read
+    # A dry run cannot read high.
     *[call("randint_like.Tensor_generator", T(2, 3), torch.tensor(high), **ANY).without("cuda") for high in (2, [2])],
     *[call("randperm", 300, dtype=dtype, **ON) for dtype in (None, u8, bf16, boolean)],
     call("randperm.generator", 2050, dtype=f16, **ANY, **ON),

@@ -14,6 +14,7 @@ WINDOWS = ("bartlett", "blackman", "hamming", "hann", "kaiser")
 
 
 def in_each_dtype(name, *args):
+    # With a dtype, the `out=` form would only repeat the call without one.
     return [call(name, *args, dtype=dtype, **ON).without(*["form"] * (dtype is not None)) for dtype in DTYPES]
 
 
@@ -28,7 +29,7 @@ CALLS = [
     *in_each_dtype("range", 1, 4),
     call("linspace", -2.0, 3, 1, dtype=torch.uint8, **ON),
     *[call("range.step", *steps, **ON) for steps in STEPS],
-    *[call("range.step", 0.5, 5.2, 1.5, dtype=dtype, **ON).without("form") for dtype in (i32, i64)],
+    *[call("range.step", 0.5, 5.2, 1.5, dtype=dtype, **ON) for dtype in (i32, i64)],
     call("range.out", 0, 5, 1, out=T(2, 3)),
     call("range.out_", 0, 5, out=T(0)),
     *[call(name + form, start, end, 5, **ON) for name in ("linspace", "logspace") for form, start, end in SPACES],

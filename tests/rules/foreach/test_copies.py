@@ -9,7 +9,7 @@ EXPANDED = TensorSpec((2, 3), stride=(0, 1))
 
 CALLS = [
     call("_foreach_zero", XS),
-    call("_foreach_zero_", [*XS, EXPANDED]).without("symbolic"),
+    call("_foreach_zero_", [*XS, EXPANDED]),
     call("_foreach_zero_", []),
     call("_foreach_zero_", [T(3, dtype=torch.float8_e5m2, device="cuda")]),
     call("_foreach_clone", XS),
@@ -17,8 +17,8 @@ CALLS = [
     call("_foreach_clone", [T(2, 3, 4, 5)], memory_format=torch.channels_last),
     call("_foreach_clone", XS, memory_format=torch.channels_last),
     call("_foreach_copy", XS, [T(3, dtype=f64), T(4)]),
-    call("_foreach_copy", XS, XS[:1]).without("form"),
-    call("_foreach_copy", [], []).without("form"),
+    call("_foreach_copy", XS, XS[:1]),
+    call("_foreach_copy", [], []),
     call("_foreach_copy_", XS, [T(3, dtype=i64), T(4)]),
     call("_foreach_copy_", XS, XS[:1]),
     call("_foreach_copy_", [EXPANDED], XS[:1]),

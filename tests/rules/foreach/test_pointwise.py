@@ -39,11 +39,8 @@ PACKED = [f"_foreach_{name}{form}.Tensor" for name in ("addcmul", "addcdiv") for
 
 CALLS = [
     *(call(f"_foreach_{name}", *args) for name, args in FAMILIES),
-    *(
-        call(f"_foreach_{name.replace('.', '_.')}", *args).without("layout", "symbolic", "form")
-        for name, args in FAMILIES
-    ),
-    *(call(name, XS, XS, XS, T(2)).without("symbolic") for name in PACKED),
+    *(call(f"_foreach_{name.replace('.', '_.')}", *args) for name, args in FAMILIES),
+    *(call(name, XS, XS, XS, T(2)) for name in PACKED),
     call("_foreach_pow.ScalarAndTensor", 2.0, XS),
     call("_foreach_add.List", [T(2, 1), T(4, dtype=i32)], [T(3), T(dtype=f64)], alpha=2),
     call("_foreach_add.ScalarList", [T(3, dtype=boolean)] * 3, [True, 1, 1.0]),
@@ -65,7 +62,7 @@ CALLS = [
     call("_foreach_add.Scalar", [G(3, dtype=i8), G(3)], 300),
     call("_foreach_div.Scalar", [G(3)], 1e300),
     call("_foreach_div.ScalarList", [G(3)], [1e300]),
-    call("_foreach_div.ScalarList", [G(0), G(3)], [1e300, 1]).without("shape"),
+    call("_foreach_div.ScalarList", [G(0), G(3)], [1e300, 1]),
     call("_foreach_sub.Scalar", [G(3)], True),
     call("_foreach_sub.List", [G(3, dtype=boolean)], [G(3, dtype=boolean)], alpha=True),
     call("_foreach_add.List", [G(3)], [G(3)], alpha=True),

@@ -14,11 +14,13 @@ CALLS = [
         *[call("_fft_c2c", T(2, 3, 4, 5, dtype=c64), dim, 0, True) for dim in (*DIMS, [])],
         *[call("_fft_r2c", T(2, 3, 4, 5), dim, 1, True) for dim in DIMS],
         *[call("_fft_r2c", T(2, 4, 8), dim, 0, False) for dim in ([1], [0, 1], [2, 1])],
+        # The sizes go with last_dim_size, which eager checks only by an internal assertion.
         *[call("_fft_c2r", T(3, 3, 3, 3, dtype=c64), dim, 2, 4).without("symbolic") for dim in DIMS],
         call("_fft_c2c", T(1, 4, 1, 2, 1, dtype=c64), [0, 1], 0, False),
         call("_fft_c2r", T(2, 4, 1, dtype=c64), [1, 2], 0, 1),
         call("_fft_c2c.out", T(2, 4, dtype=c64), [0], 0, True, out=T(0, dtype=c128)),
         call("_fft_r2c.out", T(2, 4), [0], 0, False, out=T(0, dtype=c64)),
+        # The sizes go with last_dim_size here too.
         call("_fft_c2r.out", T(2, 4, dtype=c64), [0], 0, 2, out=T(0)).without("symbolic"),
         call("_fft_r2c", T(0, 4), [1], 0, True).without("cuda"),  # cuFFT refuses it, which a dry run cannot show
     )

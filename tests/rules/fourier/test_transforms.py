@@ -13,20 +13,21 @@ CALLS = [
         each
         for name, dtype in INPUT_DTYPES.items()
         for each in (
-            call(f"fft_{name}", T(2, 3, 4, dtype=dtype), 8, 1, "ortho").without("shape"),
-            call(f"fft_{name}2", T(2, 3, 4, dtype=dtype)).without("cuda"),
+            call(f"fft_{name}", T(2, 3, 4, dtype=dtype), 8, 1, "ortho"),
+            call(f"fft_{name}2", T(2, 3, 4, dtype=dtype)),
+            # cuFFT refuses an empty batch, which a dry run cannot show.
             call(f"fft_{name}n", T(2, 3, 4, 5, dtype=dtype), [2, -1, 4], [3, 0, 1]).without("shape"),
         )
     ],
     call("fft_fft", T(4), None, 0, "unit"),
     call("fft_fft", T()),
-    call("fft_fftn", T()).without("shape"),
+    call("fft_fftn", T()),
     call("fft_rfftn", T()),
-    call("fft_fft", T(2, 0), 4).without("cuda"),
+    call("fft_fft", T(2, 0), 4),
     call("fft_irfft", T(2, 1, dtype=c64)),
     call("fft_fftn", T(2, 3), [2, 2, 2]),
-    call("fft_fftn", T(2, 3, 4), [8]).without("cuda"),
-    call("fft_fft2", T(2, 4, 8)).without("shape"),
+    call("fft_fftn", T(2, 3, 4), [8]),
+    call("fft_fft2", T(2, 4, 8)),
     call("fft_fft2", T(2, 3), [2]),
 ]
 test_eager = matches_eager(CALLS)

@@ -38,6 +38,7 @@ CALLS = [
     by_values(call("index.Tensor_out", T(5, 3), [M(5)], out=T(0))),
     call("index.Tensor", T(0, 3), [I(0)]),
     call("index.Tensor", T(5, 3), [M(4)]),
+    # A dry run cannot count a mask.
     call("index.Tensor", T(5, 3), [M(5, 3), I(1)]).without("cuda"),
     call("index.Tensor", T(5, 3), [I(2), I(3)]),
     call("index.Tensor", T(5), [I(2), I(2)]),
@@ -54,8 +55,9 @@ CALLS = [
     # Whether other values fit depends on how many elements the mask picks.
     call("index_put", T(5, 3), [M(5)], T()).without("cuda", "shape"),
     call("index_put", T(5, 3), [M(5)], T(1, 1, 1, dtype=f64)).without("cuda", "shape"),
-    call("index_put", T(5, 3, device="cuda"), [M(5, device="cuda")], T(1, dtype=f64)).without("shape", "argument"),
-    call("index_put", T(5, 3), [T(5, dtype=u8)], T()).without("cuda", "shape"),
+    call("index_put", T(5, 3, device="cuda"), [M(5, device="cuda")], T(1, dtype=f64)),
+    # These two depend on the mask's count as well.
+    call("index_put", T(5, 3), [T(5, dtype=u8)], T()).without("cuda"),
     call("index_put", T(5, 3), [M(5)], T(3), True).without("cuda", "shape"),
     call("index_put", T(5, 3), [I(4)], T(2, 3)),
     call("index_put_", TensorSpec((5, 3), stride=(0, 1)), [I(4)], T(3)),

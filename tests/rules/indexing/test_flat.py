@@ -35,6 +35,7 @@ CALLS = [
     call("nonzero_static", T(5, 3), size=0),
     call("nonzero_static", T(5, 3), size=-1),
     by_values(call("combinations", T(5), 3)),
+    # A dry run cannot count the combinations that it picks.
     by_values(call("combinations", T(2), 2, True)).without("argument"),
     call("combinations", T(5), 0).without("cuda"),
     call("_convert_indices_from_coo_to_csr", T(4, dtype=i64), 5),

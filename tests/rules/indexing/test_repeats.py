@@ -19,8 +19,9 @@ CALLS = [
     by_values(call("repeat_interleave.Tensor", T(0, dtype=i64))),
     call("repeat_interleave.Tensor", T(2, 2, dtype=i64)),
     by_values(call("repeat_interleave.self_Tensor", T(4, 3), REPEATS, 1)),
+    # The input's size goes with the values of the repeats.
     by_values(call("repeat_interleave.self_Tensor", TensorSpec((3,), c64, is_conj=True), REPEATS)).without("symbolic"),
-    call("repeat_interleave.self_Tensor", T(4, 3), REPEATS, 1, output_size=5).trusting().without("symbolic"),
+    call("repeat_interleave.self_Tensor", T(4, 3), REPEATS, 1, output_size=5).trusting(),
     call("repeat_interleave.self_Tensor", T(4, 3), REPEATS, 0),
     call("repeat_interleave.self_int", T(4, 3, 5), 2, 1),
     call("repeat_interleave.self_int", T(4, 3), 2, None, output_size=24),

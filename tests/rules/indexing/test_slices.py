@@ -9,6 +9,7 @@ CALLS = [
     call("index_select", T(), 0, T(1, dtype=i64)),
     call("index_select", T(), 0, INDEX),
     call("index_select", T(0, 3), 0, NONE).without("cuda"),  # a dry run misses the kernel's range check
+    # The kernel's range check is what refuses this.
     call("index_select", T(0, 3), 0, INDEX).without("cuda"),
     call("index_add", T(5, 3), 1, INDEX, T(5, 4), alpha=2),
     call("index_add", T(5), 0, INDEX, T(4)),

@@ -15,6 +15,7 @@ CALLS = [
     call("cross_entropy_loss", T(3), T(1, dtype=i64), None, 0),
     call("cross_entropy_loss", T(4, 3, 5), T(4, 5, dtype=i64), None, 0, -100, 0.1),
     call("cross_entropy_loss", X, LABELS, T(3), 1, -100, 0.1).without("cuda"),  # it counts the targets that it keeps
+    # The count of kept targets is what refuses uint8, and a dry run cannot take it.
     call("cross_entropy_loss", X, T(4, dtype=u8), T(3), 1, -100, 0.1).without("cuda"),
     call("cross_entropy_loss", T(3), T(1, dtype=i64), None, 1, -100, 0.1),
     call("cross_entropy_loss", X, LABELS, None, 1, -100, 1.5),

@@ -23,7 +23,7 @@ CALLS = [
     call("_ctc_loss", LOG_PROBS, PADDED, [8, 6], [3, 1]),
     call("_ctc_loss", LOG_PROBS, JOINED, [7, 6], [3, 2]),
     with_tensor_lengths("_ctc_loss.Tensor", LOG_PROBS, PADDED, *TENSORS),
-    call("_ctc_loss_backward", T(2), LOG_PROBS, PADDED, *LISTS, T(2), T(2, 7, 7), 0).trusting().without("symbolic"),
+    call("_ctc_loss_backward", T(2), LOG_PROBS, PADDED, *LISTS, T(2), T(2, 7, 7), 0).trusting(),
     with_tensor_lengths("_ctc_loss_backward.Tensor", T(2), LOG_PROBS, PADDED, *TENSORS, T(2), T(2, 7, 7), 0),
     call("ctc_loss.IntList", LOG_PROBS, PADDED, *LISTS),
     call("ctc_loss.IntList", LOG_PROBS, JOINED, *LISTS, 0, 0, True),

@@ -24,7 +24,7 @@ CALLS = [
     call("_grouped_mm", T(2, 5, 8), T(2, 8, 12), offs),
     call("_grouped_mm", T(2, 5, 8), T(2, 8, 12), None, T(12)),
     call("_grouped_mm", T(2, 5, 8), T(2, 8, 12), None, None, f16),
-    call("_scaled_grouped_mm", T(5, 16, dtype=f8), T(2, 16, 16, dtype=f8), T(5), T(2, 16), offs).without("cuda"),
+    call("_scaled_grouped_mm", T(5, 16, dtype=f8), T(2, 16, 16, dtype=f8), T(5), T(2, 16), offs),
     call("_scaled_grouped_mm", tokens, experts, G(40), G(2, 32), ends).gives(result),
     call("_scaled_grouped_mm", tokens, experts, G(40), G(32), ends).gives(ShapeError),
     call("_scaled_grouped_mm", tokens, experts, *blocked, ends).gives(result),

@@ -16,12 +16,14 @@ CALLS = [
     call("_weight_int8pack_mm", T(3, 32), T(5, 32, dtype=i8), T(5)).trusting(),
     call("_weight_int8pack_mm", T(3, 32), T(5, 32, dtype=i8), T(4)),
     call("_convert_weight_to_int4pack_for_cpu", T(32, 6, dtype=i32), 2),
+    # The kernel's blocks of columns depend on the processor.
     call("_weight_int4pack_mm_for_cpu", T(3, 64), T(16, 32, dtype=u8), 32, T(2, 16, 2)).trusting().without("symbolic"),
     call("_weight_int4pack_mm_for_cpu", T(3, 64), T(16, 32, dtype=u8), 16, T(4, 16, 2)),
     # Eager does not compare the inner sizes, and would read past the weight.
     call("_weight_int4pack_mm_for_cpu", T(3, 64), T(16, 16, dtype=u8), 32, T(2, 16, 2)).gives(ShapeError),
     call("_convert_weight_to_int4pack", T(30, 64, dtype=u8), 8),
     call("_convert_weight_to_int4pack", G(32, 64, dtype=u8), 2),
+    # The kernel reads the scales as bfloat16, without a check.
     call("_weight_int4pack_mm", G(3, 128, dtype=bf16), packed, 32, G(4, 32, 2, dtype=bf16)).trusting().without("dtype"),
     call("_weight_int4pack_mm", G(3, 128, dtype=f16), packed, 32, G(4, 32, 2, dtype=f16)),
     call("_weight_int4pack_mm", G(3, 128, dtype=bf16), packed, 256, G(1, 32, 2, dtype=bf16)),

@@ -36,7 +36,7 @@ ON_CPU = [
     call("_scaled_mm_v2", a, b, [T(3, 1)], [4], [], [T(1, 7)], [4], [], None, bf16),
 ]
 CALLS = [
-    *[each.without("cuda") for each in ON_CPU],
+    *ON_CPU,
     on_gpu("_scaled_mm", f8, G(), G()).gives(G(200, 384, dtype=f8)),
     on_gpu("_scaled_mm", f8, G(), G(), order=(0, 1)).gives(ShapeError),
     on_gpu("_scaled_mm", e5m2, G(), G()).gives(ShapeError),

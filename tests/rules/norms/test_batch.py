@@ -45,12 +45,13 @@ CALLS = [
     call("_native_batch_norm_legit", X, C, C, C, C, *TRAIN).trusting(),
     call("_native_batch_norm_legit.no_stats", NHWC, C, C, *TRAIN).trusting(),
     call("_native_batch_norm_legit_no_training", X, C, C, C, C, 0.1, 1e-5).trusting(),
-    call("_native_batch_norm_legit_functional", X, C, C, C, C, *TRAIN).trusting().without("form"),
+    call("_native_batch_norm_legit_functional", X, C, C, C, C, *TRAIN).trusting(),
+    # On CUDA the `out=` form is another kernel, whose reserve cuDNN sizes.
     call("_batch_norm_with_update", X, C, C, C, C, 0.1, 1e-5).trusting().without("form"),
     call("_batch_norm_with_update", T(2, 3), C, C, C, C, 0.1, 1e-5).trusting(),
-    call("_batch_norm_with_update_functional", X, C, C, C, C, 0.1, 1e-5).trusting().without("form"),
+    call("_batch_norm_with_update_functional", X, C, C, C, C, 0.1, 1e-5).trusting(),
     call("_batch_norm_no_update", X, C, C, C, C, 0.1, 1e-5).trusting(),
-    call("cudnn_batch_norm", X, C, C, C, C, *TRAIN).without("cuda"),
+    call("cudnn_batch_norm", X, C, C, C, C, *TRAIN),
     # A dry run cannot see cuDNN refuse a dtype, or write past an `out`.
     call("cudnn_batch_norm", G(2, 3, 4, 5), G(3), G(3), G(3), G(3), *TRAIN).without("form", "dtype"),
     call("cudnn_batch_norm", G(2, 3, 4, dtype=f16), G(3), G(3), G(3), G(3), *EVAL).without("form"),

@@ -30,9 +30,9 @@ CALLS = [
     # In training, the `out=` form writes without resizing.
     call("rrelu_with_noise", X, GRAD, 0.1, 0.3, True).without("form", "cuda"),
     call("rrelu_with_noise", X, GRAD).without("shape"),
-    call("rrelu_with_noise", T(3, dtype=f16), T(3, dtype=f16), 0.1, 0.3, True).without("cuda"),
-    call("rrelu_with_noise.out", X, GRAD, out=T(0)).without("shape", "cuda"),
-    call("rrelu_with_noise_functional", X, X).without("form"),
+    call("rrelu_with_noise", T(3, dtype=f16), T(3, dtype=f16), 0.1, 0.3, True),
+    call("rrelu_with_noise.out", X, GRAD, out=T(0)),
+    call("rrelu_with_noise_functional", X, X),
     *[call("prelu", T(2, 3, 4), weight) for weight in (T(3), T(1), T(), T(4))],
     *[call("prelu", x, T(1)) for x in (T(3), T())],
     *[call("rrelu_with_noise_backward", GRAD, X, X, 0.1, 0.3, training, False) for training in (True, False)],

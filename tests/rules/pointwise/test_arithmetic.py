@@ -15,11 +15,11 @@ X, ROW, INTEGERS = T(2, 3, order=(1, 0)), T(3), T(2, 3, dtype=i32)
 
 CALLS = [
     *[call(name, X, ROW) for name in OF_TENSORS.split()],
-    *[call(name, X, 2).without("shape", "argument") for name in WITH_A_NUMBER.split()],
+    *[call(name, X, 2) for name in WITH_A_NUMBER.split()],
     *[call(name, 2, X) for name in ("xlogy.Scalar_Self", "remainder.Scalar_Tensor", "pow.Scalar")],
     *[call(name, INTEGERS, T(3, dtype=i32)) for name in ("gcd", "lcm")],
     *[call("mul.Tensor", T(3, dtype=u8), number) for number in (True, 2.5, 1j)],
-    *[call("add.Tensor", INTEGERS, INTEGERS, alpha=alpha).without("form") for alpha in (True, 0.5, 1j, 2**40)],
+    *[call("add.Tensor", INTEGERS, INTEGERS, alpha=alpha) for alpha in (True, 0.5, 1j, 2**40)],
     call("add.Tensor", T(2, 3, 4, 5, order=(0, 2, 3, 1)), T(3, 1, 1), alpha=0.5),
     call("add.Tensor", T(2, 1, 3), T(4, 3, order=(1, 0))),
     call("add.Tensor", T(3, dtype=f16), T(dtype=f64)),

@@ -7,14 +7,14 @@ SHIFTS = ("bitwise_left_shift", "bitwise_right_shift")
 
 CALLS = [
     *[call(f"{name}.Tensor", X, T(3)) for name in COMPARISONS],
-    *[call(f"{name}.Scalar", X, 0.5).without("shape") for name in COMPARISONS],
+    *[call(f"{name}.Scalar", X, 0.5) for name in COMPARISONS],
     call("lt.Tensor", T(3, dtype=c64), T(3)),
     *[call(f"logical_{name}", X, T(3)) for name in ("and", "or", "xor")],
-    *[call(f"logical_{name}.out", T(), X, out=T(0, dtype=boolean)).without("dtype") for name in ("and", "or", "xor")],
+    *[call(f"logical_{name}.out", T(), X, out=T(0, dtype=boolean)) for name in ("and", "or", "xor")],
     *[call(f"{name}.Tensor", BITS, T(3, dtype=i32)) for name in OF_TWO_KINDS + SHIFTS],
-    *[call(f"{name}.Scalar", BITS, 1).without("shape", "argument") for name in OF_TWO_KINDS],
-    *[call(f"{name}.Tensor_Scalar", BITS, 1).without("shape", "argument") for name in SHIFTS],
-    *[call(f"{name}.Scalar_Tensor", 1, BITS).without("shape", "argument") for name in OF_TWO_KINDS[5:] + SHIFTS],
+    *[call(f"{name}.Scalar", BITS, 1) for name in OF_TWO_KINDS],
+    *[call(f"{name}.Tensor_Scalar", BITS, 1) for name in SHIFTS],
+    *[call(f"{name}.Scalar_Tensor", 1, BITS) for name in OF_TWO_KINDS[5:] + SHIFTS],
     call("bitwise_and.Scalar", BITS, 0.5),
 ]
 test_eager = matches_eager(CALLS)

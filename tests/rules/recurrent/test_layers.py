@@ -30,7 +30,7 @@ STEPS = torch.tensor([2, 2, 1])
 CALLS = [
     *[layers(cell, T(5, 2, 3)) for cell in MODULES],
     *[layers(cell, T(2, 5, 3), batch_first=True, num_layers=2, bidirectional=True, bias=False) for cell in MODULES],
-    *[layers(cell, T(5, 3), STEPS, bidirectional=True).without("dtype") for cell in MODULES],
+    *[layers(cell, T(5, 3), STEPS, bidirectional=True) for cell in MODULES],
     layers("lstm", T(5, 2, 3), proj_size=4, num_layers=2),
     layers("gru", T(5, 2, 4)),
     layers("gru", T(0, 2, 3)),

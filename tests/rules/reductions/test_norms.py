@@ -32,6 +32,7 @@ CALLS = [
         for x in (T(0, 3), T(2, 3, 0))
         for order in (1, -1, 2, -2, inf, -inf)
     ],
+    # A dry run has no SVD.
     call("linalg_matrix_norm", T(2, 3, 4), 2, [2, 0], True).without("cuda"),
     call("dist", T(2, 3), T(3), 2),
     call("dist", T(2, 3), T(dtype=f64)),

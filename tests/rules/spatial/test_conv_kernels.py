@@ -29,7 +29,7 @@ CALLS = [
         call("_slow_conv2d_backward.output_mask", *GRADIENT, [True, True, True]),
         call("_slow_conv2d_backward.output_mask", *GRADIENT, [True, False, False]),
         call("_slow_conv2d_backward.output_mask", GRADIENT[0], T(2, 4, 9, 12, order=LAST), *GRADIENT[2:], [True] * 3),
-        call("_slow_conv2d_backward.grad_input", *GRADIENT, **OUTS).without("layout"),
+        call("_slow_conv2d_backward.grad_input", *GRADIENT, **OUTS),
         call("slow_conv3d_forward", VOLUME, T(6, 2, 3, 3, 3), [3, 3, 3], T(6), [1, 1, 2], [0, 1, 0]),
         call("slow_conv_dilated2d", IMAGE, T(6, 4, 3, 3), [3, 3], T(6), ONES, ZEROS, [2, 1]),
         call("slow_conv_dilated2d", T(4, 9, 8), T(6, 4, 3, 3), [3, 3]),
@@ -48,8 +48,8 @@ CALLS = [
     )
 ] + [
     call("conv_tbc", T(7, 2, 4), T(3, 4, 6), T(6), 1),
-    call("conv_tbc_backward", T(7, 2, 6), T(7, 2, 4), T(3, 4, 6), T(6), 1).trusting().without("symbolic"),
-    call("cudnn_convolution", IMAGE, T(6, 4, 3, 3), ZEROS, ONES, ONES, 1, *OPTIONS).without("cuda"),
+    call("conv_tbc_backward", T(7, 2, 6), T(7, 2, 4), T(3, 4, 6), T(6), 1).trusting(),
+    call("cudnn_convolution", IMAGE, T(6, 4, 3, 3), ZEROS, ONES, ONES, 1, *OPTIONS),
     call("cudnn_convolution", *CUDNN, ZEROS, ONES, ONES, 1, *OPTIONS).gives(CUDNN_OUTPUT),
     call("cudnn_convolution", *CUDNN, ZEROS, ONES, ONES, 2, *OPTIONS).gives(ShapeError),
     call("cudnn_convolution_relu", *CUDNN, gpu(6), ONES, ZEROS, ONES, 1).gives(CUDNN_OUTPUT),

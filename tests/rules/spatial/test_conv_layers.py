@@ -6,26 +6,23 @@ from tests.harness import T, bf16, c64, call, f64, matches_eager
 from tests.harness.checks import run
 
 CALLS = [
-    each.without("cuda")  # a dry run has no cuDNN
-    for each in (
-        call("conv1d", T(2, 4, 9), T(6, 4, 3), T(6), [2], [1], [1], 1),
-        call("conv1d", T(4, 9), T(6, 2, 3), None, [1], [0], [2], 2),
-        call("conv2d", T(2, 4, 9, 8), T(6, 4, 3, 5), T(6), [2, 1], [1, 2], [1, 1], 1),
-        call("conv2d", T(4, 9, 8, order=(1, 2, 0)), T(6, 4, 3, 3)),
-        call("conv2d", T(2, 4, 9, 8, dtype=c64, order=(0, 2, 3, 1)), T(6, 4, 3, 3, dtype=c64), T(6, dtype=c64)),
-        call("conv3d", T(2, 4, 7, 5, 8), T(6, 4, 3, 3, 3), T(6)),
-        call("conv1d.padding", T(2, 5, 9), T(6, 5, 4), T(6), [1], "same"),
-        call("conv2d.padding", T(2, 5, 9, 8), T(6, 5, 3, 4), None, [1, 1], "same", [2, 1]),
-        call("conv2d.padding", T(2, 5, 9, 8), T(6, 5, 3, 4), None, [2, 1], "same"),
-        call("conv2d.padding", T(2, 5, 9, 8), T(6, 5, 3, 4), None, [1, 1], "full"),
-        call("conv3d.padding", T(4, 7, 5, 8), T(6, 4, 3, 3, 3), None, [2, 1, 1], "valid"),
-        call("_convolution_mode", T(2, 5, 9), T(6, 5, 3), None, [1], "same", [1], 1),
-        call("_convolution_mode", T(2, 5, 9, order=(0, 2, 1)), T(6, 5, 3), None, [1], "same", [1], 1),
-        call("conv_transpose1d", T(2, 4, 9), T(4, 6, 3), T(6), [2], [1], [1], 1, [1]),
-        call("conv_transpose2d.input", T(2, 4, 7, 8), T(4, 3, 5, 5), T(6), [2, 2], [1, 1], [1, 0], 2, [1, 2]),
-        call("conv_transpose2d.input", T(4, 7, 8, dtype=f64), T(4, 6, 3, 3, dtype=f64), T(6, dtype=bf16)),
-        call("conv_transpose3d.input", T(4, 7, 5, 8), T(4, 6, 3, 3, 3), T(6)),
-    )
+    call("conv1d", T(2, 4, 9), T(6, 4, 3), T(6), [2], [1], [1], 1),
+    call("conv1d", T(4, 9), T(6, 2, 3), None, [1], [0], [2], 2),
+    call("conv2d", T(2, 4, 9, 8), T(6, 4, 3, 5), T(6), [2, 1], [1, 2], [1, 1], 1),
+    call("conv2d", T(4, 9, 8, order=(1, 2, 0)), T(6, 4, 3, 3)),
+    call("conv2d", T(2, 4, 9, 8, dtype=c64, order=(0, 2, 3, 1)), T(6, 4, 3, 3, dtype=c64), T(6, dtype=c64)),
+    call("conv3d", T(2, 4, 7, 5, 8), T(6, 4, 3, 3, 3), T(6)),
+    call("conv1d.padding", T(2, 5, 9), T(6, 5, 4), T(6), [1], "same"),
+    call("conv2d.padding", T(2, 5, 9, 8), T(6, 5, 3, 4), None, [1, 1], "same", [2, 1]),
+    call("conv2d.padding", T(2, 5, 9, 8), T(6, 5, 3, 4), None, [2, 1], "same"),
+    call("conv2d.padding", T(2, 5, 9, 8), T(6, 5, 3, 4), None, [1, 1], "full"),
+    call("conv3d.padding", T(4, 7, 5, 8), T(6, 4, 3, 3, 3), None, [2, 1, 1], "valid"),
+    call("_convolution_mode", T(2, 5, 9), T(6, 5, 3), None, [1], "same", [1], 1),
+    call("_convolution_mode", T(2, 5, 9, order=(0, 2, 1)), T(6, 5, 3), None, [1], "same", [1], 1),
+    call("conv_transpose1d", T(2, 4, 9), T(4, 6, 3), T(6), [2], [1], [1], 1, [1]),
+    call("conv_transpose2d.input", T(2, 4, 7, 8), T(4, 3, 5, 5), T(6), [2, 2], [1, 1], [1, 0], 2, [1, 2]),
+    call("conv_transpose2d.input", T(4, 7, 8, dtype=f64), T(4, 6, 3, 3, dtype=f64), T(6, dtype=bf16)),
+    call("conv_transpose3d.input", T(4, 7, 5, 8), T(4, 6, 3, 3, 3), T(6)),
 ]
 test_eager = matches_eager(CALLS)
 

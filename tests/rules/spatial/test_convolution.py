@@ -48,7 +48,7 @@ ON_CPU = [
     forward(T(2, 4, 9, 8), T(6, 4, 3, 3), dilation=0),
     forward(T(2, 4, 1, 8), T(4, 6, 2, 3), padding=1, transposed=True),
     forward(T(2, 4, 7, 8), T(4, 6, 3, 3), transposed=True, extra=1),
-    forward(T(2, 4, 3, 3, 3, 3), T(6, 4, 1, 1, 1, 1), dilation=2).without("dtype", "shape", "argument", "symbolic"),
+    forward(T(2, 4, 3, 3, 3, 3), T(6, 4, 1, 1, 1, 1), dilation=2),
     call("_convolution", T(2, 4, 9), T(6, 4, 3), None, [1], [0], [1], False, [0], 1, False, False, True, True),
     call("_convolution.deprecated", T(2, 4, 9), T(6, 4, 3), None, [1], [0], [1], False, [0], 1, False, False, True),
     backward(T(2, 6, 7), T(2, 4, 9), T(6, 4, 3)),
@@ -69,7 +69,7 @@ ON_CPU = [
     call("convolution_backward_overrideable", T(2, 6, 7), T(2, 4, 9), T(6, 4, 3), [1], [0], [1], False, [0], 1, ALL),
 ]
 CALLS = [
-    *(each.without("cuda") for each in ON_CPU),  # a dry run has no cuDNN
+    *(each for each in ON_CPU),
     forward(gpu(2, 4, 9, 8, order=LAST), gpu(6, 4, 3, 3)).gives(gpu(2, 6, 7, 6, order=LAST)),
     forward(gpu(2, 4, 9, 8), gpu(6, 4, 3, 3, order=LAST)).gives(gpu(2, 6, 7, 6, order=LAST)),
     forward(gpu(2, 4, 9, 8, dtype=f64, order=LAST), gpu(6, 4, 3, 3, dtype=f64)).gives(gpu(2, 6, 7, 6, dtype=f64)),

@@ -25,7 +25,7 @@ CALLS = [
     call("affine_grid_generator", T(2, 3, 4), [2, 7, 5, 6, 1], True),
     call("affine_grid_generator", T(4, 2, 3), [4, 7, 5], False),
     call("affine_grid_generator_backward", T(4, 5, 6, 2), [4, 7, 5, 6], False).trusting(),
-    call("cudnn_grid_sampler", *PLANE).without("cuda"),
+    call("cudnn_grid_sampler", *PLANE),
     call("cudnn_grid_sampler", gpu(3, 4, 9, 8), gpu(3, 5, 6, 2)).trusting(),
     call("cudnn_grid_sampler_backward", gpu(3, 4, 9, 8), gpu(3, 5, 6, 2), gpu(3, 4, 5, 6)).trusting(),
     call("cudnn_affine_grid_generator", gpu(4, 2, 3), 4, 7, 5, 6).trusting(),

@@ -11,7 +11,8 @@ def into(name, *args, functional=None):
     results = results if isinstance(results, tuple) else (results,)
     outs = [T(*x.shape, dtype=x.dtype, device=x.device, order=range(x.ndim)[::-1]) for x in results]
     names = [argument.name for argument in find_op(name)._schema.arguments if argument.is_out]
-    return call(name, *args, **dict(zip(names, outs, strict=True))).trusting().without("dtype", "symbolic", "layout")
+    # The backward kernels of padding take only the shape of `self`, whatever its dtype.
+    return call(name, *args, **dict(zip(names, outs, strict=True))).trusting().without("dtype")
 
 
 def calls_for(*batch, last=False):

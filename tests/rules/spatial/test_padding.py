@@ -14,7 +14,7 @@ EDGE_CALLS = [
         call(f"{mode}_pad2d", IMAGE, [0, -5, -4, 3]).without("form"),  # CUDA takes any `out` for an empty result
         call(f"{mode}_pad2d", IMAGE, [0, -5, -3, -3]),
         call(f"{mode}_pad3d", T(2, 3, 6, 5, 4), [2, 1, -1, 3, 0, 1]),
-        call(f"{mode}_pad3d", T(2, 3, 6, 5, 4), [-2, -2, -1, 3, 0, 1]).without("form"),
+        call(f"{mode}_pad3d", T(2, 3, 6, 5, 4), [-2, -2, -1, 3, 0, 1]),
         call(f"{mode}_pad3d", T(3, 6, 5, 4, order=(0, 2, 3, 1)), [1, 1, 1, 1, 1, 1]),
         call(f"{mode}_pad1d_backward", T(2, 3, 9), T(2, 3, 6), [2, 1]).trusting(),
         call(f"{mode}_pad2d_backward", T(2, 3, 8, 8), IMAGE, [2, 1, -1, 3]).trusting(),

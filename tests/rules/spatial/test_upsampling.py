@@ -16,11 +16,11 @@ def calls_of(name):
     small, large = [4, 5, 6][:dims], [7, 9, 8][:dims]
     corners = [] if name in NEAREST else [False]
     yield call(name, T(2, 3, *small), large, *corners)
-    yield call(f"{name}.vec", T(2, 3, *small), None, *corners, [1.7, 2.0, 0.5][:dims]).without("dtype", "layout")
+    yield call(f"{name}.vec", T(2, 3, *small), None, *corners, [1.7, 2.0, 0.5][:dims])
     yield call(f"{name}_backward", T(2, 3, *large), large, [2, 3, *small], *corners).trusting()
     if dims == 2:  # some kernels only copy
-        yield call(name, T(2, 3, *small), small, *corners).trusting().without("form", "symbolic")
-        yield call(f"{name}_backward", T(2, 3, *small), small, [2, 3, *small], *corners).trusting().without("form")
+        yield call(name, T(2, 3, *small), small, *corners).trusting()
+        yield call(f"{name}_backward", T(2, 3, *small), small, [2, 3, *small], *corners).trusting()
 
 
 CALLS = [

@@ -46,6 +46,7 @@ CALLS = [
             call(name, T(2, 3)),
             call(f"{name}.source_Tensor", T(2), T(3, 4)),
             call(f"{name}.source_Storage", T(2), STORAGE).without("cuda"),  # the storage stays on the CPU
+            # The storage stays on the CPU here too.
             call(f"{name}.source_Storage_storage_offset", T(2), STORAGE, 1, [2, 3]).without("cuda"),
         )
     ],

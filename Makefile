@@ -1,6 +1,7 @@
 # Every target sets up the virtual environment that it needs.
 PYTHON ?= python3
 PINNED_TORCH := 2.13.0
+NEWEST_TORCH := 2.16.0
 TORCH ?= $(PINNED_TORCH)
 WORKERS ?= 2
 
@@ -10,18 +11,19 @@ VENV ?= .venv
 EXTRA := dev
 else
 VENV ?= .venv-torch-$(TORCH)
-EXTRA := test
+EXTRA := $(if $(filter $(NEWEST_TORCH),$(TORCH)),newest,test)
 endif
 BIN := $(VENV)/bin
 HAS_TORCH := $(VENV)/.torch-$(TORCH)
 READY := $(VENV)/.installed
 BENCHMARKS = $(filter-out _% accuracy,$(basename $(notdir $(shell grep -ls __main__ tests/benchmarks/*.py))))
 
-.PHONY: help setup demo test test-all lint bench accuracy cuda-tables
+.PHONY: help setup demo test test-newest test-all lint bench accuracy cuda-tables
 
 help:
 	@echo "make demo      find the largest batch of a 1B Llama that trains on an H100"
 	@echo "make test      run the tests; ARGS=tests/cli picks some, TORCH=2.14.1 another torch"
+	@echo "make test-newest  run them on torch $(NEWEST_TORCH) and Python 3.14"
 	@echo "make test-all  run them with 32 variations of each call, not 4"
 	@echo "make lint      ruff, mypy --strict and the import layers"
 	@echo "make bench     run every benchmark"
@@ -48,6 +50,16 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest -q -n $(WORKERS) $(ARGS)
+
+# Where the PATH has no Python 3.14 that runs, micromamba installs conda-forge's.
+CONDA_PYTHON := .venv-python-3.14/bin/python
+NEWEST_PYTHON ?= $(shell python3.14 -c '' 2>/dev/null && echo python3.14 || echo $(CONDA_PYTHON))
+
+$(CONDA_PYTHON):
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-python-3.14 --channel conda-forge python=3.14
+
+test-newest: $(filter $(CONDA_PYTHON),$(NEWEST_PYTHON))
+	$(MAKE) test TORCH=$(NEWEST_TORCH) PYTHON=$(NEWEST_PYTHON)
 
 test-all: $(READY)
 	TEST_VARIATIONS=32 $(BIN)/python -m pytest -q -n $(WORKERS) $(ARGS)

@@ -66,13 +66,16 @@ class Patch:
     replace: Replacement
     adds: bool = False
 
+    def check(self) -> None:
+        if not self.adds and self.name not in vars(self.owner) and not hasattr(self.owner, self.name):
+            home = getattr(self.owner, "__name__", self.owner)
+            raise RuntimeError(f"this release of torch has no {home}.{self.name}, which meta_kernels must replace")
+
     def __call__(self, rollback: Rollback) -> None:
+        self.check()
         owner, name = self.owner, self.name
         own = vars(owner).get(name, _ABSENT)
         original = getattr(owner, name, _ABSENT) if own is _ABSENT else own
-        if original is _ABSENT and not self.adds:
-            home = getattr(owner, "__name__", owner)
-            raise RuntimeError(f"this release of torch has no {home}.{name}, which meta_kernels must replace")
         new = _replaced(self.replace, None if original is _ABSENT else original)
         if name[:2] == "__" and isinstance(owner, type) and type(own) is type(new) is FunctionType:
             rollback.add(_set_special_method, owner, name, own)

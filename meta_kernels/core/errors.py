@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from meta_kernels.compat.errors import UnsupportedOp as UnsupportedOp
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -72,10 +74,6 @@ class ShapeOverflowError(ShapeError, OverflowError):
 
 class NoKernelError(ShapeError, NotImplementedError):
     """Where eager raises NotImplementedError: it has no kernel for the dtype or device."""
-
-
-class UnsupportedOp(NotImplementedError):
-    """No rule answers for the call. This says nothing about whether eager would accept it."""
 
 
 _BY_EAGER_TYPE: dict[type[Exception], type[ShapeError]] = {

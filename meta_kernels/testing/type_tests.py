@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dis
-import itertools
+import ast
 import sys
 import sysconfig
 from functools import lru_cache
@@ -11,6 +10,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from meta_kernels.compat.patching import Rollback
+from meta_kernels.tracing.source.syntax import statements
 from meta_kernels.tracing.state.frames import is_users
 from meta_kernels.tracing.state.type_checks import TypeChecks
 from meta_kernels.tracing.tracer import ACTIVE
@@ -44,16 +44,19 @@ class TypeTests(TypeChecks):
             if not _is_own(str(frame.f_globals.get("__file__"))):  # generated, as a dataclass's methods are
                 return None
             self._note(frame)
+            frame.f_trace = on_step  # Python 3.13 ignores the next line without it
             frame.f_trace_opcodes = True
             return on_step
 
+        sys._getframe().f_trace_opcodes = True  # Python 3.12 reports steps only if some frame has asked before
         rollback.add(sys.settrace, sys.gettrace())
         sys.settrace(on_call)
 
     def _note(self, frame: FrameType) -> None:
         self.namespaces[id(frame.f_globals)] = frame.f_globals
         named = [frame.f_globals.get(name) for name in frame.f_code.co_names]
-        values: list[Any] = [*frame.f_code.co_consts, *named]
+        written = [node.value for node in _syntax(frame.f_code) if isinstance(node, ast.Constant)]
+        values: list[Any] = [*frame.f_code.co_consts, *written, *named]  # the compiler folds `2**9` into a constant
         members = [x for value in values for x in (value if type(value) in (tuple, frozenset) else (value,))]
         self.constants.update(x for x in members if type(x) is int)
 
@@ -67,5 +70,20 @@ def _is_own(file: str) -> bool:
 def _can_tell(code: CodeType) -> bool:
     if not _ASKS.isdisjoint(code.co_names):
         return True
-    pairs = itertools.pairwise(dis.get_instructions(code))
-    return any(b.opname == "MATCH_CLASS" or (b.opname == "IS_OP" and a.argval is not None) for a, b in pairs)
+    nodes = _syntax(code)
+    return not nodes or any(isinstance(node, ast.MatchClass) or _tests_identity(node) for node in nodes)
+
+
+@lru_cache(1 << 12)
+def _syntax(code: CodeType) -> list[ast.AST]:
+    """The nodes of the statement that defines the code. There are none without source."""
+    found = statements(code, code.co_firstlineno) if code.co_name != "<module>" else ()
+    return [node for statement in found for node in ast.walk(statement)]
+
+
+def _tests_identity(node: ast.AST) -> bool:
+    """`is None` tells nothing about a number."""
+    if not isinstance(node, ast.Compare):
+        return False
+    tests = zip(node.ops, node.comparators, strict=True)
+    return any(isinstance(op, (ast.Is, ast.IsNot)) and getattr(other, "value", ...) is not None for op, other in tests)

@@ -27,7 +27,8 @@ from meta_kernels.tensors.tensor import Memory, SpecTensor, revealed, wrap
 from meta_kernels.tensors.trees import leaves
 from meta_kernels.tracing.ops.layout_guards import UNKNOWN_LAYOUT
 from meta_kernels.tracing.ops.mode import RecordingMode
-from meta_kernels.tracing.state import bytecode, errors, leaks
+from meta_kernels.tracing.source.handlers import may_be_caught
+from meta_kernels.tracing.state import errors, leaks
 from meta_kernels.tracing.state.frames import is_raised_by_torch, place_of_error
 from meta_kernels.tracing.state.holders import Holders
 from meta_kernels.tracing.state.log import Leaf, Log
@@ -81,7 +82,7 @@ class Tracer:
     def follow_program(self) -> None:
         """Lets the scope ask what the traced code would do with a value, or with an exception."""
         self.scope.chooser = self.chooser = Chooser(self.log.run, self._original)
-        self.scope.is_caught = bytecode.may_be_caught
+        self.scope.is_caught = may_be_caught
 
     def _original(self, identity: int) -> torch.Tensor | None:
         return self._stand_ins[identity][0] if identity in self._stand_ins else None

@@ -134,6 +134,12 @@ def test_code_that_tells_a_symbol_from_an_int(fn):
     assert "isinstance" not in globals()
 
 
+def test_a_type_test_at_a_size_that_is_never_tried_is_no_proof():
+    assert (
+        verify(lambda x: bug(x) if type(n := x.shape[1]) is int and n * n - 3 * n == 9700 else x, X).status != "proved"
+    )
+
+
 def test_leaving_is_no_proof():
     verdict = verify(lambda x: sys.exit(0) if x.shape[1] > 8 else x, X)
     assert verdict.counterexample == {"B": 1, "S": 9} and isinstance(verdict.error, SystemExit)

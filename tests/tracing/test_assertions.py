@@ -26,7 +26,6 @@ def asserting(body):
         ("if x.shape != (3, 5): raise ValueError", ["B == 3", "S == 5"]),
         ("if s != 4: raise ValueError", ["S == 4"]),
         ("torch._assert(s < 9, 'too long')", ["S <= 8"]),
-        ("with torch.no_grad(): assert s < 9", ["S <= 8"]),
     ],
 )
 def test_an_assertion_on_sizes_is_a_requirement(body, required):

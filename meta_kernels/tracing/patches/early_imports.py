@@ -12,7 +12,7 @@ from types import CellType, FrameType, FunctionType
 from typing import Any
 
 from meta_kernels.compat.patching import Rollback
-from meta_kernels.tracing.state import bytecode
+from meta_kernels.tracing.source.syntax import frame_names
 
 _MAX_HOLDERS = 256
 
@@ -25,15 +25,14 @@ class EarlyImports:
         self._holders: dict[int, Any] = {}  # modules' globals, and functions
 
     def find(self, frame: FrameType) -> bool:
-        """Whether the frame is calling an original from a place that was not known."""
-        name = bytecode.called_name(frame.f_code, frame.f_lasti)
+        """Whether the frame reads an original from a place that was not known."""
+        code, names = frame.f_code, frame_names(frame)
         holders: list[Any] = []
-        if name in (*frame.f_code.co_varnames, *frame.f_code.co_freevars):
-            if id(frame.f_locals.get(name)) in self._replacements:
-                users = gc.get_referrers(frame.f_code)
-                holders = [each for each in users if type(each) is FunctionType and any(self._places(each))]
-        elif id(frame.f_globals.get(name)) in self._replacements:
-            holders = [frame.f_globals]
+        if any(id(names.get(name)) in self._replacements for name in code.co_varnames + code.co_freevars):
+            users = gc.get_referrers(code)
+            holders = [each for each in users if type(each) is FunctionType and any(self._places(each))]
+        if any(id(frame.f_globals.get(name)) in self._replacements for name in code.co_names):
+            holders.append(frame.f_globals)
         new = {id(holder): holder for holder in holders if id(holder) not in self._holders}
         self._holders = dict(list((self._holders | new).items())[-_MAX_HOLDERS:])
         return 0 < len(new) <= _MAX_HOLDERS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import math
 import operator
@@ -22,15 +23,15 @@ from meta_kernels.tensors.arithmetic import FUNCTIONS, real
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, Equality, SizeNode, to_torch
 from meta_kernels.tracing.functions import assertions
 from meta_kernels.tracing.patches.early_imports import EarlyImports
-from meta_kernels.tracing.state import bytecode
+from meta_kernels.tracing.source.messages import is_only_shown
+from meta_kernels.tracing.source.syntax import tested_against
 from meta_kernels.tracing.state.errors import Restart
 from meta_kernels.tracing.state.frames import is_called_by, is_users
 from meta_kernels.tracing.tracer import ACTIVE, Tracer, while_tracing
 
 _MATH = "sqrt log log2 log10 log1p exp pow sin cos tan asin acos atan sinh cosh tanh fabs"
 _FLOAT_TESTS = ("isnan", "isinf", "isfinite")
-_SHOW = ("logging", "warnings", "traceback", "pprint", "reprlib", "_pytest", "rich", "pdb", "bdb", "einops")
-_RELATIONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
+_RELATIONS: dict[Any, Any] = {ast.Lt: lt, ast.LtE: le, ast.Gt: gt, ast.GtE: ge, ast.Eq: eq, ast.NotEq: ne}
 # NumPy's functions that give what Python's operators do, for one number each.
 _AS_PYTHON = {
     "add": operator.add,
@@ -93,19 +94,7 @@ def _is_only_shown(number: Any, frame: FrameType | None) -> bool:
         return True
     if hasattr(value, "symbols") and depends_on_values(value) and not (tracer.chooser and tracer.chooser.plan):
         return True
-    return any(
-        str(each.f_globals.get("__name__")).partition(".")[0] in _SHOW
-        or bytecode.is_in_message(each.f_code, each.f_lasti)
-        for each in _text_makers(frame)
-    )
-
-
-def _text_makers(frame: FrameType) -> list[FrameType]:
-    """The frame, and the callers that it makes text for."""
-    frames = [frame]
-    while frames[-1].f_code.co_name in bytecode.PASS_TEXT_ON and (caller := frames[-1].f_back):
-        frames.append(caller)
-    return frames
+    return is_only_shown(frame)
 
 
 def _repr(original: Callable[[Any], str]) -> Callable[[Any], str]:
@@ -183,7 +172,7 @@ def _pinning(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
         if is_traced and is_users(frame.f_code.co_filename):
             if _EARLY_IMPORTS.find(frame):
                 raise Restart
-            if type(number) is torch.SymInt and (test := bytecode.compared_with(frame.f_code, frame.f_lasti)):
+            if type(number) is torch.SymInt and (test := tested_against(frame)) and test[0] in _RELATIONS:
                 return _tested(number, _RELATIONS[test[0]], test[1])
         return original(number)
 

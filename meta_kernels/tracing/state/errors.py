@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable
 
 from meta_kernels.core.errors import ShapeError, eager_class
-from meta_kernels.tracing.state import bytecode
+from meta_kernels.tracing.source.handlers import may_be_caught
+from meta_kernels.tracing.source.syntax import node_at
 from meta_kernels.tracing.state.frames import is_entry, is_ours, is_users, origin_at
 
 _ORIGINAL = "meta_kernels_refusal"
@@ -18,7 +20,7 @@ class Restart(BaseException):
 def as_in_eager(error: ShapeError) -> Exception:
     """Every `ShapeError` is a `RuntimeError`, so it is swapped where a clause for that would wrongly catch it."""
     kind = eager_class(error)
-    if issubclass(kind, RuntimeError) or not bytecode.may_be_caught(RuntimeError):
+    if issubclass(kind, RuntimeError) or not may_be_caught(RuntimeError):
         return error
     plain = kind(str(error))
     setattr(plain, _ORIGINAL, error)
@@ -56,4 +58,7 @@ def our_last_call(error: BaseException) -> str | None:
     if last is None:
         return ""
     code = last.tb_frame.f_code
-    return bytecode.called_name(code, last.tb_lasti) if is_ours(code.co_filename) else None
+    if not is_ours(code.co_filename):
+        return None
+    call = node_at(code, last.tb_lasti)
+    return ast.unparse(call.func) if isinstance(call, ast.Call) else ""

@@ -40,6 +40,10 @@ def is_ours(file: str) -> bool:
     return file.startswith(_OURS)
 
 
+def is_torchs(file: str) -> bool:
+    return file.startswith(_TORCH)
+
+
 def is_users(file: str) -> bool:
     return _kind(file) == _USER
 

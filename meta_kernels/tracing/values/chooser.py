@@ -19,7 +19,8 @@ from meta_kernels.core.spec import TensorSpec
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.tensors.trees import flat
-from meta_kernels.tracing.state import bytecode
+from meta_kernels.tracing.source.branches import asking_frame, loop_exit_branch
+from meta_kernels.tracing.source.messages import is_formatted, is_only_shown
 from meta_kernels.tracing.state.frames import is_entry, is_users
 from meta_kernels.tracing.values.estimates import Estimates
 from meta_kernels.tracing.values.plans import OVERRIDES, PLAN, Answer, Choice, Key, Kind, Override
@@ -82,9 +83,9 @@ class Chooser:
     def side(self, condition: Cond) -> bool | None:
         if not self.is_following:
             return None
-        frame = bytecode.asking_frame()
+        frame = asking_frame()
         site = frame.f_code, frame.f_lasti
-        usual = bytecode.way_out(*site)
+        usual = loop_exit_branch(*site)
         if usual is not None and not self._has_data:
             self._visits[site] += 1
             if self.plan is not None and self._visits[site] > _MOST_TURNS:
@@ -96,11 +97,11 @@ class Chooser:
             return self._choose(condition, Kind.BRANCH, lambda: False)
         return self._choose(condition, Kind.BRANCH, lambda: self.evaluate(condition))
 
-    def assert_that(self, condition: Cond, way_on: bool) -> bool:
+    def assert_that(self, condition: Cond, needed: bool) -> bool:
         """The answer to a test whose other side raises at once."""
-        is_own = is_users(bytecode.asking_frame().f_code.co_filename) and not self._is_skipped_by_compilers()
+        is_own = is_users(asking_frame().f_code.co_filename) and not self._is_skipped_by_compilers()
         kind = Kind.ASSERTION if is_own else Kind.VALIDATION
-        return self._choose(condition, kind, lambda: self.evaluate(condition) if self._has_data else way_on)
+        return self._choose(condition, kind, lambda: self.evaluate(condition) if self._has_data else needed)
 
     def value(self, symbol: Unknown) -> int | None:
         if not self.is_following:
@@ -124,11 +125,10 @@ class Chooser:
 
     def number(self, number: OpaqueFloat) -> float | None:
         """A float that was read from a tensor, as a Python float."""
-        frame = bytecode.asking_frame()
-        site = frame.f_code, frame.f_lasti
-        is_shown = bytecode.is_formatting(*site) or bytecode.is_in_message(*site)
         if not self.is_following:
             return None
+        frame = asking_frame()
+        is_shown = is_formatted(frame) or is_only_shown(frame)
         origin = self._scope.locate()
         given = self._override(origin)
         value = float(self.evaluate(number) if given is None else given)

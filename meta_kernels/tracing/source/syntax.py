@@ -1,0 +1,160 @@
+"""Finds the syntax that a frame is running, and the objects that its names stand for."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import itertools
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+UNKNOWN: Any = object()  # the value of an expression that would have to be run
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Names = Mapping[str, Any]
+
+
+def current_node(frame: FrameType) -> ast.AST | None:
+    """The expression that the frame is running, or else the statement. None without source."""
+    return node_at(frame.f_code, frame.f_lasti)
+
+
+def node_at(code: CodeType, offset: int) -> ast.AST | None:
+    return _node_at(code, code.co_filename, offset)  # code objects of two files can be equal
+
+
+@lru_cache(4096)
+def _node_at(code: CodeType, file: str, offset: int) -> ast.AST | None:
+    """`executing` names no node for an f-string, a truth test or a warm call, so the instruction's span picks it."""
+    line, end_line, column, end_column = next(itertools.islice(code.co_positions(), offset // 2, None))
+    if line is None or column is None:
+        return None
+    nodes: list[Any] = [node for statement in statements(code, line) for node in ast.walk(statement)]
+    # The span of a method's call starts at the method's name, if that is on a later line.
+    ending = [n for n in nodes if getattr(n, "end_lineno", 0) == end_line and n.end_col_offset == end_column]
+    around = [node for node in ending if (node.lineno, node.col_offset) <= (line, column)]
+    return max(around, key=lambda node: (node.lineno, node.col_offset, isinstance(node, ast.expr)), default=None)
+
+
+def statements(code: CodeType, line: int) -> set[Any]:
+    """Those at a line of the code. There are none if the file no longer defines the function where the code says."""
+    import executing
+
+    source = executing.Source.for_filename(code.co_filename)
+    if code.co_name.isidentifier():
+        if not any(
+            getattr(each, "name", None) == code.co_name for each in source.statements_at_line(code.co_firstlineno)
+        ):
+            return set()
+    elif code.co_filename == "<string>":  # `exec` gives its code the name that `python -c` files its source under
+        return set()
+    return source.statements_at_line(line)
+
+
+def definition(function: Any) -> Function | None:
+    """The `def` of a Python function."""
+    if type(function) is not FunctionType:
+        return None
+    code = function.__code__
+    found = statements(code, code.co_firstlineno)
+    return next((node for node in found if isinstance(node, Function) and node.name == code.co_name), None)
+
+
+def parent(node: ast.AST | None) -> Any:
+    return getattr(node, "parent", None)
+
+
+def ancestors(node: ast.AST) -> Iterator[tuple[ast.AST, Any]]:
+    """Each child with its parent, from the node up to the function that holds it."""
+    while (above := parent(node)) is not None:
+        yield node, above
+        if isinstance(above, (Function, ast.Lambda)):
+            return
+        node = above
+
+
+def own_nodes(body: list[Any]) -> Iterator[ast.AST]:
+    """The nodes of a block, without those inside the functions that it defines."""
+    for node in body:
+        yield node
+        if not isinstance(node, (Function, ast.Lambda)):
+            yield from own_nodes(list(ast.iter_child_nodes(node)))
+
+
+def frame_names(frame: FrameType) -> Names:
+    code, variables = frame.f_code, frame.f_locals
+    scope = dict.fromkeys(code.co_varnames + code.co_cellvars, UNKNOWN) | dict(variables)
+    is_snapshot = type(variables) is dict and code.co_flags & inspect.CO_OPTIMIZED
+    if is_snapshot and {"locals", "vars"}.isdisjoint(code.co_names):
+        variables.clear()  # before Python 3.13 the frame keeps this copy, which would keep tensors alive
+    return ChainMap(scope, frame.f_globals, frame.f_builtins)
+
+
+def function_names(function: Any) -> Names:
+    """What names stand for in a function or a bound method that is not running."""
+    code = function.__code__
+    scope = dict.fromkeys(code.co_varnames + code.co_cellvars + code.co_freevars, UNKNOWN)
+    if type(function) is MethodType and code.co_argcount:
+        scope[code.co_varnames[0]] = function.__self__
+    return ChainMap(scope, function.__globals__, function.__builtins__)
+
+
+def resolve(node: ast.AST, names: Names) -> Any:
+    """The value of a constant, a dotted name or a tuple of those. It runs none of the user's code."""
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.Name(name):
+            return names.get(name, UNKNOWN)
+        case ast.Tuple(items):
+            return tuple(resolve(item, names) for item in items)
+        case ast.Attribute(owner, name):
+            return _attribute(resolve(owner, names), name)
+    return UNKNOWN
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    if owner is UNKNOWN:
+        return UNKNOWN
+    value = inspect.getattr_static(owner, name, UNKNOWN)
+    if isinstance(value, property):
+        return UNKNOWN
+    if isinstance(owner, (ModuleType, type)) or value is not inspect.getattr_static(type(owner), name, None):
+        return value
+    return MethodType(value, owner) if type(value) is FunctionType else value
+
+
+def callee(frame: FrameType) -> Any:
+    """The object that the frame is calling."""
+    call = current_node(frame)
+    return resolve(call.func, frame_names(frame)) if isinstance(call, ast.Call) else UNKNOWN
+
+
+def tested_against(frame: FrameType) -> tuple[type[ast.cmpop], int] | None:
+    """The relation and the constant, if the frame is calling `len` or `int` and only tests the result."""
+    call = current_node(frame)
+    if not isinstance(call, ast.Call):
+        return None
+    test: tuple[type[ast.cmpop], int]
+    match parent(call):
+        case ast.Compare(left, [relation], [ast.Constant(constant)]) if left is call and type(constant) is int:
+            test = type(relation), constant
+        case _ if _is_truth_test(call):
+            test = ast.NotEq, 0
+        case _:
+            return None
+    function = callee(frame)
+    return test if function is len or function is int else None
+
+
+def _is_truth_test(node: ast.AST) -> bool:
+    match above := parent(node):
+        case ast.If(test) | ast.IfExp(test) | ast.While(test) | ast.Assert(test):
+            return test is node
+        case ast.comprehension(ifs=tests):
+            return node in tests
+        case ast.BoolOp():
+            return _is_truth_test(above)
+    return isinstance(above, ast.UnaryOp) and isinstance(above.op, ast.Not)

@@ -12,7 +12,8 @@ from meta_kernels.cli.status import UsageError
 _USAGE = """%(prog)s model.pt2 [options]
        %(prog)s package.module:factory --input SPEC ... [options]
        %(prog)s config.json [options]
-       %(prog)s ops [PATTERN]"""
+       %(prog)s ops [PATTERN]
+       %(prog)s doctor"""
 _EPILOG = """examples:
   meta-kernels models:llama --input 'int64[B,S]' --gpu H100 --train --autocast bf16 --at S=4k --largest B
   meta-kernels model.pt2 --dim input_ids.0=B --dim input_ids.1=S:1..512 --at B=8,S=128
@@ -35,6 +36,8 @@ class _Parser(argparse.ArgumentParser):
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     if argv and argv[0] == "ops":
         return _ops_parser().parse_args(argv[1:], argparse.Namespace(command="ops"))
+    if argv and argv[0] == "doctor":
+        return _doctor_parser().parse_args(argv[1:], argparse.Namespace(command="doctor"))
     options = _report_parser().parse_args(_regrouped(argv), argparse.Namespace(command="report"))
     if not options.verify and (options.returns or options.assume or {options.max_paths, options.timeout} != {None}):
         raise UsageError("--returns, --assume, --max-paths and --timeout go with --verify")
@@ -137,6 +140,14 @@ def _ops_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("pattern", nargs="?", default="", help="a part of the name, or a glob such as 'conv*'")
     _add_shared(parser)
+    return parser
+
+
+def _doctor_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        "meta-kernels doctor", description="Lists what has no answer on the installed torch.", allow_abbrev=False
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
     return parser
 
 

@@ -21,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.filterwarnings("ignore", "Failed to initialize NumPy")
     try:
         options = arguments.parse(sys.argv[1:] if argv is None else argv)
+        if options.command == "doctor":
+            return _doctor(options)
         with ExitStack() as world:
             return _list_ops(options) if options.command == "ops" else _run(options, world)
     except UsageError as error:
@@ -34,6 +36,12 @@ def _list_ops(options: argparse.Namespace) -> int:
     with output.working("Importing torch"):
         from meta_kernels.cli.ops import list_ops
     return list_ops(options)
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    with output.working("Importing torch"):
+        from meta_kernels.cli.doctor import print_findings
+    return print_findings(options)
 
 
 def _run(options: argparse.Namespace, world: ExitStack) -> int:

@@ -19,6 +19,7 @@ _Key = _C.DispatchKey
 
 DispatchKey = _Key
 COMPOSITE = "CompositeImplicitAutograd"
+_DENSE_KEYS = ("CPU", "CUDA", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 schema_of: Callable[[Any], Any] = operator.attrgetter("_schema")
 packet_name: Callable[[Any], str] = operator.attrgetter("_opname")
 all_names: Callable[[], list[str]] = _C._dispatch_get_all_op_names  # as "aten::add.Tensor"
@@ -44,6 +45,10 @@ def overload_behind(op: Any) -> Any:
 
 def has_kernel(name: str, key: str) -> bool:
     return bool(is_dispatched(name) and _C._dispatch_has_kernel_for_dispatch_key(name, key))
+
+
+def has_dense_kernel(name: str) -> bool:
+    return any(has_kernel(name, key) for key in _DENSE_KEYS)
 
 
 def is_composite(op: Any) -> bool:

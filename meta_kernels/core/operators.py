@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from meta_kernels.compat.ops import is_composite
-from meta_kernels.core import registry
+from meta_kernels.compat.ops import all_names, has_dense_kernel, is_composite, schema_of
+from meta_kernels.core import known_schemas, registry
 from meta_kernels.core.aliasing import UPDATES_STATISTICS, Aliasing, aliasing_of
 from meta_kernels.core.errors import ShapeError, UnsupportedOp, out_of_scope
 from meta_kernels.core.launches import launched
@@ -24,7 +24,9 @@ from meta_kernels.core.variants import Answer, derive, functional_form
 FALLBACKS: list[Callable[..., tuple[str, Answer] | None]] = []
 # How C++ asks a tensor with symbolic sizes for plain ints.
 _QUERIES = {"aten::size", "aten::stride", "aten::numel", "aten::storage_offset"}
-_OUT_OF_SCOPE = re.compile("sparse|nested|(?<!fake_)quantiz|mkldnn|jagged")
+_OUT_OF_SCOPE = re.compile(
+    "sparse|spdiags|nested|jagged|(?<!fake_)quantize_per|quantized|dequantize|dyn_quant|mkldnn|miopen|_mps|mps_"
+)
 
 
 class Operator:
@@ -34,7 +36,9 @@ class Operator:
         self.op = op
         self.name = str(op).removesuffix(".default")
         self.signature = Signature(op)
-        self.rule: Rule | None = RULES.get(op.name())
+        written = RULES.get(op.name())
+        self.has_changed_schema = written is not None and not _fits(written, op.name(), self.signature)
+        self.rule: Rule | None = None if self.has_changed_schema else written
         self.is_composite = is_composite(op)
         # 1, 1.0 and True hash alike, and a memo key tells them apart only outside lists.
         self.is_memoisable = "List[number]" not in self.signature.types
@@ -104,11 +108,13 @@ class Operator:
         if self.rule:
             self.source = where_defined(self.rule.function)
             return launched(self.op, self.signature, self.rule, _positional(self.rule.function, self.signature))
-        form = functional_form(self.op)
+        form = None if self.has_changed_schema else functional_form(self.op)
         base = operator_for(form) if form is not None else None
         if base and base.answer and (not self.is_composite or (base.rule and base.rule.out)):
             self.source = f"derived from {base.name}"
             return derive(self.op, self.signature, base.signature, base.answer, (base.rule and base.rule.out) or Out())
+        if self.has_changed_schema and not self.is_composite:
+            return None
         for fallback in FALLBACKS:
             if found := fallback(self):
                 self.source = found[0]
@@ -116,6 +122,11 @@ class Operator:
         return None
 
     def _unsupported(self) -> UnsupportedOp:
+        if self.has_changed_schema:
+            return UnsupportedOp(
+                f"the rule at {where_defined(RULES[self.op.name()].function)} was not written for "
+                f"the schema on torch {torch.__version__}: {schema_of(self.op)}"
+            )
         if self.is_out_of_scope:
             return out_of_scope(self.name)
         return UnsupportedOp(
@@ -146,16 +157,50 @@ def apply(name: str, /, *args: Any, **kwargs: Any) -> Any:
 _named = cache(find_op)
 
 
-def _positional(function: Callable[..., Any], signature: Signature) -> Callable[..., Any]:
-    """Lets a rule declare the schema's keyword-only arguments as keyword-only."""
+def ops_without_a_rule() -> list[str]:
+    """The schemas of the installed torch's dense ATen ops that nothing answers, less the forms that torch generates."""
+    names = [name for name in all_names() if name.startswith("aten::") and "::_test_" not in name]
+    found = [operator_for(find_op(name)) for name in sorted(names) if name not in RULES and has_dense_kernel(name)]
+    missing = [each.op for each in found if each.answer is None and not each.is_out_of_scope]
+    return [str(schema_of(op)) for op in missing if torch.Tag.generated not in op.tags]
+
+
+def changed_schemas() -> list[str]:
+    """The installed torch's schemas that their ops' rules were not written for."""
+    ops = [op for op in map(find_op, sorted(RULES)) if op is not None]
+    return [str(schema_of(op)) for op in ops if operator_for(op).has_changed_schema]
+
+
+def _fits(rule: Rule, name: str, signature: Signature) -> bool:
+    """A rule of ours must know the very schema. Any other must at least take its arguments."""
+    if name in known_schemas.recorded():
+        return known_schemas.digest(signature) in known_schemas.recorded()[name]
+    keywords = _keywords(rule.function, signature)
+    args = signature.names if keywords is None else signature.names[: signature.positional]
+    try:
+        inspect.signature(rule.function).bind(*args, **dict.fromkeys(keywords or ()))
+    except TypeError:
+        return False
+    return True
+
+
+def _keywords(function: Callable[..., Any], signature: Signature) -> list[str] | None:
+    """The schema's keyword-only arguments that a rule declares so. None if it takes all of them by position."""
     parameters = inspect.signature(function).parameters.values()
-    keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
-    has_catch_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    if not has_catch_all and keywords.isdisjoint(signature.names[signature.positional :]):
+    declared = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+    names = signature.names[signature.positional :]
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        return names
+    return [name for name in names if name in declared] or None
+
+
+def _positional(function: Callable[..., Any], signature: Signature) -> Callable[..., Any]:
+    """The rule as a function of every argument by position."""
+    if (keywords := _keywords(function, signature)) is None:
         return function
 
     def call(*values: Any) -> Any:
         args, kwargs = signature.unbind(values)
-        return function(*args, **{name: v for name, v in kwargs.items() if has_catch_all or name in keywords})
+        return function(*args, **{name: kwargs[name] for name in keywords})
 
     return call

@@ -96,6 +96,8 @@ GPUS = {
 DEFAULT = replace(GPUS["A100"], name="NVIDIA A100", is_named=False)
 SINCE_2_13 = DEFAULT.release >= (2, 13)
 SINCE_2_14 = DEFAULT.release >= (2, 14)
+SINCE_2_15 = DEFAULT.release >= (2, 15)
+SINCE_2_16 = DEFAULT.release >= (2, 16)
 
 _NOT_THE_MODEL = re.compile(r"nvidia|tesla|sxm\d?|pcie|hbm\de?|[\s_-]")
 _chosen: ContextVar[Target | None] = ContextVar("target", default=None)

@@ -55,7 +55,7 @@ COLLECTIVES = {
             "alltoall_ alltoall_base_": Collective("all_to_all", 1),
             "broadcast_": Collective("broadcast", 0),
             "reduce_": Collective("reduce", 0),
-            "gather_": Collective("gather", 1),
+            "gather_ gather_into_tensor_": Collective("gather", 1),
             "scatter_": Collective("scatter", 0),
             "send": Collective("send", 0, writes=False),
             "recv_ recv_any_source_": Collective("recv", 0),
@@ -70,6 +70,9 @@ COLLECTIVES = {
             "all_gather_into_tensor_coalesced all_gather_into_tensor_out": Collective("all_gather", None),
             "reduce_scatter_tensor_coalesced reduce_scatter_tensor_out": Collective("reduce_scatter", 0),
             "broadcast broadcast_": Collective("broadcast", 0),
+            "reduce": Collective("reduce", 0),
+            "gather": Collective("gather", 0),
+            "scatter": Collective("scatter", None),
             "isend": Collective("send", 0),
             "irecv": Collective("recv", 0),
             "batch_p2p_ops": Collective("send_recv", 3),
@@ -89,7 +92,7 @@ def all_reduce(tensors: Tensors, group: Any, *options: Any) -> None:
 
 @rule("c10d::broadcast_")
 def broadcast(tensors: Tensors, group: Group, root: int, *options: Any) -> None:
-    _check_rank(root, group)
+    check_rank(root, group)
     _check_dense(*tensors)
 
 
@@ -100,7 +103,7 @@ def reduce(tensors: Tensors, group: Group, reduce_op: Any, root: int, *options: 
 
 @rule("c10d::send", "c10d::recv_")
 def send(tensors: Tensors, group: Group, peer: int, tag: int) -> None:
-    _check_rank(peer, group)
+    check_rank(peer, group)
     receive_from_any(tensors, group, tag)
 
 
@@ -161,10 +164,20 @@ def reduce_scatter(outputs: Tensors, inputs: Sequence[Tensors], group: Group, *o
 
 @rule("c10d::gather_")
 def gather(outputs: Sequence[Tensors], inputs: Tensors, group: Group, root: int, *options: Any) -> None:
-    _check_rank(root, group)
+    check_rank(root, group)
     if root == group.rank:
         require_equal(len(outputs), 1, "the number of lists on the root rank and 1")
         _check_list(outputs[0], inputs[0], group)
+
+
+@rule("c10d::gather_into_tensor_")
+def gather_into_tensor(output: TensorSpec, input: TensorSpec, group: Group, root: int, *options: Any) -> None:
+    check_rank(root, group)
+    _check_dense(input)
+    if root == group.rank:
+        same_dtype(output, input)
+        require(is_contiguous(output), "the output must be contiguous")
+        require_equal(numel(output), numel(input) * group.size, "the elements of the output and of all ranks' inputs")
 
 
 @rule("c10d::scatter_")
@@ -200,12 +213,12 @@ def all_to_all_single(
 
 def _size(group: Any) -> int:
     if not isinstance(group, Group):
-        raise UnsupportedOp("only trace answers for a c10d op, as its result depends on the process group")
+        raise UnsupportedOp("only trace answers for this collective, as its result depends on the process group")
     return group.size
 
 
-def _check_rank(rank: int, group: Group) -> None:
-    require(0 <= rank < _size(group), "rank {} is not in a group of {}", rank, group.size, like=ValueError)
+def check_rank(rank: int, group: Group, like: type[Exception] = ValueError) -> None:
+    require(0 <= rank < _size(group), "rank {} is not in a group of {}", rank, group.size, like=like)
 
 
 def _check_dense(*tensors: TensorSpec) -> None:

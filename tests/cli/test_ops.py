@@ -1,5 +1,6 @@
 import torch
 
+from meta_kernels.core import known_schemas, operators
 from meta_kernels.dispatch import operator_for
 
 
@@ -29,3 +30,11 @@ def test_imported_ops_are_listed(run, tmp_path):
     )
     result = run("ops", "listed.*", "--import", tmp_path / "listed_ops.py", "--json")
     assert result.json["ops"] == [{"op": "listed.op", "has_rule": False, "source": None}]
+
+
+def test_doctor_lists_changed_schemas(run, monkeypatch):
+    assert run("doctor").out.splitlines()[1:3] == ["ops without a rule: none", "changed schemas: none"]
+    monkeypatch.setitem(known_schemas.recorded(), "aten::dot", ["another"])
+    monkeypatch.setattr(operators, "_operators", {})
+    result = run("doctor", "--json")
+    assert (result.status, result.json["changed_schemas"]) == (3, ["aten::dot(Tensor self, Tensor tensor) -> Tensor"])

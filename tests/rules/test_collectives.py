@@ -1,12 +1,15 @@
 """Eager is torch's fake process group of two ranks, and a real gloo group of one."""
 
 import importlib
+from functools import partial
 
 import pytest
 import torch
 import torch.distributed as dist
 
-from meta_kernels import ShapeError, TensorSpec, infer
+from meta_kernels import ShapeError, TensorSpec, infer, trace
+from meta_kernels.core.target import SINCE_2_14, SINCE_2_16
+from meta_kernels.distributed import fake_world
 from meta_kernels.tensors.trees import map_tree
 from symbolic import dims
 from tests.harness import T, c64, call, f64, matches_eager
@@ -16,7 +19,7 @@ from tests.harness.eager import Refusal, materialise
 if not dist.is_available():
     pytest.skip("this build of torch has no torch.distributed", allow_module_level=True)
 
-importlib.import_module("torch.distributed._functional_collectives")  # defines _wrap_tensor_autograd
+functional = importlib.import_module("torch.distributed._functional_collectives")  # defines _wrap_tensor_autograd
 
 c10d = torch.ops._c10d_functional
 WORLD = "0"  # the name of the default group
@@ -57,7 +60,6 @@ def calls_for(ranks):
         collective("all_reduce_coalesced", [], "sum"),
         collective("all_gather_into_tensor_out", x, ranks, out=T(5, 3)),
         collective("all_to_all_single", x, parts, [3] * ranks),
-        collective("all_to_all_single", x, [], []),
     ]
 
 
@@ -99,6 +101,7 @@ def test_gloo(gloo_group):
     calls = [
         *calls_for(1),
         collective("broadcast", T(3), -1),
+        collective("all_to_all_single", T(4, 3), [], []),
         collective("all_reduce_coalesced", [T(3), T(3, dtype=f64)], "sum"),
         collective("all_gather_into_tensor_out", T(3), 1, out=T(3, dtype=f64)),
     ]
@@ -116,6 +119,41 @@ def test_scattering_requires_a_multiple_of_the_group_size():
 def test_split_sizes_may_be_symbols():
     A, B, C = dims("A B C")
     assert infer(c10d.all_to_all_single.default, T(A + B, 8), [C, 2], [A, B], WORLD) == T(C + 2, 8)
+
+
+@pytest.mark.skipif(not SINCE_2_16, reason="earlier releases lack these ops and arguments")
+@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: functional.gather(x, 1, dist.group.WORLD),
+        lambda x: functional.gather(x, 2, dist.group.WORLD),
+        lambda x: functional.scatter(x, 0, dist.group.WORLD),
+        lambda x: functional.reduce(x, 0, "max", dist.group.WORLD),
+        lambda x: functional.all_reduce(x, dist.ReduceOp.MAX, dist.group.WORLD),
+        lambda x: c10d.all_reduce(x, "sum", WORLD, {"channels": 2}),
+        lambda x: functional.wait_tensors([x[0], x])[1],
+    ],
+)
+def test_a_trace_knows_the_group(program, ranks):
+    x = T(4, 3, order=(1, 0))
+    with fake_world(ranks):
+        try:
+            want = TensorSpec.from_tensor(program(materialise(x)) + 1)
+        except RuntimeError:
+            with pytest.raises(ShapeError):
+                trace(program, x)
+        else:
+            assert trace(lambda x: program(x) + 1, x).outputs == want
+
+
+@pytest.mark.skipif(not SINCE_2_14, reason="earlier releases lack the op")
+def test_only_the_root_needs_room_for_a_gather_into_one_tensor():
+    (N,) = dims("N")
+    x, room = T(N, device="cuda"), T(12, device="cuda")
+    with fake_world(3):
+        assert list(map(str, trace(partial(dist.gather_single, dst=0), x, room).requirements)) == ["N == 4"]
+        assert not trace(partial(dist.gather_single, dst=1), x).requirements
 
 
 def test_a_scalar_has_no_rows_to_scatter():

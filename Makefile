@@ -89,6 +89,6 @@ cuda-tables: $(CUDA_VENV)/.installed
 	$(DRY_RUN) -m tests.cuda.record dry-run
 	$(DRY_RUN) -m tests.cuda.record_limits
 	set -e; for gpu in T4 A100 L40S H100 B200; do DRY_RUN_GPU=$$gpu $(DRY_RUN) -m tests.cuda.programs.record $$gpu; done
-	$(DRY_RUN) -m tests.tracing.cuda_programs dry-run
-	$(DRY_RUN) -m tests.tracing.cuda_families dry-run
+	$(DRY_RUN) -m tests.device.cuda_programs dry-run
+	$(DRY_RUN) -m tests.device.cuda_families dry-run
 	set -e; for name in foreach compile_backend costs; do $(DRY_RUN) -m tests.$$name.record; done

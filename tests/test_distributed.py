@@ -9,8 +9,8 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 from meta_kernels import UnsupportedOp, trace
 from meta_kernels.distributed import fake_world, shard
 from symbolic import dims
+from tests.device.distributed.programs import Block, stack
 from tests.harness import T, i64
-from tests.tracing.distributed.programs import Block, stack
 
 B, S = dims("B S")
 

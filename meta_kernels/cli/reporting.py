@@ -18,6 +18,7 @@ from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.hints import describe, is_within
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.costs.units import parse_bytes
+from meta_kernels.device.state.frames import place_of_error
 from meta_kernels.report.as_html import report_html
 from meta_kernels.report.as_json import report_json
 from meta_kernels.report.as_text import error_lines
@@ -26,7 +27,6 @@ from meta_kernels.report.tables import all_tables
 from meta_kernels.report.values import error_text
 from meta_kernels.report.view import View, sizes_text
 from meta_kernels.tensors.trees import map_tree
-from meta_kernels.tracing.state.frames import place_of_error
 from symbolic import TooComplex, Undecided
 
 _NO_ANSWER = (UnsupportedOp, Undecided, TooComplex)

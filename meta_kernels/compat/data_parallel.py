@@ -12,6 +12,7 @@ import torch
 import torch.distributed
 from torch.nn.parallel import DistributedDataParallel
 
+from meta_kernels.compat.features import expect_parameters
 from meta_kernels.compat.ops import find
 from meta_kernels.compat.patching import Rollback
 from meta_kernels.compat.sites import Site
@@ -152,3 +153,16 @@ class ReducerMethods:
         pass
 
     _set_static_graph = _delay_all_reduce = _set_forward_pass_work_handle = _remove_autograd_hooks = _nothing
+
+
+def test_ddp() -> None:
+    expect_parameters(getattr(*DDP_INIT), "self parameters expect_sparse_gradient param_to_name_mapping static_graph")
+    expect_parameters(DistributedDataParallel._build_params_for_reducer, "self")
+
+
+def test_fsdp() -> bool:
+    expect_parameters(
+        importlib.import_module(f"{FSDP}._fsdp_state").FSDPState.init,
+        "self modules device mp_policy auto_reshard_after_forward",
+    )
+    return len(fsdp_copies()) == 3

@@ -187,3 +187,8 @@ def default_device() -> torch.device | None:
 def chosen_default_device() -> torch.device | None:
     """What `torch.set_default_device` was last given in this thread."""
     return getattr(getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None), "device", None)
+
+
+def test_interception() -> bool:
+    """Whether torch still puts the first key above autocast and autograd, and the second above the modes."""
+    return bool(_BELOW_KEY.has(_C.DispatchKey.AutocastCPU) and _BELOW_INFERENCE_KEY.has(_C.DispatchKey.Python))

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from meta_kernels.compat.features import expect_parameters
 from meta_kernels.compat.patching import Rollback
 from meta_kernels.compat.sites import Site
 
@@ -182,3 +183,15 @@ def can_reach_cuda() -> bool:
     except (AssertionError, RuntimeError):
         return False
     return True
+
+
+def test_groups() -> None:
+    expect_parameters(
+        getattr(*group_makers()[1]), "group_size group_rank global_ranks_in_group backend store group_name"
+    )
+
+
+def test_dtensor() -> None:
+    sites = dtensor_sites()
+    expect_parameters(getattr(*sites["global result"]), "self op_schema")
+    expect_parameters(getattr(*sites["sharding"]), "self op_call args kwargs op_info try_cache")

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat.features import expect_parameters
 from meta_kernels.compat.sites import Site
 
 
@@ -65,3 +66,8 @@ def layout_of(tensor: Any) -> tuple[Sequence[Any], Sequence[Any]]:
 def total_rows(tensor: Any) -> Any:
     """The sum of its ragged sizes."""
     return tensor._values.shape[tensor._ragged_idx - 1]
+
+
+def test() -> None:
+    expect_parameters(_module("nested_tensor")._get_sdpa_extreme_seqlen, "func tensor")
+    expect_parameters(_module("sdpa")._select_sdp_backend, "query key value attn_mask dropout is_causal enable_gqa")

@@ -111,18 +111,23 @@ Change = Callable[[Rollback], None]  # such as a `Patch`
 
 
 class SharedChanges:
-    """Changes to the whole process, which last while any thread uses them."""
+    """Changes to the whole process, which last while any thread uses them. They go on top of those of `base`."""
 
     _lock = threading.RLock()
 
-    def __init__(self, changes: Callable[[], Iterable[Change]]) -> None:
-        self._changes = changes
+    def __init__(self, changes: Callable[[], Iterable[Change]], base: SharedChanges | None = None) -> None:
+        self._changes, self._base = changes, base
+        self._above: SharedChanges | None = None
+        if base:
+            base._above = self
         self._rollback = Rollback()
         self._is_applied = False
         self.users: set[object] = set()
 
     def use(self, rollback: Rollback) -> None:
         """They last until `rollback` runs, at least."""
+        if self._base:
+            self._base.use(rollback)
         user = object()
         rollback.add(self._leave, user)
         with self._lock:
@@ -131,13 +136,17 @@ class SharedChanges:
 
     def without(self, work: Callable[[], None]) -> None:
         """Lifts the changes for `work`, and then makes them afresh. No other thread may be using them."""
-        with self._lock:
+
+        def lifted() -> None:
             self._is_applied = False
             try:
                 self._rollback.run()
                 work()
             finally:
                 self._apply()
+
+        with self._lock:
+            self._above.without(lifted) if self._above else lifted()
 
     def _apply(self) -> None:
         if self.users and not self._is_applied:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import operator
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import torch
@@ -19,26 +20,45 @@ parameters_of: Callable[[nn.Module], dict[str, Any]] = operator.attrgetter("_par
 buffers_of: Callable[[nn.Module], dict[str, Any]] = operator.attrgetter("_buffers")
 members_of: Callable[[nn.Module], tuple[Any, ...]] = operator.attrgetter("_parameters", "_buffers", "_modules")
 pre_hooks_of: Callable[[nn.Module], dict[int, Any]] = operator.attrgetter("_forward_pre_hooks")
-check_square: Callable[..., Any] = constraints._Square.check
 
 MODULE_CALL = nn.Module, "_call_impl"
 MODULE_APPLY = nn.Module, "_apply"
 GROUP_TENSORS = torch._C, "_group_tensors_by_device_and_dtype"
 TRUNCATED_NORMAL = nn.init, "_no_grad_trunc_normal_"
 DETECT_CAUSAL_MASK = nn.modules.transformer, "_detect_is_causal_mask"
+IS_LEFT_ALIGNED = torch, "_nested_tensor_from_mask_left_aligned"
 IS_ORTHOGONAL = importlib.import_module("torch.nn.utils.parametrizations"), "_is_orthogonal"
-ADAFACTOR_MAX = importlib.import_module("torch.optim._adafactor"), "max"
 START_CUDA = torch.cuda, "_lazy_init"
-MATRIX_CHECKS = [
-    (kind, "check")
-    for base in (constraints._Square, constraints._Symmetric)
-    for kind in base.__subclasses__()
-    if "check" in vars(kind)
-]
 
 
-def compare_values() -> Site:
-    return importlib.import_module("torch.testing._comparison").TensorLikePair, "_compare_values"
+# The layers that leave their fused path where they see a function mode.
+FUSED_LAYERS = frozenset(kind.forward.__code__ for kind in (nn.MultiheadAttention, nn.TransformerEncoderLayer))
+
+
+def test_fused_layers() -> bool:
+    return all("has_torch_function" in code.co_names for code in FUSED_LAYERS)
+
+
+def is_module_call(code: CodeType) -> bool:
+    """Whether it is torch's own frame around a module's `forward`."""
+    return code.co_name == MODULE_CALL[1]
+
+
+def adafactor_max() -> Site:
+    return importlib.import_module("torch.optim._adafactor"), "max"
+
+
+def check_square(constraint: Any, matrix: torch.Tensor) -> Any:
+    return constraints._Square.check(constraint, matrix)
+
+
+def matrix_checks() -> list[Site]:
+    kinds = [kind for base in (constraints._Square, constraints._Symmetric) for kind in base.__subclasses__()]
+    return [(kind, "check") for kind in kinds if "check" in vars(kind)]
+
+
+def compare_values() -> list[Site]:
+    return [(importlib.import_module("torch.testing._comparison").TensorLikePair, "_compare_values")]
 
 
 def allow_foreach(kind: type, rollback: Rollback) -> None:

@@ -13,7 +13,7 @@ from meta_kernels.core.spec import CPU
 from meta_kernels.costs.flops import CONTROL_FLOW, Flops, count_flops
 from meta_kernels.costs.kernels import MODELS  # noqa: F401
 from meta_kernels.costs.ledger import Ledger, Planner
-from meta_kernels.costs.opening import Openings, rehearsal
+from meta_kernels.costs.opening import OpenCall, Openings, analysis_scope
 from meta_kernels.costs.requests import Requests
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step
@@ -22,11 +22,11 @@ _TORCHS_OWN = ("aten", "c10d", "_c10d_functional", "_c10d_functional_autograd", 
 
 
 class Analysis:
-    def __init__(self, run: Run, origin_of: Callable[[Step], Origin]) -> None:
+    def __init__(self, run: Run, origin_of: Callable[[Step], Origin], open_call: OpenCall) -> None:
         self._run, self.target, self.dims = run, run.scope.target, run.scope.dims
         self._origin_of = origin_of
-        self._scope = rehearsal(run.scope)
-        self._openings = Openings(self._scope)
+        self._scope = analysis_scope(run.scope)
+        self._openings = Openings(self._scope, open_call)
         self._requests: dict[torch.device, Requests] = {}
 
     def origin_of(self, at: int) -> Origin:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import result_at
 from meta_kernels.core.target import Target
-from meta_kernels.costs.definitions import definition_of
+from meta_kernels.costs.definitions import Definition, definition_of
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.tensors.trees import map_tree
@@ -24,12 +24,16 @@ class Opened(NamedTuple):
     results: Sequence[Tensor]
 
 
+# Runs an op's definition on specs, which takes the virtual GPU. That builds on this package, so a front end passes it.
+OpenCall = Callable[[Scope, Target, Operator, Definition, Any, Any], Opened | None]
+
+
 def call_key(step: Step, target: Target) -> Hashable:
     """Equal for steps that cost the same. 1 and 1.0 may give different dtypes, which show in the result."""
     return step.operator, tuple(step.args), *step.kwargs.items(), id(target), *[x.spec for x in step.results]
 
 
-def rehearsal(scope: Scope) -> Scope:
+def analysis_scope(scope: Scope) -> Scope:
     """Knows what the scope knows, takes branches at generic sizes, and refuses to pin a size."""
     copy = Scope()
     copy.facts, copy.requirements, copy.guards = scope.facts.copy(), scope.requirements[:], scope.guards[:]
@@ -41,8 +45,8 @@ def rehearsal(scope: Scope) -> Scope:
 class Openings:
     """Each distinct call is opened once. Only for steps whose op has a definition."""
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, scope: Scope, open_call: OpenCall) -> None:
+        self._scope, self._open_call = scope, open_call
         self._found: dict[Hashable, Opened | None] = {}
 
     def of(self, step: Step, target: Target) -> Opened | None:
@@ -59,8 +63,4 @@ class Openings:
     def _open(self, step: Step, target: Target, args: Any, kwargs: Any) -> Opened | None:
         definition = definition_of(step.operator)
         assert definition is not None and step.operator is not None
-        tracing = importlib.import_module("meta_kernels.tracing.opening")  # it builds on reports, and so on this
-        opened: Opened | None = tracing.open_call(
-            rehearsal(self._scope), target, step.operator, definition, args, kwargs
-        )
-        return opened
+        return self._open_call(analysis_scope(self._scope), target, step.operator, definition, args, kwargs)

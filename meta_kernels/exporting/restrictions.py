@@ -14,11 +14,11 @@ from meta_kernels.compat.export_guards import Export
 from meta_kernels.core.errors import Origin, ShapeError
 from meta_kernels.core.scope import Scope, depends_on_values
 from meta_kernels.core.spec import TensorSpec
+from meta_kernels.device.state import frames
 from meta_kernels.exporting.examples import Axis, Examples
 from meta_kernels.graphs.entry import propagate
 from meta_kernels.report.report import Report
 from meta_kernels.tracing import entry
-from meta_kernels.tracing.state import frames
 from symbolic import Cond, Dim, Expr, Size, TooComplex, Undecided, eq, from_sympy
 from symbolic.conditions import And
 from symbolic.evaluation import substitute

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -84,11 +83,13 @@ class PythonCalls:
 
     def tracing(self, work: Callable[[Any], Any]) -> Any:
         """Calls `work` with the walk's tracer, while that intercepts torch."""
+        from meta_kernels.tracing.patches import PATCHES, intercept  # a graph of ATen ops needs none of this
+        from meta_kernels.tracing.tracer import Tracer
+
         frame = self._frame
-        levels = importlib.import_module("meta_kernels.tracing.levels")  # a graph of ATen ops needs none of it
         if self._tracer is None:
-            self._tracer = levels.Tracer(frame.scope, is_silent=True)
-            levels.PATCHES.use(self._rollback)  # they are inert between nodes, and cost several times what a node does
+            self._tracer = Tracer(frame.scope, is_silent=True)
+            PATCHES.use(self._rollback)  # they are inert between nodes, and cost several times what a node does
 
         def run() -> Any:
             with torch.no_grad(), _casting(frame.autocast):
@@ -96,7 +97,7 @@ class PythonCalls:
 
         try:
             with compat.without_modes():
-                return levels.intercept(self._tracer, run)
+                return intercept(self._tracer, run)
         except UnsupportedOp:
             raise  # the walk says where
         except Exception as raised:

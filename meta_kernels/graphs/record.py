@@ -14,6 +14,7 @@ from meta_kernels.compat.ops import OpOverload
 from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.operators import operator_for
+from meta_kernels.costs.opening import OpenCall
 from meta_kernels.graphs.feed import Feed, free_after_last_use
 from meta_kernels.graphs.frame import Frame
 from meta_kernels.graphs.origins import modules_of, origin_of
@@ -34,6 +35,12 @@ class GraphRecord:
     @property
     def run(self) -> Run:
         return self._feed.run
+
+    @property
+    def open_call(self) -> OpenCall:
+        from meta_kernels.device.opening import open_call  # most graphs need none of the device
+
+        return open_call
 
     def rows(self) -> list[Row]:
         values = self._frame.results()

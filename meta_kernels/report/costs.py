@@ -22,7 +22,7 @@ class Costs:
         violation: Callable[[Values], Exception | None],
         elsewhere: Callable[[Values], Costs] | None,
     ) -> None:
-        self.analysis = Analysis(record.run, record.origin)
+        self.analysis = Analysis(record.run, record.origin, record.open_call)
         self.values, self.violation, self._elsewhere = values, violation, elsewhere
         self._others: list[Costs] = []
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from meta_kernels.core.errors import Origin
+from meta_kernels.costs.opening import OpenCall
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
 
@@ -35,6 +36,9 @@ class Record(Protocol):
     @property
     def run(self) -> Run:
         """The whole run, for an analysis to read."""
+
+    @property
+    def open_call(self) -> OpenCall: ...
 
     def rows(self) -> list[Row]: ...
 

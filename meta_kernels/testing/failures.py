@@ -12,6 +12,7 @@ import torch
 from meta_kernels.compat.checks import is_raised_by_users_check
 from meta_kernels.core.errors import Origin, ShapeError, UnsupportedOp
 from meta_kernels.core.spec import TensorSpec, result_at
+from meta_kernels.device.state.frames import origin_at, place_of_error
 from meta_kernels.report.report import Report
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.trees import leaves, map_tree
@@ -21,7 +22,6 @@ from meta_kernels.testing.points import is_small
 from meta_kernels.testing.solver import Point
 from meta_kernels.testing.subject import Outcome, Subject
 from meta_kernels.tracing.state.errors import our_last_call
-from meta_kernels.tracing.state.frames import origin_at, place_of_error
 from meta_kernels.tracing.values.plans import Answer, Choice, Key, Kind, Plan
 from meta_kernels.tracing.values.replay import Data
 from symbolic import TooComplex, Undecided

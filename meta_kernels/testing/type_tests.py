@@ -10,10 +10,10 @@ from types import CodeType, FrameType
 from typing import Any
 
 from meta_kernels.compat.patching import Rollback
+from meta_kernels.device.state.frames import is_users
 from meta_kernels.tracing.source.syntax import statements
-from meta_kernels.tracing.state.frames import is_users
 from meta_kernels.tracing.state.type_checks import TypeChecks
-from meta_kernels.tracing.tracer import ACTIVE
+from meta_kernels.tracing.tracer import active_tracer
 
 _INSTALLED = (*{sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")}, "<frozen")
 _ASKS = frozenset({"isinstance", "type", "__class__", "hasattr"})
@@ -39,7 +39,7 @@ class TypeTests(TypeChecks):
             return on_step
 
         def on_call(frame: FrameType, event: str, arg: Any) -> Any:
-            if not _is_own(frame.f_code.co_filename) or not _can_tell(frame.f_code) or ACTIVE.get() is None:
+            if not _is_own(frame.f_code.co_filename) or not _can_tell(frame.f_code) or active_tracer() is None:
                 return None
             if not _is_own(str(frame.f_globals.get("__file__"))):  # generated, as a dataclass's methods are
                 return None

@@ -1,1 +1,1 @@
-"""`trace`: runs Python code on spec-backed tensors."""
+"""`trace`: symbolic sizes, branches on them, and isolation of the user's objects, on the virtual GPU."""

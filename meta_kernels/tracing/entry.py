@@ -19,7 +19,7 @@ from meta_kernels.report.report import Report
 from meta_kernels.tensors.sparse import is_real_sparse
 from meta_kernels.tensors.subclasses import is_subclassed
 from meta_kernels.tensors.trees import map_tree
-from meta_kernels.tracing.levels import intercept
+from meta_kernels.tracing.patches import intercept
 from meta_kernels.tracing.state import errors
 from meta_kernels.tracing.state.type_checks import TypeChecks
 from meta_kernels.tracing.tracer import Tracer
@@ -73,7 +73,7 @@ def trace(
             outputs = intercept(tracer, call)
         except (Exception, SystemExit) as raised:
             error: Any = raised if isinstance(raised, SystemExit) else tracer.diagnose(raised)
-            tracer.close(None, has_failed=True)
+            tracer.finish(None, has_failed=True)
             if (scope.dims or scope.value_reads) and type_checks.learn_from(raised):
                 raise errors.Restart from None
             with contextlib.suppress(AttributeError):  # a user's exception class may take no attributes
@@ -81,7 +81,7 @@ def trace(
             if error is raised:
                 raise
             raise error.with_traceback(raised.__traceback__) from None
-        tracer.close(outputs, has_failed=False)
+        tracer.finish(outputs, has_failed=False)
         return Report(scope, outputs, tracer.log, again=again)
 
     def attempt(rollback: Rollback) -> Report:

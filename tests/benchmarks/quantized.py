@@ -10,7 +10,7 @@ from torch import nn
 
 from meta_kernels import TensorSpec
 from symbolic import dims
-from tests.tracing.subclassed import like_eager
+from tests.device.subclassed import like_eager
 
 CONFIGS = ("Int8WeightOnly", "Int8DynamicActivationInt8Weight", "Float8WeightOnly", "IntxWeightOnly")
 SIZES = ({"B": 2, "S": 16}, {"B": 1, "S": 48})

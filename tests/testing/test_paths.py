@@ -15,8 +15,8 @@ import torch
 import torch.nn.functional as F
 
 from meta_kernels import TensorSpec, typical_values
+from meta_kernels.device.functions.mode import HANDLERS
 from meta_kernels.testing import smt, verify
-from meta_kernels.tracing.functions.mode import HANDLERS
 from symbolic import Dim, dims, eq
 
 B, S, H = dims("B S H")

@@ -15,19 +15,20 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat.features import Feature
 from meta_kernels.compat.patching import Change, Patch
 from meta_kernels.core import rounding
 from meta_kernels.core.checks import unknown_float
 from meta_kernels.core.scope import depends_on_values
+from meta_kernels.device.state.frames import is_called_by, is_users
 from meta_kernels.tensors.arithmetic import FUNCTIONS, real
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, Equality, SizeNode, to_torch
-from meta_kernels.tracing.functions import assertions
+from meta_kernels.tracing import assertions
 from meta_kernels.tracing.patches.early_imports import EarlyImports
 from meta_kernels.tracing.source.messages import is_only_shown
 from meta_kernels.tracing.source.syntax import tested_against
 from meta_kernels.tracing.state.errors import Restart
-from meta_kernels.tracing.state.frames import is_called_by, is_users
-from meta_kernels.tracing.tracer import ACTIVE, Tracer, while_tracing
+from meta_kernels.tracing.tracer import Tracer, active_tracer, while_tracing
 
 _MATH = "sqrt log log2 log10 log1p exp pow sin cos tan asin acos atan sinh cosh tanh fabs"
 _FLOAT_TESTS = ("isnan", "isinf", "isfinite")
@@ -72,7 +73,7 @@ def _hash(original: Callable[[Any], int]) -> Callable[[Any], int]:
 
 def _bool(original: Callable[[Any], bool]) -> Callable[[Any], bool]:
     def truth(flag: torch.SymBool) -> bool:
-        tracer = ACTIVE.get()
+        tracer = active_tracer()
         if tracer is None or not isinstance(flag.node, SizeNode):
             return original(flag)
         return assertions.truth(tracer, flag.node.value, is_equality=isinstance(flag.node, Equality))
@@ -86,7 +87,7 @@ def _float_bool(original: Callable[[Any], bool]) -> Callable[[Any], bool]:
 
 def _is_only_shown(number: Any, frame: FrameType | None) -> bool:
     """Whether the text is for people. Any other may become a key or a name, so it needs the number itself."""
-    tracer = ACTIVE.get()
+    tracer = active_tracer()
     if tracer is None or frame is None or not is_users(frame.f_code.co_filename):
         return True
     value = number.node.value
@@ -168,7 +169,7 @@ _EARLY_IMPORTS = EarlyImports({id(f := getattr(math, name)): replace(f) for name
 def _pinning(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def convert(number: Any) -> Any:
         frame = sys._getframe(1)
-        is_traced = (tracer := ACTIVE.get()) is not None and tracer.chooser is not None and _is_ours(number)
+        is_traced = (tracer := active_tracer()) is not None and tracer.chooser is not None and _is_ours(number)
         if is_traced and is_users(frame.f_code.co_filename):
             if _EARLY_IMPORTS.find(frame):
                 raise Restart
@@ -228,7 +229,7 @@ def _ufunc(missing: None) -> Callable[..., Any]:
     return apply
 
 
-def changes() -> list[Change]:
+def _changes() -> list[Change]:
     numbers = torch.SymInt, torch.SymFloat
     return [
         Patch(torch.SymInt, "__hash__", _hash),
@@ -251,3 +252,6 @@ def changes() -> list[Change]:
         *[Patch(random, name, while_tracing(_draw)) for name in ("random", "uniform")],
         _EARLY_IMPORTS,
     ]
+
+
+FEATURE = Feature("Symbolic numbers", _changes)

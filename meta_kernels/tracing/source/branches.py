@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
 
+from meta_kernels.device.state.frames import is_ours
 from meta_kernels.tracing.source.syntax import ancestors, callee, current_node, node_at, parent
-from meta_kernels.tracing.state.frames import is_ours
 
 _BLOCKS = (ast.Try, ast.TryStar, ast.With, ast.AsyncWith)
 _CONVERSIONS = ("__bool__", "__torch_function__", "__contains__", "__int__", "__index__", "__float__", "bool_")

@@ -11,6 +11,7 @@ from functools import lru_cache
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
+from meta_kernels.device.state.frames import is_entry, is_torchs, is_users
 from meta_kernels.tracing.source.syntax import (
     UNKNOWN,
     Names,
@@ -22,7 +23,6 @@ from meta_kernels.tracing.source.syntax import (
     own_nodes,
     resolve,
 )
-from meta_kernels.tracing.state.frames import is_entry, is_torchs, is_users
 
 Kind = type[BaseException] | None  # None stands for any class
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from meta_kernels.device.state.frames import is_torchs
 from meta_kernels.tracing.source.branches import always_raises
 from meta_kernels.tracing.source.handlers import may_be_caught
 from meta_kernels.tracing.source.syntax import (
@@ -25,7 +26,6 @@ from meta_kernels.tracing.source.syntax import (
     parent,
     resolve,
 )
-from meta_kernels.tracing.state.frames import is_torchs
 
 # Packages whose functions show their arguments.
 _DISPLAYS = ("logging", "warnings", "traceback", "pprint", "rich", "tqdm", "loguru", "_pytest", "pdb", "bdb")

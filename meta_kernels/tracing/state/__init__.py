@@ -1,1 +1,1 @@
-"""What a trace keeps: its log, the names of modules, and how to put the user's objects back."""
+"""What a trace keeps in order to put the user's objects back, and to raise errors as eager does."""

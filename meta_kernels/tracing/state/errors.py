@@ -6,9 +6,9 @@ import ast
 from collections.abc import Iterable
 
 from meta_kernels.core.errors import ShapeError, eager_class
+from meta_kernels.device.state.frames import is_entry, is_ours, is_users, origin_at
 from meta_kernels.tracing.source.handlers import may_be_caught
 from meta_kernels.tracing.source.syntax import node_at
-from meta_kernels.tracing.state.frames import is_entry, is_ours, is_users, origin_at
 
 _ORIGINAL = "meta_kernels_refusal"
 

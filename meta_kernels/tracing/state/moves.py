@@ -15,10 +15,10 @@ from meta_kernels.compat import sites
 
 
 class Moves:
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, buffers: set[int]) -> None:
         self._device = device
         self._modules: WeakValueDictionary[int, Module] = WeakValueDictionary()
-        self.buffers: set[int] = set()  # the ids of those that count as moved
+        self.buffers = buffers  # the ids of those that count as moved
         self.is_moving = False
 
     def move_reachable(self, *values: Any) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from meta_kernels.compat.patching import Rollback
+from meta_kernels.device.state.frames import is_users
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, SizeNode
-from meta_kernels.tracing.state.frames import is_users
 
 _SEQUENCES = (tuple, list, torch.Size)
 

@@ -41,7 +41,6 @@ class UndoLog:
         self._lengths: list[tuple[dict[str, Any], int]] = []  # `cached_property` calls no setter
         self._generator: tuple[int, torch.Tensor] | None = None  # its seed and state
         self._classes: list[tuple[Any, type]] = []
-        self._grads: list[tuple[torch.Tensor, torch.Tensor | None]] = []
 
     def skip(self, owner: object) -> None:
         """For an object that the traced code made. It is not held, or its tensors would never be freed."""
@@ -153,9 +152,6 @@ class UndoLog:
     def keep_class(self, owner: object) -> None:
         self._classes.append((owner, type(owner)))
 
-    def keep_grad(self, tensor: torch.Tensor) -> None:
-        self._grads.append((tensor, tensor.grad))
-
     def restore(self) -> None:
         spoilt = [group for group in self._objects if any(_has_stand_in(live) for live, _ in group)]
         for live, saved in [*(snapshot for group in spoilt for snapshot in group), *reversed(self._snapshots)]:
@@ -176,9 +172,6 @@ class UndoLog:
             for owner, kind in reversed(self._classes):
                 if type(owner) is not kind:
                     owner.__class__ = kind
-            for tensor, grad in self._grads:
-                if tensor.grad is not grad:
-                    tensor.grad = grad
         if self._generator and self._generator[0] != torch.initial_seed():  # another thread may rightly have drawn
             with compat.without_torch_function(), compat.without_dispatch_modes():
                 torch.set_rng_state(self._generator[1])

@@ -12,17 +12,18 @@ from typing import Any, TypeVar
 
 import torch
 
+from meta_kernels.compat import sites
 from meta_kernels.compat import tensors as compat
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.reals import term_of
 from meta_kernels.core.spec import TensorSpec
+from meta_kernels.device.estimates import Estimates
+from meta_kernels.device.state.frames import is_entry, is_users
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.tensors.trees import flat
 from meta_kernels.tracing.source.branches import asking_frame, loop_exit_branch
 from meta_kernels.tracing.source.messages import is_formatted, is_only_shown
-from meta_kernels.tracing.state.frames import is_entry, is_users
-from meta_kernels.tracing.values.estimates import Estimates
 from meta_kernels.tracing.values.plans import OVERRIDES, PLAN, Answer, Choice, Key, Kind, Override
 from meta_kernels.tracing.values.replay import Replay
 from symbolic import Cond, Expr, Undecided, eq
@@ -218,7 +219,7 @@ class Chooser:
     def _is_skipped_by_compilers(self) -> bool:
         """Whether a running function, inside the innermost module's call, has asked if it is being compiled."""
         frame: FrameType | None = sys._getframe(1) if self._askers else None
-        while frame is not None and not is_entry(frame.f_code.co_filename) and frame.f_code.co_name != "_call_impl":
+        while frame is not None and not is_entry(frame.f_code.co_filename) and not sites.is_module_call(frame.f_code):
             if frame.f_code in self._askers:
                 return True
             frame = frame.f_back

@@ -1,0 +1,146 @@
+"""Composites whose C++ cannot choose rightly here: it does not see CUDA, or would guard on a size of 1.
+
+Each takes the op's arguments, and returns its result or None to leave the call to torch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import dispatcher
+from meta_kernels.core.checks import known, numel
+from meta_kernels.core.operators import apply
+from meta_kernels.core.ordering import is_static
+from meta_kernels.core.registry import find_op
+from meta_kernels.core.reshaping import exact_reshape_strides, infer_shape, reshape_strides, surely_copies
+from meta_kernels.core.scope import depends_on_values
+from meta_kernels.core.spec import with_grad
+from meta_kernels.core.target import ambient_target
+from meta_kernels.device.composites import recurrent
+from meta_kernels.device.ops.internals import ANSWERS
+from meta_kernels.device.ops.layout_guards import merges_dimensions, note_copy
+from meta_kernels.device.ops.mode import RecordingMode
+from meta_kernels.device.state.log import Log
+from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend
+from meta_kernels.rules.attention.scaled_dot_product import has_aligned_rows
+from meta_kernels.rules.dropout import uses_fused_dropout
+from meta_kernels.rules.norms.batch import uses_cudnn
+from meta_kernels.tensors.sizes import to_torch
+from meta_kernels.tensors.subclasses import spec_of
+from meta_kernels.tensors.tensor import SpecTensor
+from symbolic.conditions import all_of
+
+aten = torch.ops.aten
+_CHOICE = find_op("_fused_sdp_choice")
+
+
+def reshape(mode: RecordingMode, x: Any, sizes: list[Any]) -> Any:
+    spec = mode.scope.simplify(x.spec)
+    shape = infer_shape(mode.scope.simplify(tuple(mode.to_specs(sizes, []))), numel(spec))
+    if is_exact := mode.scope.has_exact_copies and not depends_on_values(all_of([n > 1 for n in spec.shape + shape])):
+        mode.commit_guards(x)
+    stride, guards = mode.deferring_guards(exact_reshape_strides if is_exact else reshape_strides, spec, shape)
+    sizes = list(map(to_torch, shape))
+    if stride is None:
+        result = aten._unsafe_view.default(aten.clone.default(x, memory_format=torch.contiguous_format), sizes)
+        if not is_exact and (x.deferred_guards or not is_static(spec.shape + shape, spec.stride)):
+            note_copy(result, x, x.deferred_guards | {partial(surely_copies, spec, shape)})
+    else:
+        result = aten.view.default(x, sizes)
+        if guards or (x.deferred_guards and merges_dimensions(x.spec, result.spec)):
+            note_copy(result, x, guards | x.deferred_guards)
+    result.deferred_guards = x.deferred_guards | guards
+    return result
+
+
+def dropout(mode: RecordingMode, x: Any, p: float, train: bool) -> Any:
+    return aten.native_dropout.default(x, p, train)[0] if uses_fused_dropout(spec_of(x), p, train) else None
+
+
+def batch_norm(mode: RecordingMode, x: Any, *rest: Any) -> Any:
+    *tensors, training, momentum, eps, may_use_cudnn = rest
+    if not (may_use_cudnn and uses_cudnn(*mode.to_specs([x, *tensors, training, eps], []))):
+        return None
+    packed = (
+        torch.channels_last
+        if x.dim() == 4 and spec_of(x).stride[1] == 1 and spec_of(x).shape[1] != 1
+        else torch.contiguous_format
+    )
+    return aten.cudnn_batch_norm.default(
+        aten.contiguous.default(x, memory_format=packed), *tensors, training, momentum, eps
+    )[0]
+
+
+def attention(
+    mode: RecordingMode, query: Any, key: Any, value: Any, mask: Any, p: float, is_causal: bool, scale: Any, gqa: bool
+) -> Any:
+    specs = _with_grad(query, key, value, mask)
+    if as_batch_of_one(*specs):
+        mask = None if mask is None else mask[(None,) * (4 - mask.dim())]
+        return attention(mode, query[None], key[None], value[None], mask, p, is_causal, scale, gqa).squeeze(0)
+    backend, guards = mode.deferring_guards(attention_backend, *specs, p, is_causal, gqa)
+    is_training = torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value))
+    if mask is not None and mask.dtype is torch.bool:
+        mask = torch.where(mask, 0.0, aten.new_full.default(query, [], float("-inf")))
+    if backend == "math":
+        math = aten._scaled_dot_product_attention_math.default
+        result = math(query, key, value, mask, p, is_causal, scale=scale, enable_gqa=gqa)[0]
+    elif not specs[0].is_cuda:
+        flash = aten._scaled_dot_product_flash_attention_for_cpu.default
+        result = flash(query, key, value, p, is_causal, attn_mask=mask, scale=scale)[0]
+    elif backend == "flash":
+        width = query.shape[-1]
+        padded = [aten.pad.default(x, [0, -width % 8]) if width % 8 else x for x in (query, key, value)]
+        result = aten._scaled_dot_product_flash_attention.default(*padded, p, is_causal, scale=scale)[0]
+        result = result[..., :width] if width % 8 else result
+    elif backend == "cudnn":
+        cudnn = find_op("_scaled_dot_product_cudnn_attention")
+        result = cudnn(query, key, value, mask, is_training, p, is_causal, scale=scale)[0]
+    else:
+        bias = None if mask is None else _aligned(mask).expand(*query.shape[:3], key.shape[2])
+        efficient = aten._scaled_dot_product_efficient_attention.default
+        result = efficient(query, key, value, bias, is_training, p, is_causal, scale=scale)[0]
+    mode.defer(result, guards)
+    return result
+
+
+def _with_grad(*tensors: Any) -> list[Any]:
+    """A trace's specs leave `requires_grad` to autograd, but the choice of kernel asks for it."""
+    return [None if x is None else with_grad(spec_of(x), x.requires_grad) for x in tensors]
+
+
+def _choice(log: Log, *args: Any, **kwargs: Any) -> Any:
+    given = dispatcher.with_defaults(_CHOICE, args, kwargs)
+    if any(x is not None and type(x) is not SpecTensor for x in given[:4]):
+        return NotImplemented
+    log.run.scope.target = ambient_target()
+    return apply("_fused_sdp_choice", *_with_grad(*given[:4]), *given[4:6], enable_gqa=given[7])
+
+
+ANSWERS[id(_CHOICE)] = _choice
+
+
+def _aligned(mask: Any) -> Any:
+    """The efficient kernel reads rows that start at multiples of 8 elements."""
+    if known(has_aligned_rows(spec_of(mask))):
+        return mask
+    length = mask.shape[-1]
+    return aten.slice.Tensor(aten.pad.default(mask, [0, 8 - length % 8]), -1, 0, length)
+
+
+# These read only the specs that tensors show, so they also serve a wrapper such as DTensor.
+FOR_WRAPPERS = frozenset({"aten::dropout", "aten::batch_norm", "aten::scaled_dot_product_attention"})
+# These leave every call to the rule, on any device or on the CPU.
+INERT = frozenset({"aten::linear"})
+INERT_ON_CPU = INERT | {"aten::batch_norm", "aten::rms_norm", "aten::softmax.int", "aten::log_softmax.int"}
+KERNELS: dict[str, Callable[..., Any]] = {
+    "aten::reshape": reshape,
+    "aten::dropout": dropout,
+    "aten::batch_norm": batch_norm,
+    "aten::scaled_dot_product_attention": attention,
+    **recurrent.KERNELS,
+}

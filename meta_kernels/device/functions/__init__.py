@@ -1,0 +1,27 @@
+"""The level of torch's Python API: a function mode. Importing this package registers its handlers."""
+
+from meta_kernels.device.functions import (
+    cells,
+    control,
+    gradients,
+    indexing,
+    keep_symbolic,
+    methods,
+    packing,
+    storages,
+    transforms,
+    views,
+)
+
+__all__ = [
+    "cells",
+    "control",
+    "gradients",
+    "indexing",
+    "keep_symbolic",
+    "methods",
+    "packing",
+    "storages",
+    "transforms",
+    "views",
+]

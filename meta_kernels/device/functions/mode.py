@@ -1,0 +1,118 @@
+"""The function mode of a trace: it swaps real tensors for their stand-ins before autograd sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import dispatcher
+from meta_kernels.compat.ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from meta_kernels.core.errors import ShapeError
+from meta_kernels.device.composites import autocast, library_autocast
+from meta_kernels.device.functions import subclasses
+from meta_kernels.device.functions.repeats import Repeats, is_pure
+from meta_kernels.device.session import Session
+from meta_kernels.device.threads import active
+from meta_kernels.tensors.devices import DeviceMode
+from meta_kernels.tensors.fallbacks import needs_known_sizes, pin_sizes
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
+from meta_kernels.tensors.subclasses import is_subclassed
+from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tensors.trees import leaves, map_tree
+
+_PLAIN = frozenset({int, float, bool, type(None), str, slice, torch.dtype, torch.Size, *SYMBOLIC_TYPES})
+_OPS = (OpOverload, OpOverloadPacket)
+
+Handler = Callable[..., Any]  # it gets the mode and the function before the call's own arguments
+HANDLERS: dict[Any, Handler] = {}  # by function; all higher-order ops are under their class
+REPEATABLE: set[Any] = set()  # functions whose handlers do nothing that `outcomes` would miss
+
+
+def handles(*functions: Any, repeatable: bool = False) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(functions, handler))
+        REPEATABLE.update(functions if repeatable else ())
+        return handler
+
+    return register
+
+
+def _may_repeat(func: Any) -> bool:
+    return func in REPEATABLE if func in HANDLERS else is_pure(func)
+
+
+class FunctionMode(DeviceMode):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session, self._log = session, session.log
+        self._met: list[Any] = []  # the instances of tensor subclasses among the arguments of the call at hand
+        self._repeats = Repeats(session, _may_repeat)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if active() is not self.session:  # a trace inside this one has dealt with the call
+            return func(*args, **(kwargs or {}))
+        return self._repeats.call(self._on_stand_ins, func, types, args, kwargs)
+
+    def _on_stand_ins(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        args = self.stand_ins(args)
+        kwargs = dict(zip(kwargs, self.stand_ins(kwargs.values()), strict=True)) if kwargs else {}
+        if self._met:
+            met, self._met = self._met, []
+            return subclasses.call(self, func, types, args, kwargs, met)
+        return self.answer(func, args, kwargs)
+
+    def answer(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func in dispatcher.FACTORIES and kwargs.get("device") is None and (default := dispatcher.default_device()):
+            kwargs["device"] = default
+        is_cast_here = dispatcher.is_under_transform() and torch.is_autocast_enabled("cuda")
+        if is_cast_here and (result := autocast.call_function(func, args, kwargs)) is not NotImplemented:
+            return result
+        may_be_cast = type(func) in _OPS and torch.is_autocast_enabled("cuda")
+        if may_be_cast and (result := library_autocast.call(self, func, args, kwargs)) is not NotImplemented:
+            return result
+        handler = HANDLERS.get(func)
+        try:
+            if handler:
+                return handler(self, func, *args, **kwargs)
+            if type(type(func)) is not type and isinstance(func, HigherOrderOperator):  # an ABC, so slow to ask
+                handler = HANDLERS[HigherOrderOperator]
+                return handler(self, func, args, kwargs)
+            return self.call(func, args, kwargs)
+        except ShapeError as error:
+            if (seen := self.session.as_in_eager(error)) is error:
+                raise
+            raise seen from None
+        except RuntimeError as error:
+            if handler or func in subclasses.RUN_OTHER_CODE or not needs_known_sizes(error):
+                raise
+            operands = [dispatcher.unwrapped(x) if isinstance(x, torch.Tensor) else x for x in leaves((args, kwargs))]
+            if not pin_sizes(self.session.scope, self.session.mode.to_specs(operands, [])):
+                raise
+        return self.call(func, *map_tree(_pinned, (args, kwargs)))
+
+    def stand_ins(self, values: Any) -> list[Any]:
+        swapped = []
+        for value in values:
+            kind = type(value)
+            if kind is SpecTensor:
+                if value.owner is not self._log:
+                    value = self.session.to_spec_tensor(value)
+            elif kind in _PLAIN:
+                pass
+            elif kind is tuple or kind is list:
+                value = kind(self.stand_ins(value))
+            elif isinstance(value, torch.Tensor):
+                value = self.session.to_spec_tensor(value)
+                if is_subclassed(value):
+                    self._met.append(value)
+            swapped.append(value)
+        return swapped
+
+
+def _pinned(value: Any) -> Any:
+    """A view made after its sizes were pinned has plain ints for them."""
+    if isinstance(value, torch.Tensor):
+        return value.expand([int(size) for size in value.shape])
+    return int(value) if isinstance(value, torch.SymInt) else value

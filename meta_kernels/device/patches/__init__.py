@@ -1,0 +1,45 @@
+"""The highest level of interception: Python attributes that are replaced while any session runs.
+
+Each replacement acts only in a thread that is on a session, and elsewhere calls the original.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextvars import Context
+from functools import cache, partial
+
+from meta_kernels.compat import imports
+from meta_kernels.compat.patching import Change, SharedChanges
+from meta_kernels.compat.tensors import without_dispatch_modes, without_torch_function
+from meta_kernels.device import distributed, sparse
+from meta_kernels.device.functions import triton
+from meta_kernels.device.patches import cuda, dynamo, files, jagged, library, memory, modules, streams, subclasses
+from meta_kernels.device.threads import off_device
+
+
+def _changes() -> list[Change]:
+    """The heavy parts of torch are patched only once one is imported.
+
+    Dynamo's tables must hold the originals, so that import lifts the patches, which is safe only with no other thread.
+    """
+    return [*_listed(not imports.has_heavy_parts() and threading.active_count() == 1), *triton.changes()]
+
+
+@cache
+def _listed(is_light: bool) -> list[Change]:
+    sparse.embeddings.register()
+    features = [modules.FEATURE, *library.FEATURES, subclasses.FEATURE, jagged.FEATURE]
+    features += distributed.features(is_light=is_light)
+    first = [partial(imports.around_heavy_imports, _import_unpatched)] if is_light else dynamo.FEATURE.changes()
+    last = [change for part in (files, cuda, streams, memory) for change in part.changes()]
+    return [*first, *[change for feature in features for change in feature.changes()], *last]
+
+
+def _import_unpatched(run: Callable[[], None]) -> None:
+    with without_torch_function(), without_dispatch_modes():
+        off_device(lambda: Context().run(PATCHES.without, run))
+
+
+PATCHES = SharedChanges(_changes)

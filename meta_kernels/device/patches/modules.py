@@ -1,0 +1,64 @@
+"""Patches that name the running module, and let autograd and optimizers take spec tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from meta_kernels.compat import dispatcher, sites
+from meta_kernels.compat.features import Feature
+from meta_kernels.compat.patching import Change, Patch, Replacement
+from meta_kernels.device.session import Session
+from meta_kernels.device.threads import active, on_device
+from meta_kernels.tensors.tensor import SpecTensor
+
+
+def _changes() -> list[Change]:
+    return [
+        Patch(*sites.MODULE_CALL, _module_call),
+        Patch(torch.autograd.Function, "apply", _class_method(on_device(_function_apply))),
+        functools.partial(sites.allow_foreach, SpecTensor),
+    ]
+
+
+FEATURE = Feature("The virtual GPU", _changes, dispatcher.test_interception)
+
+
+def _class_method(replace: Replacement) -> Replacement:
+    """The original may be written in Python or in C++."""
+
+    def wrap(original: Any) -> Any:
+        return classmethod(replace(lambda cls, /, *args, **kwargs: original.__get__(None, cls)(*args, **kwargs)))
+
+    return wrap
+
+
+def _module_call(original: Callable[..., Any]) -> Callable[..., Any]:
+    def call_impl(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+        session = active()
+        if session is None:
+            return original(module, *args, **kwargs)
+        modules = session.modules
+        session.will_call(module)
+        outer, modules.current = modules.current, modules.path(module)
+        modules.depth += 1
+        try:
+            result = original(module, *args, **kwargs)
+            modules.note_result(module, result)
+            return result
+        except Exception as error:
+            modules.note_failure(error)
+            raise
+        finally:
+            modules.current = outer
+            modules.depth -= 1
+
+    return call_impl
+
+
+def _function_apply(session: Session, original: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    return original(cls, *[session.to_spec_tensor(x) if isinstance(x, torch.Tensor) else x for x in args], **kwargs)

@@ -1,0 +1,92 @@
+"""What the ops on sparse tensors share: their table, and results whose values a kernel would compute."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from meta_kernels.compat.ops import find
+from meta_kernels.core.checks import known, unknown_size
+from meta_kernels.core.layout import contiguous
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.device.ops.internals import ANSWERS
+from meta_kernels.device.threads import running
+from meta_kernels.tensors.sizes import to_torch
+from meta_kernels.tensors.sparse import OPS, Sparse, SparseCOO, SparseCSR
+from meta_kernels.tensors.subclasses import spec_tensors_in
+from meta_kernels.tensors.tensor import wrap
+from symbolic import Size, eq, minimum
+from symbolic.conditions import Truth
+
+Kernel = Callable[..., Any]
+
+
+def on_sparse(*names: str) -> Callable[[Kernel], Kernel]:
+    """For calls with a sparse operand. The kernel gets the op first, and may return `NotImplemented`."""
+
+    def register(kernel: Kernel) -> Kernel:
+        OPS.update(dict.fromkeys([f"aten::{name}" for name in names], kernel))
+        return kernel
+
+    return register
+
+
+def on_dense(*names: str) -> Callable[[Kernel], Kernel]:
+    """Likewise for ops that make a sparse tensor of dense ones."""
+
+    def register(kernel: Kernel) -> Kernel:
+        for op in map(find, [f"aten::{name}" for name in names]):
+
+            def answer(log: Any, *args: Any, op: Any = op, **kwargs: Any) -> Any:
+                with running().mode:
+                    return kernel(op, *args, **kwargs)
+
+            ANSWERS[id(op)] = answer
+        return kernel
+
+    return register
+
+
+def computed(op: Any, specs: Sequence[TensorSpec], *sources: Any) -> list[Any]:
+    """New tensors of unknown value, logged as one step."""
+    results, inputs = list(map(wrap, specs)), [x for source in sources for x in _own_tensors(source)]
+    result = specs[0] if len(specs) == 1 else tuple(specs)
+    running().log.add_opaque(str(op).removesuffix(".default"), result, inputs, results)
+    return results
+
+
+def computed_sparse(
+    op: Any,
+    kind: type[Sparse],
+    outer: TensorSpec,
+    count: Size,
+    *sources: Any,
+    sparse_dim: int = 2,
+    is_ordered: Truth | None = True,
+    index_dtype: torch.dtype = torch.int64,
+) -> Sparse:
+    """Likewise a sparse one, with `count` stored values."""
+    if kind is SparseCOO:
+        indices: list[tuple[Size, ...]] = [(sparse_dim, count)]
+    else:
+        indices = [(outer.shape[0 if kind is SparseCSR else 1] + 1,), (count,)]
+    specs = [contiguous(outer, shape, index_dtype) for shape in indices]
+    parts = computed(op, [*specs, contiguous(outer, (count, *outer.shape[sparse_dim:]))], *sources)
+    return kind(list(map(to_torch, outer.shape)), dict(zip(kind.PARTS, parts, strict=True)), is_ordered)
+
+
+def at_most(*limits: Size, is_some: bool = False) -> Size:
+    """A count that values decide. `is_some` says that it is not 0."""
+    if any(known(eq(limit, 0)) for limit in limits):
+        return 0
+    return unknown_size(minimum(*limits), int(is_some))
+
+
+def sparse_dim_of(x: Sparse) -> int:
+    return int(x.stored_indices.shape[0]) if type(x) is SparseCOO else 2
+
+
+def _own_tensors(source: Any) -> list[Any]:
+    return spec_tensors_in(running().to_spec_tensor(source)) if isinstance(source, torch.Tensor) else []

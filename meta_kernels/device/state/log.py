@@ -1,0 +1,131 @@
+"""Feeds a trace's ops to its run, each with the user's line, and names them when a report asks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import costs, dispatcher
+from meta_kernels.core.errors import Origin
+from meta_kernels.costs.opening import OpenCall
+from meta_kernels.device.state.frames import Place, current_place, origin_at
+from meta_kernels.device.state.modules import ModulePaths
+from meta_kernels.program.marks import BackwardNode, Mark
+from meta_kernels.program.run import Run
+from meta_kernels.program.steps import Step, Storage, Tensor
+from meta_kernels.report.rows import Row
+from meta_kernels.tensors.tensor import Memory, SpecTensor
+
+
+class Leaf:
+    """A real tensor that the run has a record of. Most parameters are only read, and never need a stand-in."""
+
+    __slots__ = ("is_inference", "real", "record", "requires_grad", "spec")
+
+    deferred_guards: frozenset[Any] = frozenset()
+    grad = None
+
+    def __init__(self, real: torch.Tensor, record: Tensor) -> None:
+        self.real, self.record, self.spec = real, record, record.spec
+        self.requires_grad = real.requires_grad
+        self.is_inference = real.is_inference()
+
+
+class Log:
+    """A step's place is the user's line and module, and for a real tensor its id."""
+
+    def __init__(self, run: Run, modules: ModulePaths, open_call: OpenCall) -> None:
+        self.run, self.modules, self.open_call = run, modules, open_call
+        self.op: str | None = None  # the one being answered
+        self._forward: dict[int, tuple[Place | None, str]] = {}  # by autograd's number for a node
+        self._named: dict[str, Step] = {}
+        self._node: int | None = None  # with `_target`: the context that was last marked
+        self._target: Any = None
+        self.alive: set[Storage] = set()  # those whose tensors something still holds
+        self.copies: list[Any] | None = None  # what `note_copy` is told, while a call is observed
+
+    def where(self) -> tuple[Place | None, str]:
+        """The user's line and module. For a backward op, those of the forward op that it differentiates."""
+        number = dispatcher.running_backward_node()
+        if number != self._node or self.run.scope.target is not self._target:
+            self._note_context(number)
+        if number is not None and number in self._forward and not self.modules.depth:
+            return self._forward[number]
+        here = current_place(), self.modules.current
+        self._forward.setdefault(dispatcher.next_autograd_node() - 1, here)
+        return here
+
+    def _note_context(self, number: int | None) -> None:
+        self._node, self._target, node = number, self.run.scope.target, None
+        if number is not None:
+            node = BackwardNode(number, *costs.backward_node())
+        self.run.mark(Mark.CONTEXT, (node, self._target))
+
+    def origin(self, step: Step) -> Origin:
+        return origin_at(step.place[0], step.op, step.place[1])
+
+    def locate(self) -> Origin:
+        place, module = self.where()
+        return origin_at(place, self.op, module)
+
+    def add_opaque(self, op: str, result: Any, inputs: Sequence[SpecTensor], outputs: Sequence[SpecTensor]) -> None:
+        step = Step(op, (), {}, [x.record for x in inputs], result, self.where())
+        self.bind(outputs, self.run.add_opaque(step).results, ())
+
+    def add_leaf(self, kind: str, tensor: SpecTensor, values: Any = None) -> SpecTensor:
+        self.bind([tensor], [self.run.add_leaf(kind, tensor.spec, (None, self.modules.current), values)], ())
+        return tensor
+
+    def bind(self, tensors: Sequence[SpecTensor], records: Sequence[Tensor], inputs: Sequence[SpecTensor]) -> None:
+        """Gives each tensor its record, and the memory of the input whose storage that is on."""
+        for x, record in zip(tensors, records, strict=True):
+            x.owner, x.record = self, record
+            memory, storage = x.memory, record.storage
+            if memory.storage is not storage:
+                for source in inputs:
+                    if source.memory.storage is storage:
+                        x.memory = source.memory
+                        break
+                else:
+                    if memory.storage is None:
+                        memory.storage, memory.on_free = storage, self._free
+                        self.alive.add(storage)
+                    else:
+                        x.memory = self.memory_for(storage)
+
+    def memory_for(self, storage: Storage) -> Memory:
+        self.alive.add(storage)
+        return Memory(storage, self._free)
+
+    def _free(self, storage: Storage) -> None:
+        self.alive.discard(storage)
+        if not self.run.has_ended:
+            storage.freed = len(self.run.steps)
+
+    def rows(self) -> list[Row]:
+        rows: list[Row] = []
+        counts: Counter[str] = Counter()
+        self._named = {}
+        for step in self.run.steps:
+            op, (place, module, *identity) = step.op, step.place
+            name = stem = self.modules.tensor_names.get(*identity or [-1]) or (op.split(".")[1] if "." in op else op)
+            while name in self._named:
+                counts[stem] += 1
+                name = f"{stem}_{counts[stem]}"
+            self._named[name] = step
+            fed_by = tuple(dict.fromkeys(rows[x.step].name for x in step.operands if x.step < len(rows)))
+            rows.append(Row(name, step.result, replace(origin_at(place, op, module), node=name), fed_by))
+        return rows
+
+    def module_calls(self) -> dict[str, tuple[str, Any]]:
+        return self.modules.calls
+
+    def inner_results(self) -> dict[Any, Any]:
+        return {}
+
+    def tensors(self, key: Any) -> Sequence[Tensor]:
+        return self._named[key].results

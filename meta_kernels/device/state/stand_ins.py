@@ -1,0 +1,156 @@
+"""The spec tensors that stand in for real ones, which are themselves never used or changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from meta_kernels.compat import dispatcher
+from meta_kernels.compat import tensors as compat
+from meta_kernels.core.spec import CPU, TensorSpec, make, unrecorded_spec, with_grad
+from meta_kernels.device.state.log import Leaf
+from meta_kernels.program import constants
+from meta_kernels.program.steps import Tensor
+from meta_kernels.tensors import sparse
+from meta_kernels.tensors.subclasses import is_subclassed
+from meta_kernels.tensors.tensor import Memory, SpecTensor, revealed, wrap
+
+if TYPE_CHECKING:
+    from meta_kernels.device.session import Session
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_STRIDED, _Parameter = torch.strided, torch.nn.Parameter
+
+
+class StandIns:
+    """`table` has each real tensor that was met, by its id, with its stand-in, or a `Leaf` until one is needed."""
+
+    def __init__(self, session: Session, table: dict[int, tuple[torch.Tensor, Any]]) -> None:
+        self._session, self._log, self._modules, self.table = session, session.log, session.modules, table
+        self.device: torch.device | None = None  # where parameters and the `moved` buffers are taken to be
+        self.moved: set[int] = set()
+
+    def get(self, tensor: Any, kind: str | None = None) -> Any:
+        """What stands in for a tensor from outside. `kind` is its name in the log, if its class does not tell."""
+        if type(tensor) is SpecTensor and tensor.owner is self._log:
+            return tensor
+        if type(tensor) is Leaf:
+            tensor = tensor.real
+        found = self.table.get(id(tensor))
+        if found is None:
+            if dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor):  # it wraps a stand-in
+                return tensor
+            if type(tensor) in _PLAIN:
+                adopt = self._adopt_sparse if sparse.is_real_sparse(tensor) else self.adopt_plain
+            else:
+                adopt = self._session.subclasses.adopt if is_subclassed(tensor) else self.adopt_plain
+            if (stand_in := adopt(tensor, kind)) is tensor:
+                return tensor
+            found = self.table[id(tensor)] = (tensor, stand_in)
+        elif type(found[1]) is Leaf:
+            found = self.table[id(tensor)] = (tensor, self._wrap_leaf(found[1]))
+        return found[1]
+
+    def leaf_or_stand_in(self, tensor: torch.Tensor) -> Any:
+        """For a real tensor of torch's own class that is only read. Call it without the function mode."""
+        found = self.table.get(id(tensor))
+        if found is not None:
+            return found[1]
+        if tensor.layout is not _STRIDED or tensor.is_nested or not tensor.is_leaf or tensor.grad is not None:
+            return None
+        if dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor):
+            return None
+        leaf = Leaf(tensor, self._record(tensor, unrecorded_spec(tensor), None))
+        self.table[id(tensor)] = (tensor, leaf)
+        return leaf
+
+    def original(self, identity: int) -> torch.Tensor | None:
+        return self.table[identity][0] if identity in self.table else None
+
+    def substitute(self, tensor: torch.Tensor, make: Callable[[], SpecTensor]) -> None:
+        """Says what stands in for a tensor from outside, unless something does already."""
+        if id(tensor) not in self.table:
+            self.table[id(tensor)] = (tensor, make())
+
+    def note_part(self, whole: torch.Tensor, part: torch.Tensor, suffix: str = "") -> None:
+        """The part is named and moved as the whole is."""
+        names = self._modules.tensor_names
+        if id(whole) in names:
+            names.setdefault(id(part), names[id(whole)] + suffix)
+        if id(whole) in self.moved:
+            self.moved.add(id(part))
+
+    def adopt_plain(self, tensor: torch.Tensor, kind: str | None) -> SpecTensor:
+        with compat.without_torch_function(), compat.without_dispatch_modes():
+            if isinstance(tensor, SpecTensor):  # from a session around this one
+                self._session.scope.declare(spec := tensor.spec)
+            else:  # a lazy parameter refuses to tell its shape, but its data does
+                spec = TensorSpec.from_tensor(tensor if type(tensor) in _PLAIN else tensor.data)
+            return self._wrap_leaf(Leaf(tensor, self._record(tensor, with_grad(spec, False), kind)))
+
+    def new_input(self, spec: TensorSpec, values: Any, is_inference: bool) -> SpecTensor:
+        """Call it without the function mode."""
+        self._session.uses_cuda |= spec.is_cuda
+        memory = Memory()
+        memory.is_inference = is_inference
+        tensor = wrap(with_grad(spec, False) if spec.requires_grad else spec, memory)
+        _set_requires_grad(tensor, spec.requires_grad)
+        return self._log.add_leaf("input", tensor, values)
+
+    def _adopt_sparse(self, tensor: torch.Tensor, kind: str | None) -> Any:
+        self.note_part(tensor, wrapper := sparse.wrapped(tensor))
+        return self.get(wrapper, kind)
+
+    def _record(self, tensor: torch.Tensor, spec: TensorSpec, kind: str | None) -> Tensor:
+        identity, values = id(tensor), None
+        if kind is None:
+            kind = "parameter" if type(tensor) is _Parameter or isinstance(tensor, _Parameter) else "constant"
+        is_moved = self.device is not None and (kind == "parameter" or identity in self.moved)
+        if is_moved or spec.device is not CPU:
+            spec = _moved(spec, self.device if is_moved else revealed(tensor.device))
+            self._session.uses_cuda |= spec.is_cuda
+        if kind == "constant" and not torch.nn.parameter.is_lazy(tensor):
+            values = constants.readable(tensor)
+        is_buffer = values is tensor and identity in self._modules.tensor_names
+        return self._log.run.add_leaf(kind, spec, (None, self._modules.current, identity), values, is_buffer)
+
+    def _wrap_leaf(self, leaf: Leaf) -> SpecTensor:
+        tensor, memory = leaf.real, self._log.memory_for(leaf.record.storage)
+        memory.is_inference = leaf.is_inference
+        with compat.without_torch_function(), compat.without_dispatch_modes():
+            stand_in = wrap(leaf.spec, memory)
+            stand_in.owner, stand_in.record = self._log, leaf.record
+            _set_requires_grad(stand_in, leaf.requires_grad)
+            if isinstance(tensor, _Parameter):
+                compat.mark_as_parameter(stand_in)
+            if leaf.requires_grad and tensor.is_leaf:
+                self._session.rollback.add(_restore_grad, tensor, grad := tensor.grad)
+                if grad is not None and sparse.is_real_sparse(grad):
+                    stand_in.grad = self.get(grad, "gradient")
+                elif grad is not None:
+                    stand_in.grad = self._log.add_leaf("gradient", wrap(stand_in.spec))
+        return stand_in
+
+
+@lru_cache(1 << 12)
+def _moved(spec: TensorSpec, device: torch.device) -> TensorSpec:
+    return make(spec.shape, spec.stride, spec.dtype, device, spec.storage_offset, spec.is_conj, spec.is_neg)
+
+
+def _set_requires_grad(tensor: SpecTensor, requires_grad: bool) -> None:
+    """An inference tensor may have the flag, but gets it only in inference mode."""
+    if requires_grad and tensor.memory.is_inference:
+        with torch.inference_mode():
+            tensor.requires_grad = True
+    elif requires_grad:
+        tensor.requires_grad = True
+
+
+def _restore_grad(tensor: torch.Tensor, grad: torch.Tensor | None) -> None:
+    """C++ that no function mode sees may have handed autograd the real tensor."""
+    with compat.without_torch_function():
+        if tensor.grad is not grad:
+            tensor.grad = grad

@@ -77,6 +77,7 @@ _CHECKED: weakref.WeakSet[_Checked] = weakref.WeakSet()
 
 
 def _check(graph: GraphModule, example_inputs: Sequence[Any]) -> Check | None:
+    compat.BACKEND.require()
     if (count := len(graph.graph.find_nodes(op="placeholder"))) != len(example_inputs):
         raise TypeError(f"the graph takes {count} inputs, but got {len(example_inputs)}")
     return unless_gap(lambda: Check(restored(graph), example_inputs))

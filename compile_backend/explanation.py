@@ -27,6 +27,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """
     if not callable(fn):
         raise TypeError(f"explain takes a function or module, but got {type(fn).__name__}")
+    compat.BACKEND.require()
     fake_inputs = FakeInputs()
     sections: list[str] = []
 

@@ -71,7 +71,7 @@ def fused_adam(updates: Updates) -> tuple[Graph, list[str]] | None:
         for name, value in options.items():
             if isinstance(value, Node):
                 options[name] = new[value] if name == "lr" else graph.call_method("item", (new[value],))
-        kernel = compat.FUSED_ADAMW if options.pop("is_decoupled") else compat.FUSED_ADAM
+        kernel = compat.fused("adamw_" if options.pop("is_decoupled") else "adam_")
         graph.call_function(kernel, lists, options)
         dtype = str(kind.dtype).removeprefix("torch.")
         lines.append(f"{kernel.__name__} updates {len(members)} parameters, {dtype} on {kind.device}")

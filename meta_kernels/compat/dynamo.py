@@ -9,19 +9,40 @@ from typing import Any
 
 import torch
 import torch._dynamo
-from torch._dynamo.backends.registry import lookup_backend
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from meta_kernels.compat.ops import OpOverload
+from meta_kernels.compat.features import Feature
+from meta_kernels.compat.ops import OpOverload as OpOverload
 
-__all__ = ["OpOverload", "lookup_backend"]
-
-_GET_DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
-mark_dynamic = torch._dynamo.maybe_mark_dynamic
-FUSED_ADAM, FUSED_ADAMW = torch._fused_adam_, torch._fused_adamw_
 _TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft", "torch._ops.aten")
+
+
+def _self_test() -> bool:
+    """The check and the plan know these functions in a graph by identity."""
+    modes = torch.autograd.grad_mode
+    known = _data_getter(), torch._C._set_grad_enabled, modes._enter_inference_mode, modes._exit_inference_mode
+    return all(map(callable, (*known, torch._C._functorch.is_functorch_wrapped_tensor))) and bool(overloads("add"))
+
+
+BACKEND = Feature("compile_backend", test=_self_test)
+
+
+def _data_getter() -> Any:
+    return torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
+
+
+def lookup_backend(backend: Any) -> Any:
+    return torch._dynamo.lookup_backend(backend)
+
+
+def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
+    torch._dynamo.maybe_mark_dynamic(tensor, dim)
+
+
+def fused(name: str) -> Any:
+    return getattr(torch, f"_fused_{name}")
 
 
 def register(backend: Callable[..., Any]) -> None:
@@ -57,7 +78,7 @@ def name_of(node: Node) -> str:
     module = getattr(target, "__module__", None)
     if module in (*_TORCH_MODULES, "_operator", "builtins", "math") or target is torch.norm:
         return target.__name__  # type: ignore[no-any-return]
-    return "detach" if target is _GET_DATA else ""
+    return "detach" if target is _data_getter() else ""
 
 
 def grad_mode_after(node: Node, was_enabled: bool) -> bool:
@@ -105,7 +126,8 @@ def fake_mode() -> Any:
 
 
 def fake_tensor(mode: Any, shape: list[int], stride: list[int], dtype: torch.dtype, device: torch.device) -> Any:
-    return FakeTensor(mode, torch.empty_strided(shape, stride, dtype=dtype, device="meta"), device)
+    memory = torch.empty_strided(shape, stride, dtype=dtype, device="meta")
+    return FakeTensor(mode, memory, device) if type(mode) is FakeTensorMode else mode._make_fake_tensor(memory, device)
 
 
 def call_compiled_apart(fn: Any, backend: Callable[..., Any], args: Any, kwargs: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import sys
 import traceback
@@ -12,11 +13,11 @@ from typing import Any
 
 import sympy
 import torch
-from torch._export import non_strict_utils
-from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.export import dynamic_shapes as _declared
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils import _pytree as pytree
 
+from meta_kernels.compat.features import Feature, expect_parameters
 from meta_kernels.compat.patching import Patch, Rollback, SharedChanges, with_rollback
 from symbolic import TooComplex
 
@@ -108,19 +109,39 @@ def _watch_places(theirs: Any) -> Any:
     return get_place
 
 
-_watching = SharedChanges(
-    lambda: [Patch(non_strict_utils, "fakify", _watch_inputs), Patch(ShapeEnv, "_get_sloc", _watch_places)]
-)
+def _changes() -> list[Patch]:
+    from torch._export import non_strict_utils
+
+    return [Patch(non_strict_utils, "fakify", _watch_inputs), Patch(ShapeEnv, "_get_sloc", _watch_places)]
+
+
+def _self_test() -> bool:
+    """A guard must be found again with the place that `_get_sloc` gave it."""
+    from torch._dynamo.source import ConstantSource
+    from torch._export import non_strict_utils
+
+    expect_parameters(_declared._combine_args, "f args kwargs")
+    expect_parameters(_declared._tree_map_with_path, "func tree")
+    env = ShapeEnv()
+    symbol = env.create_symbol(3, ConstantSource("n"), DimDynamic.DYNAMIC)
+    env.evaluate_expr(symbol < 9)
+    takes_inputs = list(inspect.signature(non_strict_utils.fakify).parameters)[:3] == ["mode", "kp", "t"]
+    has_place = type(env.guards[0].sloc) is type(env._get_sloc()) and env.replacements_slocs == {}
+    return takes_inputs and has_place and [guard for guard, _ in Export(env=env).guards()] == [symbol < 9]
+
+
+DYNAMIC_SHAPES = Feature("dynamic_shapes", _changes, _self_test)
+_watching = SharedChanges(DYNAMIC_SHAPES.changes)
 
 
 def map_arguments(convert: Callable[[Any], Any], model: torch.nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
     """The arguments by name, nested as `dynamic_shapes` must be, with each leaf converted."""
-    return dict(_tree_map_with_path(lambda _, leaf: convert(leaf), _combine_args(model, args, kwargs)))
+    return dict(_declared._tree_map_with_path(lambda _, x: convert(x), _declared._combine_args(model, args, kwargs)))
 
 
 def named_arguments(model: torch.nn.Module, args: Any, kwargs: Any) -> list[tuple[str, Any]]:
     """Each leaf of the arguments, with the way to it, such as `cache[0]`."""
-    leaves = pytree.tree_leaves_with_path(dict(_combine_args(model, args, kwargs)))
+    leaves = pytree.tree_leaves_with_path(dict(_declared._combine_args(model, args, kwargs)))
     return [(path[0].key + pytree.keystr(path[1:]), leaf) for path, leaf in leaves]  # type: ignore[attr-defined]
 
 

@@ -10,22 +10,22 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
+from torch._subclasses import fake_impls
+from torch._subclasses import fake_tensor as _fake
+from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental import sym_node as _sym_node
+from torch.fx.experimental import symbolic_shapes as _shapes
+from torch.fx.passes import shape_prop
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 
-from meta_kernels.compat import releases
-
-releases.require_known_internals()  # before an import reaches for a private name
-
-from torch._subclasses import fake_tensor as _fake  # noqa: E402
-from torch.fx.experimental import sym_node as _sym_node  # noqa: E402
-from torch.fx.experimental import symbolic_shapes as _shapes  # noqa: E402
-from torch.fx.passes import shape_prop  # noqa: E402
-from torch.utils import _pytree as pytree  # noqa: E402
-
-from meta_kernels.compat.ops import OpOverload as OpOverload  # noqa: E402
-from meta_kernels.compat.patching import Rollback  # noqa: E402
-from meta_kernels.compat.tensors import set_bits as set_bits  # noqa: E402
-from meta_kernels.compat.tensors import without_dispatch_modes as without_dispatch_modes  # noqa: E402
-from meta_kernels.compat.tensors import without_torch_function as without_torch_function  # noqa: E402
+from meta_kernels.compat import cpp_fake
+from meta_kernels.compat.features import expect_parameters
+from meta_kernels.compat.ops import OpOverload as OpOverload
+from meta_kernels.compat.patching import Rollback
+from meta_kernels.compat.tensors import set_bits as set_bits
+from meta_kernels.compat.tensors import without_dispatch_modes as without_dispatch_modes
+from meta_kernels.compat.tensors import without_torch_function as without_torch_function
 
 _C: Any = torch._C
 _Key = _C.DispatchKey
@@ -33,6 +33,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 FakeTensor: Any = _fake.FakeTensor
 FakeTensorMode: Any = _fake.FakeTensorMode
+MODES: Any = (FakeTensorMode, cpp_fake.Mode) if cpp_fake.Mode else FakeTensorMode
 SymNode: Any = _sym_node.SymNode
 CONSTANT_LIMIT: int = _fake.CONSTANT_NUMEL_LIMIT
 META = torch.device("meta")
@@ -40,11 +41,15 @@ META = torch.device("meta")
 dispatch_keys = _C._dispatch_keys
 has_symbolic_sizes: Callable[[Any], bool] = operator.attrgetter("_has_symbolic_sizes_strides")
 stated_expression: Callable[[Any], Any] = operator.attrgetter("_expr")  # before the env's replacements
+current_mode = functools.partial(_C._get_dispatch_mode, _C._TorchDispatchModeKey.FAKE)
+may_be_constant = FakeTensorMode.may_turn_const  # of either kind of mode, and a real tensor
 has_function_mode = _C._is_torch_function_mode_enabled
 is_inside_fake_kernel = _C._meta_in_tls_dispatch_include
 _force_keys = _C._ForceDispatchKeyGuard
 _ONLY_META = _C.DispatchKeySet(_Key.Meta)
-_ABOVE_KERNELS = _C._dispatch_keyset_full() - _C._dispatch_keyset_full_after(_Key.Python)
+_ABOVE_KERNELS = _C._dispatch_keyset_full() - _C._dispatch_keyset_full_after(
+    _Key.Fake if cpp_fake.Mode else _Key.Python
+)
 _make_subclass: Any = torch.Tensor._make_subclass
 _make_wrapper: Any = torch.Tensor._make_wrapper_subclass
 _as_strided = _C.TensorBase.as_strided
@@ -62,29 +67,48 @@ class _Memory(torch.Tensor):
         raise AssertionError(f"{op} reached a tensor that only lends its metadata")
 
 
+def state_of(value: Any) -> Any:
+    """What holds a fake tensor's `fake_mode`, `fake_device`, `constant` and memos. None for any other value."""
+    kind = type(value)
+    if kind is FakeTensor:
+        return value
+    mode = cpp_fake.mode_of(value) if kind is torch.Tensor or kind is torch.nn.Parameter else None
+    return None if mode is None else cpp_fake.State(value, mode)
+
+
 def new_tensor(
     mode: Any, device: torch.device, dtype: torch.dtype, shape: Any, stride: Any, offset: Any, nbytes: Any
 ) -> Any:
     with _force_keys(_ONLY_META, _ABOVE_KERNELS):
         memory = _make_wrapper(_Memory, shape, stride, offset, dtype=dtype, device=META, storage_size=nbytes)
+        if type(mode) is cpp_fake.Mode:
+            memory = _on_storage_of(memory, dtype, shape, stride, offset, mode)
         return _disguise(mode, memory, device)
 
 
 def new_view(base: Any, dtype: torch.dtype, shape: Any, stride: Any, offset: Any) -> Any:
     """A tensor on the storage of `base`. The dispatcher, above the mode, makes it a view for autograd."""
+    state = state_of(base)
     with _force_keys(_ONLY_META, _ABOVE_KERNELS):
-        if dtype is base.dtype:
+        if state is base and dtype is base.dtype:
             memory = _as_strided(base, shape, stride, offset)
         else:
-            memory = _make_wrapper(_Memory, (0,), (1,), 0, dtype=dtype, device=META, storage_size=0)
-            with _as_meta(base.fake_mode):
-                memory.set_(base.untyped_storage(), 0, (0,), (1,))
-            memory = _as_strided(memory, shape, stride, offset)
-        return _disguise(base.fake_mode, memory, base.fake_device)
+            memory = _on_storage_of(base, dtype, shape, stride, offset, state.fake_mode)
+        return _disguise(state.fake_mode, memory, state.fake_device)
+
+
+def _on_storage_of(base: Any, dtype: torch.dtype, shape: Any, stride: Any, offset: Any, mode: Any) -> Any:
+    """A plain meta tensor."""
+    memory = torch.empty(0, dtype=dtype, device=META)
+    with _as_meta(mode):
+        memory.set_(base.untyped_storage(), 0, (0,), (1,))
+    return _as_strided(memory, shape, stride, offset)
 
 
 def snapshot(mode: Any, tensor: Any, include_real: bool = False) -> Any:
     """The same metadata and storage, without a history or a constant."""
+    if type(tensor) is not FakeTensor:
+        return fake_impls.fast_detach(mode, tensor, include_real)
     with without_torch_function(), _force_keys(_ONLY_META, _ABOVE_KERNELS):
         twin = _disguise(mode, tensor, tensor.fake_device)
     if include_real:
@@ -94,12 +118,33 @@ def snapshot(mode: Any, tensor: Any, include_real: bool = False) -> Any:
 
 def restride(tensor: Any, shape: Any, stride: Any, offset: Any) -> None:
     """Changes metadata in place. The storage grows if it must."""
-    with _force_keys(_ONLY_META, _ABOVE_KERNELS), _as_meta(tensor.fake_mode):
+    with _force_keys(_ONLY_META, _ABOVE_KERNELS), _as_meta(state_of(tensor).fake_mode):
         tensor.set_(tensor.untyped_storage(), offset, shape, stride)
+
+
+def set_constant(tensor: Any, value: torch.Tensor) -> None:
+    if state_of(tensor).constant is value:
+        return
+    if type(tensor) is not FakeTensor:
+        _C._set_fake_constant(tensor, None)  # it refuses to replace one
+        _C._set_fake_constant(tensor, value)
+    else:
+        tensor.constant = value
+        tensor.fake_mode.fake_tensor_converter.add_constant_storage_mapping(tensor)
+
+
+def forget_constants(mode: Any, value: torch.Tensor) -> None:
+    """Of every fake tensor whose constant shares the storage of `value`."""
+    if type(mode) is cpp_fake.Mode:
+        _C._invalidate_fake_constant_aliases(mode, value)
+    else:
+        mode.fake_tensor_converter.invalidate_constant_aliases(value)
 
 
 def _disguise(mode: Any, memory: Any, device: torch.device) -> Any:
     """What FakeTensor's constructor does, which is run once for each device to learn the attributes."""
+    if type(mode) is cpp_fake.Mode:
+        return mode._make_fake_tensor(memory, device)
     blank = _blank_attributes.get(device)
     if blank is None or mode.allow_meta is False or _fake.FakeTensorConfig.debug:
         blank = {**vars(FakeTensor(mode, torch.empty(0, device=META), device)), "fake_mode": None}
@@ -112,7 +157,7 @@ def _disguise(mode: Any, memory: Any, device: torch.device) -> Any:
         _C._set_throw_on_mutable_data_ptr(tensor)
     tensor.__dict__.update(blank)
     tensor.fake_mode = mode
-    if torch.compiler._is_exporting_flag:
+    if torch.compiler.is_exporting():
         tensor.__init__()  # export watches for tensors that leak
     return tensor
 
@@ -120,12 +165,16 @@ def _disguise(mode: Any, memory: Any, device: torch.device) -> Any:
 @contextlib.contextmanager
 def _as_meta(mode: Any) -> Iterator[None]:
     """For kernels that ask a tensor's device, and guard on storage sizes that no answer depends on."""
-    before, mode.in_kernel_invocation = mode.in_kernel_invocation, True
-    try:
-        with mode.shape_env.suppress_guards() if mode.shape_env else contextlib.nullcontext():
+    with mode.shape_env.suppress_guards() if mode.shape_env else contextlib.nullcontext():
+        if type(mode) is cpp_fake.Mode:
+            with _C._InKernelInvocation():
+                yield
+            return
+        before, mode.in_kernel_invocation = mode.in_kernel_invocation, True
+        try:
             yield
-    finally:
-        mode.in_kernel_invocation = before
+        finally:
+            mode.in_kernel_invocation = before
 
 
 def is_dense(keys: Any) -> bool:
@@ -141,15 +190,16 @@ def accepts_real_inputs(mode: Any) -> bool:
 
 def lone_fake_mode() -> Any:
     """The current FakeTensorMode, if nothing else would see or change the calls that a composite makes."""
+    mode = current_mode()
     if (
-        _C._len_torch_dispatch_stack() != 1
+        _C._len_torch_dispatch_stack() != (type(mode) is not cpp_fake.Mode)  # a C++ mode is not on the stack
         or _C._is_any_autocast_enabled()
         or _C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
         or _C._dispatch_tls_is_dispatch_key_included(_Key.Functionalize)
     ):
         return None
-    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE)
+    return mode
 
 
 def has_convolution_libraries() -> bool:
@@ -282,7 +332,7 @@ def tensor_metadata(tensor: Any, requires_grad: bool) -> Any:
     shape, stride = tensor.shape, tensor.stride()
     hints = tuple([n if type(n) is int else getattr(n.node, "hint", None) for n in (*shape, *stride)])
     if None in hints:
-        with _as_meta(tensor.fake_mode):
+        with _as_meta(mode_of(tensor)):
             memory_format = shape_prop._extract_tensor_metadata(tensor).memory_format
     else:
         memory_format = _memory_format(hints)
@@ -320,6 +370,43 @@ def forget_handlers() -> None:
     for op in torch._ops.get_cached_ops():
         op._dispatch_cache.clear()
     torch._ops.reset_cached_ops()
+
+
+@contextlib.contextmanager
+def apart_from_tracing() -> Iterator[None]:
+    """For a self-test, which may start inside any mode."""
+    with without_torch_function(), _disable_current_modes(), _C._DisablePythonDispatcher():
+        yield
+
+
+def self_test() -> bool:
+    expect_parameters(FakeTensorMode.dispatch, "self func types args kwargs")
+    expect_parameters(FakeTensorMode._dispatch_impl, "self func types args kwargs")
+    expect_parameters(OpOverload._get_dispatch, "self key")
+    expect_parameters(vars(proxy_tensor)["fast_detach"], "fake_mode x include_real")
+    return builds_tensors(FakeTensorMode)
+
+
+def builds_tensors(kind: Any) -> bool:
+    """Makes tensors and conditions under a new mode of that class, and reads them back through torch."""
+    env, cpu = _shapes.ShapeEnv(), torch.device("cpu")
+    mode: Any = object.__new__(kind) if kind is FakeTensorMode else kind.__new__(kind)
+    mode.__init__(shape_env=env)
+    with apart_from_tracing():
+        n = new_backed_symbol(env, "n", 3, 2, None)
+        base = new_tensor(mode, cpu, torch.float32, [number(env, n, 3), 2], [2, 1], 0, number(env, 8 * n, 24))
+        view = snapshot(mode, new_view(base, torch.int32, [2], [1], 2))
+        state, is_recorded = state_of(view), record(env, n < 9, False, True)
+        accepts_real_inputs(mode), is_audited(mode), replacements_stamp(env), lone_fake_mode()
+        return (
+            mode.is_our_fake(view)
+            and (state.fake_mode, state.fake_device, view.dtype, view.storage_offset()) == (mode, cpu, torch.int32, 2)
+            and state.constant is state.dispatch_keys is state.item_memo is state.nonzero_memo is None
+            and view.untyped_storage() is base.untyped_storage()
+            and is_dense(dispatch_keys(view))
+            and stated_expression(base.shape[0].node) is n
+            and (is_recorded, proof(env, n > 1), proof(env, n > 4)) == (True, True, None)
+        )
 
 
 # The attributes that `fake.enabled` replaces.

@@ -1,8 +1,8 @@
-"""Puts a Python function in front of the dispatcher's meta kernels, through torch's private registration API."""
+"""Puts a Python function in front of the dispatcher's meta or fake kernels, through a private registration API."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 
 from meta_kernels.compat.fake import unseen_by_dynamo
 from meta_kernels.compat.ops import find
+from meta_kernels.compat.patching import Rollback, with_rollback
 
 _C: Any = torch._C
 _Key = _C.DispatchKey
@@ -18,48 +19,62 @@ _SERVING_META = (_Key.Meta, _Key.CompositeExplicitAutogradNonFunctional, _Key.Co
 _BASIC = frozenset({"empty", "empty_strided", "_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "lift"})
 
 
-class MetaKernels:
-    """`kernel(op, theirs, args, kwargs)` answers for each ATen op, and may call `theirs`, the kernel that it hides.
+class Kernels:
+    """`kernel(op, theirs, args, kwargs)` answers for the named ops, and may call `theirs`, the kernel that it hides.
 
-    Registering them all takes longer than a pass over a small graph. So in a program that comes back for them they
+    Registering them all takes longer than a pass over a small graph. So in a program that comes back for them ATen's
     stay after `close`, and each then removes itself on its first call, which torch's kernel answers.
     """
 
-    def __init__(self, kernel: Callable[[Any, Callable[..., Any], Any, Any], Any]) -> None:
-        self._kernel = kernel
+    def __init__(
+        self, key: str, kernel: Callable[[Any, Any, Any, Any], Any], names: Callable[[], Iterable[str]]
+    ) -> None:
+        self._key, self._kernel, self._names = key, kernel, names
         self._libraries: dict[str, Any] = {}
-        self._removed: set[str] | None = None
         self._retired: dict[str, Any] = {}
         self._called: set[str] = set()
         self._is_open = False
         self._openings = 0
 
     def open(self) -> None:
-        self._is_open = True
-        self._openings += 1
-        for name in _names() if self._removed is None else list(self._removed):
+        if not self._is_open:
+            self._is_open = True
+            self._openings += 1
+            self.register_missing()
+
+    def register_missing(self) -> None:
+        for name in self._names() if self._is_open else ():
             self._register(name)
-        self._removed = set()
 
     def close(self) -> None:
         self._is_open = False
-        if self._openings == 1:
-            self.remove_all()
+        for name in [name for name in self._libraries if self._openings == 1 or not name.startswith("aten::")]:
+            self._remove(name)
 
-    def remove_all(self) -> None:
-        while self._libraries:
-            self._remove(*self._libraries.popitem())
-        self._removed = None
-
-    def _remove(self, name: str, library: Any) -> None:
-        library.reset()
-        if name in self._called:  # the Python dispatcher remembers that the op had a meta kernel
-            _op(name)._dispatch_cache.pop(_Key.Meta, None)
+    def without(self, name: str, work: Callable[[], Any]) -> Any:
+        """Calls `work` while the op has torch's own kernel."""
+        if name not in self._libraries:
+            return work()
+        # Our kernel may be running, and must outlive its registration.
+        self._retired[name] = _C._dispatch_get_computed_kernel_for_dispatch_key(name, getattr(_Key, self._key))
+        try:
+            self._remove(name)
+            return work()
+        finally:
+            if self._is_open:
+                self._register(name)
 
     def _register(self, name: str) -> None:
-        library = self._libraries[name] = _C._dispatch_library("IMPL", "aten", "Meta")
-        # torch also files a Python kernel under the key given here, and never puts back the one that it replaced.
-        library.impl(name, _Key.Undefined, partial(self._call, name), False)
+        if name not in self._libraries:
+            library = self._libraries[name] = _C._dispatch_library("IMPL", name.partition("::")[0], self._key)
+            # torch also files a Python kernel under the key given here, and never puts back the one that it replaced.
+            filed = _Key.Undefined if self._key == "Meta" else getattr(_Key, self._key)
+            library.impl(name, filed, partial(self._call, name), False)
+
+    def _remove(self, name: str) -> None:
+        self._libraries.pop(name).reset()
+        if name in self._called:  # the Python dispatcher remembers that the op had a kernel
+            _op(name)._dispatch_cache.pop(getattr(_Key, self._key), None)
 
     @unseen_by_dynamo
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,29 +83,24 @@ class MetaKernels:
         return self._kernel(_op(name), theirs, args, kwargs) if self._is_open else theirs(*args, **kwargs)
 
     def _call_theirs(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        op = _op(name)
-        if (library := self._libraries.pop(name, None)) is not None:
-            ours = _C._dispatch_get_computed_kernel_for_dispatch_key(name, _Key.Meta)
-            self._retired[name] = ours  # it is still running, and must outlive its registration
-            self._remove(name, library)
-        try:
-            for key in _SERVING_META:
-                if _C._dispatch_has_kernel_for_dispatch_key(name, key):
-                    return op._op_dk(key, *args, **kwargs)
-            with _C._DisablePythonDispatcher():
-                return op(*args, **kwargs)  # for torch's own error
-        finally:
-            if library is not None and self._is_open:
-                self._register(name)
-            elif library is not None and self._removed is not None:
-                self._removed.add(name)
+        return self.without(name, partial(_run_kernel, name, self._key, args, kwargs))
+
+
+def _run_kernel(name: str, key: str, args: Any, kwargs: Any) -> Any:
+    if key != "Meta":  # a fallback serves every op
+        return _op(name)._op_dk(getattr(_Key, key), *args, **kwargs)
+    for serving in _SERVING_META:
+        if _C._dispatch_has_kernel_for_dispatch_key(name, serving):
+            return _op(name)._op_dk(serving, *args, **kwargs)
+    with _C._DisablePythonDispatcher():
+        return _op(name)(*args, **kwargs)  # for torch's own error
 
 
 _op = cache(find)
 
 
 @cache
-def _names() -> list[str]:
+def computing_ops() -> list[str]:
     return [name for name in _C._dispatch_get_all_op_names() if name.startswith("aten::") and _computes(name)]
 
 
@@ -103,3 +113,20 @@ def _computes(name: str) -> bool:
         return False
     arguments = _C._get_schema(f"aten::{packet}", overload).arguments
     return not any(argument.alias_info and not argument.alias_info.is_write for argument in arguments)
+
+
+def self_test(key: str, x: torch.Tensor) -> bool:
+    """Whether a kernel sees a call on `x`, and can hand it on."""
+    name, seen = "aten::sinc", []
+
+    def kernel(op: Any, theirs: Any, args: Any, kwargs: Any) -> Any:
+        seen.append(op)
+        return theirs(*args, **kwargs)
+
+    def run(rollback: Rollback) -> bool:
+        rollback.add(kernels.close)
+        kernels.open()
+        return bool(_op(name)(x).shape == x.shape)
+
+    kernels = Kernels(key, kernel, lambda: [name])
+    return with_rollback(run) and seen == [_op(name)]

@@ -41,6 +41,7 @@ def dynamic_shapes(model: torch.nn.Module, /, *example_args: Any, **example_kwar
 
 def work_out(model: Any, args: Any, kwargs: Any, hints: Mapping[str, int] | None = None) -> DynamicShapes:
     """`hints` are example sizes for the dimensions of specs."""
+    export_guards.DYNAMIC_SHAPES.require()
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"dynamic_shapes takes a torch.nn.Module, as export does, but got {type(model).__name__}")
     signature = inspect.signature(model.forward)

@@ -16,8 +16,8 @@ from torch.fx.experimental.symbolic_shapes import compute_unbacked_bindings, reb
 from torch.fx.node import map_aggregate, map_arg
 
 from meta_kernels.compat import fake as compat
-from meta_kernels.compat import pytree, releases
-from meta_kernels.compat.fake import FakeTensor
+from meta_kernels.compat import pytree
+from meta_kernels.compat.fake import state_of
 from meta_kernels.compat.ops import HigherOrderOperator, schema_of
 from meta_kernels.compat.patching import Rollback, with_rollback
 from meta_kernels.core.errors import ShapeError
@@ -37,7 +37,7 @@ def annotate(graph_module: GraphModule | ExportedProgram, /, *fake_inputs: Any) 
     It takes one input for each placeholder, or an exported program's user inputs, or none to use the placeholders'
     own values. Real tensors, among them or in the module, are made fake. If it fails, the graph is as it was.
     """
-    releases.require_known_internals()
+    hooks.FAKE_TENSORS.require()
     if isinstance(graph_module, ExportedProgram):
         outputs = annotate(graph_module.graph_module, *_program_inputs(graph_module, fake_inputs))
         return user_outputs(graph_module, outputs)
@@ -90,9 +90,9 @@ def _own_values(module: GraphModule) -> list[Any] | None:
 
 
 def _copied(value: Any) -> Any:
-    if type(value) is not FakeTensor or value.layout is not torch.strided or value.is_nested:
+    if (state := state_of(value)) is None or value.layout is not torch.strided or value.is_nested:
         return value
-    return compat.snapshot(value.fake_mode, value).requires_grad_(value.requires_grad)
+    return compat.snapshot(state.fake_mode, value).requires_grad_(value.requires_grad)
 
 
 def _program_inputs(program: ExportedProgram, inputs: tuple[Any, ...]) -> list[Any]:
@@ -167,11 +167,12 @@ class _Pass:
                 except Exception as error:
                     error.add_note(f"  at {origin_of(node)}")
                     raise
-            if type(value) is FakeTensor and value.requires_grad and self.has_grad:
+            state = state_of(value)
+            if state is not None and value.requires_grad and self.has_grad:
                 self.trained.add(node)
             values[node] = output = value
-            is_own = type(value) is FakeTensor and node.op == "call_function" and not self.copies
-            is_bare = is_own and value.constant is None and not value.requires_grad
+            is_own = state is not None and node.op == "call_function" and not self.copies
+            is_bare = is_own and state.constant is None and not value.requires_grad
             records[node] = value if is_bare else map_aggregate(value, self._record)
             if env is not None and (env.pending_fresh_unbacked_symbols or "unbacked_bindings" in node.meta):
                 self._bind(env, node, value)
@@ -224,7 +225,7 @@ class _Pass:
     def _call_as_in_training(self, traits: OpTraits, node: Node, kwargs: Any) -> Any:
         def look_up(source: Node) -> Any:
             value = self.values[source]
-            is_real = type(value) is FakeTensor and (value.dtype.is_floating_point or value.dtype.is_complex)
+            is_real = state_of(value) is not None and (value.dtype.is_floating_point or value.dtype.is_complex)
             if not is_real or value.requires_grad or source not in self.trained or not traits.heeds_grad:
                 return value
             return compat.snapshot(self.mode, value).requires_grad_()

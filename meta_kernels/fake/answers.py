@@ -23,7 +23,6 @@ from meta_kernels.tensors.trees import leaves, map_tree, tensors_in
 DECLINED: Any = object()
 tallies: list[tuple[Counter[str], Counter[str]]] = []  # answered and passed on, for each open context
 
-_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _static = Memo()  # calls without symbols need no env
 registry.on_change += [_static.clear, forget_plans]
 
@@ -41,8 +40,8 @@ def answer_in_mode(mode: Any, traits: OpTraits, args: Any, kwargs: Any) -> Any:
         if plan is None:
             return DECLINED
         result = _build(traits, call, plan)
-        for tensor in call.tensors:
-            if tensor.constant is not None:
+        for state in call.states:
+            if state.constant is not None:
                 break
         else:
             if call.tensors:
@@ -62,10 +61,10 @@ def answer_directly(mode: Any, traits: OpTraits, args: Any, kwargs: Any, *, has_
         except UnsupportedOp:
             return DECLINED
         needs_graph, has_constant = has_history and torch.is_grad_enabled(), False
-        for tensor in call.tensors:
+        for tensor, state in zip(call.tensors, call.states, strict=True):
             if (needs_graph and tensor.requires_grad) or tensor.is_conj() or tensor.is_neg():
                 return DECLINED
-            has_constant |= tensor.constant is not None
+            has_constant |= state.constant is not None
         if not (args and call.tensors) or (has_constant and (traits.writes or constants.is_computable(traits, call))):
             return DECLINED
         plan = _output_plan(traits, call)
@@ -111,13 +110,13 @@ def _build(traits: OpTraits, call: Call, plan: OutputPlan) -> Any:
 
 def _answer_with_real_inputs(mode: Any, traits: OpTraits, args: Any, kwargs: Any) -> Any:
     foreign = [x for x in leaves((args, dict(kwargs))) if isinstance(x, torch.Tensor) and not mode.is_our_fake(x)]
-    if not foreign or traits.is_inplace_view or any(type(x) not in _PLAIN_TENSORS for x in foreign):
+    if not foreign or traits.is_inplace_view or not all(map(_is_real, foreign)):
         return DECLINED
     if not all(compat.is_dense(compat.dispatch_keys(x)) for x in foreign) or compat.is_audited(mode):
         return DECLINED
     converter = mode.fake_tensor_converter
     if traits.is_lift:
-        is_constant = mode.may_turn_const(args[0])
+        is_constant = compat.may_be_constant(mode, args[0])
         with compat.without_dispatch_modes():  # a copy, as the program may write to it
             value = args[0].clone() if is_constant else args[0]
         for answered, _ in tallies:
@@ -126,9 +125,11 @@ def _answer_with_real_inputs(mode: Any, traits: OpTraits, args: Any, kwargs: Any
     if not compat.accepts_real_inputs(mode):
         return DECLINED
     is_all_real = not any(map(mode.is_our_fake, leaves((args, dict(kwargs)))))
-    if is_all_real and not traits.writes and all(map(mode.may_turn_const, foreign)):
+    if is_all_real and not traits.writes and all(compat.may_be_constant(mode, x) for x in foreign):
         return DECLINED  # torch does arithmetic on these for real, and keeps the value
-    args, kwargs = map_tree(
-        lambda x: converter.from_real_tensor(mode, x) if type(x) in _PLAIN_TENSORS else x, (args, dict(kwargs))
-    )
+    args, kwargs = map_tree(lambda x: converter.from_real_tensor(mode, x) if _is_real(x) else x, (args, dict(kwargs)))
     return answer_in_mode(mode, traits, args, kwargs)
+
+
+def _is_real(value: Any) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter) and compat.state_of(value) is None

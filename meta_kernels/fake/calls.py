@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from meta_kernels.compat import fake as compat
-from meta_kernels.compat.fake import FakeTensor, SymNode, dispatch_keys
+from meta_kernels.compat.fake import FakeTensor, SymNode, dispatch_keys, state_of
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.fake.formulas import Formulas
 from symbolic.floats import OpaqueFloat
@@ -25,11 +25,12 @@ class ForeignTensor(UnsupportedOp):
 class Call:
     """Raises `UnsupportedOp` for an argument that the rules cannot take."""
 
-    __slots__ = ("args", "key", "kwargs", "mode", "numbers", "tensors")
+    __slots__ = ("args", "key", "kwargs", "mode", "numbers", "states", "tensors")
 
     def __init__(self, mode: Any, op: Any, args: Any, kwargs: Any) -> None:
         self.mode, self.args, self.kwargs = mode, args, kwargs
         self.tensors: list[Any] = []
+        self.states: list[Any] = []  # what `state_of` gives for each
         self.numbers: list[Any] = []  # the symbolic ones, in sizes too
         key: list[Any] = [id(op)]
         self._read(args, key)
@@ -41,17 +42,20 @@ class Call:
     def _read(self, values: Iterable[Any], key: list[Any]) -> None:
         for value in values:
             kind = type(value)
-            if kind is FakeTensor and value.fake_mode is self.mode:
+            if kind in _SELF_EVIDENT:
+                key.append(value)
+            elif (state := value if kind is FakeTensor else state_of(value)) is not None:
+                if state.fake_mode is not self.mode:
+                    raise ForeignTensor
                 keys = dispatch_keys(value).raw_repr()  # these tell the layout, and the conjugate and negative bits
-                if keys not in _dense_keys or value.dispatch_keys is not None:
+                if keys not in _dense_keys or state.dispatch_keys is not None:
                     _require_dense(value, keys)
                 self.tensors.append(value)
+                self.states.append(state)
                 sizes = (*value.shape, *value.stride(), value.storage_offset())
                 if compat.has_symbolic_sizes(value):
                     sizes = tuple([n if type(n) is int else self._symbolic(n) for n in sizes])
-                key.append((sizes, value.dtype, value.fake_device, keys, value.requires_grad))
-            elif kind in _SELF_EVIDENT:
-                key.append(value)
+                key.append((sizes, value.dtype, state.fake_device, keys, value.requires_grad))
             elif isinstance(value, (list, tuple)):
                 key.append(list)
                 self._read(value, key)
@@ -86,7 +90,7 @@ class Call:
 
     def for_rules(self, value: Any, formulas: Formulas) -> Any:
         kind, env = type(value), self.mode.shape_env
-        if kind is FakeTensor:
+        if isinstance(value, torch.Tensor):
             return formulas.spec(env, value)
         if isinstance(value, (list, tuple)):
             return tuple([self.for_rules(item, formulas) for item in value])

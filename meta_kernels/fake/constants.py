@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from meta_kernels.compat import fake as compat
+from meta_kernels.core.spec import CPU
 from meta_kernels.fake.calls import Call
 from meta_kernels.fake.plans import OutputPlan
 from meta_kernels.fake.traits import OpTraits
@@ -17,35 +18,30 @@ def is_computable(traits: OpTraits, call: Call) -> bool:
         return False
     if not call.tensors:  # arithmetic on Python numbers, but no factory
         return any(at < len(call.args) and call.args[at] is not None for at in traits.operator.signature.tensors)
-    return all(tensor.constant is not None for tensor in call.tensors)
+    return all(state.constant is not None for state in call.states)
 
 
 def carry(traits: OpTraits, call: Call, plan: OutputPlan, result: Any) -> None:
     """Gives the results their values where those are known, and makes overwritten tensors forget theirs."""
-    converter, outputs = call.mode.fake_tensor_converter, tensors_in(result)
+    outputs = tensors_in(result)
     if is_computable(traits, call):
-        has_devices = not call.mode.avoid_device_init or all(x.fake_device.type == "cpu" for x in outputs)
+        has_devices = not call.mode.avoid_device_init or all(compat.state_of(x).fake_device == CPU for x in outputs)
         if plan.is_small and has_devices:
             args, kwargs = map_tree(_value, (call.args, dict(call.kwargs)))
             with compat.without_dispatch_modes():
                 values = tensors_in(traits.op(*args, **kwargs))
             for tensor, value in zip(outputs, values, strict=False):
-                attach(tensor, value)
+                compat.set_constant(tensor, value)
             return
         if traits.is_view:  # a write through the view would go unnoticed
-            converter.invalidate_constant_aliases(call.tensors[0].constant)
+            compat.forget_constants(call.mode, call.states[0].constant)
     signature = traits.operator.signature
     for at in signature.written:
         for tensor in tensors_in(call.argument(at, signature.names[at])):
-            if tensor.constant is not None:
-                converter.invalidate_constant_aliases(tensor.constant)
-
-
-def attach(tensor: Any, value: Any) -> None:
-    if tensor.constant is not value:
-        tensor.constant = value
-        tensor.fake_mode.fake_tensor_converter.add_constant_storage_mapping(tensor)
+            if (value := _value(tensor)) is not None:
+                compat.forget_constants(call.mode, value)
 
 
 def _value(argument: Any) -> Any:
-    return argument.constant if type(argument) is compat.FakeTensor else argument
+    state = compat.state_of(argument)
+    return argument if state is None else state.constant

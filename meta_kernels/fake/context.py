@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 
 from meta_kernels.compat import fake as compat
-from meta_kernels.compat import releases
 from meta_kernels.compat.patching import Rollback
 from meta_kernels.compat.shortcuts import shortcuts
 from meta_kernels.fake import answers, hooks
@@ -20,7 +19,7 @@ class enabled:
     """
 
     def __init__(self, *, specialize_floats: bool = False) -> None:
-        releases.require_known_internals()
+        hooks.FAKE_TENSORS.require()
         self._specialize_floats = specialize_floats
         self.answered: Counter[str] = Counter()
         self.passed_on: Counter[str] = Counter()

@@ -12,6 +12,7 @@ from meta_kernels.core.errors import out_of_scope
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec, map_sizes, storage_bytes
 from meta_kernels.fake.formulas import Formulas, formulas_of
+from meta_kernels.fake.hooks import FAKE_TENSORS
 from symbolic import Dim, Expr, Size
 from symbolic.evaluation import substitute
 from symbolic.expr import Unknown, symbols_of
@@ -19,11 +20,12 @@ from symbolic.expr import Unknown, symbols_of
 
 def to_spec(tensor: torch.Tensor) -> TensorSpec:
     """A FakeTensor's spec. A symbol that `from_spec` made is its dimension again, and any other keeps its range."""
-    if not isinstance(tensor, compat.FakeTensor):
+    FAKE_TENSORS.require()
+    if (state := compat.state_of(tensor)) is None:
         raise TypeError(f"to_spec takes a FakeTensor, but got {type(tensor).__name__}; see TensorSpec.from_tensor")
     if tensor.is_nested or tensor.layout is not torch.strided or tensor.is_quantized:
         raise out_of_scope("a FakeTensor that is not dense")
-    env = tensor.fake_mode.shape_env
+    env = state.fake_mode.shape_env
     formulas = formulas_of(env)
     sizes = [n for n in (*tensor.shape, *tensor.stride(), tensor.storage_offset()) if isinstance(n, torch.SymInt)]
     formulas.follow_ranges(env, {symbol for n in sizes for symbol in n.node.expr.free_symbols})
@@ -38,9 +40,10 @@ def from_spec(spec: TensorSpec, mode: Any, hints: Mapping[str, int] | None = Non
 
     `hints` gives example sizes by name, for dimensions that the mode has not met.
     """
+    FAKE_TENSORS.require()
     if not isinstance(spec, TensorSpec):
         raise TypeError(f"from_spec takes a TensorSpec, but got {type(spec).__name__}")
-    if not isinstance(mode, compat.FakeTensorMode):
+    if not isinstance(mode, compat.MODES):
         raise TypeError(f"mode must be a FakeTensorMode, but got {type(mode).__name__}")
     env, symbols = mode.shape_env, _symbols(spec)
     if symbols and env is None:

@@ -84,7 +84,7 @@ class Formulas:
             shape, offset = tuple([self.size(env, n) for n in shape]), self.size(env, offset)
             stride = tuple([_as_if_not_empty(self.size(env, n)) for n in stride])
         flags = tensor.is_conj(), tensor.is_neg(), tensor.requires_grad
-        return make(shape, stride, tensor.dtype, as_device(tensor.fake_device), offset, *flags)
+        return make(shape, stride, tensor.dtype, as_device(compat.state_of(tensor).fake_device), offset, *flags)
 
     def condition(self, env: Any, theirs: Any) -> Cond:
         name = type(theirs).__name__

@@ -10,10 +10,13 @@ import torch
 from torch.fx.experimental import proxy_tensor
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
+from meta_kernels.compat import cpp_fake
 from meta_kernels.compat import fake as compat
-from meta_kernels.compat.meta_kernels import MetaKernels
-from meta_kernels.compat.ops import DispatchKey, run_kernel, schema_of
+from meta_kernels.compat.features import Feature
+from meta_kernels.compat.meta_kernels import Kernels, computing_ops, self_test
+from meta_kernels.compat.ops import DispatchKey, all_names, find, is_dispatched, run_kernel, schema_of
 from meta_kernels.compat.patching import Change, Patch, Rollback, SharedChanges
+from meta_kernels.core import registry
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.fake import meta
 from meta_kernels.fake.answers import DECLINED, answer_directly, answer_in_mode, tallies
@@ -40,6 +43,48 @@ def _fake_tensor_changes() -> list[Change]:
     ]
 
 
+def _cpp_changes() -> list[Change]:
+    """They test themselves only in a process that uses such a mode."""
+    entering = [Patch(cpp_fake.Mode, "__enter__", _enter_cpp_mode)] if cpp_fake.Mode else []
+    return [_open_cpp_kernels, *entering]
+
+
+def _open_cpp_kernels(rollback: Rollback) -> None:
+    rollback.add(cpp_kernels.close)
+    if cpp_fake.is_default():
+        _serve_cpp_modes()
+
+
+def _enter_cpp_mode(theirs: Any) -> Any:
+    def enter(mode: Any) -> Any:
+        _serve_cpp_modes()
+        return theirs(mode)
+
+    return enter
+
+
+def _serve_cpp_modes() -> None:
+    CPP_FAKE_TENSORS.require()
+    cpp_kernels.open()
+
+
+def _served_ops() -> list[str]:
+    return [name for name in all_names() if is_dispatched(name) and traits_of(find(name))]
+
+
+def _cpp_kernel(op: Any, theirs: Any, args: Any, kwargs: Any) -> Any:
+    """A call on such tensors comes here even while their mode is not entered."""
+    mode, traits = compat.current_mode(), traits_of(op)
+    if mode is None:
+        mode = next(filter(None, map(compat.mode_of, flat([args, *kwargs.values()]))), None)
+    if traits and type(mode) is cpp_fake.Mode:
+        with cpp_fake.below_fake():
+            if (result := answer_in_mode(mode, traits, args, kwargs)) is not DECLINED:
+                return result
+    _pass_on(op, args, kwargs)
+    return theirs(*args, **kwargs)
+
+
 def _replace_meta_kernels(rollback: Rollback) -> None:
     rollback.add(meta_kernels.close)
     meta_kernels.open()
@@ -60,8 +105,7 @@ def _dispatch(theirs: Any) -> Any:
         traits = traits_of(func)
         if traits and (result := answer_in_mode(mode, traits, args, kwargs or {})) is not DECLINED:
             return result
-        _count_passed_on(func)
-        compat.note_float_operands(flat([args, *(kwargs or {}).values()]))
+        _pass_on(func, args, kwargs or {})
         return theirs(mode, func, types, args, kwargs)
 
     return dispatch
@@ -80,7 +124,8 @@ def _evaluate_statically(theirs: Any) -> Any:
     return evaluate
 
 
-def _count_passed_on(op: Any) -> None:
+def _pass_on(op: Any, args: Any, kwargs: Any) -> None:
+    compat.note_float_operands(flat([args, *kwargs.values()]))
     for _, passed_on in tallies:
         passed_on[str(op).removesuffix(".default")] += 1
 
@@ -148,10 +193,30 @@ def _meta_kernel(op: Any, theirs: Any, args: Any, kwargs: Any) -> Any:
             for answered, _ in tallies:
                 answered[traits.name] += 1
             return result
-        _count_passed_on(op)
+        _pass_on(op, args, kwargs)
     return theirs(*args, **kwargs)
 
 
-meta_kernels = MetaKernels(_meta_kernel)
-fake_tensors = SharedChanges(_fake_tensor_changes)
-plain_meta_tensors = SharedChanges(lambda: [_replace_meta_kernels])
+def _test_cpp_kernels() -> bool:
+    if cpp_fake.Mode is None:
+        return not cpp_fake.is_default()
+    with compat.apart_from_tracing():
+        x = cpp_fake.Mode().from_tensor(torch.empty(2, device="cpu"))
+        return self_test("Fake", x) and compat.builds_tensors(cpp_fake.Mode)
+
+
+def _test_meta_kernels() -> bool:
+    with compat.apart_from_tracing():
+        return bool(computing_ops()) and self_test("Meta", torch.empty(2, device="meta"))
+
+
+meta_kernels = Kernels("Meta", _meta_kernel, computing_ops)
+cpp_kernels = Kernels("Fake", _cpp_kernel, _served_ops)
+registry.on_change += [meta_kernels.register_missing, cpp_kernels.register_missing]
+
+FAKE_TENSORS = Feature("meta_kernels.fake", _fake_tensor_changes, compat.self_test)
+CPP_FAKE_TENSORS = Feature("torch's C++ FakeTensor (CPP_FAKETENSOR=1)", test=_test_cpp_kernels)
+META_TENSORS = Feature("fake.enabled() for meta tensors", lambda: [_replace_meta_kernels], _test_meta_kernels)
+
+fake_tensors = SharedChanges(lambda: FAKE_TENSORS.changes() + _cpp_changes())
+plain_meta_tensors = SharedChanges(META_TENSORS.changes)

@@ -28,7 +28,7 @@ def is_plain(args: Any, kwargs: Any) -> bool:
     for leaf in leaves((args, kwargs)):
         if isinstance(leaf, torch.Tensor):
             is_dense = compat.is_dense(compat.dispatch_keys(leaf))
-            if isinstance(leaf, compat.FakeTensor) or not is_dense or compat.has_symbolic_sizes(leaf):
+            if compat.state_of(leaf) is not None or not is_dense or compat.has_symbolic_sizes(leaf):
                 return False
         elif isinstance(leaf, _SYMBOLIC):
             return False

@@ -39,7 +39,7 @@ class Planner:
                 return self._plan()
         except ShapeError:
             # Beside a meta tensor eager runs a meta kernel, and each of those has its own say on the other devices.
-            if len(kinds := {tensor.fake_device.type for tensor in self.call.tensors}) > 1 and "meta" in kinds:
+            if len(kinds := {state.fake_device.type for state in self.call.states}) > 1 and "meta" in kinds:
                 return None
             commit(self.env, self.scope.claims)  # a program may catch it, and then depends on these
             raise
@@ -50,7 +50,7 @@ class Planner:
     def _scope(self) -> EnvScope:
         env, call, formulas = self.env, self.call, self.formulas
         self.memos = unbacked.memos(self.traits, call)
-        counts = [getattr(tensor, name) for tensor, name in self.memos]
+        counts = [getattr(state, name) for state, name in self.memos]
         self.is_reusable = not counts
         facts = Facts()
         if env is not None and (call.numbers or counts):
@@ -73,7 +73,7 @@ class Planner:
         try:
             answer = traits.operator(scope, args, kwargs)
         except NoKernelError:
-            if not any(tensor.fake_device.type == "meta" for tensor in call.tensors):
+            if not any(state.fake_device.type == "meta" for state in call.states):
                 raise
             answer = answer_as_on_cuda(traits.operator, scope, args, kwargs)
         if traits.only_vets:

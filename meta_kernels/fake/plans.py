@@ -88,13 +88,13 @@ class Item:
     """The one value of the call's tensor."""
 
     def build(self, call: Call, symbolic: list[Any]) -> Any:
-        tensor = call.tensors[0]
-        if tensor.constant is not None:
+        state = call.states[0]
+        if state.constant is not None:
             with compat.without_dispatch_modes():
-                return tensor.constant.reshape(-1)[0].item()
-        value = tensor.item_memo
+                return state.constant.reshape(-1)[0].item()
+        value = state.item_memo
         if value is None:
-            value = tensor.item_memo = compat.new_unbacked_value(call.mode, tensor.dtype)
+            value = state.item_memo = compat.new_unbacked_value(call.mode, call.tensors[0].dtype)
         return value
 
 

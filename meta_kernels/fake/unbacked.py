@@ -30,10 +30,10 @@ def memos(traits: OpTraits, call: Call) -> list[tuple[Any, str]]:
     if not traits.may_make_sizes:
         return []
     if traits.name == "aten.index.Tensor":
-        return [(x, "nonzero_memo") for x in call.tensors[1:] if x.dtype in (torch.bool, torch.uint8)]
+        return [(compat.state_of(x), "nonzero_memo") for x in call.tensors[1:] if x.dtype in (torch.bool, torch.uint8)]
     is_along_dim = traits.name == "aten.unique_consecutive" and call.argument(3, "dim") is not None
     if traits.name in _MEMOS and not is_along_dim:
-        return [(call.tensors[0], _MEMOS[traits.name])]
+        return [(call.states[0], _MEMOS[traits.name])]
     return []
 
 
@@ -58,7 +58,7 @@ def bind(traits: OpTraits, call: Call, scope: EnvScope, answer: Any, kept: list[
     env = call.mode.shape_env
     # Compiled code reads each symbol from a result's shape, and expects none from a workspace.
     is_readable = all(size in scope.made and any(size in x.shape for x in specs) for size in new)
-    is_constant = all(tensor.constant is not None for tensor in call.tensors)
+    is_constant = all(state.constant is not None for state in call.states)
     if traits.is_custom:  # torch may have no answer of its own, and finds the symbols in more forms, such as `2 * n`
         if not (env and env.allow_dynamic_output_shape_ops):
             raise compat.refuse_dynamic_size(traits.op)

@@ -1,6 +1,5 @@
 """With the shortcuts and without them, torch must make the same graphs, to each node's name, and the same guards."""
 
-import collections
 import gc
 import logging
 import re
@@ -11,14 +10,15 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.eval_frame import _debug_get_cache_entry_list
 from torch._dynamo.output_graph import OutputGraph
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils import _pytree as pytree
 
-from meta_kernels.compat import releases
 from meta_kernels.compat.patching import with_rollback
-from meta_kernels.compat.shortcuts import CHECKED_RELEASES, shortcuts
+from meta_kernels.compat.shortcuts import SHORTCUTS, shortcuts
 from meta_kernels.fake import enabled, hooks
 
-pytestmark = pytest.mark.skipif(releases.installed() not in CHECKED_RELEASES, reason="there are no shortcuts")
+
+@pytest.mark.parametrize("name", SHORTCUTS)
+def test_each_passes_its_self_test(name):
+    assert SHORTCUTS[name].failure is None
 
 
 class Model(torch.nn.Module):
@@ -133,13 +133,6 @@ def test_a_backend_of_the_users_sees_floats_as_inputs():
         return sum(torch.is_tensor(x) and x.dtype is torch.float64 for x in seen)
 
     assert (inputs(specialize_floats=True), inputs()) == (0, 1)
-
-
-def test_trees_map_alike():
-    point = collections.namedtuple("point", "x y")
-    tree = [1, (2.0, {"b": 3, "a": point(4, [5])}), collections.OrderedDict(c=6), torch.Size([7]), None]
-    plain, quick = both_ways(lambda: repr((pytree.tree_map_only(int, str, tree), pytree.tree_flatten(tree))))
-    assert quick == plain
 
 
 def test_the_collector_is_quiet_only_while_torch_traces():

@@ -216,5 +216,5 @@ def test_strict_export_takes_it_too():
 def test_model_families(name):
     model, inputs = example(name)
     shapes = dynamic_shapes(model, **inputs)
-    assert 1 in [least for _, least, _ in ranges(shapes).values()]
+    assert 1 in [least for _, least, _ in ranges(shapes).values()], str(shapes)
     check_ends(model, inputs, shapes)

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
 from torch.fx import symbolic_trace
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
@@ -69,7 +69,7 @@ def test_every_node_gets_eagers_value(exported, is_symbolic):
     with mode:
         x = torch.empty(*(sizes if is_symbolic else (3, 7)), 8)
     (output,) = leaves(annotate(module, x))
-    assert type(output) is FakeTensor
+    assert is_fake(output)
     assert isinstance(output.shape[0], torch.SymInt) == is_symbolic
     assert portrait(recorded(module)) == portrait(eager_values(module, torch.randn(3, 7, 8)))
 
@@ -86,7 +86,7 @@ def test_modules_methods_and_real_inputs():
     module = symbolic_trace(torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.Flatten()))
     assert annotate(module, torch.randn(2, 3, 8, 8)).shape == (2, 144)
     assert module.get_submodule("1").num_batches_tracked == 0
-    assert all(type(value) is FakeTensor for value in recorded(module))
+    assert all(map(is_fake, recorded(module)))
 
 
 def test_a_later_change_of_shape_leaves_earlier_records():

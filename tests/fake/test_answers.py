@@ -9,6 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from meta_kernels import ShapeError, TensorSpec, Undecided, UnsupportedOp, infer
+from meta_kernels.compat.fake import state_of
 from meta_kernels.fake import enabled, from_spec, to_spec
 from meta_kernels.fake.traits import traits_of
 from meta_kernels.tensors.trees import leaves
@@ -86,7 +87,7 @@ def test_constants_keep_their_values():
         x.add_(1)
         assert view.item() == 4
         x.copy_(torch.empty((), dtype=torch.int64))
-        assert x.constant is None
+        assert state_of(x).constant is None
         assert view.constant is None
         wide = torch.tensor([1.0])
         wide.expand(3)

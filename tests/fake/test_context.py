@@ -7,10 +7,11 @@ import pytest
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import fake_tensor
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
 from torch.testing._internal.two_tensor import TwoTensor
 
 from meta_kernels import ShapeError, TensorSpec, rule
+from meta_kernels.compat import cpp_fake
 from meta_kernels.fake import enabled
 from tests.fake.modes import symbolic_mode
 
@@ -33,7 +34,7 @@ def test_answers_where_torch_is_wrong_or_silent():
         factors, tau = torch.geqrf(torch.empty(5, 3))
         counts = [torch.empty(3, dtype=torch.int64, device="cuda")]
         (product,) = torch._foreach_mul(counts, torch.empty((), dtype=torch.float64))
-    assert type(factors) is FakeTensor
+    assert is_fake(factors)
     assert (factors.shape, factors.stride(), tau.shape) == ((5, 3), (1, 5), (3,))
     assert (product.dtype, product.device) == (torch.float32, torch.device("cuda:0"))
 
@@ -65,7 +66,8 @@ def test_it_nests_and_counts():
         torch.ops.prims.neg(x)
         assert is_enabled()
     assert inner.answered == {"aten.sin": 2}
-    assert (outer.answered["aten.sin"], outer.answered["aten.cos"], outer.passed_on["prims.neg"]) == (2, 1, 1)
+    assert (outer.answered["aten.sin"], outer.answered["aten.cos"]) == (2, 1)
+    assert outer.passed_on["prims.neg"] == (not cpp_fake.is_default())  # C++ hands us only the ops that have rules
     assert not is_enabled()
 
 
@@ -141,7 +143,7 @@ def test_what_is_not_covered_takes_torchs_path():
         assert (mode.from_tensor(real) * 2).is_sparse
         assert type(TwoTensor(x, x).sin()) is TwoTensor
         assert torch.ops.higher_order.cond(x.sum() > 0, torch.sin, torch.cos, (x,)).shape == (3,)
-    assert context.passed_on["fake_tests.twice"] == 1
+    assert context.passed_on["fake_tests.twice"] == (not cpp_fake.is_default())
 
 
 def test_a_users_rule_serves_a_custom_op():
@@ -156,7 +158,7 @@ def test_the_modes_options_hold():
         with FakeTensorMode(), pytest.raises(AssertionError, match="allow_non_fake_inputs"):
             real + torch.empty(3)
         with FakeTensorMode(allow_non_fake_inputs=True):
-            assert type(real + torch.empty(3)) is FakeTensor
+            assert is_fake(real + torch.empty(3))
             assert (one * 2).item() == 2
         with FakeTensorMode(), pytest.raises(fake_tensor.DynamicOutputShapeException):
             torch.empty(3).nonzero()
@@ -175,12 +177,6 @@ def test_a_shape_env_is_not_kept_alive():
     del env
     gc.collect()
     assert table() is None
-
-
-def test_an_unknown_torch_is_refused_at_once(monkeypatch):
-    monkeypatch.setattr(torch, "__version__", "2.99.0")
-    with pytest.raises(RuntimeError, match=r"this is torch 2\.99\.0"):
-        enabled()
 
 
 def test_a_single_use_leaves_no_kernel_registered():

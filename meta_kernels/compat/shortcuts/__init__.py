@@ -1,22 +1,24 @@
 """Patches that spare torch's tracing repeated work, and leave its graphs and guards as they were.
 
-Each leans on how one function of torch is written, so on a release that they were not checked against there are none.
+Each module has `CHANGES`, which lean on how some function of torch is written, and a `self_test` of that. One that
+fails its test, or its import, is off.
 """
 
 from __future__ import annotations
 
-from meta_kernels.compat import releases
-from meta_kernels.compat.patching import Change, SharedChanges
+from functools import partial
+from importlib import import_module
 
-CHECKED_RELEASES = ((2, 13),)
-
-
-def _changes() -> list[Change]:
-    if releases.installed() not in CHECKED_RELEASES:
-        return []
-    from meta_kernels.compat.shortcuts import arithmetic, collector, floats, lookups, nodes, sources
-
-    return [change for module in (arithmetic, collector, floats, lookups, nodes, sources) for change in module.CHANGES]
+from meta_kernels.compat.features import Feature, switched_off
+from meta_kernels.compat.patching import SharedChanges
 
 
-shortcuts = SharedChanges(_changes)
+def _shortcut(name: str) -> Feature:
+    module = partial(import_module, f"{__name__}.{name}")
+    return Feature(f"the {name} shortcut", lambda: module().CHANGES, lambda: module().self_test(), switched_off)
+
+
+SHORTCUTS = {
+    name: _shortcut(name) for name in ("arithmetic", "collector", "floats", "sources", "stacks", "tensor_meta")
+}
+shortcuts = SharedChanges(lambda: [change for shortcut in SHORTCUTS.values() for change in shortcut.changes()])

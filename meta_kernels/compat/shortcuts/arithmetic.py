@@ -8,12 +8,12 @@ from typing import Any
 import sympy
 import torch
 from torch._logging import _internal as logging_internal
-from torch.fx.experimental import sym_node
+from torch.fx.experimental import proxy_tensor, sym_node
 from torch.fx.experimental.sym_node import SymNode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from meta_kernels.compat.patching import Change, Patch
 from meta_kernels.compat.shortcuts import size_nodes
+from meta_kernels.compat.shortcuts.trial import changes_nothing
 
 _LARGEST_TABLE = 2**16
 _OPERATIONS = ("add", "sub", "mul", "mod", "int_floordiv", "sym_min", "sym_max", "eq", "ne", "lt", "le", "gt", "ge")
@@ -21,21 +21,23 @@ _new = object.__new__
 _get_mode = torch._C._get_dispatch_mode
 _PROXY = torch._C._TorchDispatchModeKey.PROXY
 _pre_dispatch: Any = torch._ops.mode_stack_state_for_pre_dispatch
-_latest: tuple[Any, int, dict[Any, Any] | None] = None, 0, None  # one env is traced in at a time
+_latest: tuple[Any, Any, dict[Any, Any] | None] = None, 0, None  # one env is traced in at a time
 
 
 def answers_of(env: Any) -> dict[Any, Any] | None:
-    """What has been worked out since the env last replaced a symbol. None if torch is auditing its own steps."""
+    """What has been worked out since the env's replacements changed. None if torch is auditing its own steps."""
     global _latest
     owner, stamp, table = _latest
-    if owner is not env or stamp != env._replacements_version_counter or (table and len(table) > _LARGEST_TABLE):
+    # A replacement is simplified by the symbols' ranges.
+    now = (version := env._replacements_version_counter) and (version, vars(env).get("_var_to_range_version_counter"))
+    if owner is not env or stamp != now or (table and len(table) > _LARGEST_TABLE):
         is_audited = env._translation_validation_enabled or env.should_record_events
         table = None if is_audited or logging_internal.GET_DTRACE_STRUCTURED else {}
-        _latest = env, env._replacements_version_counter, table
+        _latest = env, now, table
     return table
 
 
-def _forget() -> None:
+def forget_answers() -> None:
     global _latest
     _latest = None, 0, None
 
@@ -78,23 +80,6 @@ def _binary(name: str, theirs: Any) -> Any:
     return method
 
 
-def _expression(theirs: Any) -> Any:
-    """torch first asks whether the expression is a number, which walks all of it."""
-
-    def expr(node: Any) -> Any:
-        env = node.shape_env
-        if env is not None:
-            if not (version := env._replacements_version_counter):
-                return node._expr
-            if version == node._expr_ver:
-                return node._expr_cache
-            if _is_number(node._expr):
-                return node._expr
-        return theirs.fget(node)
-
-    return property(expr)
-
-
 @functools.lru_cache(4096, typed=True)
 def _is_number(expression: Any) -> bool:
     return isinstance(expression, int) or bool(expression.is_number)
@@ -118,29 +103,22 @@ def _wrap_int(theirs: Any) -> Any:
     return wrap_int
 
 
-def _evaluate(theirs: Any) -> Any:
-    """Once a question has its guard, the answer stands."""
+def self_test() -> bool:
+    def work(tracer: Any, n: Any) -> Any:
+        sizes = [(n * 1 * n + 2) // 2 for _ in range(3)]
+        result = sizes[2] - sizes[1] + n, bool(sizes[1] > 3)
+        tracer.create_node("output", "output", (proxy_tensor.get_proxy_slot(result[0], tracer).force().node,), {})
+        return result, sorted(vars(result[0].node)), len({size.node for size in sizes})
 
-    def evaluate_sym_node(env: Any, node: Any, size_oblivious: bool = False, fallback_value: Any = None) -> Any:
-        table = None if size_oblivious or node._hint is None else answers_of(env)
-        if table is None:
-            return theirs(env, node, size_oblivious, fallback_value)
-        key = id(node._expr), node._hint, fallback_value, env._suppress_guards_tls()
-        if (entry := table.get(key)) is None:
-            entry = table[key] = theirs(env, node, size_oblivious, fallback_value), node._expr
-        return entry[0]
-
-    return evaluate_sym_node
+    return changes_nothing(CHANGES, work)
 
 
 _text = functools.lru_cache(4096, typed=True)(format)
 
 CHANGES: list[Change] = [
-    lambda rollback: rollback.add(_forget),
+    lambda rollback: rollback.add(forget_answers),
     *[Patch(SymNode, name, functools.partial(_binary, name)) for name in _OPERATIONS],
-    Patch(SymNode, "expr", _expression),
     Patch(SymNode, "maybe_as_int", lambda _: _maybe_as_int),
     Patch(SymNode, "wrap_int", _wrap_int),
     Patch(SymNode, "str", lambda _: lambda node: _text(node.expr)),
-    Patch(ShapeEnv, "evaluate_sym_node", _evaluate),
 ]

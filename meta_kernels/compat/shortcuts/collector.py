@@ -58,6 +58,11 @@ def _tracing(theirs: Any) -> Any:
     return trace
 
 
+def self_test() -> bool:
+    """The wrappers rely on nothing of torch's, but on Python's generations."""
+    return len(gc.get_threshold()) == 3
+
+
 CHANGES = [
     Patch(convert_frame, "_compile", _tracing),
     Patch(_trace, "_export", _tracing),

@@ -16,6 +16,7 @@ from torch._dynamo.symbolic_convert import TensorifyState
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from meta_kernels.compat.fake import float_operands
+from meta_kernels.compat.features import expect_parameters
 from meta_kernels.compat.patching import Patch
 
 _tensorify = importlib.import_module("torch.fx.passes._tensorify_python_scalars")
@@ -46,6 +47,16 @@ def _specialize_early(theirs: Any) -> Any:
         theirs(output)
 
     return remove_specialized
+
+
+def self_test() -> bool:
+    """torch must still list the floats that no op took, and then fix them by name in the method that is patched."""
+    expect_parameters(OutputGraph.remove_tensorify_specialized_graphargs, "self")
+    expect_parameters(TensorifyState.specialize, "index")
+    expect_parameters(_tensorify._is_tensorify_enabled, "")
+    lists = {"specialize", "backed_var_to_val"} <= set(_tensorify._tensorify_impl.__code__.co_names)
+    fixes = "should_specialize" in OutputGraph.remove_tensorify_specialized_graphargs.__code__.co_names
+    return lists and fixes and hasattr(OutputGraph, "shape_env") and not _runs_aot_autograd(None)
 
 
 CHANGES = [Patch(OutputGraph, "remove_tensorify_specialized_graphargs", _specialize_early)]

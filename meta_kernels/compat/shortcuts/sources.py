@@ -10,11 +10,13 @@ from typing import Any
 
 from torch.compiler import is_exporting
 from torch.export import _trace, _unlift
-from torch.fx import GraphModule, _lazy_graph_module, graph_module
+from torch.fx import Graph, GraphModule, _lazy_graph_module, graph_module
 from torch.fx.experimental.proxy_tensor import _ModuleStackTracer
 from torch.fx.graph import _PyTreeCodeGen
 
+from meta_kernels.compat.features import expect_parameters
 from meta_kernels.compat.patching import Patch
+from meta_kernels.compat.shortcuts.trial import changes_nothing
 
 _is_between_passes = ContextVar("is_between_passes", default=False)
 
@@ -99,6 +101,19 @@ def _in_file(code: CodeType, file: str) -> CodeType:
 def _exec_with_source(source: str, namespace: dict[str, Any], co_fields: Any = None) -> None:
     """A copy of a module has the same source."""
     exec(_in_file(_compiled(source), graph_module._loader.cache(source, namespace, co_fields)), namespace)
+
+
+def self_test() -> bool:
+    def work(tracer: Any, n: Any) -> Any:
+        graph = Graph()
+        graph.output(graph.call_function(abs, (graph.placeholder("x"),)))
+        module = _deferring(GraphModule, {}, graph)
+        return module.forward(-1), module.code, module.forward.__code__.co_filename in graph_module._loader.eval_cache
+
+    expect_parameters(GraphModule.recompile, "self")
+    expect_parameters(graph_module._exec_with_source, "src globals co_fields")
+    is_artifact = "gm" in _trace.ATenExportArtifact.__dataclass_fields__
+    return is_artifact and changes_nothing(CHANGES, work)
 
 
 CHANGES = [

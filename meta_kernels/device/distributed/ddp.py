@@ -98,6 +98,8 @@ class Reducer(compat.ReducerMethods):
         self._ddp, self._plan = weakref.proxy(ddp), compat.Buckets.of(ddp, is_static)
         if any(self._plan.is_sparse):
             raise UnsupportedOp("DistributedDataParallel cannot be traced with sparse gradients")
+        names = {id(x): name for name, x in ddp.module.named_parameters()}
+        self._names = [names.get(id(x), f"number {at}") for at, x in enumerate(self._plan.parameters)]
         self._parameters = self._plan.parameters = [session.to_spec_tensor(x) for x in self._plan.parameters]
         self._finds_unused = ddp.find_unused_parameters and not is_static
         self._allows_unused = ddp.find_unused_parameters or is_static
@@ -122,9 +124,9 @@ class Reducer(compat.ReducerMethods):
     def rebuild(self) -> bool:
         """Once, the buckets are made anew in the order in which the gradients came."""
         if self._ready:
-            missing = [at for at in range(len(self._parameters)) if at not in self._ready]
+            missing = ", ".join(name for at, name in enumerate(self._names) if at not in self._ready)
             fail(
-                "DistributedDataParallel's last backward pass gave no gradient to the parameters at {}; "
+                "DistributedDataParallel's last backward pass gave no gradient to the parameters {}; "
                 "pass find_unused_parameters=True",
                 missing,
             )
@@ -152,7 +154,7 @@ class Reducer(compat.ReducerMethods):
         if not self._is_expecting:  # as under `no_sync`
             return
         if at in self._ready:
-            fail("DistributedDataParallel got a second gradient for the parameter at {} in one backward pass", at)
+            fail("DistributedDataParallel got a second gradient for {} in one backward pass", self._names[at])
         if not self._ready:
             compat.after_backward(self._finish)
         self._ready[at] = None

@@ -179,7 +179,7 @@ def test_ddp_fails_after_a_pass_that_left_a_parameter_out(world):
     ddp = DistributedDataParallel(model)
     reducer = ddp.reducer
     trace(training(ddp, steps=1), T(B, 8))
-    with pytest.raises(ShapeError, match="find_unused_parameters"):
+    with pytest.raises(ShapeError, match=r"the parameters \S*weight.*find_unused_parameters"):
         trace(training(ddp), T(B, 8))
     assert ddp.reducer is reducer
 

@@ -1,4 +1,4 @@
-"""Watches the user's functions that could tell a symbol from an int: by `isinstance`, `type`, `is` or `match`."""
+"""Watches functions that could tell a stand-in from the real thing: by `isinstance`, `type`, `is` or `match`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,18 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 
+import torch
+
 from meta_kernels.compat.patching import Rollback
-from meta_kernels.device.state.frames import is_users
+from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.device.state.frames import is_users, origin_at
 from meta_kernels.tracing.source.syntax import statements
-from meta_kernels.tracing.state.type_checks import TypeChecks
+from meta_kernels.tracing.state.type_checks import TypeChecks, shadow
 from meta_kernels.tracing.tracer import active_tracer
 
 _INSTALLED = (*{sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")}, "<frozen")
 _ASKS = frozenset({"isinstance", "type", "__class__", "hasattr"})
+_CLASS_OF = frozenset({"type", "__class__"})
 
 Footprint = set[tuple[CodeType, int]]  # the instructions that ran
 
@@ -27,10 +31,16 @@ class TypeTests(TypeChecks):
     def __init__(self) -> None:
         super().__init__()
         self.constants: set[int] = set()  # the ints that they name
+        self._askers: dict[int, dict[str, Any]] = {}  # the globals, by id, of code that may ask for a tensor's class
+
+    def apply(self, rollback: Rollback) -> None:
+        super().apply(rollback)
+        for namespace in self._askers.values():
+            shadow(namespace, type, rollback)
 
     @property
     def are_present(self) -> bool:
-        return bool(self.namespaces)
+        return bool(self.namespaces or self._askers)
 
     def watch(self, footprint: Footprint, rollback: Rollback) -> None:
         def on_step(frame: FrameType, event: str, arg: Any) -> Any:
@@ -39,7 +49,15 @@ class TypeTests(TypeChecks):
             return on_step
 
         def on_call(frame: FrameType, event: str, arg: Any) -> Any:
-            if not _is_own(frame.f_code.co_filename) or not _can_tell(frame.f_code) or active_tracer() is None:
+            code = frame.f_code
+            if not is_users(code.co_filename) or active_tracer() is None:
+                return None
+            if not _CLASS_OF.isdisjoint(code.co_names) and (_is_own(code.co_filename) or _names_tensor(frame)):
+                self._askers[id(frame.f_globals)] = frame.f_globals
+                if _names_tensor(frame) and (line := _compares_class(code)):
+                    raise UnsupportedOp(f"`__class__` shows our own tensors, at {origin_at((code.co_filename, line))}")
+                shadow(frame.f_globals, type, rollback)
+            if not _is_own(code.co_filename) or not _can_tell(code):
                 return None
             if not _is_own(str(frame.f_globals.get("__file__"))):  # generated, as a dataclass's methods are
                 return None
@@ -57,8 +75,7 @@ class TypeTests(TypeChecks):
         named = [frame.f_globals.get(name) for name in frame.f_code.co_names]
         written = [node.value for node in _syntax(frame.f_code) if isinstance(node, ast.Constant)]
         values: list[Any] = [*frame.f_code.co_consts, *written, *named]  # the compiler folds `2**9` into a constant
-        members = [x for value in values for x in (value if type(value) in (tuple, frozenset) else (value,))]
-        self.constants.update(x for x in members if type(x) is int)
+        self.constants.update(x for x in _members(values) if type(x) is int)
 
 
 @lru_cache(1 << 12)
@@ -76,9 +93,29 @@ def _can_tell(code: CodeType) -> bool:
 
 @lru_cache(1 << 12)
 def _syntax(code: CodeType) -> list[ast.AST]:
-    """The nodes of the statement that defines the code. There are none without source."""
+    """The nodes on the lines of the code. There are none without source."""
     found = statements(code, code.co_firstlineno) if code.co_name != "<module>" else ()
-    return [node for statement in found for node in ast.walk(statement)]
+    lines = {line for *_, line in code.co_lines()}
+    return [node for statement in found for node in ast.walk(statement) if getattr(node, "lineno", 0) in lines]
+
+
+def _names_tensor(frame: FrameType) -> bool:
+    """Whether the function mentions the class of a tensor or of a parameter, alone or in a tuple."""
+    named = [
+        frame.f_globals.get(name, vars(torch).get(name, vars(torch.nn).get(name))) for name in frame.f_code.co_names
+    ]
+    return any(x is torch.Tensor or x is torch.nn.Parameter for x in _members(named))
+
+
+def _members(values: list[Any]) -> list[Any]:
+    return [x for value in values for x in (value if type(value) in (tuple, frozenset) else (value,))]
+
+
+def _compares_class(code: CodeType) -> int | None:
+    """The line of a test such as `x.__class__ is torch.Tensor`, which no global can answer."""
+    tests = [node for node in _syntax(code) if isinstance(node, ast.Compare)]
+    sides = [side for test in tests for side in (test.left, *test.comparators)]
+    return next((side.lineno for side in sides if isinstance(side, ast.Attribute) and side.attr == "__class__"), None)
 
 
 def _tests_identity(node: ast.AST) -> bool:

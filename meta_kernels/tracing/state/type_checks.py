@@ -1,10 +1,10 @@
-"""`isinstance` is a global, so in chosen modules it can answer for a symbolic number as for a plain one."""
+"""`isinstance` and `type` are globals, so in chosen modules they can answer for stand-ins as eager would."""
 
 from __future__ import annotations
 
 import builtins
 import traceback
-from types import FrameType
+from types import FrameType, GenericAlias
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ import torch
 from meta_kernels.compat.patching import Rollback
 from meta_kernels.device.state.frames import is_users
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, SizeNode
+from meta_kernels.tensors.tensor import SpecTensor
 
 _SEQUENCES = (tuple, list, torch.Size)
 
@@ -33,9 +34,14 @@ class TypeChecks:
 
     def apply(self, rollback: Rollback) -> None:
         for namespace in self.namespaces.values():
-            if "isinstance" not in namespace:
-                rollback.add(namespace.pop, "isinstance", None)
-                namespace["isinstance"] = _isinstance
+            shadow(namespace, isinstance, rollback)
+
+
+def shadow(namespace: dict[str, Any], builtin: Any, rollback: Rollback) -> None:
+    """In the module with those globals, has `isinstance` or `type` answer for a stand-in as for what it stands for."""
+    if builtin.__name__ not in namespace:
+        rollback.add(namespace.pop, builtin.__name__, None)
+        namespace[builtin.__name__] = _Type if builtin is type else _isinstance
 
 
 def _is_torchs_check_of_symbol(frame: FrameType) -> bool:
@@ -52,6 +58,26 @@ def _is_symbol(value: Any) -> bool:
 
 
 def _isinstance(value: Any, kinds: Any, /) -> bool:
-    if _is_symbol(value):
-        value = {torch.SymInt: 0, torch.SymFloat: 0.0}.get(type(value), False)
-    return builtins.isinstance(value, kinds)
+    return builtins.isinstance(value.node.pytype() if _is_symbol(value) else value, kinds)
+
+
+class _AnswersForType(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls is not _Type:  # a metaclass that was derived from it
+            return super().__call__(*args, **kwargs)
+        kind = type(*args, **kwargs)
+        if kind is SpecTensor:
+            return torch.nn.Parameter if isinstance(args[0], torch.nn.Parameter) else torch.Tensor
+        return _Type if kind is type else args[0].node.pytype if _is_symbol(args[0]) else kind
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, type) if cls is _Type else super().__instancecheck__(value)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return issubclass(other, type) if cls is _Type else super().__subclasscheck__(other)
+
+
+class _Type(type, metaclass=_AnswersForType):
+    """`type` is a class too, so code may test against it, derive from it and subscript it."""
+
+    __class_getitem__ = classmethod(lambda cls, item: GenericAlias(type, item))

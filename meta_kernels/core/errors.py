@@ -38,6 +38,7 @@ class ShapeError(RuntimeError):
         self.notes: list[str] = []
         self.values: tuple[Any, ...] = ()  # those that the reason names
         self.guard: Any = None  # if it was a hint that failed: the condition under which the call does
+        self.in_eager: Exception | None = None  # eager's own exception, if its words are known
         self.report: Any = None  # from `propagate` and `trace`: what was learnt before the failure
 
     def __str__(self) -> str:

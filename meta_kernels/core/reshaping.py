@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from meta_kernels.core.checks import fail, guard_layout, is_hinted, known, known_equal, product, require, simplified
+from meta_kernels.core.checks import guard_layout, is_hinted, known, known_equal, product, require, simplified
+from meta_kernels.core.errors import refusal
 from meta_kernels.core.layout import contiguous, is_contiguous, view_of
 from meta_kernels.core.ordering import is_static
 from meta_kernels.core.scope import current_scope
 from meta_kernels.core.spec import Shape, TensorSpec, contiguous_strides
 from symbolic import Cond, Size, eq, ne
 from symbolic.conditions import Truth, all_of, any_of
+
+# Code that falls back on `reshape` looks for eager's words.
+_NOT_VIEWABLE = (
+    "view size is not compatible with input tensor's size and stride (at least one dimension spans across two "
+    "contiguous subspaces). Use .reshape(...) instead."
+)
 
 
 def infer_shape(shape: Shape, count: Size) -> Shape:
@@ -41,7 +48,10 @@ def viewed(x: TensorSpec, shape: Shape) -> TensorSpec:
     shape = infer_shape(shape, product(x.shape))
     stride = _view_strides(x, shape, known_equal)
     if stride is None and (stride := _view_strides(x, shape, eq)) is None:
-        fail("cannot view as {}: a dimension would span two separate runs of memory; use reshape", list(shape))
+        reason = f"cannot view as {list(shape)}: a dimension would span two separate runs of memory; use reshape"
+        error = refusal(reason, values=(list(shape),))
+        error.in_eager = RuntimeError(_NOT_VIEWABLE)
+        raise error
     return view_of(x, shape, stride)
 
 

@@ -50,7 +50,7 @@ class Feed:
         if self._top._has_writes:  # noqa: SLF001
             self._catch_up_everywhere()
             self.records[node] = self._add(node, result, self.record_of, is_checked=True)
-        elif node not in self.frame.traced:
+        elif node not in self.frame.traced and not checks.has_domain(operator_for(node.target)):
             check_unfed(self.frame, node, self.run, self.record_of)
         else:
             self._add(node, result, self._record_if_integral, is_checked=True)

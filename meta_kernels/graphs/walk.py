@@ -175,7 +175,8 @@ class Walk(Frame):
             writes = reads_indices = True
         if writes:
             self.feed.note_write()
-        if reads_indices or (writes and checks.may_overlap(op) and _may_share_memory(node.all_input_nodes)):
+        is_shared = writes and checks.may_overlap(op) and _may_share_memory(node.all_input_nodes)
+        if reads_indices or is_shared or checks.has_domain(op):
             self.feed.check(node, result)
         for written, spec in op.written_tensors(node.args, node.kwargs, result) if writes else ():
             if isinstance(written, Node) and self.values[written] != spec:
@@ -202,7 +203,7 @@ class Walk(Frame):
             operators = [step.operator for step in traced.steps if step.operator]
             if any(step.written for step in traced.steps) or any(map(checks.reads_storage, operators)):
                 self.feed.note_write()
-            if any(checks.reads_indices(op) or checks.may_overlap(op) or checks.reads_storage(op) for op in operators):
+            if any(checks.needs_more_than_specs(op) or checks.may_overlap(op) for op in operators):
                 self.feed.check(node, result)
             for at, spec in traced.reshaped:
                 self.change(node.all_input_nodes[at], spec)

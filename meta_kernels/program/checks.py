@@ -13,6 +13,8 @@ from meta_kernels.program import overlap
 from meta_kernels.program.overlap import may_overlap as may_overlap
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage
+from meta_kernels.program.values.domains import claim_of
+from meta_kernels.program.values.domains import has_domain as has_domain
 from meta_kernels.program.values.indices import Operands, check_indices
 from meta_kernels.program.values.indices import reads_indices as reads_indices
 from meta_kernels.program.values.recipes import family
@@ -28,7 +30,12 @@ def reads_storage(operator: Operator) -> bool:
 
 @cache
 def is_checked(operator: Operator) -> bool:
-    return operator.writes or reads_indices(operator) or reads_storage(operator)
+    return operator.writes or needs_more_than_specs(operator)
+
+
+@cache
+def needs_more_than_specs(operator: Operator) -> bool:
+    return reads_indices(operator) or reads_storage(operator) or has_domain(operator)
 
 
 def check(run: Run, step: Step) -> None:
@@ -42,6 +49,10 @@ def check(run: Run, step: Step) -> None:
             overlap.check_overlap(*each)
         if reads_indices(operator):
             check_indices(operator.name, step.named(), Operands(run))
+        if has_domain(operator) and (claim := claim_of(step)):
+            if run.scope.chooser is not None:
+                run.scope.chooser.check_values(step)
+            run.scope.assume(claim)
     except ShapeError as error:
         error.op, error.origin = operator.name, run.scope.locate()
         raise

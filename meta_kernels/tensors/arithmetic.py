@@ -13,6 +13,7 @@ import torch
 
 from meta_kernels.core import reals, rounding
 from meta_kernels.core.checks import require
+from meta_kernels.core.errors import refusal
 from meta_kernels.core.reals import MATH
 from meta_kernels.core.scope import Scope, current_scope
 from symbolic import Cond, Expr, Undecided, eq, floats, maximum, minimum, oracle
@@ -77,7 +78,7 @@ def _need(condition: Truth, like: type[Exception], reason: str, *values: Any) ->
     if all_of([condition]) is not TRUE and isinstance(scope, Scope):
         is_caught = scope.is_caught(like) or scope.is_caught(RuntimeError)
         if is_caught and not (isinstance(condition, Cond) and scope.is_up_to_values(condition)) and not condition:
-            raise like(reason.format(*values))
+            raise scope.as_in_eager(refusal(reason.format(*values), like, values))
     require(condition, reason, *values, like=like)
 
 

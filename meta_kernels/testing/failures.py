@@ -80,7 +80,9 @@ class Failures:
     def difference(self, symbolic: Outcome, point: Point, script: Mapping[Key, Answer], is_traced: bool) -> str | None:
         """How the run at known sizes departs from the one in symbols. `is_traced` if these were its hints."""
         plain = self.plain(point, script)
-        if plain is None or plain.report.error or symbolic.choices or plain.choices:
+        if plain is None or plain.report.error:
+            return None
+        if any(choice.kind is not Kind.KERNEL for choice in (*symbolic.choices, *plain.choices)):
             return None
         if is_traced and symbolic.footprint is not None and plain.footprint is not None:
             # A cache may keep a function from running the second time.

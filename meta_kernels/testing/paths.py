@@ -169,7 +169,7 @@ class Exploration:
             self._try(start.region, f"a tensor's values become Python numbers, at {choice.origin}")
         elif choice.kind is Kind.ASSERTION:
             self._try(start.region, f"whether the code raises depends on a tensor's values, at {choice.origin}")
-        elif not self._refute(start.region):
+        elif not self._refute(start.region) and choice.kind is Kind.VALIDATION:
             self.assumptions[Assumption("an assertion on values is taken to hold", choice.origin)] = None
 
     def _fixed(self, region: Region, point: Point) -> list[Dim]:

@@ -21,6 +21,7 @@ from meta_kernels.tensors.subclasses import is_subclassed
 from meta_kernels.tensors.trees import map_tree
 from meta_kernels.tracing.patches import intercept
 from meta_kernels.tracing.state import errors
+from meta_kernels.tracing.state.generators import DRAWN
 from meta_kernels.tracing.state.type_checks import TypeChecks
 from meta_kernels.tracing.tracer import Tracer
 from meta_kernels.tracing.values.plans import OVERRIDES
@@ -66,6 +67,8 @@ def trace(
             result = fn(*args, **named)
             if caught := errors.swallowed(tracer.own_errors):
                 raise caught
+            if tracer.undo_log.generators.have_drawn() and all(each.reason != DRAWN for each in scope.assumptions):
+                scope.assume(DRAWN)
             tracer.log.run.has_ended = True  # what is alive now outlives the run
             return map_tree(tracer.unwrap_output, result)
 

@@ -42,7 +42,7 @@ class Tracer(Session):
     def follow_program(self) -> None:
         """Lets the scope ask what the traced code would do with a value, or with an exception."""
         self.scope.chooser = self.chooser = Chooser(self.log.run, self.stand_ins.original)
-        self.scope.is_caught = may_be_caught
+        self.scope.is_caught, self.scope.as_in_eager = may_be_caught, errors.as_in_eager
 
     def truth(self, condition: Any) -> bool:
         return assertions.truth(self, condition)

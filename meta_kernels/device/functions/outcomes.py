@@ -107,7 +107,7 @@ def _wired(steps: list[Step], records: list[Tensor]) -> list[Call]:
         operator = step.operator
         if operator is None or step.written or not operator.is_memoisable or operator.reads_values:
             return []
-        if checks.reads_indices(operator) or checks.reads_storage(operator) or not places.keys() >= {*step.operands}:
+        if checks.needs_more_than_specs(operator) or not places.keys() >= {*step.operands}:
             return []
         wired.append(Call(operator, step.args, step.kwargs, step.result, [places[x] for x in step.operands]))
         unused.difference_update(step.operands)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from meta_kernels.compat.patching import Change, Rollback, SharedChanges, with_rollback
 from meta_kernels.device import levels
 from meta_kernels.device.patches import PATCHES as DEVICE_PATCHES
-from meta_kernels.tracing.patches import isolation, library, numbers
+from meta_kernels.tracing.patches import draws, error_text, isolation, library, numbers
 from meta_kernels.tracing.tracer import Tracer
 
 _T = TypeVar("_T")
@@ -17,7 +17,8 @@ _T = TypeVar("_T")
 
 @cache
 def _changes() -> list[Change]:
-    return [change for part in (isolation, library, numbers) for change in part.FEATURE.changes()]
+    parts = isolation, library, numbers, draws, error_text
+    return [change for part in parts for change in part.FEATURE.changes()]
 
 
 PATCHES = SharedChanges(_changes, DEVICE_PATCHES)

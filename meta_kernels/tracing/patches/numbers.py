@@ -6,7 +6,6 @@ import ast
 import functools
 import math
 import operator
-import random
 import sys
 from collections.abc import Callable
 from operator import eq, ge, gt, le, lt, ne
@@ -18,7 +17,6 @@ import torch
 from meta_kernels.compat.features import Feature
 from meta_kernels.compat.patching import Change, Patch
 from meta_kernels.core import rounding
-from meta_kernels.core.checks import unknown_float
 from meta_kernels.core.scope import depends_on_values
 from meta_kernels.device.state.frames import is_called_by, is_users
 from meta_kernels.tensors.arithmetic import FUNCTIONS, real
@@ -28,7 +26,7 @@ from meta_kernels.tracing.patches.early_imports import EarlyImports
 from meta_kernels.tracing.source.messages import is_only_shown
 from meta_kernels.tracing.source.syntax import tested_against
 from meta_kernels.tracing.state.errors import Restart
-from meta_kernels.tracing.tracer import Tracer, active_tracer, while_tracing
+from meta_kernels.tracing.tracer import active_tracer
 
 _MATH = "sqrt log log2 log10 log1p exp pow sin cos tan asin acos atan sinh cosh tanh fabs"
 _FLOAT_TESTS = ("isnan", "isinf", "isfinite")
@@ -186,15 +184,6 @@ def _tested(size: Any, relation: Callable[[Any, Any], Any], constant: int) -> in
     return next(n for n in (constant + 1, constant, constant - 1) if relation(n, constant) == answer)
 
 
-def _draw(tracer: Tracer, original: Callable[..., float], *args: Any, **kwargs: Any) -> Any:
-    """For `verify`, a random float is a value, so that both sides of a test of it are followed."""
-    drawn = original(*args, **kwargs)
-    if tracer.chooser is None or not tracer.chooser.covers_both_sides or type(drawn) is not float:
-        tracer.scope.assume("a random number of Python's is taken to be the one that was drawn")
-        return drawn
-    return to_torch(rounding.derived(unknown_float(), lambda: drawn))
-
-
 def _array(missing: None) -> Callable[..., Any]:
     """NumPy would hold a symbol as an object, which changes dtypes and breaks indexing."""
 
@@ -249,7 +238,6 @@ def _changes() -> list[Change]:
         *[Patch(kind, "__array__", _array, adds=True) for kind in numbers],
         *[Patch(kind, "__array_ufunc__", _ufunc, adds=True) for kind in numbers],
         *[Patch(math, name, replace) for name, replace in _REPLACED.items()],
-        *[Patch(random, name, while_tracing(_draw)) for name in ("random", "uniform")],
         _EARLY_IMPORTS,
     ]
 

@@ -12,15 +12,15 @@ from typing import Any
 
 import torch
 
-from meta_kernels.device.state.frames import is_torchs
+from meta_kernels.device.state.frames import is_torchs, is_users
 from meta_kernels.tracing.source.branches import always_raises
 from meta_kernels.tracing.source.handlers import may_be_caught
 from meta_kernels.tracing.source.syntax import (
     Function,
     Names,
-    ancestors,
     current_node,
     definition,
+    enclosing_function,
     frame_names,
     function_names,
     parent,
@@ -29,6 +29,7 @@ from meta_kernels.tracing.source.syntax import (
 
 # Packages whose functions show their arguments.
 _DISPLAYS = ("logging", "warnings", "traceback", "pprint", "rich", "tqdm", "loguru", "_pytest", "pdb", "bdb")
+_FORMATTERS = ("traceback", "pprint", "reprlib")  # these may hand the text back
 # What goes into one of these is used for nothing but the result.
 _CARRIERS = (ast.JoinedStr, ast.FormattedValue, ast.BinOp, ast.Tuple, ast.List, ast.Dict, ast.Starred, ast.keyword)
 _SCOPES: dict[Any, str] = {ast.Lambda: "<lambda>", ast.GeneratorExp: "<genexpr>", ast.ListComp: "<listcomp>"}
@@ -38,7 +39,10 @@ _CHECKS = ("_assert", "_check", "_check_index", "_check_value", "_check_type", "
 
 def is_only_shown(frame: FrameType) -> bool:
     """Whether what the frame is computing ends in a message, and nowhere else."""
-    if _package(frame.f_globals.get("__name__")) in (*_DISPLAYS, "reprlib", "einops"):
+    package, caller = _package(frame.f_globals.get("__name__")), frame.f_back
+    if package in _FORMATTERS and caller is not None and is_users(caller.f_code.co_filename):
+        return is_only_shown(caller)
+    if package in (*_DISPLAYS, *_FORMATTERS, "einops"):
         return True
     if always_raises(frame.f_code, frame.f_lasti) and not may_be_caught():
         return True
@@ -71,11 +75,11 @@ class _Uses:
             case ast.Assert(msg=message):
                 return node is message
             case ast.Assign(targets=[ast.Name(name)]) | ast.AugAssign(ast.Name(name)) | ast.AnnAssign(ast.Name(name)):
-                return self.variable_is_shown(name, _function(user))
+                return self.variable_is_shown(name, enclosing_function(user))
             case ast.Lambda(body=result) | ast.GeneratorExp(result) | ast.ListComp(result) if node is result:
                 return self._is_shown_by_caller() if self._is_running(user) else self.are_shown(user)
             case ast.Return():
-                return self._is_running(_function(user)) and self._is_shown_by_caller()
+                return self._is_running(enclosing_function(user)) and self._is_shown_by_caller()
             case ast.IfExp(test):
                 return node is not test and self.are_shown(user)
             case ast.Attribute():
@@ -138,11 +142,6 @@ class _Uses:
     def _is_shown_by_caller(self) -> bool:
         caller = self._frame and self._frame.f_back
         return caller is not None and is_only_shown(caller)
-
-
-def _function(node: ast.AST) -> Any:
-    *_, (_, outermost) = ancestors(node)
-    return outermost
 
 
 def _members(given: Any) -> Any:

@@ -75,6 +75,12 @@ def ancestors(node: ast.AST) -> Iterator[tuple[ast.AST, Any]]:
         node = above
 
 
+def enclosing_function(node: ast.AST) -> Any:
+    """The function that holds the node, or else the module."""
+    *_, (_, outermost) = ancestors(node)
+    return outermost
+
+
 def own_nodes(body: list[Any]) -> Iterator[ast.AST]:
     """The nodes of a block, without those inside the functions that it defines."""
     for node in body:
@@ -130,6 +136,18 @@ def callee(frame: FrameType) -> Any:
     """The object that the frame is calling."""
     call = current_node(frame)
     return resolve(call.func, frame_names(frame)) if isinstance(call, ast.Call) else UNKNOWN
+
+
+def is_returned(frame: FrameType) -> bool:
+    """Whether the frame's function returns the truth value that it is computing, perhaps joined with others."""
+    node = current_node(frame)
+    while isinstance(parent(node), (ast.BoolOp, ast.UnaryOp, ast.BinOp)):
+        node = parent(node)
+    match user := parent(node):
+        case ast.Assign(targets=[ast.Name(name)]) | ast.AugAssign(ast.Name(name)):
+            results = [each.value for each in ast.walk(enclosing_function(user)) if isinstance(each, ast.Return)]
+            return any(isinstance(result, ast.Name) and result.id == name for result in results)
+    return isinstance(user, (ast.Return, ast.Lambda))
 
 
 def tested_against(frame: FrameType) -> tuple[type[ast.cmpop], int] | None:

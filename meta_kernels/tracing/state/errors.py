@@ -17,12 +17,23 @@ class Restart(BaseException):
     """Something more has to be patched, so the trace starts again."""
 
 
+class Reclassed(Exception):
+    """A `ShapeError` in another of Python's classes."""
+
+
+def _reclassed(kind: type[Exception]) -> type[Exception]:
+    return type(kind.__name__, (Reclassed, kind), {"__module__": kind.__module__})
+
+
 def as_in_eager(error: ShapeError) -> Exception:
-    """Every `ShapeError` is a `RuntimeError`, so it is swapped where a clause for that would wrongly catch it."""
+    """What the traced code should get. Every `ShapeError` is a `RuntimeError`, which a clause may wrongly catch."""
     kind = eager_class(error)
-    if issubclass(kind, RuntimeError) or not may_be_caught(RuntimeError):
+    if error.in_eager is not None and may_be_caught(type(error.in_eager)):
+        plain, error.in_eager = error.in_eager, None
+    elif not issubclass(kind, RuntimeError) and may_be_caught(RuntimeError):
+        plain = _reclassed(kind)(str(error))
+    else:
         return error
-    plain = kind(str(error))
     setattr(plain, _ORIGINAL, error)
     return plain
 

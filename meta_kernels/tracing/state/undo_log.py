@@ -17,6 +17,7 @@ from meta_kernels.compat import tensors as compat
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.subclasses import spec_tensors_in
 from meta_kernels.tensors.trees import attributes_of
+from meta_kernels.tracing.state.generators import Generators
 
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
 _CONTAINERS = (dict, list, set, deque)
@@ -30,6 +31,7 @@ Snapshot = tuple[Any, Any]  # a container, and a copy of its contents
 
 class UndoLog:
     def __init__(self) -> None:
+        self.generators = Generators()
         self._seen: dict[int, object] = {}
         self._trees: set[int] = set()
         self._snapshots: list[Snapshot] = []
@@ -70,6 +72,7 @@ class UndoLog:
 
     def keep(self, value: Any, into: list[Snapshot] | None = None, depth: int = _DEPTH) -> None:
         """The containers in a value. Those that go `into` a list are put back only if one is given a stand-in."""
+        self.generators.watch((value,))
         if isinstance(value, _CONTAINERS):
             if depth and (into is None or len(value) <= _LARGE) and self._is_new(value):
                 (self._snapshots if into is None else into).append(_snapshot(value))
@@ -93,6 +96,7 @@ class UndoLog:
         """What a function can get at without being passed it: its `self`, closure, defaults and globals."""
         if type(value) in _PLAIN or not depth or isinstance(value, (ModuleType, torch.Tensor)):
             return
+        self.generators.watch((value,))
         if isinstance(value, torch.nn.Module):
             if id(value) not in self._trees:
                 self.keep_tree(list(value.modules()))
@@ -134,6 +138,7 @@ class UndoLog:
     def _keep_namespace(self, owner: type | dict[str, Any]) -> None:
         if self._is_new(owner):
             self._namespaces.append((owner, dict(vars(owner) if isinstance(owner, type) else owner)))
+            self.generators.watch(self._namespaces[-1][1].values())
 
     def keep_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         if self._is_new(optimizer):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ import torch
 
 from meta_kernels.compat import sites
 from meta_kernels.compat import tensors as compat
-from meta_kernels.core.errors import Origin
+from meta_kernels.core.errors import Origin, refusal
 from meta_kernels.core.reals import term_of
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.device.estimates import Estimates
@@ -24,6 +24,7 @@ from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.tensors.trees import flat
 from meta_kernels.tracing.source.branches import asking_frame, loop_exit_branch
 from meta_kernels.tracing.source.messages import is_formatted, is_only_shown
+from meta_kernels.tracing.source.syntax import is_returned
 from meta_kernels.tracing.values.plans import OVERRIDES, PLAN, Answer, Choice, Key, Kind, Override
 from meta_kernels.tracing.values.replay import Replay
 from symbolic import Cond, Expr, Undecided, eq
@@ -33,7 +34,6 @@ from symbolic.expr import Unknown
 from symbolic.floats import OpaqueFloat
 
 _T = TypeVar("_T")
-_PREDICATE = re.compile(r"_*(is|in|not|are)_.*|.*_(compiling|tracing)")
 _TURNS, _MOST_TURNS = 3, 24  # that a `while` loop on values typically takes, and that `verify` follows
 _ENDLESS = 10_000  # choices of one line
 _FEW_VALUES, _TRIED_VALUES = 16, 3  # `verify` takes all values of a number that has few, and tries some of another
@@ -64,7 +64,7 @@ class Chooser:
     def note_asker(self, frame: FrameType) -> None:
         """The function that acts on the answer of `is_compiling` may have asked through predicates of its own."""
         self._askers.add(frame.f_code)
-        while frame.f_back and _PREDICATE.fullmatch(frame.f_code.co_name):
+        while frame.f_back and is_returned(frame):
             frame = frame.f_back
             self._askers.add(frame.f_code)
 
@@ -103,6 +103,18 @@ class Chooser:
         is_own = is_users(asking_frame().f_code.co_filename) and not self._is_skipped_by_compilers()
         kind = Kind.ASSERTION if is_own else Kind.VALIDATION
         return self._choose(condition, kind, lambda: self.evaluate(condition) if self._has_data else needed)
+
+    def check_values(self, step: Step) -> None:
+        """Before a kernel that refuses some values. With data it runs, and without, `verify` is told to try some."""
+        if isinstance(self._values, Replay):
+            with contextlib.suppress(Undecided):
+                if (raised := self._plainly(self._values.failure, step)) is not None:
+                    error = refusal(str(raised), ValueError if isinstance(raised, ValueError) else RuntimeError)
+                    error.in_eager = raised
+                    raise error
+        elif self.plan is not None:
+            origin = self._scope.locate()
+            self.plan.made.append(Choice(self._key(origin), origin, Kind.KERNEL, 0, TRUE, self._order))
 
     def value(self, symbol: Unknown) -> int | None:
         if not self.is_following:
@@ -174,7 +186,7 @@ class Chooser:
         answer = bool(usual() if given is None else given)
         if not scope.is_possible(condition if answer else ~condition):
             answer = not answer
-        taken, order = condition if answer else ~condition, len(scope.requirements) + len(scope.guards)
+        taken, order = condition if answer else ~condition, self._order
         scope.choose(taken)
         if is_assumed or self.plan is None:
             is_test = all(isinstance(s, Unknown) and (s.low, s.limit) == (0, 1) for s in condition.symbols)
@@ -192,13 +204,15 @@ class Chooser:
         return value
 
     def _reveal(self, reason: str, origin: Origin, is_settled: bool) -> None:
-        key, scope = self._key(origin), self._scope
+        key = self._key(origin)
         if self.plan is None or (self._overrides is not None and not self._has_data):
-            scope.assume(reason, origin)
+            self._scope.assume(reason, origin)
         elif not is_settled:
-            self.plan.made.append(
-                Choice(key, origin, Kind.NUMBER, 0, TRUE, len(scope.requirements) + len(scope.guards))
-            )
+            self.plan.made.append(Choice(key, origin, Kind.NUMBER, 0, TRUE, self._order))
+
+    @property
+    def _order(self) -> int:
+        return len(self._scope.requirements) + len(self._scope.guards)
 
     def _key(self, origin: Origin) -> Key:
         place = origin.file, origin.line

@@ -69,6 +69,7 @@ class Kind(Enum):
     BRANCH = auto()
     ASSERTION = auto()  # the other side raises at once
     VALIDATION = auto()  # an assertion inside torch, or one that a compiler would skip
+    KERNEL = auto()  # a kernel that refuses some values
     NUMBER = auto()  # values became a Python float or an array, so nothing shows what the code does with them
 
 

@@ -58,6 +58,17 @@ class Replay:
     def array(self, x: Tensor) -> torch.Tensor:
         return self._replay([x], None)[0][x]
 
+    def failure(self, step: Step) -> Exception | None:
+        """What the kernel raises, for a step that is not yet in the run."""
+        reals = self._replay(step.operands, None)[0]
+        try:
+            with torch.random.fork_rng(devices=[]):
+                reals.call(step)
+        except (RuntimeError, IndexError, ValueError) as error:
+            lacks_kernel = isinstance(error, NotImplementedError) or "not implemented for" in str(error)
+            return None if lacks_kernel else error.with_traceback(None)
+        return None
+
     def _replay(self, wanted: list[Tensor], last: Step | None) -> tuple[Interpreter, Any]:
         steps = self._run.steps
         end = len(steps) if last is None else next(at for at in reversed(range(len(steps))) if steps[at] is last)

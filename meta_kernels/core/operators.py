@@ -24,6 +24,8 @@ from meta_kernels.core.variants import Answer, derive, functional_form
 FALLBACKS: list[Callable[..., tuple[str, Answer] | None]] = []
 # How C++ asks a tensor with symbolic sizes for plain ints.
 _QUERIES = {"aten::size", "aten::stride", "aten::numel", "aten::storage_offset"}
+_READ_SHAPES_ONLY = re.compile(r"aten\.((zeros|ones|full|rand|randn|randint)_like(\.low_dtype)?|new_(zeros|ones|full))")
+_OVERWRITE = re.compile(r"aten\.(copy_|fill_|zero_|random_)(\..*)?")
 _OUT_OF_SCOPE = re.compile(
     "sparse|spdiags|nested|jagged|(?<!fake_)quantize_per|quantized|dequantize|dyn_quant|mkldnn|miopen|_mps|mps_"
 )
@@ -56,9 +58,10 @@ class Operator:
         self.is_inplace_view = torch.Tag.inplace_view in tags  # it changes a tensor's metadata, and no value
         self.is_pointwise = torch.Tag.pointwise in tags
         self.reads_values = not tags.isdisjoint((torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape))
-        self.is_deterministic = (
-            op.namespace == "aten" and torch.Tag.nondeterministic_seeded not in tags and "empty" not in self.name
-        )
+        self.is_seeded = torch.Tag.nondeterministic_seeded in tags
+        self.is_deterministic = op.namespace == "aten" and not self.is_seeded and "empty" not in self.name
+        self.reads_shapes_only = bool(_READ_SHAPES_ONLY.fullmatch(self.name))
+        self.overwrites = bool(_OVERWRITE.fullmatch(self.name))  # it sets all of `self`, and reads none of it
         self.source = ""
         self.answer = self._choose()
 

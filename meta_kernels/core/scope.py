@@ -318,6 +318,11 @@ class Scope:
         self.value_reads += 1
         return self.unknowns[-1]
 
+    def forget_values(self) -> None:
+        """For a run without dimensions, once numbers have taken the place of its symbols."""
+        self.facts, self.unknowns, self.requirements, self.guards, self.limits = Facts(), [], [], [], {}
+        self._hints, self._hinted = Hints(self.dims, (), None), 0
+
     def describe_place(self) -> str:
         origin = self.locate()
         return f"{origin.op} at {origin}" if origin.op and str(origin) != origin.op else str(origin)

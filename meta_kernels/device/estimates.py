@@ -10,10 +10,12 @@ from typing import Any
 import torch
 
 from meta_kernels.core.checks import numel
-from meta_kernels.core.spec import TensorSpec
-from meta_kernels.program import constants, values
+from meta_kernels.core.spec import CPU, TensorSpec
+from meta_kernels.program import contents, values
+from meta_kernels.program.contents import Contents
+from meta_kernels.program.interpreter import compute, for_real
 from meta_kernels.program.run import Run
-from meta_kernels.program.steps import Step, Storage, Tensor
+from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.tensors.trees import flat
 from symbolic import Expr
 from symbolic.expr import Unknown
@@ -29,13 +31,15 @@ Evaluate = Callable[[Any], Any]  # from a size, a condition or a float to its nu
 class Estimates:
     def __init__(self, run: Run, evaluate: Evaluate) -> None:
         self._run, self._evaluate = run, evaluate
-        self._numbers: dict[Storage, float] = {}
         self._done = 0
+        self.reads = 0  # how often the program has been given typical values
 
     def scalar(self, step: Step) -> Any:
         """The number that an op such as `item` reads."""
         if len(step.operands) == 1 and (reading := values.settle(self._run, step.operands[0])) is not None:
             return self._evaluate(reading.value)
+        if found := self._run.flow.result(step):  # of draws
+            return found[0]
         numbers = [self.of(x) for x in step.operands]
         if len(numbers) == 2:  # `equal` or `allclose`
             return numbers[0] == numbers[1]
@@ -49,21 +53,52 @@ class Estimates:
         return max(symbol.min, most if symbol.limit is None else min(most, self._evaluate(symbol.limit)))
 
     def array(self, x: Tensor) -> torch.Tensor:
-        return torch.full([int(size) for size in x.spec.shape], self.of(x)).to(x.spec.dtype)
+        return self.values(x)[0]
+
+    def values(self, x: Tensor) -> tuple[torch.Tensor, bool]:
+        """A real tensor that must not be written, and whether its values are only typical."""
+        flow, shape = self._run.flow, [int(size) for size in x.spec.shape]
+        held = x.storage.contents or (flow.sample(x) if flow.sample and contents.is_affordable(x.storage) else None)
+        if held and (real := contents.read(held, x.spec)) is not None:
+            return real, held.is_typical
+        number = self.of(x)
+        with for_real():
+            return torch.full((), number, device=CPU).to(x.spec.dtype).expand(shape), True
+
+    def sample(self, x: Tensor) -> Contents:
+        """Floats of which nothing is known differ from each other, so that a router spreads its tokens."""
+        number, storage = self.of(x), x.storage
+        size, seed = int(storage.nbytes) // x.spec.dtype.itemsize, storage.made << 20 ^ storage.version
+        dtype = x.spec.dtype
+
+        def load() -> Any:
+            if number != _FLOAT:
+                return torch.full((size,), number, device=CPU).to(dtype).untyped_storage()
+            drawn = compute(torch.rand, (size,), {"device": CPU}, lambda value: value, seed)
+            return drawn.div_(2).add_(0.5).to(dtype).untyped_storage()
+
+        return Contents(load, is_typical=True)
+
+    def note_read(self) -> None:
+        self.reads += 1
+        self._run.scope.assume("values that follow from weights are taken to be typical ones")
 
     def of(self, x: Tensor) -> float:
+        self.catch_up(len(self._run.steps))
+        return float(self._number(x))
+
+    def catch_up(self, end: int) -> None:
         steps = self._run.steps
-        while self._done < len(steps):
+        while self._done < end:
             self._done += 1  # first, as a step's arguments may be numbers that earlier steps read
             self._follow(steps[self._done - 1])
-        return float(self._number(x))
 
     def _number(self, value: Any) -> Any:
         if type(value) is tuple:
             return self._number(value[0]) if value else None
         if type(value) is not Tensor:
             return self._evaluate(value)
-        if (known := self._numbers.get(value.storage)) is not None:
+        if (known := value.storage.typical) is not None:
             return known
         return _FLOAT if value.spec.dtype.is_floating_point or value.spec.dtype.is_complex else _INTEGER
 
@@ -82,17 +117,16 @@ class Estimates:
         number = self._computed(name, step)
         for at, x in enumerate(changed):
             if number is None or (at and not step.written):  # a second result holds indices
-                self._numbers.pop(x.storage, None)
-                if x.spec.dtype is torch.bool:
-                    self._numbers[x.storage] = 1.0
+                x.storage.typical = 1.0 if x.spec.dtype is torch.bool else None
             else:
-                self._numbers[x.storage] = float(bool(number) if x.spec.dtype is torch.bool else number)
+                x.storage.typical = float(bool(number) if x.spec.dtype is torch.bool else number)
 
     def _arrive(self, x: Tensor) -> None:
-        if (real := constants.values_of(x)) is not None and real.numel() and not real.is_complex():
-            self._numbers[x.storage] = float(real.flatten()[-1])
+        if (real := contents.values_of(x)) is not None and 0 not in x.spec.shape and not x.spec.dtype.is_complex:
+            with for_real():
+                x.storage.typical = float(real[(-1,) * real.dim()])
         elif not (x.spec.dtype.is_floating_point or x.spec.dtype.is_complex):
-            self._numbers[x.storage] = 1.0  # it may be a mask
+            x.storage.typical = 1.0  # it may be a mask
 
     def _computed(self, name: str, step: Step) -> Any:
         if name not in _FUNCTIONS and name not in _COUNTS:

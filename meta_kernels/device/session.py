@@ -21,7 +21,7 @@ from meta_kernels.device.state.log import Log
 from meta_kernels.device.state.modules import ModulePaths
 from meta_kernels.device.state.stand_ins import StandIns
 from meta_kernels.device.subclasses import Subclasses
-from meta_kernels.program import constants
+from meta_kernels.program import contents
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Tensor
 from meta_kernels.tensors import sparse
@@ -55,7 +55,7 @@ class Session:
             return self.to_spec_tensor(value, "input")
         if type(value) is torch.Tensor:
             with compat.without_torch_function(), compat.without_dispatch_modes():
-                values = constants.copy_if_small(constants.readable(value))
+                values = contents.readable(value) if value.numel() <= contents.SMALL and value.is_cpu else None
                 return self.stand_ins.new_input(TensorSpec.from_tensor(value), values, value.is_inference())
         if type(value) is not TensorSpec:
             self.will_change(value)

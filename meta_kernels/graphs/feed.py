@@ -20,7 +20,7 @@ from meta_kernels.core.spec import TensorSpec
 from meta_kernels.graphs.frame import Frame, Traced
 from meta_kernels.graphs.indices import check_unfed
 from meta_kernels.graphs.origins import describe_target
-from meta_kernels.program import checks, constants
+from meta_kernels.program import checks, contents
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage, Tensor
 from meta_kernels.tensors.trees import leaves, map_tree
@@ -112,7 +112,7 @@ class Feed:
             return map_tree(lambda x: self.run.add_leaf("input", x, node) if isinstance(x, is_tensor) else x, result)
         if node.target not in self._outside:
             real = self.frame.target_of(node) if type(result) is TensorSpec else None
-            self._outside[node.target] = self.run.add_leaf("constant", result, node, constants.readable(real))
+            self._outside[node.target] = self.run.add_leaf("constant", result, node, contents.readable(real))
         return self._outside[node.target]
 
     def _step_of(self, node: Node, result: Any, read: Callable[[Node], Any]) -> Step:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from meta_kernels.core.aliasing import REBINDS, Aliasing
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.program import composites, constants
+from meta_kernels.program import composites, contents
 from meta_kernels.program.marks import Holder, Mark
 from meta_kernels.program.steps import Step, Storage, Tensor
 from meta_kernels.tensors.trees import flat
@@ -18,7 +20,8 @@ class Run:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.steps: list[Step] = []
-        self.constants = constants.Queue()
+        self.flow = contents.Flow()
+        self.is_concrete = False  # it has no symbols, so values are computed or typical, and never formulas
         self.has_ended = False
         self.marks: list[tuple[int, Mark, Any]] = []  # each with the place of the step that follows it
         self.holders: dict[Storage, Holder] = {}
@@ -28,6 +31,7 @@ class Run:
         """Records a call of an op, and fills in its `results` and `written`."""
         operator, result, at = step.operator, step.result, len(self.steps)
         assert operator is not None
+        known = None if operator.is_view else self.flow.operands(step)
         self.steps.append(step)
         if operator.writes and operator.is_writing(step.args, step.kwargs):
             self._write(step, operator, at)
@@ -40,14 +44,8 @@ class Run:
         else:
             base = step.operands[0].storage if operator.is_view else None
             step.results = [Tensor(x, base or Storage(x, at), at) for x in _specs(result)]
-        if constants.is_computable(step):
-            self.constants.add(step)
-        elif not operator.is_inplace_view:
-            for x in step.written:
-                x.storage.is_known = False
-        else:
-            for x in step.written:
-                x.now().constant = None
+        if known is not None:
+            self.flow.follow(step, at, known)
         return step
 
     def add_opaque(self, step: Step, *, may_alias: bool = False, may_write: bool = False) -> Step:
@@ -57,7 +55,6 @@ class Run:
         specs: Any = [step.result] if isinstance(step.result, Exception) else _specs(step.result)
         for x in step.operands if may_write else ():
             x.storage.write()
-            x.storage.is_known = False
         step.results = [Tensor(spec, Storage(spec, at), at) for spec in specs]
         for x in step.results if may_alias else ():
             x.storage.link([source.storage for source in step.operands])
@@ -74,8 +71,8 @@ class Run:
         step.results = (leaf,)
         leaf.storage.is_callers = True
         leaf.stated = values
-        if values is not None and constants.is_small(values):
-            leaf.constant = self.constants.copy_later(values) if is_steady else self.constants.copy(values)
+        if type(values) is torch.Tensor:
+            leaf.storage.contents = contents.held(values, is_steady=is_steady)
         return leaf
 
     def mark(self, mark: Mark, value: Any = None) -> None:
@@ -125,10 +122,7 @@ def _rebind(step: Step, place: int | None, spec: Any, at: int) -> None:
     """As in `x.set_(source)`."""
     x, source = step.operands[0], None if place is None else step.operands[place]
     spec = spec or step.operands[-1].spec
-    moved = x.succeed(spec, source.storage if source else Storage(spec, at), at)
-    moved.constant = None
-    if source and source.spec == spec:
-        moved.constant = source.constant
+    x.succeed(spec, source.storage if source else Storage(spec, at), at)
 
 
 def _specs(result: Any) -> list[TensorSpec]:

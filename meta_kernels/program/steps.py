@@ -14,16 +14,18 @@ class Storage:
     """The memory that a tensor and its views share. Steps are given by their place in the run."""
 
     __slots__ = (
+        "contents",
         "freed",
         "guards",
         "is_callers",
-        "is_known",
+        "is_pinned",
         "is_watched",
         "made",
         "may_be",
         "may_hold",
         "resized",
         "spec",
+        "typical",
         "version",
         "writes",
     )
@@ -36,7 +38,9 @@ class Storage:
         self.writes: Sequence[Tensor | None] = ()  # for each, the tensor as it was written, if that is known
         self.resized: tuple[tuple[int, TensorSpec], ...] = ()  # each step that gave a tensor on it a new spec
         self.is_callers = False  # it was there before the run, and may be larger than its tensors show
-        self.is_known = True  # false once something of unknown value is written to it
+        self.is_pinned = False
+        self.contents: Any = None  # its values, if they follow from real data
+        self.typical: float | None = None  # the number that is expected in it, if that is not the usual one
         self.may_be: tuple[Storage, ...] = ()  # earlier storages that it is at some sizes, or for all that we know
         self.may_hold: tuple[Storage, ...] = ()  # and later ones
         self.guards: frozenset[Any] | None = None  # see `copies`
@@ -65,6 +69,7 @@ class Storage:
     def write(self, x: Tensor | None = None) -> None:
         """`x` is the record of the written tensor, as it is afterwards."""
         self.version += 1
+        self.contents = None
         if x is not None:
             x.version = self.version
         self.writes = writes = self.writes or []
@@ -73,13 +78,13 @@ class Storage:
             for other in {each for source in (self, *self.may_be) for each in (source, *source.may_hold)} - {self}:
                 other.version += 1
                 other.writes = [*other.writes, None]
-                other.is_known = False
+                other.contents = None
 
 
 class Tensor:
     """A tensor between two changes. A write to its storage, or a new spec, gives it a successor."""
 
-    __slots__ = ("constant", "first", "spec", "stated", "step", "storage", "successor", "version")
+    __slots__ = ("first", "spec", "stated", "step", "storage", "successor", "version")
 
     def __init__(self, spec: TensorSpec, storage: Storage, step: int, first: Tensor | None = None) -> None:
         self.spec, self.storage, self.step = spec, storage, step
@@ -88,11 +93,9 @@ class Tensor:
         self.successor: Tensor | None = None
         # Values that no step shows: a real tensor, a tuple of sizes and numbers, or `...` for any data.
         self.stated: Any = None
-        self.constant: Any = None  # see `constants`
 
     def succeed(self, spec: TensorSpec, storage: Storage, step: int) -> Tensor:
         self.successor = later = Tensor(spec, storage, step, self.first or self)
-        later.constant = self.constant  # a real tensor, which is written along with it
         return later
 
     def now(self) -> Tensor:

@@ -13,7 +13,7 @@ from meta_kernels.compat.patching import Rollback, with_rollback
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.core.spec import SubclassSpec, TensorSpec, as_device
-from meta_kernels.program import constants
+from meta_kernels.program import contents
 from meta_kernels.report.blame import explain
 from meta_kernels.report.report import Report
 from meta_kernels.tensors.sparse import is_real_sparse
@@ -101,7 +101,7 @@ def _declared(scope: Scope, value: Any) -> Any:
         raise UnsupportedOp(f"give trace the {value.cls.__name__} itself, or make one inside the traced function")
     if is_real_sparse(value):
         return value
-    keeps_values = type(value) is torch.Tensor and value.numel() <= constants.MAX_ELEMENTS
+    keeps_values = type(value) is torch.Tensor and value.numel() <= contents.SMALL
     if keeps_values or is_subclassed(value):
         return value
     if isinstance(value, torch.Tensor):

@@ -10,7 +10,7 @@ import torch
 
 from meta_kernels.core.registry import find_op
 from meta_kernels.device.ops.mode import RecordingMode
-from meta_kernels.program import constants
+from meta_kernels.program import contents
 from meta_kernels.rules.recurrent.layers import uses_cudnn
 
 _MODES = {"rnn_relu": 0, "rnn_tanh": 1, "lstm": 2, "gru": 3}
@@ -24,7 +24,7 @@ def packed(cell: str, mode: RecordingMode, x: Any, batch_sizes: Any, hx: Any, *o
     """Where values decide the sizes of the batches, the first stands for them all: no shape depends on the rest."""
     if not uses_cudnn(x.spec):
         return None
-    values = constants.value_of(batch_sizes)
+    values = contents.value_of(batch_sizes)
     counts = [(hx[0] if cell == "lstm" else hx).shape[1]] if values is None else values.tolist()
     return _by_cudnn(cell, x, counts, hx, *options)
 

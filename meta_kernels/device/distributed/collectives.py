@@ -84,7 +84,6 @@ def _in_place(op: Any, writes: bool, log: Log, *args: Any, **kwargs: Any) -> Any
     step.written = step.operands[: len(results)] if writes else ()
     for x in step.written:
         x.storage.write()
-        x.storage.is_known = False
     returns = len(schema_of(op).returns)
     return (
         (args[0], compat.finished_work(results)) if returns == 2 else compat.finished_work(results) if returns else None

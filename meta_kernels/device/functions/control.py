@@ -13,7 +13,7 @@ from meta_kernels.device.composites import shape_only_autograd
 from meta_kernels.device.functions import flex_attention, triton
 from meta_kernels.device.functions.mode import FunctionMode, handles
 from meta_kernels.device.session import Session
-from meta_kernels.program import constants
+from meta_kernels.program import contents
 from meta_kernels.program.higher_order import CONTROL_FLOW, handler_for
 from meta_kernels.tensors.mode import from_specs
 from meta_kernels.tensors.sizes import to_torch
@@ -54,7 +54,7 @@ class _OnTensors:
         return self._session.mode.to_specs(plain, [])
 
     def is_constant(self, tensor: Any) -> bool:
-        return constants.value_of(self._session.to_spec_tensor(tensor)) is not None
+        return contents.value_of(self._session.to_spec_tensor(tensor)) is not None
 
     def run(self, body: Any, own: Sequence[Any], passed: Sequence[Any]) -> Sequence[Any]:
         results, self.structure = pytree.tree_flatten(body(*own, *passed))
@@ -75,8 +75,10 @@ class _OnTensors:
 
     def first_row(self, x: Any) -> Any:
         row = x[0]
-        record = dispatcher.unwrapped(row).record
-        record.constant, record.stated = None, ...
+        if self.is_constant(dispatcher.unwrapped(row)):  # it stands for every row
+            row = row.clone()
+            dispatcher.unwrapped(row).record.storage.contents = None
+        dispatcher.unwrapped(row).record.stated = ...
         return row
 
     def stack(self, length: Size, row: Any) -> Any:

@@ -6,13 +6,10 @@ from typing import Any
 
 import torch
 
-from meta_kernels.compat import tensors as compat
-from meta_kernels.core.checks import require_equal
 from meta_kernels.core.dtypes import INTEGER
 from meta_kernels.core.spec import CPU
 from meta_kernels.device.functions.methods import from_data
 from meta_kernels.device.functions.mode import FunctionMode, handles
-from meta_kernels.program import constants
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor, device_of
 from symbolic import from_symint
@@ -30,8 +27,6 @@ def _index(mode: FunctionMode, func: Any, x: Any, key: Any, *value: Any) -> Any:
     parts = key if type(key) is tuple else (key,)
     if not is_sequence_of_parts and not all(map(_is_plain, parts)):
         x, key = _select_symbols(x, [_prepared(mode, part) for part in parts])
-        if not value:
-            return _picked(mode, func, x, key)
     if (
         value
         and not isinstance(value[0], torch.Tensor)
@@ -51,17 +46,6 @@ def _narrow(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -
             start = start % x.shape[dim]
         args = dim, start, length
     return func(x, *args, **options)
-
-
-def _picked(mode: FunctionMode, func: Any, x: Any, key: tuple[Any, ...]) -> Any:
-    """A mask that is a constant picks a known number of elements."""
-    unknowns = mode.session.scope.unknowns
-    count, result = len(unknowns), func(x, key)
-    masks = [part for part in key if type(part) is SpecTensor and part.dtype is torch.bool]
-    if len(masks) == 1 == len(unknowns) - count and (values := constants.value_of(masks[0])) is not None:
-        with compat.without_dispatch_modes():
-            require_equal(unknowns[-1], int(values.sum()), "the elements picked and the mask's count")
-    return result
 
 
 def _is_plain(part: Any) -> bool:

@@ -19,13 +19,14 @@ from meta_kernels.core.spec import CPU, as_device
 from meta_kernels.device.functions import reads
 from meta_kernels.device.functions.mode import HANDLERS, FunctionMode, handles
 from meta_kernels.device.ops import layout_guards
-from meta_kernels.program import constants
+from meta_kernels.device.threads import running
+from meta_kernels.program import contents
 from meta_kernels.program.steps import Step
 from meta_kernels.program.values import only_value, pinned
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.tensor import SpecTensor, device_of, disguised, wrap
 from meta_kernels.tensors.trees import leaves, map_tree
-from symbolic import Cond, Undecided, ne
+from symbolic import Cond, Undecided, from_symint, ne
 from symbolic.conditions import FALSE, TRUE, all_of
 
 Tensor: Any = torch.Tensor
@@ -93,7 +94,7 @@ def from_data(mode: FunctionMode, func: Any, data: Any, *args: Any, device: Any 
         for item in items if tensor.dtype in INTEGER else ():
             if isinstance(item, SYMBOLIC_TYPES):
                 require_fits(item.node.value, tensor.dtype)
-        tensor.record.constant = None
+        tensor.record.storage.contents = None
         tensor.record.stated = tuple([_stated(mode, item) for item in items])
     tensor = tensor if device is None else tensor.to(device)
     return tensor.requires_grad_() if requires_grad else tensor  # under a transform, torch refuses the call itself
@@ -142,11 +143,12 @@ def _new(mode: FunctionMode, func: Any, x: Any, *args: Any, device: Any = None) 
 def _bool(mode: FunctionMode, func: Any, x: Any) -> bool:
     if type(x) is not SpecTensor:
         return func(x)  # type: ignore[no-any-return]
-    if constants.value_of(x) is not None:  # inference mode would leave the call to the rule, which reads no values
+    if contents.value_of(x) is not None:  # inference mode would leave the call to the rule, which reads no values
         return run_composite(aten.is_nonzero.default, (x,), {})  # type: ignore[no-any-return]
     if (value := only_value(mode.session.log.run, x.record)) is None:
         read = partial(mode.session.mode.run, operator_for(aten.is_nonzero.default), (x,), {})
-        value = reads.once(mode.session, x, "truth", read).node.value
+        if type(value := from_symint(reads.once(mode.session, x, "truth", read))) is bool:
+            return value
     try:
         return mode.session.truth(value if isinstance(value, Cond) else ne(value, 0))
     except Undecided:
@@ -171,7 +173,9 @@ def _nbytes(mode: FunctionMode, func: Any, x: Any) -> Any:
 
 @handles(Tensor.tolist)
 def _tolist(mode: FunctionMode, func: Any, x: Any) -> Any:
-    if (values := constants.value_of(x)) is not None:
+    if (values := contents.value_of(x)) is None and type(x) is SpecTensor and running().log.run.is_concrete:
+        values = running().array(x.record.now())
+    if values is not None:
         with compat.without_dispatch_modes():
             return values.tolist()
     if not x.dim():
@@ -193,7 +197,7 @@ def _numpy(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) ->
         require(device_of(x) is CPU, "a tensor on {} cannot become an array", device_of(x), like=TypeError)
     has_dtype = x.dtype not in (torch.bfloat16, torch.complex32) and not (x.is_floating_point() and x.itemsize == 1)
     require(has_dtype, "NumPy has no {}", x.dtype, like=TypeError)
-    if (values := constants.value_of(x)) is None and type(x) is SpecTensor:
+    if (values := contents.value_of(x)) is None and type(x) is SpecTensor:
         values = pinned(mode.session.log.run, x.record)
     if values is None and type(x) is SpecTensor:
         values = mode.session.array(x.record)

@@ -11,7 +11,7 @@ from meta_kernels.compat import tensors as compat
 from meta_kernels.core.checks import require_equal
 from meta_kernels.device.functions import keep_symbolic
 from meta_kernels.device.functions.mode import FunctionMode, handles
-from meta_kernels.program import constants
+from meta_kernels.program import contents
 
 _FUNCTIONS: Any = dispatcher.NAMESPACES[0]
 
@@ -20,10 +20,10 @@ _FUNCTIONS: Any = dispatcher.NAMESPACES[0]
 def _pack(mode: FunctionMode, func: Any, x: Any, lengths: Any, batch_first: bool) -> Any:
     data, batch_sizes = func(x, lengths, batch_first)
     batch_sizes.first = lengths.shape[0]
-    if (values := constants.value_of(lengths)) is not None:
+    if (values := contents.value_of(lengths)) is not None:
         with compat.without_dispatch_modes():
             tokens, counts = func(torch.empty(max(int(values.max()), 1), len(values)), values, False)
-        batch_sizes.record.constant = constants.Constant(mode.session.log.run.constants, counts)
+        batch_sizes.record.storage.contents = contents.held(counts)
         require_equal(batch_sizes.spec.shape[0], len(counts), "the longest length and the steps")
         require_equal(data.spec.shape[0], len(tokens), "the total length and the tokens")
     return data, batch_sizes
@@ -34,8 +34,8 @@ def _pad(mode: FunctionMode, func: Any, data: Any, batch_sizes: Any, *options: A
     padded, lengths = keep_symbolic.from_rule("_pad_packed_sequence", mode, func, data, batch_sizes, *options)
     if batch_sizes.first is not None:
         torch._check(lengths.shape[0] == batch_sizes.first)
-    if (values := constants.value_of(batch_sizes)) is not None:
+    if (values := contents.value_of(batch_sizes)) is not None:
         with compat.without_dispatch_modes():
             counts = func(torch.empty(int(values.sum())), values, False, 0.0, -1)[1]
-        lengths.record.constant = constants.Constant(mode.session.log.run.constants, counts)
+        lengths.record.storage.contents = contents.held(counts)
     return padded, lengths

@@ -24,7 +24,7 @@ _COPIES = ("aten._to_copy", "aten.to.dtype", "aten.to.device", "aten.to.dtype_la
 
 def once(session: Session, x: Any, kind: str, read: Callable[[], Any]) -> Any:
     """A tensor that is read again, and has not changed, gives the same symbol."""
-    if type(x) is not SpecTensor:
+    if type(x) is not SpecTensor or session.log.run.is_concrete:
         return read()
     key = kind, x.record.now()
     if key not in session.reads:

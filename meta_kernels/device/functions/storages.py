@@ -42,7 +42,6 @@ class SpecStorage(torch.UntypedStorage):
         self.memory.nbytes = size
         self.run.mark(Mark.RESIZE, (storage, size))
         storage.write()
-        storage.is_known = False
         ShrunkStorages.note(self.run, storage, size)
         return self
 

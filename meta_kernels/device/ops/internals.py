@@ -9,7 +9,7 @@ import torch
 
 from meta_kernels.core.spec import CPU, contiguous_strides, make, storage_span
 from meta_kernels.device.state.log import Log
-from meta_kernels.program import constants, values
+from meta_kernels.program import contents, values
 from meta_kernels.tensors.sizes import to_torch
 from meta_kernels.tensors.tensor import SpecTensor, wrap
 
@@ -41,7 +41,7 @@ def _copy_onto_itself(log: Log, x: Any, source: Any, non_blocking: bool = False)
 
 
 def _item(log: Log, x: Any) -> Any:
-    value = None if constants.value_of(x) is not None else values.only_value(log.run, getattr(x, "record", None))
+    value = None if contents.value_of(x) is not None else values.only_value(log.run, getattr(x, "record", None))
     return NotImplemented if value is None else to_torch(value)
 
 

@@ -16,20 +16,21 @@ from meta_kernels.core.operators import Operator, operator_for
 from meta_kernels.core.scope import Condition
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.core.target import ambient_target
-from meta_kernels.device.ops import layout_guards, running_sums, subclasses, writes
+from meta_kernels.device.estimates import Estimates
+from meta_kernels.device.ops import layout_guards, running_sums, subclasses, values, writes
 from meta_kernels.device.ops.internals import ANSWERS
 from meta_kernels.device.state.log import Log
-from meta_kernels.program import checks, constants
+from meta_kernels.program import checks
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.memo import Memo
 from meta_kernels.program.steps import Step
-from meta_kernels.program.values import bounded_item
 from meta_kernels.report.rows import FAILED
 from meta_kernels.tensors.mode import SpecMode, answer_query
 from meta_kernels.tensors.subclasses import twin_of
 from meta_kernels.tensors.tensor import SpecTensor, wrap
 from meta_kernels.tensors.trees import tensors_in
 from symbolic import Expr
+from symbolic.expr import Unknown
 
 _T = TypeVar("_T")
 _NO_GUARDS: frozenset[Condition] = frozenset()
@@ -43,6 +44,7 @@ class RecordingMode(SpecMode):
         super().__init__(log.run.scope)
         self.log, self.adopt, self.memo = log, to_spec_tensor, Memo()
         self.function_mode: Any = None  # the code of a tensor subclass runs under it
+        self.estimates: Estimates | None = None  # set where no symbol may be left for a value
         self._view: SpecTensor | None = None
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -90,7 +92,9 @@ class RecordingMode(SpecMode):
     def run(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         log = self.log
         tensors: list[SpecTensor] = []
+        reads, unknowns = self.scope.value_reads, len(self.scope.unknowns)
         specs, named, result, new_guards = self.answer(operator, args, kwargs, tensors)
+        made = self.scope.unknowns[unknowns:] if self.scope.value_reads != reads else None
         operands = [x.record if x.owner is log else self.to_spec_tensor(x).record for x in tensors]
         step = Step(operator, specs, named, operands, result, log.where())
         may_keep_strides = False
@@ -108,9 +112,8 @@ class RecordingMode(SpecMode):
                 may_keep_strides = len(tensors) == 2 and result.stride != specs[0].stride
             else:
                 new_guards |= self._unless_spared(tensors[0], result)
-        if operator.reads_values:
-            step.result = constants.exact_result(step)
-            result = step.result = bounded_item(log.run, step)
+        if made is not None:
+            result = step.result = self._settled(step, made, tensors)
         returned = self.to_tensors(operator, result, args, kwargs, tensors)
         if type(returned) is SpecTensor and returned.owner is None:
             outputs = [returned]
@@ -127,6 +130,18 @@ class RecordingMode(SpecMode):
             for x in outputs:
                 x.deferred_guards = new_guards
         return returned
+
+    def _settled(self, step: Step, made: list[Unknown], tensors: list[SpecTensor]) -> Any:
+        """The result of a step whose rule has made symbols for values."""
+        assert step.operator is not None
+        try:
+            if self.estimates:
+                return values.concrete_result(self.log.run, step, made, self.estimates)
+            return values.known_result(self.log.run, step, made)
+        except ShapeError as error:
+            error.op, error.origin = step.op, self.scope.locate()
+            self._log_failure(step.operator, tensors)
+            raise
 
     def _unless_spared(self, x: SpecTensor, total: TensorSpec) -> frozenset[Condition]:
         """The guards under which eager makes this sum at all."""

@@ -19,7 +19,7 @@ from meta_kernels.core.spec import as_device
 from meta_kernels.device.composites import interception
 from meta_kernels.device.session import Session
 from meta_kernels.device.threads import active, on_device, refusing
-from meta_kernels.program import constants
+from meta_kernels.program import contents
 from meta_kernels.tensors.tensor import SpecTensor, revealed
 from meta_kernels.tensors.trees import map_tree
 from symbolic import Undecided
@@ -130,7 +130,7 @@ def _lazy_tensor(session: Session, original: Any, cls: type, *args: Any, device:
 
 def _state_size(session: Session, original: Any, layer: Any, input: Any, batch_sizes: Any) -> Any:
     """torch would read the batch size from the values of `batch_sizes`."""
-    if type(batch_sizes) is SpecTensor and constants.value_of(batch_sizes) is None:
+    if type(batch_sizes) is SpecTensor and contents.value_of(batch_sizes) is None:
         first = batch_sizes[0].item()
         input, batch_sizes = SimpleNamespace(size=lambda dim: first), None
     return original(layer, input, batch_sizes)

@@ -13,7 +13,7 @@ from meta_kernels.device.functions.methods import from_data
 from meta_kernels.device.functions.mode import HANDLERS, FunctionMode, handles
 from meta_kernels.device.sparse.shared import on_dense, on_sparse, sparse_dim_of
 from meta_kernels.device.threads import running
-from meta_kernels.program import constants
+from meta_kernels.program import contents
 from meta_kernels.tensors.sizes import to_torch
 from meta_kernels.tensors.sparse import Sparse, SparseCOO, SparseCSC, SparseCSR
 from meta_kernels.tensors.tensor import device_of, disguised
@@ -123,7 +123,7 @@ def _extents(indices: Any) -> list[Any]:
     """One more than the greatest index of each row."""
     if known(indices.spec.shape[1] <= 0):
         return [0] * indices.shape[0]
-    if constants.value_of(indices) is not None:
+    if contents.value_of(indices) is not None:
         return [max(row) + 1 for row in HANDLERS[Tensor.tolist](None, None, indices)]
     return [to_torch(unknown_size()) for _ in range(indices.shape[0])]
 

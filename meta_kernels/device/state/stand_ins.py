@@ -12,7 +12,7 @@ from meta_kernels.compat import dispatcher
 from meta_kernels.compat import tensors as compat
 from meta_kernels.core.spec import CPU, TensorSpec, make, unrecorded_spec, with_grad
 from meta_kernels.device.state.log import Leaf
-from meta_kernels.program import constants
+from meta_kernels.program import contents
 from meta_kernels.program.steps import Tensor
 from meta_kernels.tensors import sparse
 from meta_kernels.tensors.subclasses import is_subclassed
@@ -113,7 +113,7 @@ class StandIns:
             spec = _moved(spec, self.device if is_moved else revealed(tensor.device))
             self._session.uses_cuda |= spec.is_cuda
         if kind == "constant" and not torch.nn.parameter.is_lazy(tensor):
-            values = constants.readable(tensor)
+            values = contents.readable(tensor)
         is_buffer = values is tensor and identity in self._modules.tensor_names
         return self._log.run.add_leaf(kind, spec, (None, self._modules.current, identity), values, is_buffer)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from meta_kernels.compat import tensors as compat
 from meta_kernels.core.checks import known
 from meta_kernels.core.spec import TensorSpec
+from meta_kernels.program.interpreter import for_real
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.program.values.reader import MOVES
 from meta_kernels.program.values.recipes import family
@@ -49,7 +49,7 @@ def hull(steps: Sequence[Step], x: Tensor) -> tuple[Size, Size] | None:
     if x.version:
         return None
     if type(x.stated) is torch.Tensor and x.spec.dtype in _WIDE and 0 not in x.spec.shape:
-        with compat.without_torch_function(), compat.plain_kernels():
+        with for_real():
             low, high = x.stated.aminmax()
             return int(low), int(high)
     step = steps[x.step]

@@ -13,12 +13,13 @@ from functools import cache
 
 import torch
 
-from meta_kernels.compat import tensors as compat
 from meta_kernels.core.checks import known, require
 from meta_kernels.core.errors import refusal
 from meta_kernels.core.hints import is_within
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import depends_on_values
+from meta_kernels.program import contents
+from meta_kernels.program.interpreter import for_real
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Tensor
 from meta_kernels.program.values import hulls
@@ -70,7 +71,12 @@ def check_indices(op: str, named: Arguments, operands: Operands) -> None:
         if type(x := use.x) is Tensor and (x.spec.dtype in _INTEGERS or use.counted is not None):
             sizes = [n for shape in (x.spec.shape, *use.shapes) for n in shape if type(n) is not int or not n]
             is_used = all_of([n > 0 for n in sizes]) if sizes else TRUE
-            if is_used is FALSE or ("_backward" in op and _was_checked_forwards(run, op, x)):
+            if is_used is FALSE:
+                continue
+            if run.is_concrete:
+                _Check(run, use, x, is_used).by_values()
+                continue
+            if "_backward" in op and _was_checked_forwards(run, op, x):
                 continue
             source, shift = operands.source_of(x)
             if source is None and use.counted is None:
@@ -115,6 +121,13 @@ class _Check:
             is_trusted = recipe.has_tokens or (recipe.has_data and self._use.counted is not None)
             if recipe.has_data or not self._settled_by_running(recipe, doubtful):
                 self._run.scope.assume(_claim(self._use), is_doubt=not is_trusted)
+
+    def by_values(self) -> None:
+        """For a run without symbols."""
+        if (real := contents.values_of(self._x)) is None:
+            self._run.scope.assume(f"each {self._use.what} that follows from weights is valid")
+        elif fault := self._fault_in(real, {}):
+            raise refusal(fault, self._use.like)
 
     def _value(self) -> Size:
         reader, shape = self._reader, self._use.counted
@@ -259,9 +272,10 @@ class _Check:
 
     def _fault_at(self, recipe: Recipe, point: Point) -> str | None:
         """What is wrong at those sizes, or an empty text. None if the values cannot be had."""
-        if (real := recipe.run(point)) is None:
-            return None
-        with compat.without_torch_function(), compat.plain_kernels():
+        return None if (real := recipe.run(point)) is None else self._fault_in(real, point)
+
+    def _fault_in(self, real: torch.Tensor, point: Point) -> str | None:
+        with for_real():
             if self._use.counted is not None:
                 real = real.expand([substitute(size, point) for size in self._use.counted]).sum()  # type: ignore[misc]
             is_special = self._use.is_divisor or self._use.ignored is not None

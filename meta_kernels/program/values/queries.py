@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from meta_kernels.compat import tensors as compat
 from meta_kernels.core.checks import known, numel
+from meta_kernels.program import contents
+from meta_kernels.program.interpreter import for_real
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.program.values.elimination import certain, implies, possible
@@ -30,7 +31,7 @@ class Reading(NamedTuple):
 
 def settle(run: Run, x: Tensor | None) -> Reading | None:
     """The value of a tensor of one element, unless data decides it. Records nothing."""
-    if x is None or not known(eq(numel(x.spec), 1)):
+    if x is None or run.is_concrete or not known(eq(numel(x.spec), 1)):
         return None
     if (value := only_value(run, x)) is not None:
         return Reading(value, True)
@@ -40,7 +41,7 @@ def settle(run: Run, x: Tensor | None) -> Reading | None:
 
 def only_value(run: Run, x: Tensor | None) -> Any:
     """The size, condition or number that a tensor of one element holds at all sizes, or None."""
-    if x is None or not known(eq(numel(x.spec), 1)) or x.spec.dtype.is_complex:
+    if x is None or run.is_concrete or not known(eq(numel(x.spec), 1)) or x.spec.dtype.is_complex:
         return None
     reader, x = Reader(run), x.now()
     try:
@@ -55,7 +56,9 @@ def only_value(run: Run, x: Tensor | None) -> Any:
 
 def pinned(run: Run, x: Tensor | None) -> torch.Tensor | None:
     """The real values of a tensor that needs no data. The sizes that they follow from are pinned."""
-    if x is None or (real := _at_hints(run, recipe := Recipe(run.steps, x.now()))) is None:
+    if x is not None and (real := contents.values_of(x.now())) is not None:
+        return real
+    if x is None or run.is_concrete or (real := _at_hints(run, recipe := Recipe(run.steps, x.now()))) is None:
         return None
     for dim in sorted(recipe.symbols, key=str):
         if not isinstance(dim, Unknown):
@@ -136,5 +139,5 @@ def _at_hints(run: Run, recipe: Recipe) -> torch.Tensor | None:
 
 
 def _item(real: torch.Tensor) -> Any:
-    with compat.without_torch_function(), compat.plain_kernels():
+    with for_real():
         return real.item()

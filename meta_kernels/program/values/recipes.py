@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import torch
 
-from meta_kernels.compat import tensors as compat
 from meta_kernels.core.spec import CPU, TensorSpec
+from meta_kernels.program.interpreter import REFUSALS, Interpreter, for_real
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.tensors.trees import flat, tensors_in
 from symbolic import Cond, Dim, Expr
@@ -19,7 +19,6 @@ from symbolic.expr import Unknown
 from symbolic.floats import OpaqueFloat
 
 MAX_ELEMENTS = 1 << 20  # of any one tensor that is made for real
-_READ_NO_VALUES = frozenset({"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"})
 _READ_FIRST_ONLY = frozenset({"expand_as", "view_as", "reshape_as", "type_as", "to"})
 
 
@@ -65,8 +64,8 @@ class Recipe:
             elif is_made or any(each is written.successor for written in step.written):
                 places.add(each.step)
                 self._note(step)
-                name = family(step.op)
-                pending += step.operands[: 0 if name in _READ_NO_VALUES else 1 if name in _READ_FIRST_ONLY else None]
+                if not step.operator.reads_shapes_only:
+                    pending += step.operands[: 1 if family(step.op) in _READ_FIRST_ONLY else None]
         self._steps = [(at, steps[at]) for at in sorted(places)]
 
     def _note(self, step: Step) -> None:
@@ -91,52 +90,14 @@ class Recipe:
         if self.has_data:
             return None
         try:
-            with compat.without_torch_function(), compat.plain_kernels():
+            with for_real():
                 return _AtSizes(sizes).run(self._leaves, self._steps, self.x)
-        except (RuntimeError, LookupError, ValueError, ZeroDivisionError, TypeError):  # the op refuses these sizes
+        except REFUSALS:  # the op refuses these sizes
             return None
 
 
 def _is_float(x: Tensor) -> bool:
     return type(x.spec) is TensorSpec and (x.spec.dtype.is_floating_point or x.spec.dtype.is_complex)
-
-
-class Interpreter:
-    """Makes the calls of steps for real, on the CPU. Real views share memory, so a write reaches them all.
-
-    `evaluate` gives the value of any argument that is not held here: a formula, or a tensor that no call has made.
-    """
-
-    def __init__(self, evaluate: Callable[[Any], Any]) -> None:
-        self._evaluate = evaluate
-        self._reals: dict[Tensor, torch.Tensor] = {}
-
-    def __getitem__(self, x: Tensor) -> torch.Tensor:
-        return self._reals[x.first or x]
-
-    def hold(self, x: Tensor, real: torch.Tensor) -> None:
-        self._reals[x.first or x] = real.to(x.spec.dtype)  # the default dtype may have changed
-
-    def value(self, value: Any) -> Any:
-        if type(value) is tuple:
-            return [self.value(item) for item in value]
-        if type(value) is Tensor and (real := self._reals.get(value.first or value)) is not None:
-            return real
-        return CPU if isinstance(value, compat.device) else self._evaluate(value)
-
-    def call(self, step: Step) -> Any:
-        assert step.operator is not None
-        args, kwargs = step.arguments()
-        options = {name: self.value(value) for name, value in kwargs.items() if name not in ("pin_memory", "generator")}
-        result = step.operator.op(*self.value(args), **options)
-        for x, real in zip(step.results, tensors_in(result), strict=False):
-            self.hold(x, real)
-        return result
-
-    def listed(self, x: Tensor) -> torch.Tensor:
-        """The result of `torch.tensor` on numbers that it was not shown."""
-        items = [item.item() if type(item) is torch.Tensor else item for item in self.value(x.stated)]
-        return torch.tensor(items, dtype=x.spec.dtype, device=CPU).reshape(self.value(x.spec.shape))
 
 
 class _AtSizes:

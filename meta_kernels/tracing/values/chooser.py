@@ -7,20 +7,22 @@ import itertools
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 import torch
 
 from meta_kernels.compat import sites
-from meta_kernels.compat import tensors as compat
 from meta_kernels.core.errors import Origin, refusal
 from meta_kernels.core.reals import term_of
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.device.estimates import Estimates
 from meta_kernels.device.state.frames import is_entry, is_users
+from meta_kernels.program.interpreter import for_real
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.tensors.arithmetic import to_python_float
 from meta_kernels.tensors.trees import flat
 from meta_kernels.tracing.source.branches import asking_frame, loop_exit_branch
 from meta_kernels.tracing.source.messages import is_formatted, is_only_shown
@@ -44,6 +46,10 @@ def _takes_masks() -> bool:
     return bool(torch.backends.cuda.math_sdp_enabled() or torch.backends.cuda.mem_efficient_sdp_enabled())
 
 
+def _seed_for_integers(run: Run, step: Step) -> int | None:
+    return None if any(x.spec.dtype.is_floating_point for x in step.results) else len(run.steps)
+
+
 class Chooser:
     """A scope's `chooser` during a trace. `original` gives the user's tensor for an id, if there is one."""
 
@@ -56,6 +62,8 @@ class Chooser:
             self.plan.made, self.plan.run = [], run
             if self.plan.data is not None:
                 self._values = Replay(run, self.plan.data, self.evaluate, original)
+        elif self._overrides is not None:  # shuffled indices differ from each other
+            run.flow.seed, run.flow.are_draws_typical = partial(_seed_for_integers, run), True
         self._derived: dict[int, tuple[Any, Callable[..., Any], Sequence[Any]]] = {}
         self._numbers: dict[int, tuple[Any, Any]] = {}  # by id; the object is held, so that the id stays its own
         self._visits: Counter[Any] = Counter()
@@ -157,9 +165,16 @@ class Chooser:
         return values
 
     def read(self, number: Any) -> Any:
-        """What `item` gives for a size, a condition or a float: itself, unless the plan asks for plain numbers."""
+        """What `item` gives for a size, a condition or a float: itself, unless the plan asks for plain numbers.
+
+        Typical values are plain too, where no override needs the symbol and no integer could follow from a dimension.
+        """
         if self.plan is None:
-            return number
+            if self._overrides is None or self._overrides or (self._scope.dims and type(number) is not OpaqueFloat):
+                return number
+            if isinstance(number, Expr):
+                return int(number)
+            return bool(number) if isinstance(number, Cond) else to_python_float(number)
         self.plan.has_read_numbers = True
         return self.evaluate(number) if self.plan.reads_numbers else number
 
@@ -293,5 +308,5 @@ class Chooser:
         return None
 
     def _plainly(self, work: Callable[..., _T], *args: Any) -> _T:
-        with compat.without_torch_function(), compat.plain_kernels():
+        with for_real():
             return work(*args)

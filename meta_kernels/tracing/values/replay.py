@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from meta_kernels.core.spec import TensorSpec, storage_span
+from meta_kernels.program.interpreter import REFUSALS, Interpreter, compute
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
-from meta_kernels.program.values.recipes import Interpreter
 from meta_kernels.tensors.trees import flat
 from symbolic import Undecided
 from symbolic.expr import Unknown
@@ -62,8 +62,7 @@ class Replay:
         """What the kernel raises, for a step that is not yet in the run."""
         reals = self._replay(step.operands, None)[0]
         try:
-            with torch.random.fork_rng(devices=[]):
-                reals.call(step)
+            reals.call(step, self._data.seed)
         except (RuntimeError, IndexError, ValueError) as error:
             lacks_kernel = isinstance(error, NotImplementedError) or "not implemented for" in str(error)
             return None if lacks_kernel else error.with_traceback(None)
@@ -79,10 +78,9 @@ class Replay:
                 chosen.append(at)
         reals, result = Interpreter(self._unheld), None
         try:
-            with torch.random.fork_rng(devices=[]):
-                for at in reversed(chosen):
-                    result = self._compute(steps[at], reals, self._data.seed << 32 | at)
-        except (RuntimeError, IndexError, ValueError, TypeError, KeyError) as error:
+            for at in reversed(chosen):
+                result = self._compute(steps[at], reals, self._data.seed << 32 | at)
+        except REFUSALS as error:
             raise Undecided(f"the values could not be computed: {error}") from None
         return reals, result
 
@@ -96,14 +94,13 @@ class Replay:
             self._spent += math.prod([size for size in x.spec.shape if type(size) is int])
         if self._spent > _BUDGET:
             raise Undecided("the tensors are too large")
-        torch.default_generator.manual_seed(seed * 2654435761 % 2**32)
         if step.operator is None:
-            return reals.hold(step.results[0], self._arrival(step))
+            return reals.hold(step.results[0], self._arrival(step, seed))
         if step.operator.op.namespace != "aten":
             raise Undecided(f"{step.op} may do more than compute")
-        return reals.call(step)
+        return reals.call(step, seed)
 
-    def _arrival(self, step: Step) -> torch.Tensor:
+    def _arrival(self, step: Step, seed: int) -> torch.Tensor:
         x: Any = step.results[0]  # its sizes are all known
         if type(x.stated) is tuple:
             values = Interpreter(lambda n: self.array(n) if type(n) is Tensor else self._evaluate(n)).listed(x)
@@ -116,6 +113,6 @@ class Replay:
         memory = torch.empty(storage_span(x.spec) + x.spec.storage_offset, dtype=x.spec.dtype)
         if values is None:
             method, args = self._data.method_for(x.spec.dtype)
-            getattr(memory, method)(*args)
+            compute(getattr(memory, method), args, {}, lambda value: value, seed)
         tensor = memory.as_strided(x.spec.shape, x.spec.stride, x.spec.storage_offset)
         return tensor if values is None else tensor.copy_(values)

@@ -39,6 +39,7 @@ from meta_kernels.core import (
     wrap_dim,
     write_out,
 )
+from meta_kernels.core.target import SINCE_2_15
 
 Maybe: TypeAlias = TensorSpec | None
 
@@ -46,6 +47,8 @@ ORDERED = REAL | BOOL
 EXTENDED = STANDARD | COMPLEX32
 CUDA_FLOAT = ByDevice(cpu=NO_KERNEL, cuda=FLOAT)
 CUDA_STANDARD = ByDevice(cpu=NO_KERNEL, cuda=STANDARD)
+
+DTYPE_REFUSAL = NotImplementedError if SINCE_2_15 else RuntimeError  # from linalg, `mean` and `isin`
 
 # How TensorIterator treats an `out`. It looks for overlap before it resizes.
 SAME, SAFE, ANY = (Out(cast, refuses_expanded="always") for cast in ("same", "safe", "any"))
@@ -63,6 +66,10 @@ def has_elements(shape: Shape) -> Truth:
         return False
     symbolic = [ne(size, 0) for size in shape if type(size) is not int]
     return all_of(symbolic) if symbolic else True
+
+
+def is_power_of_two(size: Size) -> Truth:
+    return any_of([eq(size, 1 << bits) for bits in range(32)])
 
 
 def check_kernel(x: TensorSpec, accepted: Dtypes, work: Shape | None = None, dtype: torch.dtype | None = None) -> None:
@@ -84,9 +91,9 @@ def onednn_takes(dtype: torch.dtype) -> bool:
     return onednn_takes_half(dtype) if dtype in (torch.bfloat16, torch.float16) else dtype is torch.float32
 
 
-def require_inexact(dtype: torch.dtype, name: str = "the input") -> None:
+def require_inexact(dtype: torch.dtype, name: str = "the input", like: type[Exception] = RuntimeError) -> None:
     if is_integral(dtype):
-        fail("{} must be floating point or complex, but is {}", name, dtype_name(dtype))
+        fail("{} must be floating point or complex, but is {}", name, dtype_name(dtype), like=like)
 
 
 def refuse_complex(*operands: TensorSpec) -> None:

@@ -6,6 +6,7 @@ import torch
 
 from meta_kernels.core import (
     COMPLEX,
+    COMPLEX32,
     FLOAT,
     TensorSpec,
     apply,
@@ -21,12 +22,15 @@ from meta_kernels.core import (
     rule,
     suggested,
 )
+from meta_kernels.core.target import SINCE_2_15
 from meta_kernels.rules.common import CUDA_FLOAT
 
 
 def uses_fused_dropout(input: TensorSpec, p: float, train: bool) -> bool:
     """Whether eager's `dropout` calls `native_dropout`."""
-    return train and input.is_cuda and 0 < p < 1 and 0 not in input.shape
+    return (
+        train and input.is_cuda and 0 < p < 1 and 0 not in input.shape and not (SINCE_2_15 and input.dtype.is_complex)
+    )
 
 
 @rule("dropout")
@@ -36,7 +40,7 @@ def dropout(input: TensorSpec, p: float, train: bool) -> TensorSpec:
         return input
     if p == 1:
         return iterate((input, contiguous(input, ())), input.dtype)
-    check_dtype(input.dtype, input.device, FLOAT)
+    check_dtype(input.dtype, input.device, FLOAT | COMPLEX | COMPLEX32 if SINCE_2_15 else FLOAT)
     noise = preserving(input)
     return noise if uses_fused_dropout(input, p, train) else iterate((input, noise), input.dtype)
 

@@ -33,6 +33,7 @@ from meta_kernels.core import (
     unknown_size,
     write_out,
 )
+from meta_kernels.core.target import SINCE_2_15
 from meta_kernels.rules.common import check_kernel
 from meta_kernels.rules.reductions.common import Pair, size_along
 
@@ -68,7 +69,8 @@ def histc(self: TensorSpec, bins: Size, low: Scalar, high: Scalar) -> TensorSpec
 
 @rule("histc.out")
 def histc_out(self: TensorSpec, bins: Size, low: Scalar, high: Scalar, out: TensorSpec) -> TensorSpec:
-    return write_out(out, apply("histc", self, bins, low, high), Out("any" if self.is_cuda else "same"))
+    policy = Out("any" if self.is_cuda and not SINCE_2_15 else "same")
+    return write_out(out, apply("histc", self, bins, low, high), policy)
 
 
 @rule("histogram.bin_ct", dtypes=HISTOGRAM)

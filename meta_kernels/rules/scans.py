@@ -21,8 +21,8 @@ from meta_kernels.core import (
     wrap_dim,
     write_in_place,
 )
-from meta_kernels.core.target import SINCE_2_14
-from meta_kernels.rules.common import ORDERED, check_kernel
+from meta_kernels.core.target import SINCE_2_14, SINCE_2_16
+from meta_kernels.rules.common import ORDERED, check_kernel, require_inexact
 from meta_kernels.rules.reductions.common import Pair, total_dtype
 
 
@@ -37,8 +37,15 @@ def running_total_in_place(self: TensorSpec, dim: int, dtype: torch.dtype | None
     return write_in_place(self, running_total(self, dim, dtype or self.dtype))
 
 
-@rule("logcumsumexp", "_logcumsumexp")
+@rule("logcumsumexp")
 def logcumsumexp(self: TensorSpec, dim: int) -> TensorSpec:
+    if SINCE_2_16:
+        require_inexact(self.dtype, like=NotImplementedError)
+    return logcumsumexp_kernel(self, dim)
+
+
+@rule("_logcumsumexp")
+def logcumsumexp_kernel(self: TensorSpec, dim: int) -> TensorSpec:
     if self.device is CPU:
         check_dtype(self.dtype, CPU, FLOAT | COMPLEX)
     return _scan(self, dim, FLOAT | COMPLEX)

@@ -26,7 +26,7 @@ from meta_kernels.core import (
     sizes,
     wrap_dim,
 )
-from meta_kernels.rules.common import check_kernel, refuse_complex
+from meta_kernels.rules.common import DTYPE_REFUSAL, check_kernel, refuse_complex
 from meta_kernels.rules.reductions.common import Pair, size_along
 
 SORTABLE = ByDevice(cpu=REAL | BOOL | WIDE_UNSIGNED, cuda=REAL | BOOL)
@@ -99,8 +99,8 @@ def bucketize_scalar(self: Scalar, boundaries: TensorSpec, out_int32: bool, righ
 @rule("isin.Tensor_Tensor")
 def isin(elements: TensorSpec, test_elements: TensorSpec, assume_unique: bool, invert: bool) -> TensorSpec:
     for x in (elements, test_elements):
-        refuse_complex(x)
-        require(x.dtype is not torch.bool, "neither elements nor test elements can be bool")
+        is_ordered = x.dtype is not torch.bool and not x.dtype.is_complex
+        require(is_ordered, "neither elements nor test elements can be bool or complex", like=DTYPE_REFUSAL)
     return contiguous(elements, dtype=torch.bool)
 
 

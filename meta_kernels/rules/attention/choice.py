@@ -23,7 +23,7 @@ from meta_kernels.core import (
     rule,
 )
 from meta_kernels.core.limits import GRID_YZ, is_at_most
-from meta_kernels.core.target import SINCE_2_13, SINCE_2_14, Target
+from meta_kernels.core.target import SINCE_2_13, SINCE_2_14, SINCE_2_15, SINCE_2_16, Target
 from meta_kernels.rules.common import Maybe
 from meta_kernels.rules.views.axes import unsqueeze
 
@@ -34,6 +34,7 @@ EFFICIENT_DTYPES = HALF | {torch.float32}
 _NUMBERS: dict[Backend, int] = {"math": 0, "flash": 1, "efficient": 2, "cudnn": 3}  # torch.nn.attention.SDPBackend
 _USUAL_ORDER, _CUDNN_FIRST = (1, 2, 0, 3), (3, 1, 2, 0)
 _PREFER_CUDNN = ((9, 0), (10, 0), (10, 3))
+_FORESEEN = {"cudnn": SINCE_2_13 and "cuDNN", "flash": SINCE_2_15 and "flash"}
 
 
 class _Call(NamedTuple):
@@ -65,7 +66,7 @@ def attention_backend(
         if backend == "math":
             return backend
         is_fit = is_fusable and fits((_FITS[backend] if query.is_cuda else _fits_cpu)(call))
-        if is_fit and (backend != "cudnn" or _fits_cudnn_grid(query)):
+        if is_fit and _fits_grid(backend, query):
             return backend
     fail("none of the enabled kernels ({}) takes these operands", ", ".join(sorted(enabled)) or "none")
 
@@ -142,8 +143,7 @@ def _fits_flash(call: _Call) -> Truth:
         not call.is_causal or eq(query.shape[2], key.shape[2]),
         _has_unit_strides(query, key, value) | eq(width, 1),  # padding will copy it
     ]
-    is_training = call.gpu.switches.is_grad_enabled and any(x.requires_grad for x in (query, key, value))
-    if is_training and has_little_shared_memory(call.gpu):
+    if _is_training(call) and has_little_shared_memory(call.gpu):
         conditions.append(fits_small_backward(width, call.dropout_p))
     return all_of(conditions)
 
@@ -165,7 +165,10 @@ def _fits_efficient(call: _Call) -> Truth:
     for width in (query.shape[3], value.shape[3]):
         conditions += [width > 0, eq(width % head_alignment(query.dtype), 0)]
     if SINCE_2_13 and call.gpu.capability >= (8, 0):
-        conditions += [eq(x.storage_offset % head_alignment(x.dtype), 0) for x in (query, key, value)]
+        for x in (query, key, value):
+            step, strides = head_alignment(x.dtype), x.stride[:3] if SINCE_2_16 else ()
+            conditions.append(eq(x.storage_offset % step, 0))
+            conditions += [(size <= 1) | eq(stride % step, 0) for size, stride in zip(x.shape, strides, strict=False)]
     if mask is None:
         return all_of(conditions)
     if not mask.shape and guard_layout(all_of(conditions)):
@@ -182,26 +185,41 @@ def _fits_cudnn(call: _Call) -> Truth:
     if (takes_mask := _takes_mask(call, True)) is False:
         return False
     (batch, heads, length, width), value_width = query.shape, value.shape[3]
-    widest = 256 if gpu.capability == (9, 0) else 128
+    refuses_decoding = gpu.release == (2, 14) and gpu.capability[0] == 10
     conditions = [
         takes_mask,
         mask is None or eq(mask.stride[-1], 1),
         _has_unit_strides(query, key, value),
         eq(batch, key.shape[0]) & eq(batch, value.shape[0]),
         *[eq(heads % n, 0) if gqa and n != 0 else eq(heads, n) for n in (key.shape[1], value.shape[1])],
-        length > (1 if dropout_p else 0),
+        length > (1 if dropout_p or refuses_decoding else 0),
         key.shape[2] > 1,
         eq(width % 8, 0) & eq(value_width % 8, 0),
-        ((width <= widest) & (value_width <= widest))
-        | (gpu.capability[0] == 10 and eq(width, 192) & eq(value_width, 128)),
+        _cudnn_takes_widths(call),
     ]
     return all_of(conditions)
 
 
-def _fits_cudnn_grid(query: TensorSpec) -> bool:
-    return not SINCE_2_13 or (
-        is_at_most(query.shape[0], GRID_YZ, "cuDNN attention's batch size")
-        and is_at_most(query.shape[1], GRID_YZ, "cuDNN attention's number of heads")
+def _cudnn_takes_widths(call: _Call) -> Truth:
+    width, value_width, capability = call.query.shape[3], call.value.shape[3], call.gpu.capability
+    is_narrow, is_latent = (width <= 128) & (value_width <= 128), eq(width, 192) & eq(value_width, 128)
+    if not (capability == (9, 0) or (SINCE_2_14 and capability[0] == 10)):
+        return is_narrow | (capability[0] == 10 and is_latent)
+    if SINCE_2_14 and _is_training(call):
+        return is_narrow | is_latent | (eq(width, 256) & eq(value_width, 256))
+    return (width <= 256) & (value_width <= 256)
+
+
+def _is_training(call: _Call) -> bool:
+    return call.gpu.switches.is_grad_enabled and any(x.requires_grad for x in call[:3])
+
+
+def _fits_grid(backend: Backend, query: TensorSpec) -> bool:
+    """False where eager foresees that a kernel's grid is too large, and tries the next."""
+    name = _FORESEEN.get(backend) if query.is_cuda else None
+    return not name or (
+        is_at_most(query.shape[0], GRID_YZ, f"{name} attention's batch size")
+        and is_at_most(query.shape[1], GRID_YZ, f"{name} attention's number of heads")
     )
 
 

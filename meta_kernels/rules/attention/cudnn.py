@@ -20,13 +20,20 @@ from meta_kernels.core import (
     rule,
     same_dtype,
     sizes,
+    view_of,
 )
 from meta_kernels.core.limits import require_capability
 from meta_kernels.core.ordering import nesting
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.flash import FLASH
-from meta_kernels.rules.attention.operands import packed_batch, require_groups, require_unit_strides
-from meta_kernels.rules.common import Maybe
+from meta_kernels.rules.attention.operands import (
+    check_block_table,
+    check_used_lengths,
+    packed_batch,
+    require_groups,
+    require_unit_strides,
+)
+from meta_kernels.rules.common import Maybe, is_power_of_two, require_multiple
 
 
 @rule("_scaled_dot_product_cudnn_attention", dtypes=FLASH)
@@ -49,10 +56,22 @@ def cudnn_attention_forward(
     max_k: Size,
     compute_log_sumexp: bool,
     dropout_p: float,
-    *options: Any,
+    is_causal: bool = False,
+    return_debug_mask: bool = False,
+    scale: float | None = None,
+    seqused_k: Maybe = None,
+    block_table: Maybe = None,
 ) -> tuple[Any, ...]:
     require(dropout_p < 1, "dropout_p must be below 1, but is {}", dropout_p)
-    sequences = packed_batch(cum_seq_q, cum_seq_k)
+    sequences = packed_batch(cum_seq_q, cum_seq_k if block_table is None else cum_seq_q)
+    if sequences is None:
+        require(seqused_k is None and block_table is None, "seqused_k and block_table need packed sequences")
+    else:
+        check_used_lengths(seqused_k, sequences)
+        if block_table is not None:
+            require(seqused_k is not None, "block_table needs seqused_k")
+            check_block_table(block_table, sequences)
+            key, value = _page(key, "key"), _page(value, "value")
     _check_operands(query, key, value, attn_bias, sequences)
     if sequences is None:
         output = _in_order_of(query, value.shape[3])
@@ -63,6 +82,20 @@ def cudnn_attention_forward(
         logsumexp = contiguous(query, (heads, tokens) if SINCE_2_14 else (tokens, heads, 1), torch.float32)
     seed = contiguous(query, (), torch.int64)
     return output, logsumexp if compute_log_sumexp else None, cum_seq_q, cum_seq_k, max_q, max_k, seed, seed, None
+
+
+@rule("_cudnn_attention_forward_no_dropout_inplace", dtypes=FLASH)
+def cudnn_attention_forward_in_place(
+    out: TensorSpec, query: TensorSpec, key: TensorSpec, value: TensorSpec, *arguments: Any
+) -> Any:
+    lengths, (is_causal, *options) = arguments[:4], arguments[4:]
+    results = cudnn_attention_forward(query, key, value, None, *lengths, True, 0.0, is_causal, False, *options)
+    same_dtype(out, query)
+    require_shape(out, results[0].shape, "out")
+    require_unit_strides(out=out)
+    for step in (out.storage_offset, *out.stride[:2]):
+        require_multiple(step, 8, "the offset of each row of out")
+    return results[1]
 
 
 @rule("_scaled_dot_product_cudnn_attention_backward", "_cudnn_attention_backward", dtypes=FLASH)
@@ -85,6 +118,13 @@ def cudnn_attention_backward(
     for name, x in (("grad_out", grad_out), ("out", out)):
         require_shape(x, (*query.shape[:-1], value.shape[-1]), name)
     return preserving(query), preserving(key), preserving(value)
+
+
+def _page(x: TensorSpec, name: str) -> TensorSpec:
+    """One page of a cache, which is laid out as packed sequences are."""
+    _, length, *_ = sizes(x, 4, name)
+    require(is_power_of_two(length), "the page size must be a power of two, but is {}", length)
+    return view_of(x, x.shape[1:], x.stride[1:])
 
 
 def _in_order_of(query: TensorSpec, width: Size) -> TensorSpec:

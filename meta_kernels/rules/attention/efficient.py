@@ -30,7 +30,7 @@ from meta_kernels.core import (
     view_of,
 )
 from meta_kernels.core.limits import GRID_YZ, INT32_MAX, at_most, require_capability, whole_blocks
-from meta_kernels.core.target import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14, SINCE_2_15
 from meta_kernels.rules.attention.choice import EFFICIENT_DTYPES, head_alignment
 from meta_kernels.rules.attention.operands import (
     packed_batch,
@@ -42,6 +42,8 @@ from meta_kernels.rules.attention.operands import (
 from meta_kernels.rules.common import Maybe, require_contiguous, round_up
 
 EFFICIENT = ByDevice(cpu=NO_KERNEL, cuda=EFFICIENT_DTYPES)
+
+_MOST_BLOCKS = INT32_MAX if SINCE_2_15 else GRID_YZ  # for the batch, and for the heads
 
 
 @rule("_scaled_dot_product_efficient_attention", dtypes=EFFICIENT)
@@ -60,7 +62,7 @@ def scaled_dot_product_efficient_attention(
     output, logsumexp, seed, offset, _, _ = efficient_attention_forward(
         query, key, value, attn_bias, None, None, None, None, *options, is_chunked=True
     )
-    is_cut = not compute_log_sumexp and known(query.shape[0] > GRID_YZ)  # the pieces' empty ones are not joined
+    is_cut = not compute_log_sumexp and known(query.shape[0] > _MOST_BLOCKS)  # the pieces' empty ones are not joined
     return swap_heads(output), None if is_cut else logsumexp, seed, offset
 
 
@@ -94,7 +96,7 @@ def efficient_attention_forward(
         if max_seqlen_q is None:
             fail("max_seqlen_q is needed with cumulative lengths")
         batch, length = sequences, max_seqlen_q
-        at_most(sequences, GRID_YZ, "the number of efficient attention's sequences")
+        at_most(sequences, _MOST_BLOCKS, "the number of efficient attention's sequences")
     padded = round_up(length, 32) if compute_log_sumexp else 0
     logsumexp = contiguous(query, (batch, heads, padded), torch.float32)
     if max_seqlen_k is None:
@@ -232,14 +234,16 @@ def check_efficient_launch(
         is_aligned = all_of([eq(n % step, 0) for x in (query, key) for n in x.stride[1:3]])
         require(implies(is_picked, is_aligned), "the strides of query and key must be multiples of {}", step)
     if dropout_p or not is_chunked:
-        at_most(query.shape[0], GRID_YZ, "efficient attention's batch size" + ", with dropout," * is_chunked)
-    at_most(query.shape[2], GRID_YZ, "efficient attention's number of heads")
+        at_most(query.shape[0], _MOST_BLOCKS, "efficient attention's batch size" + ", with dropout," * is_chunked)
+    at_most(query.shape[2], _MOST_BLOCKS, "efficient attention's number of heads")
     at_most(
         query.shape[1] if longest is None else longest, whole_blocks(64), "the number of efficient attention's queries"
     )
     for x in (query, key, value):
         at_most(x.stride[1], INT32_MAX, "the stride of efficient attention's rows")
         at_most(x.stride[2], INT32_MAX, "the stride of efficient attention's heads")
+    if SINCE_2_15:
+        at_most(query.shape[2] * value.shape[3], INT32_MAX, "the stride of the rows of efficient attention's result")
     at_most(value.shape[3], 65_536, "efficient attention's width of a value")
 
 

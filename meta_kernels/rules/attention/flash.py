@@ -26,17 +26,20 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
+from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.limits import GRID_YZ, INT32_MAX, at_most, require_capability, whole_blocks
 from meta_kernels.core.ordering import is_static
 from meta_kernels.rules.attention.choice import MAX_FLASH_HEAD_SIZE, fits_small_backward, has_little_shared_memory
 from meta_kernels.rules.attention.operands import (
+    check_block_table,
+    check_used_lengths,
     packed_batch,
     require_groups,
     require_unit_strides,
     seeds_anywhere,
     swap_heads,
 )
-from meta_kernels.rules.common import Maybe, require_contiguous, round_up
+from meta_kernels.rules.common import Maybe, round_up
 
 Gradients: TypeAlias = tuple[TensorSpec, TensorSpec, TensorSpec]
 
@@ -94,10 +97,7 @@ def flash_attention_forward(
         logsumexp = contiguous(query, (batch, heads, max_q), torch.float32)
     else:
         batch, logsumexp = sequences, contiguous(query, (heads, query.shape[0]), torch.float32)
-        if seqused_k is not None:
-            require_dtype(seqused_k, torch.int32, "seqused_k")
-            require_shape(seqused_k, (batch,), "seqused_k")
-            require_contiguous(seqused_k, "seqused_k")
+        check_used_lengths(seqused_k, batch)
     output = flash_output(query, key.shape[2], dropout_p) if sequences is None else preserving(query)
     debug_shape = (batch, heads, round_up(max_q, 128), round_up(max_k, 128)) if return_debug_mask else (0,)
     state, unused = contiguous(query, (2,), torch.uint64), contiguous(query, (), torch.uint64)
@@ -161,6 +161,8 @@ def flash_attention_backward(
     dropout_p: float,
     *options: Any,
 ) -> Gradients:
+    if any(grad_logsumexp is not None for grad_logsumexp in options[6:]):
+        raise UnsupportedOp("only FlashAttention 4 takes grad_logsumexp, and it has no rule")
     sequences, width = packed_batch(cum_seq_q, cum_seq_k), query.shape[-1:]
     _check_operands(query, key, value, sequences, None)
     check_flash_launch(query.shape[0] if sequences is None else sequences, query.shape[-2], 0)
@@ -196,7 +198,5 @@ def _check_operands(
     if sequences is None:
         require_equal(query.shape[0], key.shape[0], "batch sizes")
     elif block_table is not None:
-        require_dtype(block_table, torch.int32, "block_table")
-        require_equal(sizes(block_table, 2, "block_table")[0], sequences, "block_table's rows and the sequences")
-        require_unit_strides(block_table=block_table)
+        check_block_table(block_table, sequences)
         require(eq(key.shape[1] % 256, 0), "the page size must be a multiple of 256, but is {}", key.shape[1])

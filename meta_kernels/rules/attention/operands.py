@@ -15,11 +15,12 @@ from meta_kernels.core import (
     require,
     require_dtype,
     require_equal,
+    require_shape,
     same_device,
     sizes,
 )
 from meta_kernels.core.devices import Named
-from meta_kernels.rules.common import require_contiguous
+from meta_kernels.rules.common import Maybe, require_contiguous
 
 SWAP_HEADS = (0, 2, 1, 3)  # between (batch, heads, length, width) and (batch, length, heads, width)
 
@@ -58,3 +59,16 @@ def packed_batch(query_starts: TensorSpec | None, key_starts: TensorSpec | None)
     count = require_equal(query_starts.shape[0], key_starts.shape[0], "the numbers of cumulative lengths") - 1
     require(count > 0, "the cumulative lengths must describe at least one sequence")
     return count
+
+
+def check_used_lengths(seqused_k: Maybe, sequences: Size) -> None:
+    if seqused_k is not None:
+        require_dtype(seqused_k, torch.int32, "seqused_k")
+        require_shape(seqused_k, (sequences,), "seqused_k")
+        require_contiguous(seqused_k, "seqused_k")
+
+
+def check_block_table(block_table: TensorSpec, sequences: Size) -> None:
+    require_dtype(block_table, torch.int32, "block_table")
+    require_equal(sizes(block_table, 2, "block_table")[0], sequences, "block_table's rows and the sequences")
+    require_unit_strides(block_table=block_table)

@@ -13,6 +13,7 @@ from meta_kernels.core import (
     CPU,
     FLOAT,
     FLOAT32_64,
+    INTEGER,
     NO_KERNEL,
     REAL,
     WIDE_UNSIGNED,
@@ -41,7 +42,7 @@ from meta_kernels.core import (
     to_real,
     write_out,
 )
-from meta_kernels.core.target import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14, SINCE_2_16
 from meta_kernels.rules.common import CUDA_FLOAT, check_kernel, require_one_element
 from meta_kernels.rules.creation.filled import empty, empty_like
 from meta_kernels.rules.creation.ranges import REAL_BUT_CUDA_BFLOAT16
@@ -264,7 +265,7 @@ def multinomial(self: TensorSpec, num_samples: Size, replacement: bool, generato
     require(categories > 0, "there must be at least one category")
     if not replacement:
         require(num_samples <= categories, "cannot draw {} of {} without replacement", num_samples, categories)
-    if isinstance(categories, int):  # no graph is held to so distant a limit
+    if isinstance(categories, int) and not SINCE_2_16:  # no graph is held to so distant a limit
         require(categories <= 1 << 24, "there can be at most 2**24 categories, but there are {}", categories)
     return contiguous(self, (*self.shape[:-1], num_samples), torch.int64)
 
@@ -323,3 +324,23 @@ def philox_sample(self: TensorSpec, key: TensorSpec, *parameters: float) -> Tens
         require(len(batch) == self.ndim, "a batch of keys must have self's rank {}, not {}", self.ndim, len(batch))
         require_expandable(batch, self.shape, "the batch of keys")
     return preserving(self)
+
+
+@rule("_philox_uniform.Tensor", dtypes=FLOAT)
+def philox_uniform_between(self: TensorSpec, key: TensorSpec, low: TensorSpec, high: TensorSpec) -> TensorSpec:
+    for name, bound in (("low", low), ("high", high)):
+        _require_floating(bound, name, RuntimeError)
+        require_expandable(bound.shape, self.shape, name)
+    return philox_sample(self, key)
+
+
+@rule("_philox_randint")
+def philox_randint(self: TensorSpec, key: TensorSpec, low: Size | None, high: Size | None) -> TensorSpec:
+    require_dtype(self, INTEGER | WIDE_UNSIGNED, "self")
+    ends = torch.iinfo(self.dtype)
+    span = int((ends.max + 1 if high is None else high) - (ends.min if low is None else low))
+    require(span != 0 or high is None, "low and high cannot be equal")
+    if self.dtype.itemsize < 8:  # the remainder of 32 random bits would be too uneven
+        span %= 1 << 32
+        require(span < 1 << 28 or span.bit_count() == 1, "a range of {} values needs a 64-bit dtype", span)
+    return philox_sample(self, key)

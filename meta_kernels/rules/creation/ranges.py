@@ -10,6 +10,7 @@ import torch
 
 from meta_kernels.core import (
     BOOL,
+    COMPLEX,
     COMPLEX32,
     FLOAT,
     FLOAT8,
@@ -38,12 +39,14 @@ from meta_kernels.core import (
     to_complex,
     view_of,
 )
-from meta_kernels.core.target import SINCE_2_14, default_dtype
+from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.core.target import SINCE_2_14, SINCE_2_16, default_dtype
 from meta_kernels.core.writing import require_no_overlap
 from meta_kernels.rules.copies import fill_
 from meta_kernels.rules.creation.filled import empty
 
 REAL_BUT_CUDA_BFLOAT16 = ByDevice(cpu=REAL, cuda=REAL - {torch.bfloat16})
+_COUNTED = COMPLEX if SINCE_2_16 else frozenset()  # what `arange` makes besides real numbers
 _WHOLE = {torch.bool, torch.int64}
 _EYE = ByDevice(cpu=BOOL | NUMERIC | FLOAT8, cuda=BOOL | NUMERIC | FLOAT8 | COMPLEX32 | WIDE_UNSIGNED)
 
@@ -85,12 +88,14 @@ def arange_between(start: Scalar, end: Scalar, *options: Any) -> TensorSpec:
 
 @rule("arange.start_step")
 def arange(start: Scalar, end: Scalar, step: Scalar, dtype: torch.dtype | None, *options: Any) -> TensorSpec:
+    if dtype in _COUNTED and any(isinstance(value, complex) and value.imag for value in (start, end, step)):
+        raise UnsupportedOp("arange has no rule for a range that leaves the real axis")
     is_whole = _is_whole(start, end, step)
     span, gap = _forwards(start, end, step, dtype is torch.int64 and not (is_whole or SINCE_2_14))
     count = ceil_div(span, gap) if _is_whole(span, gap) else math.ceil(span / gap)
     require(not isinstance(count, int) or count < 1 << 63, "the range is too long")
     result = empty((count,), dtype or (torch.int64 if is_whole else None), *options)
-    check_dtype(result.dtype, result.device, REAL)
+    check_dtype(result.dtype, result.device, REAL | _COUNTED)
     return result
 
 
@@ -178,7 +183,7 @@ def _require_fractional(dtype: torch.dtype) -> None:
 def fftfreq(n: Size, d: float, *options: Any) -> TensorSpec:
     result = empty((n,), *options)
     _require_fractional(result.dtype)
-    check_dtype(result.dtype, result.device, FLOAT)
+    check_dtype(result.dtype, result.device, FLOAT | _COUNTED)
     return result
 
 
@@ -195,15 +200,21 @@ rule("fft_rfftfreq.out")(_filling(rfftfreq))
     *[f"{name}_window{form}" for name in ("bartlett", "blackman", "hamming", "hann") for form in ("", ".periodic")],
     "hamming_window.periodic_alpha",
     "hamming_window.periodic_alpha_beta",
-    "kaiser_window",
-    "kaiser_window.periodic",
-    "kaiser_window.beta",
 )
 def window(window_length: Size, *parameters_and_options: Any) -> TensorSpec:
-    result = empty((window_length,), *parameters_and_options[-4:])
+    return _window(FLOAT | _COUNTED, window_length, parameters_and_options[-4:])
+
+
+@rule("kaiser_window", "kaiser_window.periodic", "kaiser_window.beta")
+def kaiser_window(window_length: Size, *parameters_and_options: Any) -> TensorSpec:
+    return _window(FLOAT, window_length, parameters_and_options[-4:])
+
+
+def _window(accepted: frozenset[torch.dtype], length: Size, options: tuple[Any, ...]) -> TensorSpec:
+    result = empty((length,), *options)
     _require_fractional(result.dtype)
-    if result.dtype not in FLOAT and window_length > 1:
-        check_dtype(result.dtype, result.device, FLOAT)
+    if result.dtype not in accepted and length > 1:
+        check_dtype(result.dtype, result.device, accepted)
     return result
 
 

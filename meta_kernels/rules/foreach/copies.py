@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from meta_kernels.core import FLOAT8, STANDARD, TensorSpec, apply, preserving
+from meta_kernels.core import FLOAT8, STANDARD, WIDE_UNSIGNED, TensorSpec, apply, preserving
+from meta_kernels.core.target import SINCE_2_16
 from meta_kernels.rules.foreach.base import Foreach, Kernel, ListOp
 from meta_kernels.rules.foreach.members import Member, each
 from meta_kernels.rules.foreach.routes import Need, alike, same_layout
 
-COPY = Kernel(STANDARD | FLOAT8)
+COPY = Kernel(STANDARD | FLOAT8 | (WIDE_UNSIGNED if SINCE_2_16 else frozenset()))
 
 
 class Zero(Foreach):
@@ -65,7 +66,7 @@ class Loop(ListOp):
 
 
 class Copy(Loop):
-    """Gives one result for each entry of `src`, which may be empty, or shorter than `self`."""
+    """Gives one result for each entry of `src`, which before 2.16 may be empty, or shorter than `self`."""
 
     def split(self, arguments: dict[str, Any]) -> tuple[list[Member], list[int]]:
         count = len(arguments["src"])
@@ -76,5 +77,5 @@ Zero("_foreach_zero", Kernel(STANDARD)).register()
 Zero("_foreach_zero_", Kernel(STANDARD)).register()
 Clone("_foreach_clone", COPY).register()
 CopyInPlace("_foreach_copy_", COPY).register()
-Copy("_foreach_copy", "copy").register()
+(Loop if SINCE_2_16 else Copy)("_foreach_copy", "copy").register()
 Loop("_foreach_mm", "mm").register()

@@ -22,8 +22,10 @@ from meta_kernels.core import (
     Shape,
     Size,
     TensorSpec,
+    all_of,
     any_of,
     contiguous,
+    current_target,
     dense,
     dtype_name,
     eq,
@@ -40,8 +42,8 @@ from meta_kernels.core import (
     write_out,
 )
 from meta_kernels.core.ordering import Layout, Order, choose_layout, dense_strides, is_static, orders_agree
-from meta_kernels.core.target import SINCE_2_14
-from meta_kernels.rules.common import SAFE
+from meta_kernels.core.target import SINCE_2_14, SINCE_2_15
+from meta_kernels.rules.common import SAFE, is_power_of_two
 
 _CUFFT_MAX_DIMS = 3
 _HAS_MKL = torch.backends.mkl.is_available()
@@ -55,6 +57,8 @@ def complex_to_complex(self: TensorSpec, dim: Sequence[int], normalization: int,
     if not dim:
         return preserving(self)
     dims = _checked_dims(self, dim, _SPECTRA)
+    if _is_skipped(self.shape):
+        return contiguous(self)
     _check_signal(self, self.shape, dims, normalization)
     return _transformed(self, self.shape, self.dtype, _cuda_c2c if self.is_cuda else _mkl_c2c, dims)
 
@@ -62,13 +66,15 @@ def complex_to_complex(self: TensorSpec, dim: Sequence[int], normalization: int,
 @rule("_fft_r2c")
 def real_to_complex(self: TensorSpec, dim: Sequence[int], normalization: int, onesided: bool) -> TensorSpec:
     dims = _checked_dims(self, dim, SIGNALS)
-    _check_signal(self, self.shape, dims, normalization)
     last, dtype = dims[-1], spectrum_dtype(self.dtype)
     shape = replaced(self.shape, last, self.shape[last] // 2 + 1) if onesided else self.shape
+    if _is_skipped(shape):
+        return contiguous(self, shape, dtype)
+    _check_signal(self, self.shape, dims, normalization)
     if not self.is_cuda:
         return _transformed(self, shape, dtype, _mkl_r2c, dims)
-    if not onesided and not _is_one_pass(dims) and self.shape[last] > 2:  # the half is copied into a full tensor
-        return contiguous(self, shape, dtype)
+    if not onesided and (not _is_one_pass(dims) or _stays_bfloat16(self, dims)) and self.shape[last] > 2:
+        return contiguous(self, shape, dtype)  # the half is copied into a full tensor
     if ne(self.storage_offset % 2, 0):  # cuFFT needs it aligned like complex numbers, so it is copied
         self = dense(self, self.shape, (*[d for d in range(self.ndim) if d != last], last))
     return _transformed(self, shape, dtype, _cuda_r2c, dims)
@@ -78,6 +84,8 @@ def real_to_complex(self: TensorSpec, dim: Sequence[int], normalization: int, on
 def complex_to_real(self: TensorSpec, dim: Sequence[int], normalization: int, last_dim_size: Size) -> TensorSpec:
     dims = _checked_dims(self, dim, _SPECTRA)
     shape = replaced(self.shape, dims[-1], last_dim_size)
+    if _is_skipped(shape):
+        return contiguous(self, shape, to_real(self.dtype))
     _check_signal(self, shape, dims, normalization)
     needed, given = last_dim_size // 2 + 1, self.shape[dims[-1]]
     require(given >= needed, "a signal of {} points needs {} frequencies, but got {}", last_dim_size, needed, given)
@@ -125,7 +133,8 @@ def _write(out: TensorSpec, result: TensorSpec, on_cuda: Out = SAFE) -> TensorSp
 
 
 def _checked_dims(x: TensorSpec, dims: Sequence[int], accepted: ByDevice) -> Order:
-    if x.dtype not in accepted.on(x.device):
+    is_unread_half = _is_skipped(x.shape) and x.dtype in accepted.cuda and x.dtype is not torch.bfloat16
+    if x.dtype not in accepted.on(x.device) and not is_unread_half:
         fail("there is no {} transform of this kind for {}", x.device.type, dtype_name(x.dtype))
     require(len(dims) > 0, "at least one dimension must be transformed")
     require(all(0 <= dim < x.ndim for dim in dims), "dim must be from 0 to {}, but is {}", x.ndim - 1, list(dims))
@@ -135,12 +144,23 @@ def _checked_dims(x: TensorSpec, dims: Sequence[int], accepted: ByDevice) -> Ord
 def _check_signal(x: TensorSpec, shape: Shape, dims: Order, normalization: int) -> None:
     require(normalization in (0, 1, 2), "normalization must be 0, 1 or 2, but is {}", normalization)
     for dim, size in enumerate(shape):
-        if dim in dims or x.is_cuda or _HAS_MKL:  # neither library can plan an empty batch
+        if dim in dims or ((x.is_cuda or _HAS_MKL) and not SINCE_2_15):  # neither library can plan an empty batch
             require(size > 0, "dimension {} cannot be empty", dim)
     if to_real(x.dtype) is torch.float16:
         for dim in dims:
-            is_power = any_of([eq(shape[dim], 1 << bits) for bits in range(32)])
-            require(is_power, "in half precision the signal's size must be a power of two, but is {}", shape[dim])
+            reason = "in half precision the signal's size must be a power of two, but is {}"
+            require(is_power_of_two(shape[dim]), reason, shape[dim])
+
+
+def _is_skipped(shape: Shape) -> bool:
+    """Since 2.15 an empty result is returned before any library is asked."""
+    return SINCE_2_15 and 0 in shape
+
+
+def _stays_bfloat16(x: TensorSpec, dims: Order) -> bool:
+    """Whether cuFFT computes in bfloat16, which it otherwise gets as float32."""
+    has_kernel = x.dtype is torch.bfloat16 and current_target().capability >= (8, 0)
+    return has_kernel and bool(all_of([is_power_of_two(x.shape[dim]) for dim in dims]))
 
 
 Plan = Callable[[Layout, Order], Order]  # from the input's layout and the dims to the result's order in memory

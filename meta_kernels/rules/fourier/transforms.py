@@ -77,7 +77,9 @@ def _inverse(x: TensorSpec, dims: Order, points: Points) -> TensorSpec:
 def _register(name: str, in_one: Transform, in_several: Transform) -> None:
     @rule(f"fft_{name}")
     def one_dimension(self: TensorSpec, n: Size | None, dim: int, norm: str | None) -> TensorSpec:
-        return in_one(self, _checked_dims(self, (dim,), norm), (n,))
+        dims = _checked_dims(self, (dim,), norm)
+        require(n is not None or self.shape[dims[0]] > 0, "dimension {} cannot be empty", dims[0])
+        return in_one(self, dims, (n,))
 
     @rule(f"fft_{name}2", f"fft_{name}n")
     def several_dimensions(

@@ -10,6 +10,7 @@ import torch
 from meta_kernels.core import Size, TensorSpec, contiguous_strides, make, maximum, numel, product, replaced, wrap_dims
 from meta_kernels.core.limits import GRID_YZ, INT32_MAX, at_most, limits, whole_blocks
 from meta_kernels.core.ordering import is_static
+from meta_kernels.core.target import SINCE_2_15
 from meta_kernels.rules.contractions import is_flat
 from meta_kernels.rules.einsum import aligned, summed_product
 
@@ -133,10 +134,10 @@ def euclidean(result: TensorSpec, x1: TensorSpec, x2: TensorSpec) -> None:
 
 @limits("cdist _cdist_forward")
 def cdist(result: TensorSpec, x1: TensorSpec, x2: TensorSpec, p: float, compute_mode: int | None) -> None:
-    """The direct kernel has a block for each distance. By default it gets p=2 only for up to 25 rows."""
+    """Before 2.15 the direct kernel has a block for each distance. By default it gets p=2 only for up to 25 rows."""
     rows, others = result.shape[-2:]
     by_matmul = p == 2 and compute_mode != 2 and (compute_mode == 1 or (rows > 25) | (others > 25))
-    if by_matmul is not True:
+    if by_matmul is not True and not SINCE_2_15:
         at_most(numel(result), INT32_MAX, "the number of distances that cdist computes directly", unless=by_matmul)
     if by_matmul is not False:
         euclidean(result, x1, x2)
@@ -144,7 +145,8 @@ def cdist(result: TensorSpec, x1: TensorSpec, x2: TensorSpec, p: float, compute_
 
 @limits("pdist _pdist_forward")
 def pdist(result: TensorSpec, x: TensorSpec, p: float) -> None:
-    at_most(x.shape[0], 65_536, "the rows of pdist, which has a block for each pair,")
+    if not SINCE_2_15:
+        at_most(x.shape[0], 65_536, "the rows of pdist, which has a block for each pair,")
 
 
 @limits("_pdist_backward")

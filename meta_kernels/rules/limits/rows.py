@@ -19,7 +19,7 @@ from meta_kernels.core import (
 )
 from meta_kernels.core.dtypes import INDEX
 from meta_kernels.core.limits import GRID_YZ, INT32_MAX, UINT32_MAX, at_most, limits, whole_blocks
-from meta_kernels.core.target import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14, SINCE_2_16
 from meta_kernels.rules.reductions.common import size_along
 
 _MAX_MODE = 2  # of an embedding bag
@@ -29,17 +29,17 @@ def _sorted(count: Size, what: str) -> None:
     at_most(count, INT32_MAX, f"{what}, which the kernel sorts,")
 
 
-@limits("sort")
+@limits("" if SINCE_2_16 else "sort")
 def sort(result: Any, x: TensorSpec, dim: int, *options: Any) -> None:
     at_most(size_along(x, dim), INT32_MAX, "the size of the dimension that is sorted")
 
 
-@limits("sort.stable kthvalue")
+@limits("kthvalue" if SINCE_2_16 else "kthvalue sort.stable")
 def sort_by_third(result: Any, x: TensorSpec, second: Any, dim: int, *options: Any) -> None:
     sort(result, x, dim)
 
 
-@limits("median nanmedian _unique _unique2")
+@limits("_unique _unique2" if SINCE_2_16 else "_unique _unique2 median nanmedian")
 def sort_all(result: Any, x: TensorSpec, *options: Any) -> None:
     _sorted(numel(x), "the number of elements")
 
@@ -67,7 +67,7 @@ def bucketize(result: TensorSpec, x: Any, boundaries: TensorSpec, out_int32: boo
     searchsorted(result, boundaries, x, out_int32)
 
 
-@limits("multinomial")
+@limits("" if SINCE_2_16 else "multinomial")
 def multinomial(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
     at_most(x.shape[-1], 1 << 24, "the number of categories")
 

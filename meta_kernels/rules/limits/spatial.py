@@ -35,7 +35,7 @@ from meta_kernels.core.limits import (
     whole_blocks,
 )
 from meta_kernels.core.spec import storage_span
-from meta_kernels.core.target import current_target
+from meta_kernels.core.target import SINCE_2_14, SINCE_2_15, current_target
 from meta_kernels.rules.limits.products import blas
 
 
@@ -148,7 +148,8 @@ def pad(result: TensorSpec, x: TensorSpec, padding: Shape) -> None:
 
 @limits("reflection_pad2d")
 def reflected_plane(result: TensorSpec, *arguments: Any) -> None:
-    at_most(product(result.shape[-2:]), INT32_MAX, "the number of elements in a padded channel")
+    if not SINCE_2_15:
+        at_most(product(result.shape[-2:]), INT32_MAX, "the number of elements in a padded channel")
 
 
 @limits("reflection_pad1d_backward")
@@ -202,14 +203,15 @@ def nearest3d(result: TensorSpec, *arguments: Any) -> None:
 def bilinear(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
     is_copied = _is_copied(result, x)
     if _is_channels_last(result) and not known(result.shape[1] < 16):
-        _counted(x, "a channels-last input", is_copied)
-        at_most(numel(result), whole_blocks(1024), "the number of elements of a channels-last resize", is_copied)
+        if not SINCE_2_14:
+            _counted(x, "a channels-last input", is_copied)
+            at_most(numel(result), whole_blocks(1024), "the number of elements of a channels-last resize", is_copied)
     else:
         at_most(product(result.shape[2:]), whole_blocks(1024), "the number of elements in a channel", is_copied)
 
 
 def bilinear_backward(result: TensorSpec, grad: TensorSpec, *options: Any) -> None:
-    for x in (result, grad):
+    for x in () if SINCE_2_14 else (result, grad):
         at_most(numel(x), INT32_MAX, "the number of elements of a bilinear resize's gradient", _is_copied(result, grad))
 
 

@@ -26,7 +26,7 @@ from meta_kernels.core import (
     require_equal,
     write_out,
 )
-from meta_kernels.rules.common import check_kernel, require_inexact
+from meta_kernels.rules.common import DTYPE_REFUSAL, check_kernel, require_inexact
 
 LAPACK = FLOAT32_64 | COMPLEX
 Results = tuple[TensorSpec, ...]
@@ -63,13 +63,14 @@ def check_lapack(x: TensorSpec, work: Shape | None = None) -> None:
 
 
 def check_inexact_lapack(x: TensorSpec, work: Shape | None = None) -> None:
-    require_inexact(x.dtype)
+    require_inexact(x.dtype, like=DTYPE_REFUSAL)
     check_lapack(x, work)
 
 
 def require_full_precision(x: TensorSpec) -> None:
     if x.dtype not in LAPACK:
-        fail("the input must be float32, float64, complex64 or complex128, but is {}", dtype_name(x.dtype))
+        reason = "the input must be float32, float64, complex64 or complex128, but is {}"
+        fail(reason, dtype_name(x.dtype), like=DTYPE_REFUSAL)
 
 
 def status(x: TensorSpec) -> TensorSpec:

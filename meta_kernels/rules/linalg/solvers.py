@@ -37,6 +37,7 @@ from meta_kernels.core import (
     wrap_dims,
     write_out,
 )
+from meta_kernels.core.target import SINCE_2_16
 from meta_kernels.rules.common import is_empty, require_contiguous, require_inexact
 from meta_kernels.rules.linalg.factorizations import lu_factor_ex
 from meta_kernels.rules.linalg.matrices import (
@@ -180,7 +181,7 @@ def lstsq(self: TensorSpec, b: TensorSpec, rcond: float | None, driver: str | No
     if driver not in drivers:
         fail("on {}, driver must be one of {}, but is {}", self.device.type, ", ".join(drivers), driver)
     check_lapack(self, ())
-    if driver in ("gelsd", "gelss"):
+    if driver in ("gelsd", "gelss") and not SINCE_2_16:
         require((count > 0) | is_empty(self.shape), "with the driver {}, b needs at least one column", driver)
 
     # LAPACK writes the solution over a copy of b that is tall enough for both.
@@ -203,6 +204,8 @@ def lstsq_out(self: TensorSpec, b: TensorSpec, rcond: float | None, driver: str 
     for out, result in pairs[2:]:
         same_dtype(out, result)
     solution, *extras = [write_out(*pair, Out("safe")) for pair in pairs]
+    if SINCE_2_16:
+        return solution, *extras
     # A result that the driver does not compute is left as it is.
     return solution, *[out if new.shape == (0,) else new for out, new in zip(outs[1:], extras, strict=True)]
 

@@ -19,7 +19,7 @@ from meta_kernels.core import (
     to_real,
     viewed,
 )
-from meta_kernels.rules.common import has_elements, require_inexact
+from meta_kernels.rules.common import DTYPE_REFUSAL, has_elements, require_inexact
 from meta_kernels.rules.linalg.matrices import (
     Results,
     absent,
@@ -114,7 +114,7 @@ def hermitian_square_root(self: TensorSpec) -> TensorSpec:
 @rule("linalg_matrix_exp")
 def matrix_exp(self: TensorSpec) -> TensorSpec:
     _, order = squares(self)
-    require_inexact(self.dtype)
+    require_inexact(self.dtype, like=DTYPE_REFUSAL)
     result = contiguous(self)
     if self.stride != result.stride and (self.ndim > 3 or order == 1):
         if order <= 1:

@@ -31,6 +31,7 @@ from meta_kernels.core import (
     same_dtype,
     to_floating,
 )
+from meta_kernels.core.target import SINCE_2_16
 from meta_kernels.core.writing import require_no_overlap
 from meta_kernels.rules.common import SAFE, SAME
 from meta_kernels.rules.losses.reduction import NONE, reduced
@@ -72,11 +73,13 @@ def smooth_l1_loss_backward(
     return _iterated_into(contiguous(self), self, target, grad_output)
 
 
-@rule("huber_loss_backward", dtypes=FLOAT, out=SAME)
+@rule("huber_loss_backward", out=SAFE if SINCE_2_16 else SAME)
 def huber_loss_backward(
     grad_output: TensorSpec, self: TensorSpec, target: TensorSpec, reduction: int, delta: float
 ) -> TensorSpec:
-    same_dtype(self, target, grad_output)
+    if not SINCE_2_16:
+        same_dtype(self, target, grad_output)
+    _check_promotion(FLOAT, self, target, grad_output)
     return _iterated_into(contiguous(self), self, target, grad_output)
 
 

@@ -11,6 +11,7 @@ from meta_kernels.core import (
     HALF,
     NO_KERNEL,
     ByDevice,
+    Out,
     Size,
     TensorSpec,
     Truth,
@@ -36,7 +37,7 @@ _SCALED = ByDevice(cpu=NO_KERNEL, cuda=FLOAT8 | {FLOAT4})
 _SCALE_DTYPES = {Recipe.ROW: torch.float32, Recipe.BLOCK_16: torch.float8_e4m3fn, Recipe.BLOCK_32: POWER_OF_TWO}
 
 
-@rule("_grouped_mm")
+@rule("_grouped_mm", out=Out(layout="contiguous"))
 def grouped_mm(
     self: TensorSpec, mat2: TensorSpec, offs: TensorSpec | None, bias: TensorSpec | None, out_dtype: torch.dtype | None
 ) -> TensorSpec:

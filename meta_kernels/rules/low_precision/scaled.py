@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import Any
 
 import torch
 
 from meta_kernels.core import (
     FLOAT8,
     HALF,
+    NO_KERNEL,
+    ByDevice,
     Size,
     TensorSpec,
     Truth,
     all_of,
     any_of,
+    apply,
     ceil_div,
     contiguous,
     current_target,
@@ -28,16 +32,18 @@ from meta_kernels.core import (
     require_dtype,
     require_equal,
     require_expandable,
+    require_shape,
     rule,
     sizes,
     wrap_dim,
+    write_out,
 )
 from meta_kernels.core.limits import require_capability
 from meta_kernels.rules.common import is_empty, require_multiple, round_up
 from meta_kernels.rules.matmul import mm_shape
 
 FLOAT4, POWER_OF_TWO = torch.float4_e2m1fn_x2, torch.float8_e8m0fnu
-_SWIZZLED = 1
+SWIZZLED = 1
 
 
 class Recipe(IntEnum):
@@ -126,6 +132,33 @@ def scaled_mm_v2(
     return result
 
 
+@rule("_scaled_addmm", dtypes=ByDevice(cpu=NO_KERNEL, cuda=HALF | {torch.float32}))
+def scaled_addmm(self: TensorSpec, mat1: TensorSpec, mat2: TensorSpec, *arguments: Any) -> TensorSpec:
+    *scaling, contraction_dim, beta, alpha, use_fast_accum = arguments
+    is_usual = [wrap_dim(dim, 2) for dim in contraction_dim] in ([], [1, 0])
+    require(is_usual, "contraction_dim can only be (1, 0)", like=ValueError)
+    require(complex not in (type(alpha), type(beta)), "alpha and beta must be real", like=ValueError)
+    result: TensorSpec = apply("_scaled_mm_v2", mat1, mat2, *scaling, None, self.dtype, (), use_fast_accum)
+    require_shape(self, result.shape, "self")
+    _check_accumulator(self, "self")
+    if scaling[1][0] == Recipe.ROW:
+        require_capability((9, 0), "adding to a product that is scaled by rows", (9, 0))
+    return result
+
+
+@rule("_scaled_addmm.out")
+def scaled_addmm_out(*args: Any, out: TensorSpec, **kwargs: Any) -> TensorSpec:
+    result = write_out(out, apply("_scaled_addmm", *args, **kwargs))
+    _check_accumulator(result, "out")
+    return result
+
+
+def _check_accumulator(x: TensorSpec, name: str) -> None:
+    is_packed = (eq(x.stride[0], x.shape[1]) & eq(x.stride[1], 1)) | is_empty(x.shape)
+    require(is_packed, "{} must have row-major strides, even along a size of 1", name, like=ValueError)
+    require_multiple(x.storage_offset, 16 // x.dtype.itemsize, f"the storage offset of {name}", ValueError)
+
+
 def main_recipe(scales: Sequence[TensorSpec], recipes: Sequence[int], swizzles: Sequence[int]) -> Recipe:
     """Only blocks of 16 may have a second scale, for the whole tensor."""
     is_two_level = tuple(recipes) == (Recipe.BLOCK_16, Recipe.TENSOR)
@@ -134,7 +167,7 @@ def main_recipe(scales: Sequence[TensorSpec], recipes: Sequence[int], swizzles: 
     if is_two_level:
         require_dtype(scales[1], torch.float32, "the second scale", ValueError)
     if recipes[0] in (Recipe.BLOCK_16, Recipe.BLOCK_32):
-        require(tuple(swizzles[:1]) == (_SWIZZLED,), "scales of small blocks must be swizzled", like=ValueError)
+        require(tuple(swizzles[:1]) == (SWIZZLED,), "scales of small blocks must be swizzled", like=ValueError)
     return Recipe(recipes[0])
 
 

@@ -23,7 +23,7 @@ from meta_kernels.core import (
     suggested_format,
     viewed,
 )
-from meta_kernels.core.target import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14, SINCE_2_15
 from meta_kernels.rules.common import Maybe, has_elements
 from meta_kernels.rules.norms.batch import channels_of
 from meta_kernels.rules.norms.parameters import parameter_dtype
@@ -103,4 +103,4 @@ def _check_sample(shape: Shape) -> None:
 
 
 def _output(input: TensorSpec) -> TensorSpec:
-    return contiguous(input) if input.is_cuda else suggested(input)
+    return contiguous(input) if input.is_cuda and not SINCE_2_15 else suggested(input)

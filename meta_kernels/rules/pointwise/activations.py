@@ -35,6 +35,7 @@ from meta_kernels.core import (
     view_of,
     write_out,
 )
+from meta_kernels.core.target import SINCE_2_15, SINCE_2_16
 from meta_kernels.rules.common import SAFE, SAME, onednn_takes
 from meta_kernels.rules.pointwise.kernels import (
     BOOL_REFUSAL,
@@ -44,10 +45,10 @@ from meta_kernels.rules.pointwise.kernels import (
     binary,
     mapped,
     register,
-    require_parameter_fits,
     unary,
     unpromoted,
 )
+from meta_kernels.rules.pointwise.selection import require_bounds_fit
 
 _RRELU_TRAINING = ByDevice(cpu=FLOAT - {torch.float16}, cuda=FLOAT)
 _ONEDNN_CONVERTS = FLOAT8 | {torch.float32, torch.int8, torch.uint8}
@@ -147,13 +148,15 @@ def hardtanh(self: TensorSpec, min_val: Scalar, max_val: Scalar) -> TensorSpec:
     if self.dtype is torch.bool:
         fail("self cannot be bool")
     check_dtype(self.dtype, self.device, REAL)
+    bounds = []
     for bound in (min_val, max_val):
-        if is_integral(self.dtype) and isinstance(bound, float):
+        if is_integral(self.dtype) and isinstance(bound, (float, complex)):
             require_fits(bound, torch.int64, "the bound")
-            bound = int(bound)
-        if self.dtype is torch.uint8 and isinstance(bound, int):
+            bound = int(bound.real)
+        if self.dtype is torch.uint8 and isinstance(bound, int) and not SINCE_2_15:
             require(bound >= 0, "the bounds for a uint8 tensor cannot be negative, but got {}", bound)
-        require_parameter_fits(bound, self, "the bound")
+        bounds.append(bound)
+    require_bounds_fit(bounds[0], bounds[1], self)
     return preserving(self)
 
 
@@ -242,10 +245,10 @@ def rrelu_with_noise_out(
     self: TensorSpec, noise: TensorSpec, lower: Scalar, upper: Scalar, training: bool, generator: Any, out: TensorSpec
 ) -> TensorSpec:
     result = rrelu_with_noise(self, noise, lower, upper, training, generator)
-    if training and not self.is_cuda:  # this kernel writes without resizing
+    if training and not (self.is_cuda or SINCE_2_16):  # this kernel writes without resizing
         require(numel(out) >= numel(self), "in training, out cannot have fewer elements than self")
         result = contiguous(result, out.shape)
-    if self.is_cuda:  # this one resizes first
+    if self.is_cuda or (training and SINCE_2_16):  # this one resizes first
         return write_out(out, result)
     return write_out(out, result if training else mapped(self), SAME)
 

@@ -218,7 +218,8 @@ def _only_fills(base: Scalar) -> bool:
 def ldexp(self: TensorSpec, other: TensorSpec, out: TensorSpec | None = None) -> TensorSpec:
     """An integer exponent has a kernel of its own; any other gives `self * 2**other`."""
     if self.dtype.is_floating_point and is_integral(other.dtype):
-        same_device([("self", self), ("other", other)])
+        if not (SINCE_2_14 and out and out.dtype is not self.dtype):  # that is computed by a product
+            same_device([("self", self), ("other", other)])
         check_dtype(self.dtype, self.device, FLOAT)
         if not self.is_cuda:
             check_dtype(other.dtype, self.device, INTEGER)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 
@@ -18,9 +19,13 @@ from meta_kernels.core import (
     common_device,
     contiguous,
     fail,
+    is_integral,
     iterate,
     make,
+    maximum,
+    minimum,
     refuse_devices,
+    require,
     require_dtype,
     require_expandable,
     require_fits,
@@ -31,6 +36,7 @@ from meta_kernels.core import (
     sizes,
     write_out,
 )
+from meta_kernels.core.target import SINCE_2_15
 from meta_kernels.rules.common import EXTENDED, ORDERED, SAFE, SAME, refuse_complex
 from meta_kernels.rules.pointwise.kernels import (
     EVERY_DTYPE,
@@ -59,24 +65,42 @@ def heaviside(self: TensorSpec, values: TensorSpec) -> TensorSpec:
 
 
 @rule("clamp", out=SAME)
-def clamp(self: TensorSpec, *bounds: Scalar | None) -> TensorSpec:
-    given = [bound for bound in bounds if bound is not None]
+def clamp(self: TensorSpec, low: Scalar | None, high: Scalar | None) -> TensorSpec:
+    given = [bound for bound in (low, high) if bound is not None]
     if not given:
         fail("at least one of min and max must be given")
     dtype = self.dtype if self.dtype.is_floating_point else result_type(self, *given)
     result = mapped(cast(self, dtype))
     if not any(isinstance(bound, float) and math.isnan(bound) for bound in given) or dtype.is_complex:  # NaN only fills
         check_dtype(dtype, self.device, REAL)
-        for bound in given:
-            require_parameter_fits(bound, result, "the bound")
+        require_bounds_fit(low, high, result)
     return result
 
 
-@rule("clamp_min", "clamp_max", out=SAME)
-def clamp_one_side(self: TensorSpec, bound: Scalar) -> TensorSpec:
-    if isinstance(bound, complex):
-        fail("the bound cannot be complex", like=NotImplementedError)
-    return clamp(self, bound)
+def require_bounds_fit(low: Any, high: Any, result: TensorSpec) -> None:
+    """Since 2.15 a bound may lie outside an integer dtype's range, on the side where it changes nothing."""
+    if SINCE_2_15 and is_integral(result.dtype) and result.dtype is not torch.int64:
+        ends = torch.iinfo(result.dtype)
+        low = None if low is None else maximum(low, ends.min)
+        high = None if high is None else minimum(high, ends.max)
+        require(high is None or ends.min < 0 or high >= 0, "max cannot be negative for uint8, but is {}", high)
+    for bound in (low, high):
+        require_parameter_fits(bound, result, "the bound")
+
+
+@rule("clamp_min", out=SAME)
+def clamp_min(self: TensorSpec, low: Scalar) -> TensorSpec:
+    return clamp(self, _real_bound(low), None)
+
+
+@rule("clamp_max", out=SAME)
+def clamp_max(self: TensorSpec, high: Scalar) -> TensorSpec:
+    return clamp(self, None, _real_bound(high))
+
+
+def _real_bound(bound: Scalar) -> Scalar:
+    require(not isinstance(bound, complex), "the bound cannot be complex", like=NotImplementedError)
+    return bound
 
 
 @rule("clamp.Tensor", "clamp_min.Tensor", "clamp_max.Tensor", out=SAFE)

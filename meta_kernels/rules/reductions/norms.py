@@ -27,7 +27,6 @@ from meta_kernels.core import (
     require_dtype,
     result_type,
     rule,
-    same_device,
     to_real,
     wrap_dim,
     wrap_dims,
@@ -110,15 +109,13 @@ def dist(self: TensorSpec, other: TensorSpec, p: Scalar) -> TensorSpec:
 
 
 # The composite branches on whether the operands' sizes are equal.
-@rule("cosine_similarity", devices=cpu_scalar())
+@rule("cosine_similarity")
 def cosine_similarity(x1: TensorSpec, x2: TensorSpec, dim: int, eps: float) -> TensorSpec:
-    shape, device, common = broadcast_shapes(x1.shape, x2.shape), common_device(x1, x2), result_type(x1, x2)
+    shape, common = broadcast_shapes(x1.shape, x2.shape), result_type(x1, x2)
     require(common.is_floating_point, "the operands must promote to floating point, but give {}", common)
     require(not isinstance(eps, float) or eps >= 0, "eps cannot be negative, but is {}", eps)
-    if shape:  # both are expanded first, so a 0-dim operand counts as any other
-        same_device([("x1", x1), ("x2", x2)])
     dtype = promote_types(*[common if is_integral(x.dtype) else x.dtype for x in (x1, x2)])
-    return vector_norm(make(shape, contiguous_strides(shape), dtype, device), 2, (dim,), False)
+    return vector_norm(make(shape, contiguous_strides(shape), dtype, x1.device), 2, (dim,), False)
 
 
 @rule("renorm")

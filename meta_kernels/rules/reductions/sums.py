@@ -32,7 +32,7 @@ from meta_kernels.core import (
     to_real,
     write_out,
 )
-from meta_kernels.rules.common import EXTENDED, check_kernel, has_elements, is_empty, require_inexact
+from meta_kernels.rules.common import DTYPE_REFUSAL, EXTENDED, check_kernel, has_elements, is_empty, require_inexact
 from meta_kernels.rules.reductions.common import Dims, Pair, one_or_all, reduced, require_elements, total_dtype
 
 SUMMABLE = ByDevice(cpu=STANDARD, cuda=EXTENDED)
@@ -74,7 +74,7 @@ def nansum_out(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | 
 
 @rule("mean.dim")
 def mean_dims(self: TensorSpec, dim: Dims, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
-    require_inexact(dtype or self.dtype, "dtype" if dtype else "the input")
+    require_inexact(dtype or self.dtype, "dtype" if dtype else "the input", DTYPE_REFUSAL)
     return sum_dims(self, dim, keepdim, dtype)
 
 

@@ -37,6 +37,7 @@ from meta_kernels.core import (
     viewed,
     write_out,
 )
+from meta_kernels.core.target import SINCE_2_16
 from meta_kernels.rules.common import CUDA_FLOAT, write_unresized
 from meta_kernels.rules.spatial.conv_geometry import Conv, check_runnable, conv_arguments, output_shape
 from meta_kernels.rules.spatial.conv_routes import DILATED_OR_TRANSPOSED, PLAIN, either_format, kernel_converts
@@ -161,6 +162,7 @@ def slow_conv2d_backward_out(
 def nnpack_spatial_convolution(
     input: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, padding: Shape, stride: Shape
 ) -> TensorSpec:
+    require(not SINCE_2_16, "torch no longer has NNPACK")
     same_dtype(input, bias)
     conv = _exact_arguments(2, weight, weight.shape[2:], stride, padding, (1, 1))
     return contiguous(input, _checked_shape(input, weight, bias, conv))

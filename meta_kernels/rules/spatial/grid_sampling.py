@@ -29,6 +29,7 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
+from meta_kernels.core.target import SINCE_2_15
 from meta_kernels.rules.spatial.images import require_at_least
 
 _BILINEAR, _BICUBIC = 0, 2
@@ -44,7 +45,7 @@ def sample(dims: int, input: TensorSpec, grid: TensorSpec, interpolation_mode: i
     batch = require_equal(batch, grid_batch, "the batch sizes of the input and the grid")
     require_equal(coordinates, dims, "the grid's last size and the number of spatial dimensions")
     require_at_least(tuple(spatial), 1, "the input's spatial sizes")
-    require(dims == 2 or interpolation_mode != _BICUBIC, "bicubic interpolation needs an input of rank 4")
+    require(dims == 2 or interpolation_mode != _BICUBIC or SINCE_2_15, "bicubic interpolation needs an input of rank 4")
     shape = (batch, channels, *points)
     if 0 not in shape:
         check_dtype(same_dtype(input, grid), input.device, FLOAT)

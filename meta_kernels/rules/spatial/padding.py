@@ -32,7 +32,7 @@ from meta_kernels.core import (
     view_of,
 )
 from meta_kernels.core.ordering import dense_strides, is_static, nesting
-from meta_kernels.core.target import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14, SINCE_2_15
 from meta_kernels.rules.spatial.images import (
     check_image_kernel,
     require_at_least,
@@ -144,7 +144,7 @@ def _edge_padded_shape(dims: int, reflects: bool, x: TensorSpec, padding: Shape)
         reason = "padding ({}, {}) must be less than the size {} that it reflects"
         require((before < size) & (after < size), reason, before, after, size)
     shape = _padded_shape(x, padding)
-    require_at_least(shape[-dims:], int(SINCE_2_14 and not reflects), "the padded sizes")
+    require_at_least(shape[-dims:], int(SINCE_2_15 if reflects else SINCE_2_14), "the padded sizes")
     require(any_of([size > 0 for size in shape[-dims:]]), "the padding {} leaves nothing", list(padding))
     return shape
 

@@ -24,6 +24,7 @@ from meta_kernels.core import (
     fail,
     ne,
     require,
+    require_equal,
     require_shape,
     rule,
     sizes,
@@ -121,7 +122,19 @@ _MODES = {
         2, ByDevice(_ANTIALIASED.cpu, NO_KERNEL), ByDevice(FLOAT32_64, NO_KERNEL), copies_on="cpu"
     ),
 }
+_AREA = Mode(2, ByDevice(_ANTIALIASED.cpu, NO_KERNEL), ByDevice(NO_KERNEL, NO_KERNEL), copies_on="cpu")
 
+
+@rule("_upsample_inter_area2d")
+def upsample_inter_area(self: TensorSpec, output_size: Shape, *scales: float | None) -> TensorSpec:
+    result = _AREA.forward(self, output_size)
+    for size, resized, scale in zip(self.shape[2:], output_size, scales, strict=True):
+        if scale is not None and scale > 0:
+            require_equal(_scaled(size, scale), resized, "the scaled size and the output size")
+    return result
+
+
+rule("_upsample_inter_area2d.vec")(_AREA.by_size_or_scale)
 for _name, _mode in _MODES.items():
     rule(_name)(_mode.forward)
     rule(f"{_name}.vec")(_mode.by_size_or_scale)

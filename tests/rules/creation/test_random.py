@@ -67,6 +67,12 @@ CALLS = [
     ],
     *[call(name, T(3, 4), T(3, 1, 2, dtype=torch.uint64)) for name in ("_philox_normal", "_philox_uniform")],
     call("_philox_key_fold_in.Tensor", T(3, 2, dtype=torch.uint64), T(dtype=torch.uint64)),
+    call("_philox_uniform.Tensor", T(3, 4), T(2, dtype=torch.uint64), T(4), T()),
+    *[
+        call("_philox_randint", T(3, 4, dtype=dtype), T(2, dtype=torch.uint64), *ends)
+        for dtype in (torch.int32, torch.int64)
+        for ends in ((), (2, 7), (5, 5), (5,), (0, 2**30), (0, 2**28 + 1))
+    ],
 ]
 test_eager = matches_eager(CALLS)
 

@@ -9,6 +9,7 @@ INPUT_DTYPES = {"fft": f32, "ifft": f32, "rfft": f32, "irfft": c64, "hfft": c64,
 
 # cuFFT refuses an empty batch, which a dry run cannot show. So shapes are varied on the CPU alone.
 CALLS = [
+    call("fft_ifft", T(0, 6, dtype=c64), None, 0),
     *[
         each
         for name, dtype in INPUT_DTYPES.items()

@@ -26,4 +26,5 @@ CALLS = [
     call("outer", T(5), T(3)),
     call("bilinear", T(6, 2, 3), T(6, 2, 4), T(5, 3, 4), T(5)),
 ]
+CALLS = [each.without("cuda") for each in CALLS]  # many read values, of which a dry run has none
 test_eager = matches_eager(CALLS)

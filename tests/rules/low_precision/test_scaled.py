@@ -19,6 +19,11 @@ def v2(dtype, scale_a, recipe_a, scale_b, recipe_b, swizzle=0):
     return on_gpu("_scaled_mm_v2", dtype, scale_a, recipe_a, [swizzle], scale_b, recipe_b, [swizzle], None, bf16)
 
 
+def addmm(x, *options, form="", **kwargs):
+    matrices, scale = (G(200, 256, dtype=f8), G(256, 384, dtype=f8, order=(1, 0))), ([G()], [0], [0])
+    return call(f"_scaled_addmm{form}", x, *matrices, *scale, *scale, *options, **kwargs)
+
+
 a, b = T(3, 5, dtype=f8), T(5, 7, dtype=e5m2)
 result = G(200, 384, dtype=bf16)
 blocks = G(200, 2, order=(1, 0))
@@ -51,5 +56,12 @@ CALLS = [
     v2(f8, [blocks], [4], [G(384, 2, order=(1, 0))], [4]).gives(result),
     v2(f4, *nvfp4, swizzle=1).gives(result),
     v2(f4, *nvfp4).gives(ShapeError),
+    addmm(result, [-1, -2], alpha=2).gives(result),
+    addmm(result, form="_").gives(result),
+    addmm(result, form=".out", out=G(0, dtype=bf16)).gives(result),
+    addmm(result, form=".out", out=G(200, 384, dtype=bf16, order=(1, 0))).gives(ShapeError),
+    addmm(G(200, 384, dtype=bf16, order=(1, 0))).gives(ShapeError),
+    addmm(G(1, 384, dtype=bf16)).gives(ShapeError),
+    addmm(result, [0, 1]).gives(ShapeError),
 ]
 test_eager = matches_eager(CALLS)

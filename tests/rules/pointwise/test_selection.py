@@ -11,6 +11,8 @@ aten = torch.ops.aten
 X, ROW, MASK = T(2, 3, order=(1, 0)), T(3), T(2, 1, dtype=boolean)
 
 CALLS = [
+    *[call("clamp", T(3, dtype=torch.uint8), *ends) for ends in ((-500, 500), (300, 400), (-5, -1))],
+    *[call(name, T(3, dtype=torch.int8), end) for name in ("clamp_min", "clamp_max") for end in (-200, 200)],
     *[call(name, X, ROW) for name in ("maximum", "minimum", "fmax", "fmin", "heaviside")],
     *[call(name, X, ROW) for name in ("clamp.Tensor", "clamp_min.Tensor", "clamp_max.Tensor")],
     *[call(name, X, T(), out=T(0)) for name in ("clamp_min.Tensor_out", "clamp_max.Tensor_out")],

@@ -33,6 +33,11 @@ CALLS = [
     call("upsample_nearest2d", T(0, 3, 4, 5), [7, 9]),
     call("upsample_nearest1d", T(0, 3, 4, dtype=i64), [7]),
     call("upsample_nearest2d", T(2, 0, 4, 5), [7, 9]),
+    call("_upsample_inter_area2d", T(2, 3, 8, 6), [4, 9]),
+    call("_upsample_inter_area2d", T(2, 3, 8, 6), [8, 6]),
+    call("_upsample_inter_area2d", T(2, 3, 8, 6), [4, 9], 0.5, 1.5),
+    call("_upsample_inter_area2d", T(2, 3, 8, 6), [4, 9], 0.5, 0.5),
+    call("_upsample_inter_area2d.vec", T(2, 3, 8, 6), None, [0.5, 1.7]),
 ]
 test_eager = matches_eager(CALLS)
 

@@ -77,18 +77,21 @@ accuracy: $(READY)
 	$(BIN)/python -m tests.benchmarks.accuracy $(ARGS)
 
 # Three signs ask for the CUDA build, and not for one with a local version such as +cpu.
-CUDA_VENV ?= .venv-cuda
+CUDA_VENV ?= .venv-cuda-$(TORCH)
 DRY_RUN := PYTHONPATH=. tests/cuda/dry_run/run $(CUDA_VENV)/bin/python
 
 $(CUDA_VENV)/.installed: pyproject.toml
 	test -x $(CUDA_VENV)/bin/pip || $(PYTHON) -m venv $(CUDA_VENV)
-	$(CUDA_VENV)/bin/python -m pip install --quiet torch===$(PINNED_TORCH) --editable '.[test]'
+	$(CUDA_VENV)/bin/python -m pip install --quiet torch===$(TORCH) --editable '.[test]'
 	touch $@
 
 cuda-tables: $(CUDA_VENV)/.installed
 	$(DRY_RUN) -m tests.cuda.record dry-run
 	$(DRY_RUN) -m tests.cuda.record_limits
 	set -e; for gpu in T4 A100 L40S H100 B200; do DRY_RUN_GPU=$$gpu $(DRY_RUN) -m tests.cuda.programs.record $$gpu; done
+	set -e; for name in foreach costs; do $(DRY_RUN) -m tests.$$name.record; done
+ifeq ($(TORCH),$(PINNED_TORCH))
 	$(DRY_RUN) -m tests.device.cuda_programs dry-run
 	$(DRY_RUN) -m tests.device.cuda_families dry-run
-	set -e; for name in foreach compile_backend costs; do $(DRY_RUN) -m tests.$$name.record; done
+	$(DRY_RUN) -m tests.compile_backend.record
+endif

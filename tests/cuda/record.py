@@ -13,7 +13,7 @@ import torch
 
 from meta_kernels import TensorSpec
 from meta_kernels.tensors.trees import map_tree
-from tests.cuda import tables
+from tests.cuda import releases, tables
 from tests.cuda.eager import cuda_verdicts
 from tests.harness import catalogue, variations
 from tests.harness.calls import T
@@ -63,11 +63,24 @@ def record(calls, is_dry_run):
     return list({str(call): (call, verdict) for call, verdict in rows if verdict is not None}.values())
 
 
+def record_again(path, calls, is_dry_run):
+    """On a later release: the earlier table's calls, and the variations of the calls that it lacks."""
+    earlier = [row for row in zip(*tables.read(path, releases.MINOR - 1), strict=True) if row[0].op is not None]
+    rows = []
+    for (call, old), new in zip(earlier, cuda_verdicts([call for call, _ in earlier], is_dry_run), strict=True):
+        is_on_one_device = len({x.device for x in call.tensors}) < 2  # see `mixed`
+        if isinstance(new, Refusal) or (new and (is_on_one_device or not isinstance(old, Refusal))):
+            rows.append((call, new))
+    known = {call.name for call, _ in earlier}
+    return rows + record([call for call in calls if call.name not in known], is_dry_run)
+
+
 def main(source, *modules):
     torch.set_num_threads(1)
     for module in modules or catalogue.module_names():
-        if rows := record(catalogue.calls_of(module), source == "dry-run"):
-            tables.write(tables.path_for(module), source, rows)
+        path, calls, is_dry_run = tables.path_for(module), catalogue.calls_of(module), source == "dry-run"
+        rows = record_again(path, calls, is_dry_run) if releases.IS_LATER else record(calls, is_dry_run)
+        tables.write(path, source, rows)
         print(f"{module}: {len(rows)} calls")
 
 

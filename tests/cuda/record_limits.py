@@ -16,7 +16,7 @@ import torch
 from meta_kernels import ShapeError, TensorSpec
 from meta_kernels.tensors.trees import leaves, map_tree
 from meta_kernels.testing.calls import run
-from tests.cuda import tables
+from tests.cuda import releases, tables
 from tests.cuda.jobs import run_jobs
 from tests.harness.calls import T, spec_of
 from tests.harness.eager import Refusal
@@ -145,9 +145,16 @@ def accepted_calls():
     return [call for call, want in rows if isinstance(want, list)]
 
 
+def record_again():
+    """On a later release: the calls of the earlier table."""
+    calls = [call for call in tables.read(tables.LIMITS, releases.MINOR - 1)[0] if call.op is not None]
+    found = run_jobs(calls, lambda call: (verdict(call), torch.cuda.empty_cache())[0], patience=2)
+    return [(call, want) for call, want in zip(calls, found, strict=True) if want is not None]
+
+
 def main(seed="0"):
     torch.set_num_threads(1)
-    rows = record(accepted_calls(), int(seed))
+    rows = record_again() if releases.IS_LATER else record(accepted_calls(), int(seed))
     tables.write(tables.LIMITS, "dry-run", rows)
     print(f"{len(rows)} calls, {sum(isinstance(want, Refusal) for _, want in rows)} refused")
 

@@ -12,7 +12,7 @@ import meta_kernels
 from meta_kernels import ShapeError, infer, trace
 from meta_kernels.core.limits import LIMITS
 from meta_kernels.core.registry import RULES
-from meta_kernels.core.target import SINCE_2_13
+from meta_kernels.core.target import SINCE_2_13, SINCE_2_15
 from meta_kernels.testing.calls import run
 from meta_kernels.testing.differences import difference
 from symbolic import Dim, dims
@@ -51,7 +51,7 @@ def fault(call, want):
     return want.message if isinstance(want, Refusal) else difference(want[0], got, {})
 
 
-@pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="limits move between releases")
+@pytest.mark.skipif(not SINCE_2_13, reason="earlier releases have other limits")
 def test_rules_give_the_recorded_answers_on_both_sides_of_each_limit():
     found = [(call, fault(call, want)) for call, want in zip(*tables.read(tables.LIMITS), strict=True)]
     assert [f"{call}: {what}" for call, what in found if what] == []
@@ -70,7 +70,7 @@ def test_every_limit_belongs_to_a_rule():
         (lambda x: F.max_pool3d(x, 1), G(1, 1, 1, B, 1), 524_280),
         (lambda x: nn.GRU(2, 2, device="cuda")(x)[0], G(B, 1, 2), 65_535),
         (lambda x: x @ x.new_ones(8, 8), G(B, 1024, 8), 2**21 - 1),
-        (lambda x: torch.cdist(x, x, p=1), G(B, 4), 46_340),
+        *([] if SINCE_2_15 else [(lambda x: torch.cdist(x, x, p=1), G(B, 4), 46_340)]),
     ],
 )
 def test_a_symbolic_limit_ends_where_known_sizes_are_refused(fn, spec, last):

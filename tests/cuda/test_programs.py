@@ -3,10 +3,10 @@
 import random
 
 import pytest
-import torch
 
 import meta_kernels
 from meta_kernels import ShapeError, trace
+from meta_kernels.core.target import SINCE_2_13
 from tests.cuda.programs import record
 from tests.harness.checks import COUNT, SEED
 
@@ -25,12 +25,12 @@ def faults(table, names):
     with meta_kernels.target(table["gpu"]):
         for name in names:
             want, got = table["rows"][name], answer(programs[name])
-            if got != want and not (got.startswith("refused") and want.startswith("refused")):
+            if not record.agree(got, want):
                 found.append(f"{name}\n    eager {want}\n    ours  {got}")
     return found
 
 
-@pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="other releases pick other kernels")
+@pytest.mark.skipif(not SINCE_2_13, reason="earlier releases pick other kernels")
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("path", TABLES, ids=lambda path: path.name.removesuffix(".json.gz"))
 def test_traces_give_the_recorded_results(path):

@@ -80,17 +80,20 @@ def test_a_report_traces_again_under_its_own_target():
 
 
 def test_a_limit_is_an_error_at_known_sizes_and_a_condition_for_symbols():
+    def flash(x):
+        return torch.ops.aten._scaled_dot_product_flash_attention(x, x, x)[0]
+
     with pytest.raises(ShapeError, match="at most 65535"):
-        trace(attend, heads(65536))
+        trace(flash, heads(65536))
     with pytest.raises(ShapeError, match="at most 65535"):
-        trace(attend, heads(B), hints={"B": 65536})
-    report = trace(attend, heads(B))
+        trace(flash, heads(B), hints={"B": 65536})
+    report = trace(flash, heads(B))
     assert (list(map(str, report.limits)), report.requirements, report.guards) == (["B <= 65535"], (), ())
     assert report.holds({"B": 65535})
     assert not report.holds({"B": 65536})
     with pytest.raises(ShapeError, match="at most 65535"):
         report.at({"B": 65536})
-    assert not trace(attend, heads(Dim("B", max=1000))).limits
+    assert not trace(flash, heads(Dim("B", max=1000))).limits
 
 
 def test_only_the_tightest_limits_are_listed():

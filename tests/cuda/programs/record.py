@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_leaves
 
+from tests.cuda import releases
 from tests.cuda.jobs import run_jobs
 from tests.cuda.programs import edges, libraries, seeded  # noqa: F401
 
@@ -68,11 +69,25 @@ def record(chosen, workers=1):
 
 
 def write(path, table):
-    Path(path).write_bytes(gzip.compress(json.dumps(table, indent=0).encode(), mtime=0))
+    releases.write(Path(path), table["rows"], _rows, lambda rows: json.dumps(table | {"rows": rows}, indent=0), agree)
 
 
 def read(path):
-    return json.loads(gzip.decompress(Path(path).read_bytes()))
+    """A real GPU's rows are left out where the dry runs of 2.13 and of the installed release differ."""
+    table, rows = json.loads(gzip.decompress(path.read_bytes())), releases.read(path, _rows)
+    if table["source"] == "gpu":
+        like = FOLDER / "H100.dry-run.json.gz"
+        base, now = releases.read(like, _rows, releases.BASE), releases.read(like, _rows)
+        rows = {name: row for name, row in rows.items() if base.get(name) == now.get(name)}
+    return table | {"rows": rows}
+
+
+def agree(a, b):
+    return a == b or (a.startswith("refused") and b.startswith("refused"))
+
+
+def _rows(text):
+    return json.loads(text)["rows"]
 
 
 def main(gpu, seed="0", scale="1", output=None):

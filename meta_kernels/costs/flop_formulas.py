@@ -54,7 +54,7 @@ def _product(a: Any, result: TensorSpec) -> Size:
     return 2 * result.numel() * _tensors(a)[0].shape[-1]
 
 
-@_counts("addmm addmm_ baddbmm baddbmm_ addbmm addbmm_ _addmm_activation")
+@_counts("addmm addmm_ baddbmm baddbmm_ addbmm addbmm_ _addmm_activation _scaled_addmm _scaled_addmm_")
 def _added_product(a: Any, result: TensorSpec) -> Size:
     return 2 * _tensors(a)[1].numel() * result.shape[-1]
 
@@ -98,7 +98,7 @@ def _convolution_backward(a: Any, result: Any) -> Size:
 def _scores(a: Any, *, length_at: int) -> Size:
     """The number of attention scores. Sequences that are packed together count at their longest."""
     offsets = getattr(a, "cum_seq_q", None) or getattr(a, "cu_seqlens_q", None)
-    if length_at == -3 and offsets:
+    if offsets and (length_at == -3 or a.query.ndim == 3):
         longest = (a.max_q, a.max_k) if hasattr(a, "max_q") else (a.max_seqlen_q, a.max_seqlen_k)
         return (offsets.shape[0] - 1) * a.query.shape[-2] * product(longest)  # type: ignore[no-any-return]
     return product(a.query.shape[:-1]) * a.key.shape[length_at]  # type: ignore[no-any-return]
@@ -114,6 +114,8 @@ for _kernel in ("flash_attention", "efficient_attention", "cudnn_attention", "fl
         _counts(f"_scaled_dot_product_{_kernel}{_suffix}")(partial(_attention, length_at=-2, products=_products))
         _at = -2 if _kernel == "cudnn_attention" else -3
         _counts(f"_{_kernel}{_inner}")(partial(_attention, length_at=_at, products=_products))
+for _kernel in ("flash_attention", "cudnn_attention"):
+    _counts(f"_{_kernel}_forward_no_dropout_inplace")(_FORMULAS[f"aten._{_kernel}_forward"])
 
 
 def _recurrence(x: TensorSpec, weights: Any) -> Size:

@@ -20,6 +20,7 @@ from meta_kernels.program.steps import Step, Storage, Tensor
 Sharing = dict[Storage, tuple[Storage, int]]  # by storage: the earlier one that it really is, and in which cases
 
 _ZEROS = frozenset({"aten.zeros", "aten.new_zeros", "aten.zeros_like"})
+_CHAINS = ("MaximumBackward", "MinimumBackward", "BinaryCrossEntropyWithLogitsBackward")
 _LONGEST_LINEAR = 12  # in steps
 _ALIGNMENT = 8  # of the rows of an attention mask
 
@@ -98,6 +99,14 @@ class _Finder:
         is_own_zeros = x.step >= context.start and self.steps[x.step].op in _ZEROS
         return ALWAYS * (_is_plain_backward(context) and is_own_zeros and _takes_over(step, at))
 
+    def chaining(self, step: Step, at: int) -> int:
+        """So do some formulas into a temporary of their own."""
+        x, context = step.operands[0].storage, self.contexts[at]
+        if not (context.node and context.node.name.startswith(_CHAINS) and _is_plain_backward(context)):
+            return 0
+        is_read_again = any(y.storage is x for later in self.steps[at + 1 : x.freed] for y in later.operands)
+        return ALWAYS * (x.made >= context.start and _could_overwrite(step) and not is_read_again)
+
     def sum(self, step: Step, at: int) -> int:
         """So do `linear`, the attention that is written out in ops, and autograd with the gradients of one tensor."""
         if len(step.operands) != 2 or not _could_overwrite(step):
@@ -142,6 +151,7 @@ _TESTS: dict[str, Callable[[_Finder, Step, int], int]] = {
     "aten.slice_backward": _Finder.unpadding,
     "aten.add.Tensor": _Finder.sum,
     **{f"aten.{name}": _Finder.filling for name in _FILLS.split()},
+    **{f"aten.{name}": _Finder.chaining for name in ("masked_fill.Scalar", "mul.Tensor", "sigmoid", "sub.Tensor")},
 }
 
 

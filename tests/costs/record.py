@@ -4,7 +4,6 @@ Usage: python -m tests.costs.record     under the dry run, as an A100
 """
 
 import gc
-import gzip
 import json
 import os
 import random
@@ -14,6 +13,7 @@ from pathlib import Path
 import torch
 
 from tests.costs.programs import PROGRAMS, SIZES
+from tests.cuda import releases
 
 TABLE = Path(__file__).with_name("recorded.json.gz")
 KINDS = ("requested", "allocated", "reserved")
@@ -83,7 +83,7 @@ def main():
     for name, is_expandable in (("fixed", False), ("expandable", True)):
         torch.cuda.memory._set_allocator_settings(f"expandable_segments:{is_expandable}")
         table[name] = [history(seed) for seed in SEEDS]
-    TABLE.write_bytes(gzip.compress(json.dumps(table).encode(), mtime=0))
+    releases.write(TABLE, table, json.loads, json.dumps)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from torch import nn
 
 import meta_kernels
 from meta_kernels import ShapeError, TensorSpec, Undecided, UnsupportedOp, propagate, trace
+from meta_kernels.costs.kernels import calls
 from meta_kernels.costs.units import GIB, MIB, parse_bytes
 from symbolic import Dim, dims, evaluate
 from tests.costs import workloads
@@ -53,7 +54,8 @@ def test_the_peak_is_explained():
     assert list(usage.by_kind.values())[:3] == [weight + 400, weight, 2 * weight + 4]
     assert sum(usage.by_kind.values()) == usage.requested == sum(held.nbytes for held in usage.tensors)
     assert [held.nbytes for held in usage.tensors[:3]] == [100_000 * ROW, 50_000 * ROW, 50_000 * ROW]
-    assert {"Sequential.0.weight.exp_avg", "cuBLAS's workspace"} <= {held.name for held in usage.tensors}
+    names = {held.name for held in usage.tensors}
+    assert "Sequential.0.weight.exp_avg" in names and ("cuBLAS's workspace" in names) == calls.KEEPS_CUBLAS_WORKSPACE
     assert max(sum(kinds.values()) for _, kinds in memory.timeline({"B": 100_000})) == usage.requested
     assert "the backward pass" in str(usage) and "float32[100000, 1024]" in str(usage)
 
@@ -188,7 +190,8 @@ def test_torch_cuda_answers_truly_during_a_trace():
 
 
 @pytest.mark.parametrize("name", ["perceptron", "encoder", "llama-checkpointed", "unet", "lstm"])
-def test_a_workload_is_as_on_an_h200(name):
+def test_a_workload_is_as_on_an_h200(name, monkeypatch):
+    monkeypatch.setattr(calls, "KEEPS_CUBLAS_WORKSPACE", True)  # as on the release that was measured
     (workload,) = (each for each in workloads.WORKLOADS if each.name == name)
     recorded = json.loads(Path(workloads.__file__).with_suffix(".json").read_text())[name]
     with meta_kernels.target("H200"):

@@ -1,6 +1,5 @@
 """One symbolic trace of each program, and the allocator by itself, against a dry run of the CUDA build."""
 
-import gzip
 import json
 
 import pytest
@@ -10,8 +9,9 @@ from meta_kernels.costs.allocator import OutOfMemory, new_allocator
 from symbolic import dims, evaluate
 from tests.costs.programs import PROGRAMS, SIZES
 from tests.costs.record import CAPACITY, SEEDS, TABLE, requests
+from tests.cuda import releases
 
-RECORDED = json.loads(gzip.decompress(TABLE.read_bytes()))
+RECORDED = releases.read(TABLE, json.loads)
 SMALL_SCRATCH = 256 << 10  # CUB's counters, a norm's statistics and the like are left out
 
 

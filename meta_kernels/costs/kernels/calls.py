@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +13,7 @@ from meta_kernels.core.checks import known
 from meta_kernels.core.layout import in_format, is_contiguous
 from meta_kernels.core.operators import Operator, apply
 from meta_kernels.core.spec import TensorSpec, storage_bytes
-from meta_kernels.core.target import Target
+from meta_kernels.core.target import SINCE_2_15, Target
 from meta_kernels.costs.cases import ALWAYS, Cases
 from meta_kernels.costs.plans import Buffer, Plan
 from meta_kernels.costs.units import MIB
@@ -21,6 +22,7 @@ from symbolic import Size, minimum
 
 Model = Callable[["Call", Any], None]  # it gets the call, and the op's arguments as attributes
 MODELS: dict[str, Model] = {}  # by name, as "aten.sum" for all of its overloads
+KEEPS_CUBLAS_WORKSPACE = not SINCE_2_15 or os.environ.get("TORCH_CUBLAS_WORKSPACE_CACHE") == "1"  # torch reads it once
 
 
 def model(names: str) -> Callable[[Model], Model]:
@@ -109,7 +111,10 @@ class Call:
 
     def cublas(self) -> None:
         size = 32 * MIB if self.target.capability >= (9, 0) else 8 * MIB + 128 * 1024
-        self.plan.allocate(Buffer(size, self.device, library="cuBLAS"))
+        if KEEPS_CUBLAS_WORKSPACE:
+            self.plan.allocate(Buffer(size, self.device, library="cuBLAS"))
+        else:
+            self.briefly(size)
 
     def note(self, text: str) -> None:
         self.plan.notes[text] = None

@@ -8,6 +8,7 @@ import torch
 
 from meta_kernels.core.layout import suggested_format
 from meta_kernels.core.spec import TensorSpec
+from meta_kernels.core.target import SINCE_2_14, SINCE_2_15
 from meta_kernels.costs.kernels.calls import Call, model
 from meta_kernels.costs.kernels.reductions import accumulator_bytes, reduce
 
@@ -19,6 +20,15 @@ _MEASURED = (9, 0)  # the least compute capability for which that scratch is kno
 @model("native_dropout")
 def dropout(call: Call, a: Any) -> None:
     call.results(1, 0)
+
+
+@model("native_group_norm native_group_norm_backward")
+def group_norm(call: Call, a: Any) -> None:
+    """Before 2.14 the callers make these copies."""
+    if SINCE_2_14:
+        layout = suggested_format(a.input) if SINCE_2_15 else torch.contiguous_format
+        call.contiguous(getattr(a, "grad_out", None), layout)
+        call.contiguous(a.input, layout)
 
 
 def _cudnn_scratch(call: Call, a: Any, layout: torch.memory_format, *tensors: TensorSpec) -> None:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from meta_kernels.core.target import SINCE_2_16
 from meta_kernels.costs.kernels.calls import Call, model
 
 
 @model("mse_loss smooth_l1_loss binary_cross_entropy soft_margin_loss")
 def shrinking_loss(call: Call, a: Any) -> None:
     """The result is allocated with a term for each element, and keeps that storage when it becomes one number."""
-    if a.reduction:
+    has_own_terms = call.name.startswith(("aten.mse", "aten.smooth"))
+    if a.reduction and not (has_own_terms and SINCE_2_16):
         call.result_of_size(0, a.self.numel() * call.outputs[0].dtype.itemsize)
-        if call.name.startswith(("aten.mse", "aten.smooth")):
-            call.temporary(a.self)
+    if a.reduction and has_own_terms:
+        call.temporary(a.self)
 
 
 @model("huber_loss")

@@ -19,7 +19,8 @@ def is_blas_matrix(x: TensorSpec) -> bool:
     return (known(eq(across, 1)) and known(down >= columns)) or (known(eq(down, 1)) and known(across >= rows))
 
 
-@model("mm addmm addmm_ _addmm_activation bmm baddbmm baddbmm_ addbmm addbmm_ _int_mm _scaled_mm _scaled_mm_v2")
+@model("mm addmm addmm_ _addmm_activation bmm baddbmm baddbmm_ addbmm addbmm_ _int_mm")
+@model("_scaled_mm _scaled_mm_v2 _scaled_addmm _scaled_addmm_")
 def product(call: Call, a: Any) -> None:
     call.results()
     first = 1 if "add" in call.name else 0

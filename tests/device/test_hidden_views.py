@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from meta_kernels import ShapeError, trace
-from symbolic import dims
+from symbolic import Dim, dims
 from tests.harness import T
 from tests.tracing.eager import outcomes, scale
 
@@ -66,3 +66,28 @@ def test_a_function_that_returns_such_a_view():
     assert outcomes(lambda x: fn(x, BIAS), T(2, 3, 4)) == (None, None)
     want, got = outcomes(lambda x: fn(x, None), T(2, 3, 4))
     assert got == want and got.requires_grad
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        torch.no_grad()(torch.fft.ifft),
+        torch.no_grad()(torch.fft.ihfft),
+        torch.inference_mode()(lambda x: x.unsafe_split(1)[0]),
+        torch.inference_mode()(lambda x: torch.unsafe_chunk(x, 2)[0]),
+    ],
+)
+def test_views_that_no_schema_declares(op):
+    assert outcomes(lambda x: scale(op(x)), T(2, 3, 4)) == (None, None)
+
+
+def test_flatten_guards_the_size_that_would_make_it_a_view():
+    def fn(x):
+        return x.tensor_split(2, 2)[1].permute(2, 1, 0).flatten()
+
+    assert trace(fn, T(3, B, 2)).at({"B": 1}).stride == fn(torch.ones(3, 1, 2)).stride()
+
+
+def test_attention_takes_a_width_of_0():
+    query = T(2, 2, 3, Dim("D", min=0), device="cuda")
+    assert not trace(lambda q: F.scaled_dot_product_attention(q, q, q), query).requirements

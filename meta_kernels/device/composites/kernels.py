@@ -13,6 +13,7 @@ import torch
 
 from meta_kernels.compat import dispatcher
 from meta_kernels.core.checks import known, numel
+from meta_kernels.core.layout import contiguous
 from meta_kernels.core.operators import apply
 from meta_kernels.core.ordering import is_static
 from meta_kernels.core.registry import find_op
@@ -57,6 +58,20 @@ def reshape(mode: RecordingMode, x: Any, sizes: list[Any]) -> Any:
     return result
 
 
+def flatten(mode: RecordingMode, x: Any, first: int, last: int) -> Any:
+    """torch's definition calls its own `reshape` without the dispatcher."""
+    if torch.is_inference_mode_enabled() and dispatcher.has_mode_above(mode):
+        return None  # the user's mode gets the composite whole
+    flat = apply("flatten.using_ints", contiguous(x.spec, x.spec.shape), first, last)
+    return None if flat.ndim == x.spec.ndim else reshape(mode, x, list(map(to_torch, flat.shape)))
+
+
+def _inverse_fft(forward: Any, mode: RecordingMode, x: Any, n: Any, dim: int, norm: str | None) -> Any:
+    """Of a real signal, it is a conjugate view of the forward transform, and autograd guards views."""
+    scaling = {"forward": "backward", "ortho": "ortho"}.get(norm or "", "forward")
+    return None if x.dtype.is_complex else forward(x, n, dim, scaling).conj()
+
+
 def dropout(mode: RecordingMode, x: Any, p: float, train: bool) -> Any:
     return aten.native_dropout.default(x, p, train)[0] if uses_fused_dropout(spec_of(x), p, train) else None
 
@@ -87,6 +102,8 @@ def attention(
     if mask is not None and mask.dtype is torch.bool:
         mask = torch.where(mask, 0.0, aten.new_full.default(query, [], float("-inf")))
     if backend == "math":
+        if scale is None and not known(specs[0].shape[-1] > 0):
+            scale = 1.0  # torch would divide by the root of the width, which C++ allows to be 0
         math = aten._scaled_dot_product_attention_math.default
         result = math(query, key, value, mask, p, is_causal, scale=scale, enable_gqa=gqa)[0]
     elif not specs[0].is_cuda:
@@ -139,6 +156,9 @@ INERT = frozenset({"aten::linear"})
 INERT_ON_CPU = INERT | {"aten::batch_norm", "aten::rms_norm", "aten::softmax.int", "aten::log_softmax.int"}
 KERNELS: dict[str, Callable[..., Any]] = {
     "aten::reshape": reshape,
+    "aten::flatten.using_ints": flatten,
+    "aten::fft_ifft": partial(_inverse_fft, aten.fft_fft.default),
+    "aten::fft_ihfft": partial(_inverse_fft, aten.fft_rfft.default),
     "aten::dropout": dropout,
     "aten::batch_norm": batch_norm,
     "aten::scaled_dot_product_attention": attention,

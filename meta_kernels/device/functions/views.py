@@ -39,3 +39,16 @@ def _detached_in_place(mode: FunctionMode, func: Any, /, *args: Any, **options: 
     if args and type(args[0]) is SpecTensor:
         hidden_views.check_detach(mode.session.log.run, args[0])
     return mode.call(func, args, options)
+
+
+_SAFE_FORMS = {
+    getattr(owner, f"unsafe_{name}"): getattr(owner, name)
+    for owner in (torch, torch.Tensor)
+    for name in ("split", "split_with_sizes", "chunk")
+}
+
+
+@handles(*_SAFE_FORMS)
+def _unsafe_parts(mode: FunctionMode, func: Any, /, *args: Any, **options: Any) -> Any:
+    """Autograd's key hides from autograd that the parts are views, and inference mode skips that key."""
+    return mode.call(_SAFE_FORMS[func] if torch.is_inference_mode_enabled() else func, args, options)

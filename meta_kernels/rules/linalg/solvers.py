@@ -190,7 +190,11 @@ def lstsq(self: TensorSpec, b: TensorSpec, rcond: float | None, driver: str | No
     work = column_major(self, (*full_batch, maximum(rows, columns), count))
     shape = (*full_batch, columns) if is_vector else (*full_batch, columns, count)
     solution = view_of(work, shape, work.stride[: len(shape)])
-    residuals = contiguous(self, _residual_shape(full_batch, count, rows - columns, driver), real)
+    # With no system to solve, the ranks are never written, and so are not full.
+    is_unranked = driver in ("gelsd", "gelss") and is_empty(full_batch) and not is_empty(self.shape)
+    residuals = contiguous(
+        self, (0,) if is_unranked else _residual_shape(full_batch, count, rows - columns, driver), real
+    )
     rank = contiguous(self, (0,) if driver == "gels" else batch, torch.int64)
     return solution, residuals, rank, per_pivot(self, real) if driver in ("gelsd", "gelss") else absent(self, real)
 

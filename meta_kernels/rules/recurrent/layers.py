@@ -144,8 +144,13 @@ def _check_layers(
     states = hx if cell == "lstm" else (hx,)
     require(cell != "lstm" or len(states) == 2, "an LSTM takes two hidden states, but got {}", len(states))
     require(layers > 0, "num_layers must be positive, but is {}", layers)
-    check_dtype(same_dtype(input, *states), input.device, dtypes)
     directions = 2 if bidirectional else 1
+    is_projected = cell == "lstm" and len(params) == layers * directions * (5 if has_biases else 3)
+    # oneDNN has no projections. Without it, the cell state is only a factor of a product, which promotes it.
+    is_promoted = (
+        is_projected and not input.is_cuda and torch.promote_types(states[1].dtype, input.dtype) is input.dtype
+    )
+    check_dtype(same_dtype(input, *states[: 1 if is_promoted else 2]), input.device, dtypes)
     _, own_batch, outputs = sizes(states[0], 3, "the hidden state")
     hidden = sizes(states[-1], 3, "the cell state")[2]
     is_cudnn = uses_cudnn(input)
@@ -153,7 +158,6 @@ def _check_layers(
         shape = (layers * directions, own_batch if batch is None else batch, state.shape[2])
         require_shape(state, shape, "a hidden state")
         require(not is_cudnn or is_contiguous(state), "cuDNN needs contiguous hidden states")
-    is_projected = cell == "lstm" and len(params) == layers * directions * (5 if has_biases else 3)
     if is_projected:
         require(ne(outputs, hidden), "a projection must change the hidden size, but both are {}", hidden)
     else:
@@ -162,4 +166,4 @@ def _check_layers(
     check_weights(
         input, params, weight_shapes(gates, input.shape[-1], hidden, projected, layers, directions, has_biases)
     )
-    return directions * outputs, [contiguous(state) for state in states]
+    return directions * outputs, [contiguous(input, state.shape) for state in states]

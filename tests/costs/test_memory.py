@@ -190,8 +190,7 @@ def test_torch_cuda_answers_truly_during_a_trace():
 
 
 @pytest.mark.parametrize("name", ["perceptron", "encoder", "llama-checkpointed", "unet", "lstm"])
-def test_a_workload_is_as_on_an_h200(name, monkeypatch):
-    monkeypatch.setattr(calls, "KEEPS_CUBLAS_WORKSPACE", True)  # as on the release that was measured
+def test_a_workload_is_as_on_an_h200(name, kept_cublas_workspace):
     (workload,) = (each for each in workloads.WORKLOADS if each.name == name)
     recorded = json.loads(Path(workloads.__file__).with_suffix(".json").read_text())[name]
     with meta_kernels.target("H200"):

@@ -9,7 +9,7 @@ from tests.report.programs import B, example, partial
 HERE = Path(__file__).parent
 
 
-def test_the_stored_document():
+def test_the_stored_document(kept_cublas_workspace):
     """Format version 1 is promised: a key may be added to the stored document, but none changed or removed."""
     stored = json.loads((HERE / "example.json").read_text())
     assert stored["format_version"] == 1

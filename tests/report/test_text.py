@@ -19,7 +19,7 @@ def rows(report, title):
     return [re.split(r" {2,}", line.strip()) for line in block.splitlines()[2:]]
 
 
-def test_the_stored_report():
+def test_the_stored_report(kept_cublas_workspace):
     report = example()
     stored = (HERE / "example.txt").read_text()
     assert f"{report.to_text(steps=True)}\n" == stored

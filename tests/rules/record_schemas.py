@@ -3,15 +3,16 @@
 Usage: python -m tests.rules.record_schemas
 """
 
+import importlib
+
 import meta_kernels.rules  # noqa: F401
-from meta_kernels.compat.distributed import define_functional_ops
 from meta_kernels.core.known_schemas import TABLE, digest, recorded
 from meta_kernels.core.registry import RULES, find_op
 from meta_kernels.core.schema import Signature
 
 
 def main():
-    define_functional_ops()
+    importlib.import_module("torch.distributed.fsdp")  # defines its ops, and the functional collectives
     lines = []
     for name in sorted(RULES):
         installed = [digest(Signature(op))] if (op := find_op(name)) is not None else []

@@ -17,6 +17,8 @@ from meta_kernels.program.marks import Mark
 
 
 class Stream(Idle):
+    stream_id, device_index, device_type = 0, 0, 1  # FSDP hands these to an op that ignores them
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._outer: list[Any] = []
 

@@ -198,14 +198,17 @@ PROGRAMS |= {
     "while_loop": lambda x: torch.while_loop(lambda y: y.sum() < 0, lambda y: (y + 1,), (x,)),
     "compiled": lambda x: torch.compile(lambda y: y.sin() @ y.mT, backend="eager", fullgraph=True)(x),
     "compiled_module": lambda x: torch.compile(mlp(x), backend="eager")(x),
-    "scripted": lambda x: SCRIPTED(x),
     "fx_module": lambda x: torch.fx.symbolic_trace(mlp(x))(x),
 }
 
 
-@torch.jit.script
-def SCRIPTED(x):
+def to_script(x):
     return F.gelu(x) * 2 + x.mean(-1, keepdim=True)
+
+
+if hasattr(torch.jit, "script"):  # torch 2.16 has no TorchScript
+    SCRIPTED = torch.jit.script(to_script)
+    PROGRAMS["scripted"] = lambda x: SCRIPTED(x)
 
 
 @program

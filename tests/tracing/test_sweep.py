@@ -12,7 +12,7 @@ LIMITS = {
         "only the values are wrong"
     ),
     r"\[bad input: accepted\] unsupported operation": "the inputs share memory, which their specs do not say",
-    r"^sparse\.\w+ \[no samples\]": "all its samples are sparse, and the sweep draws dense ones",
+    r"^(sparse\.|torch._scaled_mm)\S* \[no samples\]": "its samples are sparse, or need CUDA",
     r"^native_batch_norm \[cuda forward: wrong\] shape": "rightly: in eval mode only CUDA saves statistics",
     r"^cov \[symbolic backward: accepted\].*view of a leaf": "eager fails by accident with one observation",
     r"^linalg.lstsq.grad_oriented \[\w+ backward: raised\] UnsupportedOp": "values decide the size of the residuals",

@@ -112,7 +112,7 @@ def combinations(self: TensorSpec, r: int, with_replacement: bool) -> TensorSpec
 @rule("_convert_indices_from_coo_to_csr", dtypes=INTEGER)
 def coo_to_csr(self: TensorSpec, size: Size, out_int32: bool) -> TensorSpec:
     require(len(self.shape) <= 1, "self must be a vector or 0-dim, but has rank {}", len(self.shape))
-    require_sizes((size + 1,))
+    require_sizes((size,))
     return contiguous(self, (size + 1,), torch.int32 if out_int32 else torch.int64)
 
 

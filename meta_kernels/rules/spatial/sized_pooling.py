@@ -25,7 +25,7 @@ from meta_kernels.core import (
     suggested,
 )
 from meta_kernels.core.limits import refuse_if_deterministic
-from meta_kernels.core.target import SINCE_2_14
+from meta_kernels.core.target import SINCE_2_14, SINCE_2_16
 from meta_kernels.rules.spatial.images import (
     check_image_kernel,
     require_at_least,
@@ -51,7 +51,7 @@ def adaptive_avg_pool(dims: int, self: TensorSpec, output_size: Shape) -> Tensor
 
 
 def adaptive_avg_kernel(dims: int, self: TensorSpec, output_size: Shape) -> TensorSpec:
-    return _adaptive_pool(dims, self, output_size, is_lenient=dims < 3)
+    return _adaptive_pool(dims, self, output_size, is_lenient=dims < 3 or SINCE_2_16)
 
 
 def adaptive_max_pool(dims: int, self: TensorSpec, output_size: Shape) -> tuple[TensorSpec, TensorSpec]:

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from meta_kernels import ShapeError, TensorSpec, infer
+from meta_kernels.core.target import SINCE_2_16
 from symbolic.bounds import bounds
 from tests.harness import T, c64, call, f16, f64, i32, i64, matches_eager
 from tests.harness.checks import run
@@ -75,7 +76,8 @@ def test_the_rank_decides_whether_lstsq_has_residuals():
 
 
 def test_systems_on_which_eager_may_crash_are_refused():
-    with pytest.raises(ShapeError, match="needs at least one column"):
-        infer(torch.ops.aten.linalg_lstsq.default, T(5, 3), T(5, 0), driver="gelss")
+    if not SINCE_2_16:
+        with pytest.raises(ShapeError, match="needs at least one column"):
+            infer(torch.ops.aten.linalg_lstsq.default, T(5, 3), T(5, 0), driver="gelss")
     with pytest.raises(ShapeError, match="the batch of LD"):
         infer(torch.ops.aten.linalg_ldl_solve.default, T(2, 3, 3), T(2, 3, dtype=i32), T(4, 2, 3, 5))

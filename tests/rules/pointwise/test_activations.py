@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from meta_kernels import ShapeError, TensorSpec, infer
+from meta_kernels.core.target import SINCE_2_16
 from tests.harness import T, bf16, boolean, call, f16, f64, i32, matches_eager, u8
 
 FORWARD = "relu relu6 silu mish gelu elu celu hardshrink softshrink hardsigmoid hardswish hardtanh leaky_relu softplus"
@@ -62,6 +63,7 @@ def test_celu_refuses_an_alpha_of_zero():
         infer(torch.ops.aten.celu.default, T(3), 0)
 
 
+@pytest.mark.skipif(SINCE_2_16, reason="eager resizes it, as `test_eager` shows")
 def test_rrelu_in_training_does_not_write_past_its_out():
     with pytest.raises(ShapeError, match="out cannot have fewer elements"):
         infer(torch.ops.aten.rrelu_with_noise.out, X, GRAD, 0.1, 0.3, True, out=T(5))

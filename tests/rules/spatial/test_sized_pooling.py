@@ -7,6 +7,7 @@ POOLED, POOLED_3D = T(2, 3, 4, 5), T(2, 3, 4, 5, 5)
 INDICES, INDICES_3D = T(2, 3, 4, 5, dtype=i64), T(2, 3, 4, 5, 5, dtype=i64)
 
 CALLS = [
+    call("_adaptive_avg_pool3d", T(2, 0, 9, 7, 8), [4, 5, 2]),
     call("adaptive_avg_pool1d", T(2, 3, 9), [4]),
     call("adaptive_avg_pool1d", T(2, 3, 9), [1]),
     call("adaptive_avg_pool2d", IMAGE, [4, 5]),

@@ -12,6 +12,7 @@ from meta_kernels.cli.status import UsageError
 _USAGE = """%(prog)s model.pt2 [options]
        %(prog)s package.module:factory --input SPEC ... [options]
        %(prog)s config.json [options]
+       %(prog)s check PATH...
        %(prog)s ops [PATTERN]
        %(prog)s doctor"""
 _EPILOG = """examples:
@@ -36,6 +37,8 @@ class _Parser(argparse.ArgumentParser):
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     if argv and argv[0] == "ops":
         return _ops_parser().parse_args(argv[1:], argparse.Namespace(command="ops"))
+    if argv and argv[0] == "check":
+        return _check_parser().parse_args(argv[1:], argparse.Namespace(command="check"))
     if argv and argv[0] == "doctor":
         return _doctor_parser().parse_args(argv[1:], argparse.Namespace(command="doctor"))
     options = _report_parser().parse_args(_regrouped(argv), argparse.Namespace(command="report"))
@@ -140,6 +143,24 @@ def _ops_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("pattern", nargs="?", default="", help="a part of the name, or a glob such as 'conv*'")
     _add_shared(parser)
+    return parser
+
+
+def _check_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        "meta-kernels check",
+        description="Proves jaxtyping annotations for all sizes. It imports the files that have them.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder, or the name of a module or package")
+    parser.add_argument("--build", metavar="MODULE:FUNCTION", help="it gets a class, and returns an instance or None")
+    parser.add_argument(
+        "--timeout", type=float, default=30.0, metavar="SECONDS", help="for each function; 30 by default"
+    )
+    parser.add_argument("--verbose", action="store_true", help="also list the functions that are proved")
+    forms = parser.add_mutually_exclusive_group()
+    forms.add_argument("--json", action="store_true", help="print JSON instead of text")
+    forms.add_argument("--sarif", action="store_true", help="print SARIF 2.1.0 instead of text")
     return parser
 
 

@@ -40,7 +40,7 @@ def import_module(name: str) -> ModuleType:
     is_file = name.endswith(".py") and (os.path.isfile(name) or os.sep in name)
     if is_file and not os.path.isfile(name):
         raise UsageError(f"cannot import {name}: there is no such file")
-    _search_first(os.getcwd())
+    search_first(os.getcwd())
     try:
         return _import_file(Path(os.path.abspath(name))) if is_file else importlib.import_module(name)
     except (Exception, SystemExit) as error:  # a script's own exit status must not pass for ours
@@ -49,11 +49,11 @@ def import_module(name: str) -> ModuleType:
 
 def _import_file(path: Path) -> ModuleType:
     """By its own name, so that its neighbours get the same module, unless that name means another."""
-    _search_first(str(path.parent))
+    search_first(str(path.parent))
     nodes = ast.walk(ast.parse(path.read_bytes(), path))
     if depth := max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0):
         root = next((up for up in path.parents[depth:] if not (up / "__init__.py").exists()), path.parent)
-        _search_first(str(root))  # relative imports need the package round the file
+        search_first(str(root))  # relative imports need the package round the file
         return importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
     if "." not in path.stem and _is_found_at(path):
         return importlib.import_module(path.stem)
@@ -78,7 +78,7 @@ def _is_found_at(path: Path) -> bool:
     return origin is not None and os.path.isfile(origin) and path.samefile(origin)
 
 
-def _search_first(directory: str) -> None:
+def search_first(directory: str) -> None:
     if directory not in sys.path:
         sys.path.insert(0, directory)
 

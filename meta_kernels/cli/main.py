@@ -23,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = arguments.parse(sys.argv[1:] if argv is None else argv)
         if options.command == "doctor":
             return _doctor(options)
+        if options.command == "check":
+            return _check(options)
         with ExitStack() as world:
             return _list_ops(options) if options.command == "ops" else _run(options, world)
     except UsageError as error:
@@ -42,6 +44,12 @@ def _doctor(options: argparse.Namespace) -> int:
     with output.working("Importing torch"):
         from meta_kernels.cli.doctor import print_findings
     return print_findings(options)
+
+
+def _check(options: argparse.Namespace) -> int:
+    with output.working("Importing torch"):
+        from meta_kernels.cli.checking import check
+    return check(options)
 
 
 def _run(options: argparse.Namespace, world: ExitStack) -> int:

@@ -15,9 +15,9 @@ from meta_kernels.cli.subjects import Subject
 from meta_kernels.core.spec import CPU
 from meta_kernels.report.as_json import FORMAT_VERSION, dump
 from meta_kernels.report.values import fields_of, printable
-from meta_kernels.testing import verify
+from meta_kernels.testing import Verdict, verify
 
-_STATUS = {"proved": OK, "refuted": FAILS, "unknown": NO_ANSWER}
+STATUS = {"proved": OK, "refuted": FAILS, "unknown": NO_ANSWER}
 
 
 def print_verdict(subject: Subject, options: argparse.Namespace) -> int:
@@ -38,13 +38,23 @@ def print_verdict(subject: Subject, options: argparse.Namespace) -> int:
         if nearby.counterexample != verdict.counterexample:
             account += f"\nnear the hints, {nearby}"
     if options.json:
-        found = {"status": verdict.status, "counterexample": verdict.counterexample, "works_if": str(verdict.works_if)}
-        caveats = {"limits": list(map(str, verdict.limits)), "assumptions": list(map(str, verdict.assumptions))}
-        more = {"is_exhaustive": verdict.is_exhaustive, "near_hints": nearby.counterexample if hints else None}
-        output.write(dump({"format_version": FORMAT_VERSION, **found, "reason": verdict.reason} | caveats | more))
+        near = {"near_hints": nearby.counterexample if hints else None}
+        output.write(dump({"format_version": FORMAT_VERSION, **verdict_keys(verdict), **near}))
     else:
         output.write("\n".join(map(printable, account.split("\n"))))
-    return _STATUS[verdict.status]
+    return STATUS[verdict.status]
+
+
+def verdict_keys(verdict: Verdict) -> dict[str, Any]:
+    return {
+        "status": verdict.status,
+        "counterexample": verdict.counterexample,
+        "works_if": str(verdict.works_if),
+        "reason": verdict.reason,
+        "limits": list(map(str, verdict.limits)),
+        "assumptions": list(map(str, verdict.assumptions)),
+        "is_exhaustive": verdict.is_exhaustive,
+    }
 
 
 def _expected(subject: Subject, texts: list[str]) -> Any:

@@ -14,6 +14,8 @@ from meta_kernels.testing.verdict import Verdict
 from symbolic import Cond, Contradiction, Dim
 from symbolic.conditions import TRUE, as_condition
 
+MAX_PATHS, TIMEOUT = 256, 120.0
+
 
 def verify(
     fn: Any,
@@ -21,8 +23,8 @@ def verify(
     *inputs: Any,
     returns: Any = None,
     assume: Cond | Iterable[Cond] = (),
-    max_paths: int = 256,
-    timeout: float = 120.0,
+    max_paths: int = MAX_PATHS,
+    timeout: float = TIMEOUT,
     **kwargs: Any,
 ) -> Verdict:
     """Whether `fn(*inputs, **kwargs)` runs, and gives `returns`, at every size within the dimensions' bounds.
@@ -37,24 +39,29 @@ def verify(
         raise ValueError(f"max_paths must be an int of at least 1, but got {max_paths!r}")
     if not isinstance(timeout, (int, float)) or not timeout > 0:
         raise ValueError(f"timeout must be a positive number of seconds, but got {timeout!r}")
-    subject, returns = Subject(fn, inputs, kwargs), as_expected(returns)
+    return Verdict(explore(Subject(fn, inputs, kwargs), as_expected(returns), assume, max_paths, timeout))
+
+
+def explore(
+    subject: Subject, returns: Any, assume: Cond | Iterable[Cond], max_paths: int, timeout: float
+) -> Exploration:
     given = assume if isinstance(assume, Iterable) and not isinstance(assume, str) else [assume]
     assumed = [c for c in (*subject.preconditions, *map(as_condition, given)) if c is not TRUE]
     _check_dims("returns", dims_in(returns), subject)
     _check_dims("assume", [dim for condition in assumed for dim in condition.symbols], subject)
     found = Exploration(subject, returns, assumed, max_paths, timeout)
 
-    def explore() -> None:
+    def run() -> None:
         if solver.is_ruled_out(assumed):
             bounds = "; ".join([*map(str, assumed), *map(describe, subject.dims)])
             raise Contradiction(f"no sizes meet the assumptions and bounds: {bounds}")
         found.run()
 
     try:
-        deadline.within(timeout, explore)
+        deadline.within(timeout, run)
     except deadline.TimeUp:
         found.time_out()
-    return Verdict(found)
+    return found
 
 
 def assert_shapes(

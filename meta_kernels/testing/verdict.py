@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, NoReturn
 
@@ -42,6 +42,7 @@ class Verdict:
     is_exhaustive: whether every size is settled, and `works_if` is not only the part that was searched.
     assumptions: what the paths that work take on trust about values.
     limits: conditions that the GPU's kernels set on dimensions without a bound. The proof holds within them.
+    tried: from `verify_annotations`, the ranks, dtypes and alternatives that the verdict is about, in words.
     """
 
     def __init__(self, found: Exploration, chosen: tuple[Region, Failure] | None = None) -> None:
@@ -57,6 +58,15 @@ class Verdict:
         self.paths = found.paths
         self.is_exhaustive = not found.gaps
         self.assumptions: tuple[Assumption, ...] = tuple(found.assumptions)
+        self.tried: tuple[str, ...] = ()
+
+    def with_cases(self, others: Sequence[Verdict], tried: Sequence[str]) -> Verdict:
+        """Takes in the proofs of the same function for other inputs."""
+        self.tried = tuple(tried)
+        self.paths += sum(other.paths for other in others)
+        self.assumptions = tuple(dict.fromkeys(each for verdict in (self, *others) for each in verdict.assumptions))
+        self.limits = tuple(dict.fromkeys(each for verdict in (self, *others) for each in verdict.limits))
+        return self
 
     @cached_property
     def limits(self) -> tuple[Condition, ...]:
@@ -94,7 +104,7 @@ class Verdict:
         if chosen is None:
             return self
         moved = Verdict(self._found, chosen)
-        moved.works_if = self.works_if
+        moved.works_if, moved.tried = self.works_if, self.tried
         return moved
 
     @property
@@ -121,6 +131,7 @@ class Verdict:
             else:
                 is_open = found.gaps or any(failure.data for _, failure in found.failures)
                 lines.append("no sizes are proved to work" if is_open else "it fails at every size")
+        lines += [f"tried {each}" for each in self.tried]
         if self._worst:
             failure = self._worst[1]
             lines += ["in eager:", *[f"  {line}" for line in reproduction(found.subject, failure.point, failure.data)]]

@@ -148,7 +148,7 @@ def _check_layers(
     is_projected = cell == "lstm" and len(params) == layers * directions * (5 if has_biases else 3)
     # oneDNN has no projections. Without it, the cell state is only a factor of a product, which promotes it.
     is_promoted = (
-        is_projected and not input.is_cuda and torch.promote_types(states[1].dtype, input.dtype) is input.dtype
+        is_projected and not input.is_cuda and torch.promote_types(states[-1].dtype, input.dtype) is input.dtype
     )
     check_dtype(same_dtype(input, *states[: 1 if is_promoted else 2]), input.device, dtypes)
     _, own_batch, outputs = sizes(states[0], 3, "the hidden state")

@@ -90,6 +90,7 @@ def own_nodes(body: list[Any]) -> Iterator[ast.AST]:
 
 
 def frame_names(frame: FrameType) -> Names:
+    """Not for the frame of a `sys.settrace` callback, since Python 3.11 would then unbind its variables."""
     code, variables = frame.f_code, frame.f_locals
     scope = dict.fromkeys(code.co_varnames + code.co_cellvars, UNKNOWN) | dict(variables)
     is_snapshot = type(variables) is dict and code.co_flags & inspect.CO_OPTIMIZED

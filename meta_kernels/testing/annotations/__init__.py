@@ -1,0 +1,1 @@
+"""jaxtyping's annotations as specifications."""

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from compile_backend import plan
 from compile_backend.check import Check, unless_gap
-from compile_backend.overlap import OverlapTest
+from compile_backend.inputs import InputTest
 from compile_backend.restore import restored
 from compile_backend.rewrite import Rewrite
 from meta_kernels import ShapeError, target
@@ -88,13 +89,15 @@ def _rewritten(check: Check, example_inputs: Sequence[Any]) -> Callable[..., Any
     if rewrite.module is None:
         return None
     planned, as_written, waits = rewrite.module.forward, check.module.forward, rewrite.waits_for_gpu
-    overlaps = OverlapTest(rewrite.are_written)
+    are_as_planned = InputTest(rewrite.tensors)
+    for size in rewrite.plan.temporaries if rewrite.plan else ():  # the sizes may grow after the plan is made
+        check.narrow(size <= 2 * plan.MAX_TEMPORARIES)
     # The module keeps these alive for as long as the graph may run.
     attributes = [weakref.ref(attrgetter(name)(check.module)) for name in rewrite.attributes]
 
     def run(*inputs: Any) -> Any:
         sizes, whole = check.sizes(inputs), (*inputs, *map(call, attributes))
-        is_safe = check.holds(sizes, inputs) and not overlaps(sizes, whole)
+        is_safe = check.holds(sizes, inputs) and are_as_planned(whole)
         if is_safe and not (waits and torch.cuda.is_current_stream_capturing()):
             return planned(*whole)
         return as_written(*inputs)

@@ -12,7 +12,7 @@ from torch.fx import GraphModule
 from compile_backend.restore import copied
 from meta_kernels import ShapeError, Target, TensorSpec, UnsupportedOp, propagate, target
 from meta_kernels.compat import dynamo as compat
-from symbolic import Dim, Expr, from_symint
+from symbolic import Cond, Dim, Expr, evaluate, from_symint
 
 _SpecOf = Callable[[torch.Tensor], TensorSpec]
 _T = TypeVar("_T")
@@ -41,6 +41,7 @@ class Check:
         self.module, self.spec_of, self.target = module, spec_of, Target.local()
         self.hints: dict[str, int] = {}
         self._places: dict[Expr, tuple[int, int]] = {}  # for each dynamic size, an input and which of its sizes
+        self._narrowed: list[Cond] = []
         self._verdicts: dict[tuple[int, ...], bool] = {}
         placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
         examples = map(_with_dynamic_sizes, example_inputs, map(compat.example_of, placeholders))
@@ -65,6 +66,12 @@ class Check:
         if self.is_conditional:
             self.module = copied(self.module)
 
+    def narrow(self, condition: Cond | bool) -> None:
+        """`holds` is then false wherever this is."""
+        if isinstance(condition, Cond):
+            self._narrowed.append(condition)
+            self.is_conditional = True
+
     def sizes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
         return tuple([_sizes_in(inputs[at])[which] for at, which in self._places.values()])
 
@@ -83,7 +90,7 @@ class Check:
     def _covers(self, sizes: tuple[int, ...], inputs: Sequence[Any]) -> bool:
         named = {size.name: n for size, n in zip(self._places, sizes, strict=True) if isinstance(size, Dim)}
         if all(dim.name in named for dim in self.report.dims) and self.report.holds(named):
-            return True
+            return all(evaluate(condition, named) for condition in self._narrowed)
         with target(self.target):
             propagate(self.module, *[_described(x, self.spec_of) for x in inputs], keep_going=True)
         return False

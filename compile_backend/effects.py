@@ -15,6 +15,7 @@ from torch.fx.node import map_arg
 from meta_kernels import Report, TensorSpec
 from meta_kernels.compat import dynamo as compat
 from meta_kernels.compat.dynamo import name_of
+from meta_kernels.compat.pytree import tree_leaves
 
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
 IN_PLACE_OPERATORS = {getattr(operator, f"i{name}") for name in _OPERATORS.split()}
@@ -31,7 +32,7 @@ _RANDOM_STATE = object()
 class Effects:
     """A node whose effects are not known is a barrier, and nothing moves across it.
 
-    Distinct inputs are taken not to overlap; `OverlapTest` sees to that on each call.
+    Distinct inputs are taken not to overlap; `InputTest` sees to that on each call.
     """
 
     def __init__(self, nodes: list[Node], report: Report) -> None:
@@ -66,6 +67,12 @@ class Effects:
     def identity(self, value: Any, user: Node) -> Any:
         """Equal for arguments that are sure to hold one value, as `-lr` does in each turn of a loop."""
         return self._states.get((value, user), value) if isinstance(value, Node) else (type(value), repr(value))
+
+    def allocated(self, node: Node) -> list[TensorSpec]:
+        """The results of a call that have memory of their own."""
+        if not node.op.startswith("call_") or not self._is_new(node):
+            return []
+        return [x for x in tree_leaves(self._report[node]) if isinstance(x, TensorSpec)]
 
     def written_inputs(self) -> set[Node]:
         """Those that a call which may be moved writes."""

@@ -6,11 +6,13 @@ CUDA has no multi-tensor route for a list of 0-dim tensors, but has one for a li
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
+from compile_backend import plan, routes
 from compile_backend.elementwise import SCALES
 from compile_backend.scalar_program import COMPARISONS, OPS, ScalarProgram
 from compile_backend.updates import Call, Updates, Variable
@@ -103,10 +105,14 @@ class HostScalars:
             scalar, tensor = (1, 2) if 1 in moved else (2, 1)
             if 0 in moved or tensor in moved:
                 raise _NeedsTensor
-            scaled = [Variable(None, row[tensor].spec) for row in rows]
-            self._call("mul", [[row[tensor], self._product(row[scalar], row[3])] for row in rows], scaled, is_foreach)
-            name, rows, moved = "add", [[row[0], x] for row, x in zip(rows, scaled, strict=True)], set()
-        elif name == "mul" and moved == {0}:
+            for part in _in_parts(calls):  # each holds its products at once
+                scaled = [Variable(None, call.operands[tensor].spec) for call in part]
+                factors = [[x[tensor], self._product(x[scalar], x[3])] for x in [call.operands for call in part]]
+                self._call("mul", factors, scaled, is_foreach)
+                terms = [[call.operands[0], x] for call, x in zip(part, scaled, strict=True)]
+                self._call("add" + "_" * is_in_place, terms, [call.result for call in part], is_foreach)
+            return
+        if name == "mul" and moved == {0}:
             rows, moved = [row[::-1] for row in rows], {1}
         is_scaled_number = name in ("add", "sub") and moved and self._is_number(rows[0][1]) and rows[0][2].term != 1
         if not moved.issubset(_NUMBER_AT.get(name, ())) or is_scaled_number:
@@ -166,6 +172,18 @@ class HostScalars:
 
     def _slot(self, x: Variable) -> int:
         return self._slots[x] if x in self._slots else self._program.constant(x.term)
+
+
+def _in_parts(calls: list[Call]) -> Iterator[list[Call]]:
+    """Runs of calls whose results together are within the bound on temporaries."""
+    start, room = 0, float(plan.MAX_TEMPORARIES)
+    for at, call in enumerate(calls):
+        needed = routes.at_hints(routes.bytes_of(call.result.spec), {})
+        if needed > room and at:
+            yield calls[start:at]
+            start, room = at, plan.MAX_TEMPORARIES
+        room -= needed
+    yield calls[start:]
 
 
 def _is_wide_scalar(spec: Any) -> bool:

@@ -18,9 +18,13 @@ from compile_backend.elementwise import LIST, NUMBERS, SHARED, Member, as_member
 from compile_backend.splitting import Parts, split
 from meta_kernels import TensorSpec
 from meta_kernels.compat.dynamo import name_of
+from symbolic import Size
 
 # A foreach op on the CPU is a loop, which gains nothing and uses the cache less well.
 MERGES_ON = ("cuda",)
+# A merged call holds all its members' results at once. So calls merge only within a stretch of the graph that
+# allocates this many bytes, which is still more than one launch can write.
+MAX_TEMPORARIES = 128 << 20
 # For others, a foreach op converts or range-checks a number in another way than the ordinary op.
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int64)
 
@@ -32,6 +36,7 @@ class Plan:
         self.merged: list[list[Member]] = []
         self.splits: dict[Node, Parts] = {}
         self.slow: dict[Node, list[str]] = {}  # why a call is not on a fast route
+        self.temporaries: list[Size] = []  # the bytes that each stretch with a merged call allocates
         self._routes: dict[Any, routes.Route] = {}
         members = {at: member for at, node in enumerate(self.nodes) if (member := as_member(node, self.report))}
         counts = Counter((member.name, member.lead.device) for member in members.values())
@@ -81,22 +86,25 @@ class Plan:
         if not members:
             return
         order = self.effects.order
+        stretches, totals = self._stretches()
         height = [0] * len(self.nodes)
         for at in reversed(range(len(height))):
             height[at] = (at in members) + max([height[later] for later in order.successors(at)], default=0)
         waiting = dict(order.in_degree)
         free = [at for at, count in waiting.items() if not count]
         ready: dict[Any, list[int]] = defaultdict(list)
-        queue: list[tuple[int, int, Any]] = []
+        queue: list[tuple[int, int, int, Any]] = []
         done: set[int] = set()
+        used: set[int] = set()
         while free or queue:
             if not free:
-                _, at, kind = heapq.heappop(queue)
+                *_, at, kind = heapq.heappop(queue)
                 batch = [] if at in done else sorted(ready.pop(kind))
                 self._add_group([members[at] for at in batch])
+                used.update([stretches[at]] * (len(batch) > 1))
             elif (at := free.pop()) in members:
-                ready[kind := self._kind(members[at])].append(at)
-                heapq.heappush(queue, (-height[at], at, kind))
+                ready[kind := (stretches[at], self._kind(members[at]))].append(at)
+                heapq.heappush(queue, (stretches[at], -height[at], at, kind))
                 continue
             else:
                 batch = [at]
@@ -104,6 +112,20 @@ class Plan:
             for later in [later for at in batch for later in order.successors(at)]:
                 waiting[later] -= 1
                 free += [] if waiting[later] else [later]
+        self.temporaries = [totals[stretch] for stretch in used]
+
+    def _stretches(self) -> tuple[list[int], list[Size]]:
+        """The number of each node's stretch, and the bytes that each stretch allocates."""
+        numbers, totals, room = [], list[Size]([0]), float(MAX_TEMPORARIES)
+        for node in self.nodes:
+            size = sum(map(routes.bytes_of, self.effects.allocated(node)))
+            needed = routes.at_hints(size, self.check.hints)
+            if needed > room:
+                totals, room = [*totals, 0], MAX_TEMPORARIES
+            numbers.append(len(totals) - 1)
+            totals[-1] += size
+            room -= needed
+        return numbers, totals
 
     def _add_group(self, members: list[Member]) -> None:
         if len(members) > 1:

@@ -18,7 +18,7 @@ from meta_kernels.compat import dynamo as compat
 
 
 class Rewrite:
-    """`module` is None where the graph is best run as written. It is right only for inputs that do not overlap."""
+    """`module` is None where the graph is best run as written. It is right only for inputs that pass `InputTest`."""
 
     def __init__(self, check: Check, example_inputs: Sequence[Any]) -> None:
         self.module: GraphModule | None = None
@@ -27,7 +27,7 @@ class Rewrite:
         self._written: set[Node] = set()  # the inputs that a call which was changed or moved writes
         self.waits_for_gpu = False
         self.attributes: list[Any] = []  # the names of the module's tensors
-        self.are_written: dict[int, bool] = {}  # for each tensor among the inputs, by position
+        self.tensors: dict[int, tuple[TensorSpec, bool]] = {}  # by position: the spec, and whether it is written
         graph = self._of_update(check, example_inputs) or self._planned(check)
         if graph is None:
             return
@@ -40,7 +40,7 @@ class Rewrite:
         places = {x: at for at, x in enumerate([*check.module.graph.find_nodes(op="placeholder"), *self.attributes])}
         for node in tensors:
             at = places[node if node.op == "placeholder" else node.target]
-            self.are_written[at] = self.are_written.get(at, False) or node in self._written
+            self.tensors[at] = check.report[node], node in self._written or (at in self.tensors and self.tensors[at][1])
 
     def _planned(self, check: Check) -> Graph | None:
         self.plan = plan.Plan(check)

@@ -9,7 +9,7 @@ import torch
 
 from meta_kernels import ShapeError, TensorSpec, Undecided, UnsupportedOp, infer
 from meta_kernels.foreach import group
-from symbolic import evaluate
+from symbolic import Size, evaluate
 
 # A multi-tensor launch holds 320 chunks of 65,536 elements, so larger members would not share one.
 MAX_ELEMENTS = 160 * 65536
@@ -81,10 +81,20 @@ def as_number(value: Any) -> Any:
     )
 
 
-def size_obstacle(x: TensorSpec, hints: dict[str, int]) -> str | None:
+def bytes_of(x: TensorSpec) -> Size:
+    return math.prod(x.shape) * x.dtype.itemsize
+
+
+def at_hints(size: Size, hints: dict[str, int]) -> float:
+    """Infinite for a size that values decide."""
     try:
-        count = math.prod(size if type(size) is int else evaluate(size, hints) for size in x.shape)
+        return size if isinstance(size, int) else evaluate(size, hints)
     except KeyError:
+        return math.inf
+
+
+def size_obstacle(x: TensorSpec, hints: dict[str, int]) -> str | None:
+    if (count := at_hints(math.prod(x.shape), hints)) == math.inf:
         return "its size depends on a tensor's values"
     if count > MAX_ELEMENTS:
         return "it is too large to gain from a group"

@@ -41,7 +41,7 @@ class _NoUpdate(Exception):
 
 
 class Updates:
-    """Distinct inputs are taken not to overlap; `OverlapTest` sees to that on each call."""
+    """Distinct inputs are taken not to overlap; `InputTest` sees to that on each call."""
 
     def __init__(self, nodes: list[Node], report: Report) -> None:
         self._report = report

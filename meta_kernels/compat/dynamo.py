@@ -12,6 +12,7 @@ import torch._dynamo
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._python_dispatch import _disable_current_modes
 
 from meta_kernels.compat.features import Feature
 from meta_kernels.compat.ops import OpOverload as OpOverload
@@ -23,7 +24,10 @@ def _self_test() -> bool:
     """The check and the plan know these functions in a graph by identity."""
     modes = torch.autograd.grad_mode
     known = _data_getter(), torch._C._set_grad_enabled, modes._enter_inference_mode, modes._exit_inference_mode
-    return all(map(callable, (*known, torch._C._functorch.is_functorch_wrapped_tensor))) and bool(overloads("add"))
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        x = torch.empty(2, 2, device="cpu")
+        tells_layouts = [likeness_test([x])(y) for y in (x.clone(), x.T, x.int())] == [True, False, False]
+    return tells_layouts and all(map(callable, known)) and is_plain_tensor(x) and bool(overloads("add"))
 
 
 BACKEND = Feature("compile_backend", test=_self_test)
@@ -39,6 +43,12 @@ def lookup_backend(backend: Any) -> Any:
 
 def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
     torch._dynamo.maybe_mark_dynamic(tensor, dim)
+
+
+def likeness_test(tensors: list[torch.Tensor]) -> Callable[..., bool]:
+    """Tells, in C++, whether its arguments have these tensors' shapes, strides, dtypes and devices. It keeps none."""
+    guards: Any = torch._C._dynamo.guards
+    return guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check  # type: ignore[no-any-return]
 
 
 def fused(name: str) -> Any:

@@ -2,13 +2,15 @@
 
 import copy
 import gc
+import itertools
+import random
 import weakref
 
 import pytest
 import torch
 from torch import optim
 
-from compile_backend import explain, host_scalars, meta_eager
+from compile_backend import explain, host_scalars, meta_eager, plan
 from tests.compile_backend.helpers import Watched, assert_same, tensors
 from tests.harness.checks import COUNT
 
@@ -105,6 +107,45 @@ def test_other_optimizers_keep_their_counts_on_the_host(kind, options, foreach, 
     tolerances = {"rtol": 1e-5, "atol": 1e-5 if is_moved else 2e-3}
     ops = train(lambda ps: kind(ps, torch.tensor(0.1), **options), parameters(device), foreach, **tolerances)
     assert ("stack" in ops) == is_moved
+
+
+KINDS = {
+    **{kind: {} for kind in (optim.Adam, optim.Adadelta, optim.Adagrad, optim.Adamax, optim.ASGD, optim.RAdam)},
+    **{kind: {"weight_decay": 0.1} for kind in (optim.AdamW, optim.NAdam)},
+    **{kind: {"momentum": 0.9} for kind in (optim.SGD, optim.RMSprop)},
+    optim.Rprop: {},
+}
+LONG_RUNS = list(itertools.product(KINDS, (torch.float32, torch.bfloat16), (True, False)))
+SHORT_RUNS = [(optim.Adam, torch.float32, True), (optim.AdamW, torch.bfloat16, True), (optim.SGD, torch.float32, False)]
+
+
+@pytest.mark.parametrize(("kind", "dtype", "foreach"), LONG_RUNS if COUNT > 4 else SHORT_RUNS)
+def test_a_long_run_follows_eager_while_its_inputs_change(kind, dtype, foreach, device):
+    rng = random.Random(0)
+    torch.manual_seed(0)
+    ours = [torch.nn.Parameter(torch.randn(24, 24, device=device).to(dtype) / 8) for _ in range(3)]
+    theirs = copy.deepcopy(ours)
+    optimizer, reference = kind(ours, 0.01, foreach=foreach, **KINDS[kind]), kind(theirs, 0.01, **KINDS[kind])
+    if foreach and isinstance(optimizer, optim.Adam):
+        optimizer.param_groups[0]["capturable"] = True  # Dynamo does so for parameters on a GPU.
+    step = torch.compile(lambda: optimizer.step(), backend=(backend := Watched()))
+    layouts = [lambda g: g, lambda g: g.T, lambda g: g.repeat(1, 2)[:, ::2], lambda g: g[:1].expand_as(g)]
+    for number in range(200):
+        rate, is_odd, skips_last = rng.uniform(0.002, 0.01), rng.random() < 0.3, number > 1 and rng.random() < 0.2
+        for p, q in zip(ours, theirs, strict=True):
+            gradient = rng.choice(layouts if is_odd and number else layouts[:1])(torch.randn_like(p) / 8)
+            p.grad, q.grad = (None, None) if skips_last and p is ours[-1] else (gradient, gradient.clone())
+        if number == 120:
+            ours[0].data = ours[0].data.T.contiguous().T
+        optimizer.param_groups[0]["lr"], reference.param_groups[0]["lr"] = torch.tensor(rate), rate
+        step()
+        reference.step()
+    assert 2 <= backend.graphs < torch._dynamo.config.recompile_limit
+    for p, q in zip(ours, theirs, strict=True):
+        for name, wanted in {"param": q, **reference.state[q]}.items():
+            got = {"param": p, **optimizer.state[p]}[name].cpu().double()
+            error = (got - wanted.cpu()).norm() / wanted.cpu().double().norm()
+            assert error < (0.02 if dtype is torch.bfloat16 else 1e-4) or torch.equal(got, wanted.cpu().double()), name
 
 
 def test_rprop_fills_in_place(device):
@@ -218,3 +259,14 @@ def test_a_step_can_be_captured_in_a_cuda_graph(kind):
     for _ in range(4):
         uncaptured()
     torch.testing.assert_close(params, theirs)
+
+
+def test_products_with_scalars_are_made_a_part_at_a_time(monkeypatch):
+    def fn(xs, ys, counts):
+        torch._foreach_add_(counts, 1)
+        torch._foreach_addcmul_(xs, counts, ys)
+
+    monkeypatch.setattr(plan, "MAX_TEMPORARIES", 24)
+    compiled = torch.compile(fn, backend=(backend := Watched()))
+    assert_same(fn, compiled, lambda: (tensors(6), tensors(6), list(torch.arange(6.0))))
+    assert sum(name.startswith("_foreach_mul") for name in backend.ops) == 3

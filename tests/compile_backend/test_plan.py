@@ -3,8 +3,10 @@ import weakref
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from compile_backend import meta_eager
+from compile_backend import meta_eager, plan
 from tests.compile_backend.helpers import Ops, Watched, assert_same, tensors
 
 pytestmark = pytest.mark.usefixtures("merging_on_cpu")
@@ -201,3 +203,45 @@ def test_intermediates_are_freed_after_their_last_use():
     with Lifetimes():
         compiled(*xs)
     assert alive == [0, 5, 5, 5]
+
+
+class Peak(TorchDispatchMode):
+    """The most bytes that the results of ops hold at once."""
+
+    def __init__(self):
+        super().__init__()
+        self.results, self.most = weakref.WeakValueDictionary(), 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **(kwargs or {}))
+        if not op._schema.is_mutable:
+            self.results.update({id(x): x for x in pytree.tree_leaves(result) if torch.is_tensor(x)})
+            self.most = max(self.most, sum(x.nbytes for x in self.results.values()))
+        return result
+
+
+def average(means, params):
+    for mean, p in zip(means, params, strict=True):
+        mean.copy_(0.99 * mean + 0.01 * p.flip(0))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_merging_holds_few_temporaries_at_any_size(dynamic, monkeypatch, merging_on_cpu):
+    monkeypatch.setattr(plan, "MAX_TEMPORARIES", 8000)
+    peaks, backend = [], Watched()
+
+    def measured(graph, inputs):
+        compiled = backend(graph, inputs)
+
+        def run(*args):
+            with Peak() as peak:
+                peaks.append(peak)
+                return compiled(*args)
+
+        return run
+
+    compiled = torch.compile(average, backend=measured, dynamic=dynamic)
+    for size in (100, 800):
+        assert_same(average, compiled, lambda size=size: (tensors(20, (size,)), tensors(20, (size,))))
+        assert 0 < peaks[-1].most <= 16000
+        assert bool(backend.foreach_ops) == (size == 100)

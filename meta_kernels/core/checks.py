@@ -56,6 +56,16 @@ def require_sizes(shape: Iterable[Size]) -> None:
             require(size >= 0, "a size cannot be negative, but got {}", size)
 
 
+def is_minus_one(size: Size) -> bool:
+    """For an argument in which -1 stands for another size. One that values decide is taken for a size, as by torch."""
+    if not isinstance(size, Expr):
+        return size == -1
+    if known(size >= 0):
+        return False
+    condition = eq(size, -1)
+    return not (isinstance(condition, Cond) and current_scope().is_up_to_values(condition)) and bool(condition)
+
+
 def known(condition: Truth) -> bool:
     if condition is True or condition is TRUE:
         return True

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from meta_kernels.core.checks import guard_layout, is_hinted, known, known_equal, product, require, simplified
+from meta_kernels.core.checks import (
+    guard_layout,
+    is_hinted,
+    is_minus_one,
+    known,
+    known_equal,
+    product,
+    require,
+    simplified,
+)
 from meta_kernels.core.errors import refusal
 from meta_kernels.core.layout import contiguous, is_contiguous, view_of
 from meta_kernels.core.ordering import is_static
@@ -25,7 +34,7 @@ def infer_shape(shape: Shape, count: Size) -> Shape:
     """A requested shape for `count` elements, with its -1 filled in."""
     free = None
     for dim, size in enumerate(shape):
-        if size == -1:
+        if is_minus_one(size):
             require(free is None, "only one size can be -1, but got {}", shape)
             free = dim
         elif type(size) is not int or size < 0:

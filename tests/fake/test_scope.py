@@ -140,3 +140,35 @@ def test_two_forms_of_one_size_need_no_guard():
     assert str(pooled.shape[2]) != str(x.shape[2] // 2)
     assert 64 * pooled.shape[2] == 64 * (x.shape[2] // 2)
     assert len(mode.shape_env.guards) == guards
+
+
+NEGATIVE = {
+    "view": lambda x, n: x.view(2, n),
+    "reshape": lambda x, n: x.t().reshape(n, 3),
+    "expand": lambda x, n: x[None].expand(2, n, 6),
+    "broadcast_to": lambda x, n: x.broadcast_to(n, 6),
+    "unflatten": lambda x, n: x.unflatten(1, (2, n)),
+    "view_copy": lambda x, n: torch.view_copy(x, (n, 2)),
+    "fft": lambda x, n: torch.fft.rfft2(x, (n, 4)),
+    "narrow": lambda x, n: x.narrow(0, n, 1),
+    "select": lambda x, n: x.select_scatter(x[n], 0, n),
+    "slice": lambda x, n: x.slice_scatter(x[n:], 0, n)[:, :n],
+    "tensor_split": lambda x, n: x.tensor_split([n])[1],
+    "roll": lambda x, n: x.roll(n, 0).tril(n),
+    "pad": lambda x, n: torch.nn.functional.pad(x, (n, 1)),
+    "arange": lambda x, n: torch.arange(4, n, n),
+    "embedding": lambda x, n: torch.ops.aten.embedding(x, x.new_zeros(2, dtype=torch.int64), n),
+}
+
+
+@pytest.mark.parametrize("name", NEGATIVE)
+def test_a_symbolic_argument_may_be_negative(name):
+    mode, size = symbolic_mode(4)
+    with mode:
+        ours = NEGATIVE[name](torch.empty(4, 6), size - 5)
+    assert tuple(map(hinted, ours.shape)) == NEGATIVE[name](torch.ones(4, 6), -1).shape
+    for other in (3, 5, 6, 7, 9, 17):
+        if allows(mode.shape_env, [(size, other)]):
+            at = {size.node._expr: other}
+            shape = tuple(n if type(n) is int else n.node.expr.subs(at) for n in ours.shape)
+            assert shape == NEGATIVE[name](torch.ones(4, 6), other - 5).shape

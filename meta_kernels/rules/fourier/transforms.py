@@ -14,6 +14,7 @@ from meta_kernels.core import (
     dtype_name,
     fail,
     is_integral,
+    is_minus_one,
     make,
     minimum,
     preserving,
@@ -90,7 +91,7 @@ def _register(name: str, in_one: Transform, in_several: Transform) -> None:
             require(dim is None or len(dim) == len(s), "s and dim must be equally long, but are {} and {}", s, dim)
         if dim is None:
             dim = range(0 if s is None else self.ndim - len(s), self.ndim)
-        points = [None] * len(dim) if s is None else [None if size == -1 else size for size in s]
+        points = [None] * len(dim) if s is None else [None if is_minus_one(size) else size for size in s]
         dims = _checked_dims(self, dim, norm)
         for each in dims if s is None else [d for d, size in zip(dims, points, strict=True) if size is None]:
             require(self.shape[each] > 0, "dimension {} cannot be empty", each)

@@ -15,6 +15,7 @@ from meta_kernels.core import (
     contiguous,
     contiguous_strides,
     eq,
+    is_minus_one,
     make,
     minimum,
     numel,
@@ -65,7 +66,7 @@ def repeat_evenly(self: TensorSpec, repeats: Size, dim: int | None, output_size:
 @rule("one_hot")
 def one_hot(self: TensorSpec, num_classes: Size) -> TensorSpec:
     require_dtype(self, torch.int64, "self")
-    if num_classes == -1:
+    if is_minus_one(num_classes):
         require(has_elements(self.shape), "the number of classes cannot be inferred from an empty tensor")
         return contiguous(self, (*self.shape, unknown_size(low=1)))
     require(num_classes > 0, "num_classes must be positive or -1, but is {}", num_classes)

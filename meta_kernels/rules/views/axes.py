@@ -12,6 +12,7 @@ from meta_kernels.core import (
     broadcast_shapes,
     eq,
     fail,
+    is_minus_one,
     known,
     minimum,
     numel,
@@ -112,7 +113,7 @@ def expand(self: TensorSpec, size: Shape, implicit: bool = False) -> TensorSpec:
         fail("size {} has fewer dimensions than self, which has {}", list(size), len(self.shape))
     shape, stride = list(size), [0] * extra + list(self.stride)
     for dim, old in enumerate(self.shape, extra):
-        if size[dim] == -1 or size[dim] == old:
+        if size[dim] == old or is_minus_one(size[dim]):
             shape[dim] = old
         else:
             stride[dim] = 0 if old == 1 else _stride_if_kept(old, size[dim], stride[dim], dim)

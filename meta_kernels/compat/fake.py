@@ -5,6 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
+import os
+import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -47,13 +50,14 @@ has_function_mode = _C._is_torch_function_mode_enabled
 is_inside_fake_kernel = _C._meta_in_tls_dispatch_include
 _force_keys = _C._ForceDispatchKeyGuard
 _ONLY_META = _C.DispatchKeySet(_Key.Meta)
-_ABOVE_KERNELS = _C._dispatch_keyset_full() - _C._dispatch_keyset_full_after(
-    _Key.Fake if cpp_fake.Mode else _Key.Python
-)
+_LOWEST_MODE_KEY = _Key.Fake if cpp_fake.Mode else _Key.Python
+_ABOVE_KERNELS = _C._dispatch_keyset_full() - _C._dispatch_keyset_full_after(_LOWEST_MODE_KEY)
 _make_subclass: Any = torch.Tensor._make_subclass
 _make_wrapper: Any = torch.Tensor._make_wrapper_subclass
 _as_strided = _C.TensorBase.as_strided
 float_operands: WeakKeyDictionary[Any, set[Any]] = WeakKeyDictionary()  # by env, the symbols that some op has taken
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _blank_attributes: dict[torch.device, dict[str, Any]] = {}
 
 
@@ -346,9 +350,47 @@ def _memory_format(sizes: tuple[int, ...]) -> torch.memory_format | None:
     return shape_prop._extract_tensor_metadata(model).memory_format
 
 
-def has_named_dimensions(env: Any) -> bool:
-    """Export was given `Dim`s, and will check each guard against them."""
-    return any(name.isidentifier() for name in env.source_name_to_debug_name.values())
+def is_exporting(mode: Any) -> bool:
+    """Also true of a later pass under the mode of an exported program."""
+    return bool(torch.compiler.is_exporting() or mode.fake_tensor_converter.export)
+
+
+@contextlib.contextmanager
+def torchs_kernels(mode: Any) -> Iterator[None]:
+    """For a call made from inside the mode's handler. torch logs a kernel's failure, which here is none."""
+    keys = _C._dispatch_tls_local_exclude_set()
+    was_disabled, _fake.log.disabled = _fake.log.disabled, True
+    try:
+        with _force_keys(_C._dispatch_tls_local_include_set(), keys.remove(_LOWEST_MODE_KEY)), mode:
+            yield
+    finally:
+        _fake.log.disabled = was_disabled
+
+
+def users_frame(theirs: Any) -> Any:
+    """The frame that torch names in a guard or an error is never ours. For a rule's guard it is not torch's either."""
+
+    def find(env: Any) -> Any:
+        frame: Any = sys._getframe(1)
+        skipped: tuple[str, ...] = (_OUR_FOLDER,)
+        while frame.f_back and ((file := frame.f_code.co_filename).startswith(skipped) or file in plumbing()):
+            if frame.f_code is record.__code__:
+                skipped += (_TORCH_FOLDER,)
+            frame = frame.f_back
+        return frame
+
+    plumbing = _shapes.uninteresting_files
+    return find
+
+
+def is_under_opcheck() -> bool:
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__", "").startswith("torch.testing._internal.optests") for frame, _ in frames)
+
+
+def register_fake(op: Any, kernel: Callable[..., Any]) -> None:
+    """For the caller's caller: an op defined in C++ may name the module that has to register it."""
+    torch.library.register_fake(op, kernel, _stacklevel=3)
 
 
 def refuse_dynamic_size(op: Any) -> Exception:
@@ -382,6 +424,7 @@ def apart_from_tracing() -> Iterator[None]:
 def self_test() -> bool:
     expect_parameters(FakeTensorMode.dispatch, "self func types args kwargs")
     expect_parameters(FakeTensorMode._dispatch_impl, "self func types args kwargs")
+    expect_parameters(_shapes.ShapeEnv._get_user_frame, "self")
     expect_parameters(OpOverload._get_dispatch, "self key")
     expect_parameters(vars(proxy_tensor)["fast_detach"], "fake_mode x include_real")
     return builds_tensors(FakeTensorMode)
@@ -413,3 +456,4 @@ def builds_tensors(kind: Any) -> bool:
 CACHED_DISPATCH = FakeTensorMode, "_cached_dispatch_impl"
 GET_HANDLER = OpOverload, "_get_dispatch"
 EVALUATE_STATICALLY = _shapes.ShapeEnv, "_maybe_evaluate_static"
+USERS_FRAME = _shapes.ShapeEnv, "_get_user_frame"

@@ -74,13 +74,13 @@ class Kernels:
     def _remove(self, name: str) -> None:
         self._libraries.pop(name).reset()
         if name in self._called:  # the Python dispatcher remembers that the op had a kernel
-            _op(name)._dispatch_cache.pop(getattr(_Key, self._key), None)
+            find(name)._dispatch_cache.pop(getattr(_Key, self._key), None)
 
     @unseen_by_dynamo
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         self._called.add(name)
         theirs = partial(self._call_theirs, name)
-        return self._kernel(_op(name), theirs, args, kwargs) if self._is_open else theirs(*args, **kwargs)
+        return self._kernel(find(name), theirs, args, kwargs) if self._is_open else theirs(*args, **kwargs)
 
     def _call_theirs(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.without(name, partial(_run_kernel, name, self._key, args, kwargs))
@@ -88,15 +88,12 @@ class Kernels:
 
 def _run_kernel(name: str, key: str, args: Any, kwargs: Any) -> Any:
     if key != "Meta":  # a fallback serves every op
-        return _op(name)._op_dk(getattr(_Key, key), *args, **kwargs)
+        return find(name)._op_dk(getattr(_Key, key), *args, **kwargs)
     for serving in _SERVING_META:
         if _C._dispatch_has_kernel_for_dispatch_key(name, serving):
-            return _op(name)._op_dk(serving, *args, **kwargs)
+            return find(name)._op_dk(serving, *args, **kwargs)
     with _C._DisablePythonDispatcher():
-        return _op(name)(*args, **kwargs)  # for torch's own error
-
-
-_op = cache(find)
+        return find(name)(*args, **kwargs)  # for torch's own error
 
 
 @cache
@@ -109,7 +106,7 @@ def _computes(name: str) -> bool:
     packet, _, overload = name.removeprefix("aten::").partition(".")
     if packet in _BASIC or _C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd"):
         return False
-    if packet.endswith("_") and not packet.endswith("__") and torch.Tag.inplace_view in _op(name).tags:
+    if packet.endswith("_") and not packet.endswith("__") and torch.Tag.inplace_view in find(name).tags:
         return False
     arguments = _C._get_schema(f"aten::{packet}", overload).arguments
     return not any(argument.alias_info and not argument.alias_info.is_write for argument in arguments)
@@ -126,7 +123,7 @@ def self_test(key: str, x: torch.Tensor) -> bool:
     def run(rollback: Rollback) -> bool:
         rollback.add(kernels.close)
         kernels.open()
-        return bool(_op(name)(x).shape == x.shape)
+        return bool(find(name)(x).shape == x.shape)
 
     kernels = Kernels(key, kernel, lambda: [name])
-    return with_rollback(run) and seen == [_op(name)]
+    return with_rollback(run) and seen == [find(name)]

@@ -110,7 +110,9 @@ class Operator:
     def _choose(self) -> Answer | None:
         if self.rule:
             self.source = where_defined(self.rule.function)
-            return launched(self.op, self.signature, self.rule, _positional(self.rule.function, self.signature))
+            function, check = _positional(self.rule.function, self.signature), self.signature.check_results
+            checked = (lambda *values: check(function(*values), self.source)) if self.rule.is_users else function
+            return launched(self.op, self.signature, self.rule, checked)
         form = None if self.has_changed_schema else functional_form(self.op)
         base = operator_for(form) if form is not None else None
         if base and base.answer and (not self.is_composite or (base.rule and base.rule.out)):

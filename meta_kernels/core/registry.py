@@ -32,6 +32,10 @@ class Rule:
     out: Out | None
     aliases_input: bool
 
+    @property
+    def is_users(self) -> bool:
+        return not where_defined(self.function).startswith("meta_kernels.")
+
 
 RULES: dict[str, Rule] = {}
 on_change: list[Callable[[], None]] = []

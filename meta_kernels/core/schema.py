@@ -19,6 +19,12 @@ from symbolic.floats import OpaqueFloat, to_float
 
 _REQUIRED = object()
 _SCALARS = (bool, int, float, complex, Expr, Cond, OpaqueFloat)
+_RESULT_CLASSES: dict[str, Any] = {
+    "TensorType": TensorSpec,
+    **dict.fromkeys(("IntType", "SymIntType"), (int, Expr, torch.dtype, torch.layout, torch.memory_format)),
+    **dict.fromkeys(("BoolType", "SymBoolType"), (bool, Cond)),
+    **dict.fromkeys(("FloatType", "SymFloatType", "NumberType"), _SCALARS),
+}
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # Schemas give the defaults of these types as the numbers of C++ enums.
 _DTYPE_CODES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.half, torch.float, torch.double)
@@ -31,7 +37,7 @@ class _WrongType(Exception):
 
 class Signature:
     def __init__(self, op: Any) -> None:
-        schema = schema_of(op)
+        self._schema = schema = schema_of(op)
         self.arguments = schema.arguments
         self.names = [a.name for a in self.arguments]
         self.types = [str(a.real_type) for a in self.arguments]
@@ -57,6 +63,20 @@ class Signature:
             for a, convert in zip(self.arguments, self._converters, strict=True)
         ]
         self._required = max([at + 1 for at, default in enumerate(self._defaults) if default is _REQUIRED], default=0)
+
+    def check_results(self, answer: Any, who: str) -> Any:
+        """Raises `TypeError` unless a rule's answer has the results that the schema declares."""
+        kinds = [result.type for result in self._schema.returns]
+        if len(kinds) == 1:
+            fits = _is_of_type(answer, kinds[0])
+        elif kinds:  # one of several tensors may be undefined, as a gradient that is not wanted
+            fits = isinstance(answer, (tuple, list)) and len(answer) == len(kinds)
+            fits = fits and all(x is None or _is_of_type(x, kind) for x, kind in zip(answer, kinds, strict=True))
+        else:
+            fits = answer is None or answer == ()
+        if not fits:
+            raise TypeError(f"the rule at {who} returned {answer!r}, but the op's schema is {self._schema}")
+        return answer
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """One value for each argument of the schema."""
@@ -222,3 +242,12 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "Layout": _instance(torch.layout, (torch.strided,)),
     "Device": _device,
 }
+
+
+def _is_of_type(value: Any, kind: Any) -> bool:
+    name = kind.kind()
+    if name == "OptionalType":
+        return value is None or _is_of_type(value, kind.getElementType())
+    if name == "ListType":
+        return isinstance(value, (tuple, list)) and all(_is_of_type(x, kind.getElementType()) for x in value)
+    return isinstance(value, _RESULT_CLASSES.get(name, object))

@@ -10,7 +10,7 @@ import torch
 from meta_kernels.compat import fake as compat
 from meta_kernels.core import registry
 from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.fake import constants
+from meta_kernels.fake import constants, guards
 from meta_kernels.fake.calls import Call, ForeignTensor
 from meta_kernels.fake.formulas import forget_plans, formulas_of
 from meta_kernels.fake.planning import Planner
@@ -91,8 +91,15 @@ def _output_plan(traits: OpTraits, call: Call) -> OutputPlan | None:
     table = memo.table(running_target())
     plan: OutputPlan | None = table.get(call.key, DECLINED)
     if plan is DECLINED:
+        if traits in guards.asked.get():
+            return None
         planner = Planner(traits, call, formulas_of(env))
         plan = planner.plan()
+        if plan and planner.needs_torchs_guards:
+            if guards.add_torchs(traits, call):
+                planner = Planner(traits, call, formulas_of(env))
+                plan = planner.plan()
+            planner.is_reusable &= compat.is_recording(env)
         if planner.is_reusable:
             memo.keep(table, call.key, plan)
     if plan and plan.claims:

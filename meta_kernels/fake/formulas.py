@@ -27,7 +27,7 @@ from symbolic import (
 )
 from symbolic.atoms import Max
 from symbolic.bounds import bounds
-from symbolic.conditions import FALSE, TRUE, all_of, any_of, as_condition, negate
+from symbolic.conditions import FALSE, TRUE, all_of, any_of, negate
 from symbolic.evaluation import map_atoms, value_at
 from symbolic.expr import Atom, Unknown, symbols_of
 from symbolic.interop import size_from_sympy
@@ -90,13 +90,13 @@ class Formulas:
         name = type(theirs).__name__
         if name in ("And", "Or", "Not"):
             parts = [self.condition(env, part) for part in theirs.args]
-            return as_condition(all_of(parts) if name == "And" else any_of(parts) if name == "Or" else negate(*parts))
+            return _as_condition(all_of(parts) if name == "And" else any_of(parts) if name == "Or" else negate(*parts))
         if name in ("BooleanTrue", "BooleanFalse"):
             return TRUE if theirs else FALSE
         if not theirs.is_Relational or not all(getattr(side, "is_integer", False) for side in theirs.args):
             raise UnsupportedOp(f"`{theirs}` is not a condition on integers")
         sides = dict(zip(_SIDES, [self._size(env, side) for side in theirs.args], strict=True))
-        return as_condition(from_sympy(theirs.func(*_SIDES, evaluate=False), sides.__getitem__))
+        return _as_condition(from_sympy(theirs.func(*_SIDES, evaluate=False), sides.__getitem__))
 
     def are_one_size(self, env: Any, a: Any, b: Any) -> bool:
         """Whether two of the env's expressions are forms of one formula."""
@@ -154,6 +154,11 @@ class Formulas:
             raise UnsupportedOp(f"the size `{theirs}` is not an integer")
         self.meanings[dim] = theirs
         return dim
+
+
+def _as_condition(truth: Cond | bool) -> Cond:
+    """A relation folds to a bool once the env's ranges have fixed both sides."""
+    return TRUE if truth is True else FALSE if truth is False else truth
 
 
 def _as_if_not_empty(stride: Size) -> Size:

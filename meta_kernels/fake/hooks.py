@@ -14,11 +14,19 @@ from meta_kernels.compat import cpp_fake
 from meta_kernels.compat import fake as compat
 from meta_kernels.compat.features import Feature
 from meta_kernels.compat.meta_kernels import Kernels, computing_ops, self_test
-from meta_kernels.compat.ops import DispatchKey, all_names, find, is_dispatched, run_kernel, schema_of
+from meta_kernels.compat.ops import (
+    DispatchKey,
+    all_names,
+    fake_implementation,
+    find,
+    is_dispatched,
+    run_kernel,
+    schema_of,
+)
 from meta_kernels.compat.patching import Change, Patch, Rollback, SharedChanges
 from meta_kernels.core import registry
 from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.fake import meta
+from meta_kernels.fake import guards, meta
 from meta_kernels.fake.answers import DECLINED, answer_directly, answer_in_mode, tallies
 from meta_kernels.fake.formulas import formulas_of
 from meta_kernels.fake.traits import OpTraits, traits_of
@@ -39,6 +47,7 @@ def _fake_tensor_changes() -> list[Change]:
         Patch(proxy_tensor, "fast_detach", _snapshot),
         Patch(FakeTensorProp, "call_function", _call_function),
         Patch(*compat.EVALUATE_STATICALLY, _evaluate_statically),
+        users_lines.use,
         lambda rollback: compat.forget_handlers(),
     ]
 
@@ -74,7 +83,7 @@ def _served_ops() -> list[str]:
 
 def _cpp_kernel(op: Any, theirs: Any, args: Any, kwargs: Any) -> Any:
     """A call on such tensors comes here even while their mode is not entered."""
-    mode, traits = compat.current_mode(), traits_of(op)
+    mode, traits = compat.current_mode(), _served(op)
     if mode is None:
         mode = next(filter(None, map(compat.mode_of, flat([args, *kwargs.values()]))), None)
     if traits and type(mode) is cpp_fake.Mode:
@@ -83,6 +92,11 @@ def _cpp_kernel(op: Any, theirs: Any, args: Any, kwargs: Any) -> Any:
                 return result
     _pass_on(op, args, kwargs)
     return theirs(*args, **kwargs)
+
+
+def _meta_ops() -> list[str]:
+    custom = [find(name) for name in registry.RULES if not name.startswith("aten::")]
+    return computing_ops() + [op.name() for op in custom if (traits := traits_of(op)) and not traits.is_composite]
 
 
 def _replace_meta_kernels(rollback: Rollback) -> None:
@@ -97,12 +111,20 @@ def separate_compile_caches(rollback: Rollback) -> None:
     config.cache_key_tag = config.cache_key_tag.removesuffix("+meta_kernels") + "+meta_kernels"
 
 
+def _served(op: Any) -> OpTraits | None:
+    """`opcheck` tests what the author registered with torch, so there a rule must not stand in for that."""
+    traits = traits_of(op)
+    if traits and traits.is_custom and compat.is_under_opcheck():
+        return None if meta_kernels.without(op.name(), partial(fake_implementation, op)) else traits
+    return traits
+
+
 def _dispatch(theirs: Any) -> Any:
     @compat.unseen_by_dynamo
     def dispatch(mode: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is _DEVICE:
             return compat.META if args[0].fake_mode.in_kernel_invocation else args[0].fake_device
-        traits = traits_of(func)
+        traits = _served(func)
         if traits and (result := answer_in_mode(mode, traits, args, kwargs or {})) is not DECLINED:
             return result
         _pass_on(func, args, kwargs or {})
@@ -126,7 +148,7 @@ def _evaluate_statically(theirs: Any) -> Any:
 
 def _pass_on(op: Any, args: Any, kwargs: Any) -> None:
     compat.note_float_operands(flat([args, *kwargs.values()]))
-    for _, passed_on in tallies:
+    for _, passed_on in () if guards.asked.get() else tallies:
         passed_on[str(op).removesuffix(".default")] += 1
 
 
@@ -210,7 +232,7 @@ def _test_meta_kernels() -> bool:
         return bool(computing_ops()) and self_test("Meta", torch.empty(2, device="meta"))
 
 
-meta_kernels = Kernels("Meta", _meta_kernel, computing_ops)
+meta_kernels = Kernels("Meta", _meta_kernel, _meta_ops)
 cpp_kernels = Kernels("Fake", _cpp_kernel, _served_ops)
 registry.on_change += [meta_kernels.register_missing, cpp_kernels.register_missing]
 
@@ -218,5 +240,6 @@ FAKE_TENSORS = Feature("meta_kernels.fake", _fake_tensor_changes, compat.self_te
 CPP_FAKE_TENSORS = Feature("torch's C++ FakeTensor (CPP_FAKETENSOR=1)", test=_test_cpp_kernels)
 META_TENSORS = Feature("fake.enabled() for meta tensors", lambda: [_replace_meta_kernels], _test_meta_kernels)
 
+users_lines = SharedChanges(lambda: [Patch(*compat.USERS_FRAME, compat.users_frame)])
 fake_tensors = SharedChanges(lambda: FAKE_TENSORS.changes() + _cpp_changes())
 plain_meta_tensors = SharedChanges(META_TENSORS.changes)

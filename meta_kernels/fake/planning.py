@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import combinations
 from typing import Any
 
 import torch
 
 from meta_kernels.compat import fake as compat
-from meta_kernels.core.checks import numel
+from meta_kernels.core.checks import known, numel
 from meta_kernels.core.errors import NoKernelError, ShapeError, UnsupportedOp
 from meta_kernels.core.reshaping import reshape_strides
 from meta_kernels.core.spec import TensorSpec, storage_bytes
@@ -28,6 +29,8 @@ class Planner:
         self.env = call.mode.shape_env
         self.output_plan = OutputPlan()
         self.is_reusable = True
+        self.needs_torchs_guards = False
+        self.obstacle = ""  # why the rule gave no answer
         self._slots: dict[Expr, Slot] = {}
         self._own_sizes: dict[Size, int] = {}
 
@@ -43,7 +46,8 @@ class Planner:
                 return None
             commit(self.env, self.scope.claims)  # a program may catch it, and then depends on these
             raise
-        except (UnsupportedOp, Undecided, TooComplex):
+        except (UnsupportedOp, Undecided, TooComplex) as error:
+            self.obstacle = str(error)
             self.is_reusable = not self.call.numbers and self.is_reusable  # the env may know more next time
             return None
 
@@ -90,10 +94,19 @@ class Planner:
             answer = map_tree(scope.simplify, answer)
         if scope.value_reads:
             self.is_reusable = False
+        if self.is_reusable and call.numbers and compat.is_exporting(call.mode):
+            self.needs_torchs_guards = not (traits.guards_plainly and self._are_plain((args, kwargs)))
         unbacked.bind(traits, call, scope, answer, self.memos)
         self.output_plan.result = Argument(0, "self") if is_first else self._results(answer, args, kwargs)
         self.output_plan.claims = scope.claims
         return self.output_plan
+
+    def _are_plain(self, values: Any) -> bool:
+        """Whether it is known that no symbolic size is 0 or 1, and how each tensor's strides are ordered."""
+        specs = [x for x in leaves(values) if type(x) is TensorSpec]
+        sizes = {n for x in specs for n in x.shape if isinstance(n, Expr)}
+        pairs = {pair for x in specs for pair in combinations(set(x.stride), 2)}
+        return all(known(n >= 2) for n in sizes) and all(known(a > b) or known(a < b) for a, b in pairs)
 
     def _require_outs_fit(self, args: Any, kwargs: dict[str, Any]) -> None:
         """The rule does not say how an out that is not returned is resized."""

@@ -14,12 +14,10 @@ from meta_kernels.core.scope import Cause, Scope
 from meta_kernels.core.target import Target, local_target
 from meta_kernels.fake.formulas import Formulas
 from symbolic import Cond, Contradiction, Dim, Expr, Facts, Size, Undecided, eq
-from symbolic.atoms import Max, Min
 from symbolic.bounds import bounds
-from symbolic.comparisons import against_zero
-from symbolic.conditions import FALSE, TRUE, And, Comparison, Junction, all_of
-from symbolic.evaluation import map_atoms, substitute, value_at
-from symbolic.expr import Atom, Unknown
+from symbolic.conditions import FALSE, TRUE, And, Junction
+from symbolic.evaluation import substitute
+from symbolic.expr import Unknown
 
 
 class Claim(NamedTuple):
@@ -137,17 +135,9 @@ class EnvScope(TracingScope):
 
     def _claim(self, condition: Cond, reason: str | None) -> None:
         if self._is_shared(condition):  # the kernel itself checks a condition on values that only it reads
-            if self._is_hinted(condition) and compat.has_named_dimensions(self.env):
-                condition = self._as_equation(_on_one_side(condition, self.formulas.hints))
             for part in condition.parts if type(condition) is And else (condition,):
                 self.claims.append(Claim(self.formulas.sympy(part), reason, self._is_hinted(part)))
         self._learn(condition)
-
-    def _as_equation(self, condition: Cond) -> Cond:
-        """Export derives one dimension from another by an equation, and not by a bound on each side."""
-        if type(condition) is Comparison and condition.relation == ">=" and self.facts.decide(condition.expr <= 0):
-            return eq(condition.expr, 0)
-        return condition
 
     def _learn(self, condition: Cond) -> None:
         self.facts = self.facts.copy()
@@ -155,26 +145,6 @@ class EnvScope(TracingScope):
             self.facts.learn(condition)
         except Contradiction:
             raise Undecided(f"`{condition}` contradicts the earlier conditions") from None
-
-
-def _on_one_side(condition: Cond, hints: dict[Dim, int]) -> Cond:
-    """With each `min` and `max` decided as at the hints, since export can suggest no fix for a guard that has one."""
-    sides: list[Any] = []
-
-    def decided(atom: Atom) -> Size:
-        if isinstance(atom, Dim):
-            return atom
-        args = [map_atoms(arg, decided) if isinstance(arg, Expr) else arg for arg in atom.args]
-        if type(atom) not in (Min, Max):
-            return atom.apply(args)
-        taken = (min if type(atom) is Min else max)(args, key=lambda arg: value_at(arg, hints))
-        sides.extend(taken <= arg if type(atom) is Min else taken >= arg for arg in args if arg is not taken)
-        return taken
-
-    if type(condition) is not Comparison:
-        return condition
-    simple = against_zero(map_atoms(condition.expr, decided), condition.relation)
-    return all_of([*sides, simple]) if sides else condition
 
 
 def commit(env: Any, claims: list[Claim]) -> None:

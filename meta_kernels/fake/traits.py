@@ -38,6 +38,12 @@ _LEFT_TO_TORCH = (
 )
 # Composites that choose their steps by whether an argument requires grad.
 _HEED_GRAD = ("attention", "embedding_bag", "matmul")
+# With the pointwise ops, those for which torch asks only what eager requires, whether a size is 0 or 1, and how
+# strides are ordered.
+_GUARD_PLAINLY = """
+    t transpose permute unsqueeze as_strided detach alias clone to _to_copy mm addmm bmm embedding sum mean cumsum
+    _softmax convolution native_layer_norm _native_batch_norm_legit _native_batch_norm_legit_no_training empty_like
+"""
 
 
 class OpTraits:
@@ -61,6 +67,7 @@ class OpTraits:
         self.clones_storage = packet == "copy" or packet.endswith("_scatter")
         self.is_convolution = "conv" in packet.replace("convert", "")
         self.heeds_grad = self.is_composite and any(word in packet for word in _HEED_GRAD)
+        self.guards_plainly = not self.is_custom and (torch.Tag.pointwise in tags or packet in _GUARD_PLAINLY.split())
         self.writes, self.has_outs = bool(signature.written), bool(signature.outs)
         # The form whose results are what a list of outs, which is not returned, must hold.
         self.functional = operator_for(functional_form(op)) if self._hides_outs() else None
@@ -87,7 +94,7 @@ def _survey(op: Any) -> OpTraits | None:
         return None
     if op.namespace != "aten":  # only a rule of the user's: torch's other namespaces have conventions of their own
         rule = registry.RULES.get(op.name())
-        if rule is None or getattr(rule.function, "__module__", "").startswith("meta_kernels."):
+        if rule is None or not rule.is_users:
             return None
     elif str(op).startswith(_LEFT_TO_TORCH):
         return None

@@ -136,7 +136,7 @@ def test_a_backend_of_the_users_sees_floats_as_inputs():
 
 
 def test_the_collector_is_quiet_only_while_torch_traces():
-    before, during = gc.get_threshold(), []
+    before, frozen, during = gc.get_threshold(), gc.get_freeze_count(), []
     with enabled():
         make_fx(lambda x: during.append(gc.get_threshold()) or x)(torch.ones(1))
-        assert gc.get_threshold() == before < during[0] and not gc.get_freeze_count()
+        assert gc.get_threshold() == before < during[0] and gc.get_freeze_count() <= frozen

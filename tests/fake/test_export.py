@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export.dynamic_shapes import refine_dynamic_shapes_from_suggested_fixes
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from meta_kernels import ShapeError, TensorSpec, infer, rule, target
@@ -138,3 +139,29 @@ def test_a_kernels_limit_neither_refuses_nor_guards():
             assert attention(70_000).shape == spec.shape
             attention(batch)
     assert not mode.shape_env.guards
+
+
+def test_a_python_assert_on_a_value_becomes_a_run_time_assertion():
+    source = "def positive(counts):\n    assert counts.min().item() >= 1\n    return counts * 2"
+    exec(compile(source, "model.py", "exec"), names := {})  # pytest would rewrite the assert
+    with enabled():
+        module = torch.export.export(Calls(names["positive"]), (torch.ones(3, dtype=torch.int64),)).module()
+    with pytest.raises(RuntimeError):
+        module(torch.arange(3))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x + 1 if x.shape[0] > 5 else x, lambda x: x.view(-1, 2), lambda x: x.view(4, -1).t() + 1]
+)
+def test_a_guard_names_the_users_line(function):
+    with enabled():
+        guards = make_fx(function, tracing_mode="symbolic")(torch.ones(8)).shape_env.guards
+    assert guards and not any("meta_kernels" in guard.sloc.framework_loc.filename for guard in guards)
+    assert guards[0].sloc.framework_loc.filename == __file__
+
+
+@pytest.mark.parametrize("function", [lambda x: x[:9] * 2, lambda x: x[-9:].sum(0)])
+def test_a_slice_that_may_be_cut_short_gets_torchs_fix(function):
+    rows = torch.export.Dim("n", min=2, max=64)
+    with enabled(), pytest.raises(torch._dynamo.exc.UserError, match=r"Suggested fixes:\s+n = Dim\('n', min=9"):
+        torch.export.export(Calls(function), (torch.ones(20, 2),), dynamic_shapes=[{0: rows}])

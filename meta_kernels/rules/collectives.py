@@ -191,7 +191,8 @@ def _non_empty(inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
 def _check_reduction(reduce_op: Any) -> str:
     """Returns its name. Some schemas also take a `ReduceOp`, or the member of an enum that it holds."""
     if isinstance(reduce_op, (torch.distributed.ReduceOp, torch.distributed.ReduceOp.RedOpType)):
-        return str(getattr(reduce_op, "op", reduce_op).name).lower()
+        member: Any = getattr(reduce_op, "op", reduce_op)
+        return str(member.name).lower()
     require(reduce_op in _REDUCTIONS, "reduce_op must be one of {}, but is {!r}", _REDUCTIONS, reduce_op)
     return str(reduce_op)
 

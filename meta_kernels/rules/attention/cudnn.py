@@ -88,8 +88,9 @@ def cudnn_attention_forward(
 def cudnn_attention_forward_in_place(
     out: TensorSpec, query: TensorSpec, key: TensorSpec, value: TensorSpec, *arguments: Any
 ) -> Any:
-    lengths, (is_causal, *options) = arguments[:4], arguments[4:]
-    results = cudnn_attention_forward(query, key, value, None, *lengths, True, 0.0, is_causal, False, *options)
+    *lengths, is_causal, scale, seqused_k, block_table = arguments
+    options = [*lengths, True, 0.0, is_causal, False, scale, seqused_k, block_table]
+    results = cudnn_attention_forward(query, key, value, None, *options)
     same_dtype(out, query)
     require_shape(out, results[0].shape, "out")
     require_unit_strides(out=out)

@@ -2,7 +2,20 @@
 
 from __future__ import annotations
 
-from meta_kernels.core import BOOL, INTEGER, STANDARD, WIDE_UNSIGNED, ByDevice, TensorSpec, cpu_scalar, rule, write_out
+import torch
+
+from meta_kernels.core import (
+    BOOL,
+    INTEGER,
+    STANDARD,
+    WIDE_UNSIGNED,
+    ByDevice,
+    TensorSpec,
+    cpu_scalar,
+    rule,
+    to_complex,
+    write_out,
+)
 from meta_kernels.rules.common import ANY, ORDERED, SAFE
 from meta_kernels.rules.pointwise.kernels import EVERY_DTYPE, ONE_CPU_SCALAR, binary, predicate, register
 
@@ -11,7 +24,7 @@ _BITS = ByDevice(cpu=INTEGER | BOOL | WIDE_UNSIGNED, cuda=INTEGER | BOOL)
 register(
     predicate,
     [
-        (EVERY_DTYPE, "eq.Tensor eq.Scalar ne.Tensor ne.Scalar"),
+        (EVERY_DTYPE | {to_complex(torch.bfloat16)}, "eq.Tensor eq.Scalar ne.Tensor ne.Scalar"),
         (ORDERED, "lt.Tensor lt.Scalar le.Tensor le.Scalar gt.Tensor gt.Scalar ge.Tensor ge.Scalar"),
     ],
     devices=ONE_CPU_SCALAR,

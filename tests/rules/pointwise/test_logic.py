@@ -1,4 +1,4 @@
-from tests.harness import T, boolean, c64, call, i32, matches_eager
+from tests.harness import T, bf16, boolean, c64, call, i32, matches_eager
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 X, BITS = T(2, 3, order=(1, 0)), T(2, 3, dtype=i32, order=(1, 0))
@@ -6,6 +6,7 @@ OF_TWO_KINDS = ("__and__", "__or__", "__xor__", "__lshift__", "__rshift__", "bit
 SHIFTS = ("bitwise_left_shift", "bitwise_right_shift")
 
 CALLS = [
+    call("eq.Tensor", T(3, dtype=bf16), T(dtype=c64)).without("cuda"),
     *[call(f"{name}.Tensor", X, T(3)) for name in COMPARISONS],
     *[call(f"{name}.Scalar", X, 0.5) for name in COMPARISONS],
     call("lt.Tensor", T(3, dtype=c64), T(3)),

@@ -89,7 +89,7 @@ def cudnn_attention_forward_in_place(
     out: TensorSpec, query: TensorSpec, key: TensorSpec, value: TensorSpec, *arguments: Any
 ) -> Any:
     *lengths, is_causal, scale, seqused_k, block_table = arguments
-    options = [*lengths, True, 0.0, is_causal, False, scale, seqused_k, block_table]
+    options: list[Any] = [*lengths, True, 0.0, is_causal, False, scale, seqused_k, block_table]
     results = cudnn_attention_forward(query, key, value, None, *options)
     same_dtype(out, query)
     require_shape(out, results[0].shape, "out")

@@ -47,7 +47,10 @@ CALLS = [
         for a, b in [(T(5, 3), T(5, 2)), (T(2, 3, 4), T(2, 3)), (T(1, 5, 3), T(2, 5, 4))]
     ],
     call("linalg_lstsq", T(5, 3), T(5), driver="qr"),
-    call("linalg_lstsq", T(1, 5, 3), T(0, 5, 4), driver="gelsd"),
+    # Eager reads ranks that it never wrote, and so has residuals only if that memory happens to hold full ones.
+    call("linalg_lstsq", T(1, 5, 3), T(0, 5, 4), driver="gelsd").gives(
+        T(0, 3, 4).replace(stride=(20, 1, 5)), T(0), T(1, dtype=torch.int64), T(1, 3)
+    ),
     *[call("linalg_lstsq", a, T(5, 0), driver="gelsd") for a in (T(5, 3), T(5, 0))],
     call("linalg_lstsq.out", T(5, 3), T(5), solution=T(0), residuals=T(0), rank=T(0), singular_values=T(0)),
     call(

@@ -157,6 +157,8 @@ class Plan:
         first, *rest = [operand for operand in member.operands if isinstance(operand, Node)]
         if member.is_in_place and any(x is not first and not memory[x].isdisjoint(memory[first]) for x in rest):
             return "it writes memory that another of its operands may share"
+        if member.name == "_foreach_mul_" and not lead.is_cuda and lead.dtype.itemsize < 4:
+            return "the CPU's foreach op would round the number to half precision"
         return routes.size_obstacle(lead, self.check.hints)
 
     def _rules_objection(self, member: Member) -> str | None:

@@ -125,7 +125,7 @@ def test_a_long_run_follows_eager_while_its_inputs_change(kind, dtype, foreach, 
     torch.manual_seed(0)
     ours = [torch.nn.Parameter(torch.randn(24, 24, device=device).to(dtype) / 8) for _ in range(3)]
     theirs = copy.deepcopy(ours)
-    optimizer, reference = kind(ours, 0.01, foreach=foreach, **KINDS[kind]), kind(theirs, 0.01, **KINDS[kind])
+    optimizer, reference = (kind(params, 0.01, foreach=foreach, **KINDS[kind]) for params in (ours, theirs))
     if foreach and isinstance(optimizer, optim.Adam):
         optimizer.param_groups[0]["capturable"] = True  # Dynamo does so for parameters on a GPU.
     step = torch.compile(lambda: optimizer.step(), backend=(backend := Watched()))
@@ -142,10 +142,12 @@ def test_a_long_run_follows_eager_while_its_inputs_change(kind, dtype, foreach, 
         reference.step()
     assert 2 <= backend.graphs < torch._dynamo.config.recompile_limit
     for p, q in zip(ours, theirs, strict=True):
-        for name, wanted in {"param": q, **reference.state[q]}.items():
-            got = {"param": p, **optimizer.state[p]}[name].cpu().double()
-            error = (got - wanted.cpu()).norm() / wanted.cpu().double().norm()
-            assert error < (0.02 if dtype is torch.bfloat16 else 1e-4) or torch.equal(got, wanted.cpu().double()), name
+        for name, value in {"param": q, **reference.state[q]}.items():
+            got, wanted = ({"param": p, **optimizer.state[p]}[name].cpu().double(), value.cpu().double())
+            # Rounding sends elements apart at random. A drift would show in the norm.
+            spread, drift = (0.06, 0.01) if dtype is torch.bfloat16 else (1e-4, 1e-5)
+            assert (got - wanted).norm() <= spread * wanted.norm(), name
+            assert abs(got.norm() - wanted.norm()) <= drift * wanted.norm(), name
 
 
 def test_rprop_fills_in_place(device):

@@ -6,7 +6,7 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +33,7 @@ class Export:
     program: Any = None
     error: Exception | None = None
     env: Any = None
-    symbols: dict[tuple[int, int], Any] = field(default_factory=dict)  # by the id of an example, and an axis
+    symbols: dict[tuple[str, int], Any] = field(default_factory=dict)  # by an example's key, and an axis
     stacks: dict[int, tuple[Any, Stack]] = field(default_factory=dict)  # by the id of the env's record of a place
     counted: int = 0  # how many guards have had their `terms` counted
     terms: int = 0
@@ -91,7 +91,7 @@ def _watch_inputs(theirs: Any) -> Any:
             attempt.env = mode.shape_env
             for axis, size in enumerate(fake.shape):
                 if isinstance(size, torch.SymInt):
-                    attempt.symbols[id(example), axis] = size.node._expr
+                    attempt.symbols[pytree.keystr(path), axis] = size.node._expr
         return fake
 
     return fakify
@@ -134,15 +134,21 @@ DYNAMIC_SHAPES = Feature("dynamic_shapes", _changes, _self_test)
 _watching = SharedChanges(DYNAMIC_SHAPES.changes)
 
 
-def map_arguments(convert: Callable[[Any], Any], model: torch.nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
-    """The arguments by name, nested as `dynamic_shapes` must be, with each leaf converted."""
-    return dict(_declared._tree_map_with_path(lambda _, x: convert(x), _declared._combine_args(model, args, kwargs)))
+def nested(entries: list[Any], model: torch.nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
+    """An entry for each leaf of the arguments, by name and nested as `dynamic_shapes` must be."""
+    remaining = iter(entries)
+    return dict(_declared._tree_map_with_path(lambda *_: next(remaining), _declared._combine_args(model, args, kwargs)))
 
 
-def named_arguments(model: torch.nn.Module, args: Any, kwargs: Any) -> list[tuple[str, Any]]:
-    """Each leaf of the arguments, with the way to it, such as `cache[0]`."""
-    leaves = pytree.tree_leaves_with_path(dict(_declared._combine_args(model, args, kwargs)))
-    return [(path[0].key + pytree.keystr(path[1:]), leaf) for path, leaf in leaves]  # type: ignore[attr-defined]
+def paths(model: torch.nn.Module, args: Any, kwargs: Any) -> list[tuple[str, str]]:
+    """For each leaf, its key in `Export.symbols` and the way to it, such as `cache[0]`. Keywords must be in order."""
+    keys = [pytree.keystr(path) for path, _ in pytree.tree_leaves_with_path((args, kwargs))]
+    named: Any = pytree.tree_leaves_with_path(dict(_declared._combine_args(model, args, kwargs)))
+    return list(zip(keys, [path[0].key + pytree.keystr(path[1:]) for path, _ in named], strict=True))
+
+
+def takes_variadic_keywords() -> bool:
+    return hasattr(_declared, "_variadic_kwargs_info")
 
 
 def static_axes(tensor: torch.Tensor) -> set[int]:

@@ -46,10 +46,13 @@ def work_out(model: Any, args: Any, kwargs: Any, hints: Mapping[str, int] | None
         raise TypeError(f"dynamic_shapes takes a torch.nn.Module, as export does, but got {type(model).__name__}")
     signature = inspect.signature(model.forward)
     for name, value in signature.bind(*args, **kwargs).arguments.items():
-        if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+        if (
+            signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            and not export_guards.takes_variadic_keywords()
+        ):
             raise ValueError(
-                f"torch.export takes no dynamic_shapes when a keyword goes to **{name}, as {', '.join(value)} does; "
-                "leave it out, or wrap the model in a module whose forward names it"
+                f"this torch's export takes no dynamic_shapes when a keyword goes to **{name}, as {', '.join(value)} "
+                "does; leave it out, or wrap the model in a module whose forward names it"
             )
     with _quietly():
         search = _Search(Examples(_with_own_attributes(model), tuple(args), dict(kwargs), hints))
@@ -82,7 +85,9 @@ class _Search:
 
     def confirmed(self, more: list[Restriction]) -> Declaration:
         """Each round that fails learns a guard, or gives up a dimension's name, or else fixes it."""
-        known, unnamed = self.known + more, frozenset[Dim]()
+        known = self.known + more
+        # Export fixes a size of a wrapper subclass that is given a named Dim, and does not say so.
+        unnamed = frozenset(a.dim for a in self.examples.axes if hasattr(a.tensor, "__tensor_flatten__"))
         declaration = self._declare(known, unnamed)
         while (attempt := self._export(declaration.value())).error is not None:
             failed = declaration

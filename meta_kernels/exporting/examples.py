@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
@@ -28,6 +29,8 @@ _LARGEST_FILLED = 2**26  # elements. Export reads no values, so a larger example
 class Axis:
     tensor: torch.Tensor
     index: int
+    place: int  # of the tensor, among the leaves
+    key: str  # what export calls that place
     path: str  # the way to the tensor among the arguments
     dim: Dim
     declared: Size | None  # what the user said of it: a spec's size, or the int at which it is marked static
@@ -41,54 +44,65 @@ class Axis:
 
 
 class Examples:
-    """Holds aliases of the user's tensors, since export leaves marks on those that it is given."""
+    """Holds aliases of the user's tensors, since export leaves marks on those that it is given.
+
+    A tensor is known by its place among the leaves. A container such as a cache may copy the tensors that it is built
+    from, take nothing but tensors, and be changed by the model.
+    """
 
     def __init__(self, model: torch.nn.Module, args: Any, kwargs: Any, hints: Mapping[str, int] | None) -> None:
         self.model = model
-        self.sizes = _example_sizes(model, args, kwargs, hints)  # of the dimensions in the user's specs
-        tensors: dict[int, torch.Tensor] = {}
-        declared: dict[int, dict[int, Size]] = {}
-
-        def example(leaf: Any) -> Any:
-            if isinstance(leaf, TensorSpec):
-                tensor = _allocate(result_at(leaf, self.sizes))
-                declared[id(tensor)] = dict(enumerate(leaf.shape))
-                return tensor
-            if isinstance(leaf, torch.Tensor) and id(leaf) not in tensors:
-                tensor = tensors[id(leaf)] = leaf.detach().requires_grad_(leaf.requires_grad)
-                declared[id(tensor)] = {index: leaf.shape[index] for index in export_guards.static_axes(leaf)}
-            return tensors.get(id(leaf), leaf)
-
-        self.args, self.kwargs = pytree.tree_map(example, (args, kwargs))
+        kwargs = {name: kwargs[name] for name in inspect.signature(model.forward).parameters if name in kwargs} | kwargs
+        given, self._tree = pytree.tree_flatten((args, kwargs))
+        self.sizes = _example_sizes(self.caller(model), given, hints)  # of the dimensions in the user's specs
+        first: dict[int, int] = {}
+        self._places = [first.setdefault(id(x), at) if torch.is_tensor(x) else at for at, x in enumerate(given)]
+        made = {at: self._example(given[at]) for at in self._places}
+        self._leaves = [made[at] for at in self._places]
+        self.args, self.kwargs = pytree.tree_unflatten(self._leaves, self._tree)
         self.axes: list[Axis] = []
         names = {dim.name for dim in self.sizes}
-        for path, leaf in export_guards.named_arguments(model, self.args, self.kwargs):
-            if (said := declared.pop(id(leaf), None)) is not None:
-                for index in range(leaf.ndim):
-                    dim = Dim(unused_name(f"{path}_{index}", names), min=min(leaf.shape[index], 1))
-                    self.axes.append(Axis(leaf, index, path, dim, said.get(index)))
+        for at, (key, path) in enumerate(export_guards.paths(model, self.args, self.kwargs)):
+            if _is_dense(tensor := made.get(at)):
+                is_spec = isinstance(given[at], TensorSpec)
+                for index, size in enumerate(given[at].shape):
+                    dim = Dim(unused_name(f"{path}_{index}", names), min=min(tensor.shape[index], 1))
+                    declared = size if is_spec or index in export_guards.static_axes(given[at]) else None
+                    self.axes.append(Axis(tensor, index, at, key, path, dim, declared))
+
+    def caller(self, module: Any) -> Callable[[list[Any]], Any]:
+        """The module as a function of the leaves."""
+        tree = self._tree
+
+        def call(leaves: list[Any]) -> Any:
+            args, kwargs = pytree.tree_unflatten(leaves, tree)
+            return module(*args, **kwargs)
+
+        return call
 
     def dynamic_shapes(self, entries: Mapping[Axis, Any]) -> dict[str, Any]:
         """Nested as export takes it. An axis that has no entry is static."""
+        found = [{axis.index: x for axis, x in entries.items() if axis.place == at} or None for at in self._places]
+        return export_guards.nested(found, self.model, self.args, self.kwargs)
 
-        def of_leaf(leaf: Any) -> Any:
-            return {axis.index: entry for axis, entry in entries.items() if axis.tensor is leaf} or None
+    def resized(self, make: Callable[[torch.Tensor, dict[int, Any]], Any], size: Callable[[Axis], Any]) -> list[Any]:
+        """The leaves, with `make(tensor, sizes by axis)` in place of each dense tensor."""
+        made = {
+            at: make(x, {axis.index: size(axis) for axis in self.axes if axis.place == at}) if _is_dense(x) else x
+            for at, x in enumerate(self._leaves)
+            if self._places[at] == at
+        }
+        return [made[at] for at in self._places]
 
-        return export_guards.map_arguments(of_leaf, self.model, self.args, self.kwargs)
+    def _example(self, leaf: Any) -> Any:
+        if isinstance(leaf, TensorSpec):
+            return _allocate(result_at(leaf, self.sizes))
+        return leaf.detach().requires_grad_(leaf.requires_grad) if isinstance(leaf, torch.Tensor) else leaf
 
-    def resized(self, make: Callable[[torch.Tensor, dict[int, Any]], Any], size: Callable[[Axis], Any]) -> Any:
-        """The args and kwargs, with `make(tensor, sizes by axis)` in place of each tensor."""
-        sizes: dict[int, dict[int, Any]] = {}
-        for axis in self.axes:
-            sizes.setdefault(id(axis.tensor), {})[axis.index] = size(axis)
-        made: dict[int, Any] = {}
 
-        def convert(leaf: Any) -> Any:
-            if isinstance(leaf, torch.Tensor) and id(leaf) not in made:
-                made[id(leaf)] = make(leaf, sizes.get(id(leaf), {}))
-            return made.get(id(leaf), leaf)
-
-        return pytree.tree_map(convert, (self.args, self.kwargs))
+def _is_dense(leaf: Any) -> TypeGuard[torch.Tensor]:
+    """Any other tensor stays static."""
+    return isinstance(leaf, torch.Tensor) and leaf.layout is torch.strided and not leaf.is_nested
 
 
 def unused_name(text: str, taken: set[str]) -> str:
@@ -101,14 +115,14 @@ def unused_name(text: str, taken: set[str]) -> str:
     return name
 
 
-def _example_sizes(model: Any, args: Any, kwargs: Any, hints: Mapping[str, int] | None) -> dict[Dim, int]:
+def _example_sizes(run: Any, leaves: list[Any], hints: Mapping[str, int] | None) -> dict[Dim, int]:
     """Sizes at which the model runs: generic ones, as a trace takes, but small for what only counts a batch."""
-    specs = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, TensorSpec)]
+    specs = [leaf for leaf in leaves if isinstance(leaf, TensorSpec)]
     dims = sorted(symbols_of(size for spec in specs for size in (*spec.shape, *spec.stride)), key=str)
     if not dims:
         return {}
     try:
-        report = trace(lambda args, kwargs: model(*args, **kwargs), args, kwargs, hints=hints)
+        report = trace(run, leaves, hints=hints)
     except (UnsupportedOp, Undecided) as error:
         report = error.report  # type: ignore[union-attr]
     conditions = [c.condition for c in report.requirements + report.guards if not depends_on_values(c.condition)]

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-import torch
-
-from meta_kernels.compat import export_guards, pytree
+from meta_kernels.compat import export_guards
 from meta_kernels.compat.export_guards import Export
 from meta_kernels.core.errors import Origin, ShapeError
 from meta_kernels.core.scope import Scope, depends_on_values
@@ -69,7 +68,7 @@ def unbounded(dim: Dim) -> Dim:
 
 def of_export(attempt: Export, examples: Examples) -> Iterator[Restriction]:
     """Its guards, which an exported program checks when it is called."""
-    dims = {attempt.symbols[key]: a.dim for a in examples.axes if (key := (id(a.tensor), a.index)) in attempt.symbols}
+    dims = {attempt.symbols[key]: a.dim for a in examples.axes if (key := (a.key, a.index)) in attempt.symbols}
     for guard, stack in attempt.guards():
         if not guard.free_symbols or not guard.free_symbols <= dims.keys():
             continue
@@ -95,13 +94,14 @@ class Eager:
     """What our rules say of the model and of its exported graph. Export does not see an index pass its table's end."""
 
     def __init__(self, examples: Examples, program: Any, forms: Mapping[Dim, Size], sizes: Mapping[Dim, int]) -> None:
-        args, kwargs = examples.resized(TensorSpec.from_tensor, lambda axis: forms[axis.dim])
+        leaves = partial(examples.resized, TensorSpec.from_tensor, lambda axis: forms[axis.dim])
         used = {dim for axis in examples.axes for dim in getattr(forms[axis.dim], "symbols", ())}
         hints = {dim.name: sizes[dim] for dim in used}
         self.gaps: list[Exception] = []
-        self.of_model = self._report(entry.trace, _caller(examples.model), args, kwargs, hints=hints)
-        inputs = pytree.tree_leaves((args, kwargs))
-        self.of_graph = self._report(propagate, program, *inputs, hints=hints)
+        self.of_model = self._report(lambda: entry.trace(examples.caller(examples.model), leaves(), hints=hints))
+        if self.gaps and isinstance(self.gaps[0], ShapeError):
+            raise self.gaps[0]  # the example itself would fail
+        self.of_graph = self._report(lambda: propagate(program, *leaves(), hints=hints))
 
     def restrictions(self) -> Iterator[Restriction]:
         for report in filter(None, (self.of_model, self.of_graph)):
@@ -110,18 +110,12 @@ class Eager:
                     reason = f"{needed.origin.op}: {needed.reason}" if needed.origin.op else needed.reason
                     yield from restrictions(needed.condition, reason, needed.origin)
 
-    def _report(self, run: Any, *args: Any, **kwargs: Any) -> Report | None:
+    def _report(self, run: Callable[[], Report]) -> Report | None:
         try:
-            return run(*args, **kwargs)  # type: ignore[no-any-return]
+            return run()
         except Exception as error:
-            if isinstance(error, ShapeError) and run is entry.trace:
-                raise  # the example itself would fail
             self.gaps.append(error)
             return getattr(error, "report", None)
-
-
-def _caller(model: torch.nn.Module) -> Any:
-    return lambda args, kwargs: model(*args, **kwargs)
 
 
 def _origin(stack: list[tuple[str, int]]) -> Origin:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import keyword
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -153,6 +154,8 @@ def _render(tree: Any) -> Iterator[str]:
         yield repr(tree)
         return
     opening, closing = "{}" if isinstance(tree, dict) else "[]" if isinstance(tree, list) else "()"
+    if hasattr(tree, "_fields") or isinstance(tree, deque):  # export wants the argument's own class
+        opening, closing = (f"{type(tree).__name__}(", ")") if isinstance(tree, tuple) else ("deque([", "])")
     yield opening
     for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
         if isinstance(item, _Lines):

@@ -81,8 +81,8 @@ class SizeOne:
         try:
             for module in self._copies:
                 with torch.random.fork_rng(devices=devices), torch.no_grad():
-                    args, kwargs = self.examples.resized(_varied, lambda axis: sizes[axis.dim])
-                    results.append(pytree.tree_leaves((module(*args, **kwargs), args, kwargs)))
+                    inputs = self.examples.resized(_varied, lambda axis: sizes[axis.dim])
+                    results.append(pytree.tree_leaves((self.examples.caller(module)(inputs), inputs)))
             numbers = [[x for x in leaves if isinstance(x, (torch.Tensor, int, float))] for leaves in results]
             for ours, theirs in zip(*numbers, strict=True):
                 tolerance = 1e-4 if getattr(ours, "itemsize", 4) > 2 else 2e-2

@@ -197,8 +197,6 @@ def test_bad_input():
         dynamic_shapes(torch.sin, torch.ones(3))
     with pytest.raises(TypeError, match="missing a required argument"):
         dynamic_shapes(nn.Linear(4, 2))
-    with pytest.raises(ValueError, match=r"goes to \*\*more, as scale does"):
-        dynamic_shapes(module(lambda self, x, **more: x), torch.ones(3), scale=2)
     with pytest.raises(Exception, match="data-dependent"):
         dynamic_shapes(module(lambda self, x: x if x.sum() > 0 else -x), torch.ones(3))
     with pytest.raises(ShapeError, match="out of range"):

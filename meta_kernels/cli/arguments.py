@@ -157,6 +157,7 @@ def _check_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--timeout", type=float, default=30.0, metavar="SECONDS", help="for each function; 30 by default"
     )
+    _repeated(parser, "--set", "NAME=VALUE", "fix an axis or a parameter wherever it occurs; may be repeated")
     parser.add_argument("--verbose", action="store_true", help="also list the functions that are proved")
     forms = parser.add_mutually_exclusive_group()
     forms.add_argument("--json", action="store_true", help="print JSON instead of text")
@@ -184,5 +185,5 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 
-def _repeated(group: argparse._ArgumentGroup, flag: str, metavar: str, help: str) -> None:
+def _repeated(group: argparse._ActionsContainer, flag: str, metavar: str, help: str) -> None:
     group.add_argument(flag, action="append", default=[], metavar=metavar, help=help)

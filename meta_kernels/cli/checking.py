@@ -16,6 +16,7 @@ import torch
 from meta_kernels.cli import discovery, output
 from meta_kernels.cli.discovery import Annotated
 from meta_kernels.cli.importing import is_reference, resolve
+from meta_kernels.cli.specs import parse_literal, split_name
 from meta_kernels.cli.status import FAILS, NO_ANSWER, OK, UsageError, one_line
 from meta_kernels.cli.verifying import verdict_keys
 from meta_kernels.core.errors import UnsupportedOp
@@ -59,10 +60,11 @@ def check(options: argparse.Namespace) -> int:
         raise UsageError(f"--timeout must be a positive number of seconds, but is {options.timeout:g}")
     if options.build and not is_reference(options.build):
         raise UsageError(f"--build takes package.module:function or file.py:function, but got {options.build}")
+    given = dict(map(_setting, options.set))
     with output.working("Checking annotations"):
         instances = _Instances(resolve(options.build) if options.build else lambda kind: None)
         files = discovery.files_in(options.paths)
-        findings = [finding for file in files for finding in _check_file(file, instances, options.timeout)]
+        findings = [finding for file in files for finding in _check_file(file, instances, given, options.timeout)]
         if not findings:
             raise UsageError(f"no function in {', '.join(options.paths)} has an annotation of jaxtyping's")
         text = dump(_as_json(findings)) if options.json else dump(_as_sarif(findings)) if options.sarif else None
@@ -70,6 +72,13 @@ def check(options: argparse.Namespace) -> int:
     output.write(text)
     outcomes = {finding.outcome for finding in findings}
     return FAILS if "refuted" in outcomes else OK if outcomes == {"proved"} else NO_ANSWER
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, value = split_name(text)
+    if name is None:
+        raise UsageError(f"--set takes NAME=VALUE, but got {text}")
+    return name, parse_literal(value)
 
 
 class _Instances:
@@ -92,13 +101,15 @@ class _Instances:
         try:
             built = self._hook(kind)
             if built is None and (not issubclass(kind, torch.nn.Module) or _needs_arguments(kind)):
-                return f"nothing builds a {kind.__qualname__}; see --build"
+                return f"it needs an instance of {kind.__qualname__}, which --build can give"
             built = kind() if built is None else built
         except (Exception, SystemExit) as error:
-            return f"cannot build a {kind.__qualname__}: {one_line(error)}"
+            return f"cannot build {kind.__qualname__}: {one_line(error)}"
         instance, sizes = built if type(built) is tuple and len(built) == 2 else (built, {})
         if not isinstance(instance, kind) or not isinstance(sizes, dict):
-            raise UsageError(f"--build must return a {kind.__qualname__}, that with a dict of sizes, or None")
+            raise UsageError(
+                f"--build must return an instance of {kind.__qualname__}, that with a dict of sizes, or None"
+            )
         return instance, sizes
 
 
@@ -109,7 +120,7 @@ def _needs_arguments(kind: Any) -> bool:
     )
 
 
-def _check_file(file: Path, instances: _Instances, timeout: float) -> Iterator[Finding]:
+def _check_file(file: Path, instances: _Instances, given: dict[str, Any], timeout: float) -> Iterator[Finding]:
     shown = str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)
     try:
         module = discovery.load(file)
@@ -119,22 +130,22 @@ def _check_file(file: Path, instances: _Instances, timeout: float) -> Iterator[F
     for each in discovery.annotated_in(module):
         verdict: Verdict | str
         try:
-            verdict = _specification(each, instances).verify(timeout)
+            verdict = _specification(each, instances, given).verify(timeout)
         except (Uncheckable, UnsupportedOp) as error:
             verdict = str(error)
         line = getattr(definition(each.function), "lineno", each.function.__code__.co_firstlineno)
         yield Finding(each.function.__qualname__, shown, line, verdict)
 
 
-def _specification(found: Annotated, instances: _Instances) -> Specification:
+def _specification(found: Annotated, instances: _Instances, given: dict[str, Any]) -> Specification:
     _, member, owner = found
     if owner is None or isinstance(member, (staticmethod, classmethod)):
-        return Specification(member.__get__(None, owner) if owner else member, {})
-    instance, sizes = instances.of(owner)
-    method = MethodType(getattr(member, "fget", member), instance)
-    is_forward = isinstance(instance, torch.nn.Module) and method == instance.forward
-    taken = {name: sizes[name] for name in names_of(method) & sizes.keys()}
-    specification = Specification(instance if is_forward else method, taken)
+        target = function = member.__get__(None, owner) if owner else member
+    else:
+        instance, sizes = instances.of(owner)
+        function, given = MethodType(getattr(member, "fget", member), instance), given | sizes
+        target = instance if isinstance(instance, torch.nn.Module) and function == instance.forward else function
+    specification = Specification(target, {name: given[name] for name in names_of(function) & given.keys()})
     specification.fix_weights_axes()
     return specification
 

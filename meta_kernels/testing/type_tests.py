@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import sys
 import sysconfig
 from functools import lru_cache
@@ -18,7 +19,8 @@ from meta_kernels.tracing.source.syntax import statements
 from meta_kernels.tracing.state.type_checks import TypeChecks, shadow
 from meta_kernels.tracing.tracer import active_tracer
 
-_INSTALLED = (*{sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")}, "<frozen")
+_STANDARD = (sysconfig.get_path("stdlib"), "<frozen")
+_INSTALLED = frozenset({"site-packages", "dist-packages"})
 _ASKS = frozenset({"isinstance", "type", "__class__", "hasattr"})
 _CLASS_OF = frozenset({"type", "__class__"})
 
@@ -80,7 +82,7 @@ class TypeTests(TypeChecks):
 
 @lru_cache(1 << 12)
 def _is_own(file: str) -> bool:
-    return is_users(file) and not file.startswith(_INSTALLED)
+    return is_users(file) and not file.startswith(_STANDARD) and _INSTALLED.isdisjoint(file.split(os.sep))
 
 
 @lru_cache(1 << 12)

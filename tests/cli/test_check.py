@@ -60,6 +60,7 @@ def test_json_and_sarif(run, write):
     write("bad.py", BAD)
     (found,) = run("check", "bad.py", "--json").json["functions"]
     assert (found["file"], found["line"], found["works_if"]) == ("bad.py", 6, "batch >= 2 and d >= 2")
+    assert run("check", "bad.py", "--set", "batch=2", "--set", "d=3").status == 0
     (result,) = run("check", "bad.py", "--sarif").json["runs"][0]["results"]
     assert (result["level"], result["locations"][0]["physicalLocation"]["region"]) == ("error", {"startLine": 6})
 

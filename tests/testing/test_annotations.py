@@ -153,6 +153,9 @@ def test_keywords_fix_axes_and_parameters():
     assert verify_annotations(optional_branch, weights=None).status == "proved"
     with pytest.raises(ValueError, match="no axis or parameter named width"):
         verify_annotations(last, width=3)
+    for sizes in ({"n": -1}, {"n": (2,)}, {"lead": 2}):
+        with pytest.raises(TypeError, match="axis"):
+            verify_annotations(halves, **sizes)
 
 
 class Head(nn.Linear):
@@ -165,7 +168,7 @@ class Head(nn.Linear):
 
 def test_a_module():
     head = Head(16, 3).double()
-    assert verify_annotations(head, d=16, classes=3).tried == ("the dtype of Float: float64",)
+    assert verify_annotations(head, d=16, classes=3).tried == ("the dtype of Float: float64", "d: 16", "classes: 3")
     assert verify_annotations(head, d=16, classes=4).status == "refuted"
     assert str(verify_annotations(head).works_if) == "d == 16"
     assert verify_annotations(head.twice).status == "proved"

@@ -8,6 +8,7 @@ import gc
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ class Claim(NamedTuple):
 
 
 class CallChecker:
-    """`known` has the sizes of the outermost function's axes, where they are not to be read off its tensors."""
+    """`known` has the sizes that were given for the outermost function's axes."""
 
     def __init__(self, signature: inspect.Signature, code: CodeType, known: Mapping[str, Size]) -> None:
         self._signature, self._code, self._known = signature, code, known
@@ -64,9 +65,10 @@ class CallChecker:
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         arguments = {"self": owner, **bound.arguments}
-        known = {name: hints.plain(arguments.get(name, size)) for name, size in self._known.items()}
         try:
-            claims.append(_on_result(self._code, self._code.co_firstlineno, self._signature, arguments, result, known))
+            claims.append(
+                _on_result(self._code, self._code.co_firstlineno, self._signature, arguments, result, self._known)
+            )
         except Uncheckable as error:
             raise UnsupportedOp(str(error)) from None
         for claim in claims:  # only now, so that no handler of the code can catch the error
@@ -131,7 +133,7 @@ def _annotated_signature(frame: FrameType) -> inspect.Signature | None:
     code = frame.f_code
     if not is_users(code.co_filename) or code.co_flags & _RESUMES or not code.co_name.isidentifier():
         return None
-    function = _named(frame) or _searched(code)
+    function = _named(frame) or (_searched(code) if _may_be_annotated(code) else None)
     signature = function and hints.signature_of(function)
     return signature if signature and hints.is_annotated(signature) else None
 
@@ -147,13 +149,17 @@ def _named(frame: FrameType) -> Any:
 
 
 def _searched(code: CodeType) -> Any:
-    """The same for a local function. The search is slow, so it is made only for one that has annotations."""
+    """The same for a local function. It is slow, as it goes through every object."""
+    return next((each for each in gc.get_referrers(code) if type(each) is FunctionType), None)
+
+
+@lru_cache(1 << 12)
+def _may_be_annotated(code: CodeType) -> bool:
     definitions = [node for node in statements(code, code.co_firstlineno) if isinstance(node, Function)]
     if definitions and not any(node.returns or _has_annotations(node.args) for node in definitions):
-        return None
-    if not definitions and code.co_filename.startswith("<frozen"):
-        return None
-    return next((each for each in gc.get_referrers(code) if type(each) is FunctionType), None)
+        return False
+    function = None if code.co_filename.startswith("<frozen") else _searched(code)
+    return function is not None and hints.is_annotated(hints.signature_of(function))
 
 
 def _has_annotations(parameters: ast.arguments) -> bool:

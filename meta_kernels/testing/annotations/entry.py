@@ -50,6 +50,10 @@ class Specification:
             raise Uncheckable(f"{self._function.__qualname__} has no annotation of jaxtyping's")
         if unused := sorted(sizes.keys() - names_of(method)):
             raise ValueError(f"{self._function.__qualname__} has no axis or parameter named {', '.join(unused)}")
+        for name in sorted(sizes.keys() & axis_names(self._signature) - self._signature.parameters.keys()):
+            for size in sizes[name] if isinstance(sizes[name], tuple) else (sizes[name],):
+                if not isinstance(size, Expr) and (type(size) is not int or size < 0):
+                    raise Uncheckable(f"the axis {name} takes a size or a Dim, or a tuple of them, but got {size!r}")
         self._weights = []
         if isinstance(self._owner, torch.nn.Module):
             self._weights = [*self._owner.parameters(), *self._owner.buffers()]
@@ -57,7 +61,7 @@ class Specification:
         self._like = (
             TensorSpec((), torch.get_default_dtype()) if like is None else TensorSpec((), like.dtype, like.device)
         )
-        self._inferred: dict[str, int] = {}
+        self._given, self._inferred = dict(sizes), dict[str, int]()
 
     def fix_weights_axes(self) -> None:
         """Fixes each axis that the module's ops need to be one of its weights' sizes."""
@@ -93,6 +97,7 @@ class Specification:
                 tried.setdefault(choice, {})[option] = None
         lines = [f"{choice}: {', '.join(options)}" for choice, options in tried.items()]
         lines += [f"{name}: {size}, as the weights need" for name, size in self._inferred.items()]
+        lines += [f"{name}: {value!r}" for name, value in self._given.items()]
         if not faulty and next(pending, None) is not None:
             lines.append(f"only {_MAX_CASES} of the combinations of those")
         return shown[0][1].with_cases([verdict for _, verdict in shown[1:]], lines)
@@ -101,10 +106,8 @@ class Specification:
         args, kwargs = case.call.args, case.call.kwargs
         if reserved := kwargs.keys() & {"device", "hints"}:
             raise Uncheckable(f"`trace` would take the keyword `{reserved.pop()}` for its own")
-        given: dict[str, Any] = {name: size for name, size in self._sizes.items() if type(size) is int}
-        # An int that is named like an axis is that axis.
-        given |= {name: size for name, size in case.call.arguments.items() if isinstance(size, (int, Expr))}
-        known = {name: size for name, size in given.items() if name in axis_names(self._signature)}
+        axes = axis_names(self._signature)
+        known = {name: size for name, size in self._sizes.items() if name in axes and type(size) is int}
         checker = CallChecker(self._signature, self._function.__code__, known)
         checked: Any = partial(checker, self._target, *[None] * (self._owner is None))
         # A counterexample is written as a call with this name and these parameters.

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import dataclasses
 import inspect
 import operator
 import re
@@ -113,16 +115,17 @@ def _unaliased(hint: Any) -> Any:
 
 def fields_of(hint: Any) -> dict[str, Any]:
     """The hints of a dataclass or a named tuple, for its fields that are arrays or optional ones."""
-    is_record = isinstance(hint, type) and (hasattr(hint, "__dataclass_fields__") or hasattr(hint, "_fields"))
+    is_record = isinstance(hint, type) and (dataclasses.is_dataclass(hint) or issubclass(hint, tuple))
     return _fields_of(hint) if is_record else {}
 
 
 @lru_cache(256)
 def _fields_of(record: Any) -> dict[str, Any]:
-    parameters = signature_of(record).parameters.values()
-    names = vars(sys.modules[record.__module__]) if record.__module__ in sys.modules else {}
-    hints = {p.name: p.annotation for p in parameters}
-    hints = {name: _evaluated(h.text, names) if isinstance(h, Unresolved) else h for name, h in hints.items()}
+    hints: dict[str, Any] = {}
+    for kind in reversed(record.__mro__):
+        names = vars(sys.modules[kind.__module__]) if kind.__module__ in sys.modules else {}
+        with contextlib.suppress(NameError):  # Python 3.14 evaluates them only now
+            hints |= {name: _evaluated(hint, names) for name, hint in inspect.get_annotations(kind).items()}
     return {name: hint for name, hint in hints.items() if any(map(is_array, alternatives(hint)))}
 
 

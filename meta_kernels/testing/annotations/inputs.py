@@ -50,14 +50,12 @@ class Case:
         return options[self.script.get(choice, 0)]
 
     def _is_built(self, parameter: inspect.Parameter) -> bool:
-        is_optional = parameter.default is not parameter.empty or parameter.kind is parameter.VAR_POSITIONAL
-        return parameter.kind is not parameter.VAR_KEYWORD and (
-            not is_optional or hints.has_arrays(parameter.annotation)
-        )
+        is_required = parameter.default is parameter.empty
+        return parameter.kind is not parameter.VAR_KEYWORD and (is_required or hints.has_arrays(parameter.annotation))
 
     def _argument(self, parameter: inspect.Parameter) -> Any:
         hint = parameter.annotation
-        if parameter.kind is parameter.VAR_POSITIONAL:
+        if parameter.kind is parameter.VAR_POSITIONAL and hint is not Any:
             return self._value(tuple[hint, ...], parameter.name)  # type: ignore[valid-type]
         return self._value(hint | None if parameter.default is None and hints.is_array(hint) else hint, parameter.name)
 
@@ -93,8 +91,10 @@ class Case:
             length = self._choose(f"the length of {place}", _LENGTHS)
             items = [self._value(parts[0], f"{place}_{at}") for at in range(length)]
             return tuple(items) if origin is tuple else items
-        if hint is int or hint is NoneType:
-            return self._axis(place) if hint is int else None
+        if hint is NoneType:
+            return None
+        if hint is int:
+            return self._choose(f"the value of {place}", [self._axis(place)], [f"that of the axis {place}"])
         return self._choose(f"the value of {place}", parts or ((False, True) if hint is bool else (_FLOAT,)))
 
     def _tensor(self, array: Any, place: str) -> TensorSpec:
@@ -112,6 +112,8 @@ class Case:
         sizes: Sequence[Size]
         if axis.formula is not None:
             sizes = [hints.evaluate(axis.formula, self._axis, self._values)]
+        elif name in self._given and isinstance(self._given[name], tuple) != axis.is_variadic:
+            raise Uncheckable(f"only a variadic axis takes a tuple, and it needs one, but {name}={self._given[name]}")
         elif not axis.is_variadic:
             sizes = [self._axis(name)]
         elif (sizes := self._given.get(name)) is None:  # type: ignore[assignment]

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from meta_kernels.core.registry import rule
     from meta_kernels.core.spec import SubclassSpec, TensorSpec
     from meta_kernels.core.target import Target, target
+    from meta_kernels.device.gpu import virtual_gpu
     from meta_kernels.dispatch import has_rule, infer
     from meta_kernels.exporting.entry import dynamic_shapes
     from meta_kernels.graphs.entry import propagate
@@ -34,6 +35,7 @@ __all__ = [
     "target",
     "trace",
     "typical_values",
+    "virtual_gpu",
 ]
 
 # Names load on first use, so that the pytest plugin and `meta-kernels --help` do not import torch.
@@ -52,6 +54,7 @@ _HOMES = {
     "rule": "meta_kernels.dispatch",
     "target": "meta_kernels.core.target",
     "trace": "meta_kernels.tracing.entry",
+    "virtual_gpu": "meta_kernels.device.gpu",
     "typical_values": "meta_kernels.tracing.values.plans",
 }
 _SUBMODULES = ("authoring", "decompositions", "distributed", "fake", "foreach", "testing")

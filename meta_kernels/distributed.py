@@ -48,7 +48,7 @@ def fake_world(world_size: int, rank: int = 0) -> Iterator[None]:
     rollback = Rollback()
     try:
         compat.end_groups_after(rollback)
-        compat.start_fake_group(world_size, rank)
+        compat.start_fake_group(dist.init_process_group, world_size, rank)
         yield
     finally:
         rollback.run()

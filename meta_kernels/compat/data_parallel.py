@@ -22,7 +22,6 @@ FSDP = "torch.distributed.fsdp._fully_shard"
 
 DDP_INIT = DistributedDataParallel, "_ddp_init_helper"
 DDP_FORWARD = DistributedDataParallel, "_pre_forward"
-ACCELERATOR = torch._C, "_get_accelerator"
 VERIFY_PARAMETERS = dist, "_verify_params_across_processes"
 BROADCAST = dist, "_broadcast_coalesced"
 SYNC_BATCH_NORM_INT = importlib.import_module("torch.nn.modules._functions"), "int"

@@ -25,6 +25,10 @@ _INFERENCE_KEY_NAME = "TESTING_ONLY_GenericMode"
 _INFERENCE_KEY = _C._dispatch_key_parse(_INFERENCE_KEY_NAME)
 _BELOW_INFERENCE_KEY = _C._dispatch_keyset_full_after(_INFERENCE_KEY)
 _WITH_KERNELS = _BELOW_INFERENCE_KEY.remove(_C.DispatchKey.PythonTLSSnapshot)
+_INTERCEPTING = (
+    _C.DispatchKeySet(_KEY).add(_INFERENCE_KEY).add(_C.DispatchKey.Python).add(_C.DispatchKey.PythonTLSSnapshot)
+)
+parse_to = _C._nn._parse_to  # the arguments of `Module.to`
 _CUDA_AUTOCAST = _C.DispatchKeySet(_C.DispatchKey.AutocastCUDA)
 
 NAMESPACES = (_C._VariableFunctions, _C.TensorBase, _C._nn, _C._fft)  # of the functions that C++ defines
@@ -121,6 +125,11 @@ def pass_on_in_inference(op: Any, keys: Any, args: Any, kwargs: Any) -> Any:
 
 def without_inference_key() -> contextlib.AbstractContextManager[None]:
     return _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(_INFERENCE_KEY))  # type: ignore[no-any-return]
+
+
+def without_interception() -> contextlib.AbstractContextManager[None]:
+    """Calls inside it skip both keys and the dispatch modes, and keep autograd and autocast."""
+    return _C._ExcludeDispatchKeyGuard(_INTERCEPTING)  # type: ignore[no-any-return]
 
 
 def goes_to_modes(keys: Any) -> bool:

@@ -19,6 +19,7 @@ _C: Any = torch._C
 _FUNCTIONAL = "torch.distributed._functional_collectives"
 _ON_LISTS = ("aten::_foreach_", "aten::_fused_adam", "aten::_fused_sgd", "aten::_fused_adagrad")
 DTENSOR = "torch.distributed.tensor"
+NEW_GROUP = getattr(dist, "distributed_c10d", None), "_new_process_group_helper"
 
 
 def _module(name: str) -> Any:
@@ -68,9 +69,9 @@ def finished_work(tensors: list[torch.Tensor]) -> Any:
     return _C._distributed_c10d._create_work_from_future(future).boxed()
 
 
-def start_fake_group(world_size: int, rank: int) -> None:
+def start_fake_group(start: Callable[..., None], world_size: int, rank: int) -> None:
     store = _module("torch.testing._internal.distributed.fake_pg").FakeStore()
-    dist.init_process_group("fake", rank=rank, world_size=world_size, store=store)
+    start("fake", rank=rank, world_size=world_size, store=store)
 
 
 def end_groups_after(rollback: Rollback) -> None:
@@ -85,11 +86,6 @@ def forget_generator() -> None:
     """DTensor makes its tracker of a GPU's generator on first use."""
     if random := sys.modules.get(f"{DTENSOR}._random"):
         vars(random)["_rng_tracker"] = None
-
-
-def group_makers() -> tuple[Site, Site]:
-    """The function that meets the other ranks, and the one that makes every group."""
-    return (dist.distributed_c10d, "rendezvous"), (dist.distributed_c10d, "_new_process_group_helper")
 
 
 def mesh_methods() -> tuple[type, list[str]]:
@@ -186,9 +182,7 @@ def can_reach_cuda() -> bool:
 
 
 def test_groups() -> None:
-    expect_parameters(
-        getattr(*group_makers()[1]), "group_size group_rank global_ranks_in_group backend store group_name"
-    )
+    expect_parameters(getattr(*NEW_GROUP), "group_size group_rank global_ranks_in_group backend store group_name")
 
 
 def test_dtensor() -> None:

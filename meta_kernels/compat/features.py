@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from meta_kernels.compat.errors import UnsupportedOp
-from meta_kernels.compat.patching import Change, Patch
+from meta_kernels.compat.patching import Change, Everywhere, Patch
 
 FEATURES: dict[str, Feature] = {}  # those whose modules have been imported, by name
 
@@ -38,8 +38,9 @@ class Feature:
         """Why the installed torch cannot serve the feature."""
         try:
             for change in self._changes():
-                if isinstance(change, Patch):
-                    change.check()
+                for patch in change.patches if isinstance(change, Everywhere) else [change]:
+                    if isinstance(patch, Patch):
+                        patch.check()
             return "its self-test failed" if self._test() is False else None
         except Exception as error:
             return f"{type(error).__name__}: {error}"

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import functools
 import gc
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 _ABSENT: Any = object()
+_KEEP_ORIGINALS = ("posix", "_io", "meta_kernels.", "torch._C")  # the first two serve Python's imports
 
 Replacement = Callable[[Any], Any]  # from the original attribute to what takes its place
 
@@ -107,6 +110,45 @@ def _remove(owner: Any, name: str) -> None:
         delattr(owner, name)
 
 
+class Everywhere:
+    """Patches that also reach the other names that modules have for the originals, as after `from os import remove`."""
+
+    def __init__(self, patches: Iterable[Patch]) -> None:
+        self.patches = list(patches)
+        self._homes = {(id(vars(patch.owner)), patch.name) for patch in self.patches}
+        self._aliases: dict[str, list[tuple[dict[str, Any], str]]] = {}  # by module
+        self._found: list[tuple[dict[str, Any], str]] = []
+        self._modules = 0
+
+    def __call__(self, rollback: Rollback) -> None:
+        originals = [getattr(patch.owner, patch.name, None) for patch in self.patches]
+        wanted = {id(each) for each in originals if callable(each)}
+        if self._modules != len(sys.modules):
+            for name in list(sys.modules.keys() - self._aliases.keys()):
+                self._aliases[name] = self._search(name, wanted)
+            self._found = [alias for name, found in self._aliases.items() if name != "__main__" for alias in found]
+            self._modules = len(sys.modules)
+        aliases = [*self._found, *self._search("__main__", wanted)]
+        new = {}
+        for patch, original in zip(self.patches, originals, strict=True):
+            patch(rollback)
+            new[id(original)] = vars(patch.owner)[patch.name]
+        for namespace, name in aliases:
+            if id(old := namespace.get(name)) in wanted:
+                rollback.add(namespace.__setitem__, name, old)
+                namespace[name] = new[id(old)]
+
+    def _search(self, name: str, wanted: set[int]) -> list[tuple[dict[str, Any], str]]:
+        module = sys.modules.get(name)
+        if not issubclass(type(module), ModuleType) or name.startswith(_KEEP_ORIGINALS):
+            return []
+        namespace = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module
+        if wanted.isdisjoint(map(id, list(namespace.values()))):
+            return []
+        keys = [key for key, value in list(namespace.items()) if id(value) in wanted]
+        return [(namespace, key) for key in keys if (id(namespace), key) not in self._homes]
+
+
 Change = Callable[[Rollback], None]  # such as a `Patch`
 
 
@@ -161,3 +203,7 @@ class SharedChanges:
             if not self.users:
                 self._is_applied = False
                 self._rollback.run()
+
+
+if hasattr(os, "register_at_fork"):  # another thread may hold the lock, and the child would have no such thread
+    os.register_at_fork(after_in_child=lambda: setattr(SharedChanges, "_lock", threading.RLock()))

@@ -28,7 +28,6 @@ TRUNCATED_NORMAL = nn.init, "_no_grad_trunc_normal_"
 DETECT_CAUSAL_MASK = nn.modules.transformer, "_detect_is_causal_mask"
 IS_LEFT_ALIGNED = torch, "_nested_tensor_from_mask_left_aligned"
 IS_ORTHOGONAL = importlib.import_module("torch.nn.utils.parametrizations"), "_is_orthogonal"
-START_CUDA = torch.cuda, "_lazy_init"
 
 
 # The layers that leave their fused path where they see a function mode.

@@ -25,6 +25,7 @@ FALLBACKS: list[Callable[..., tuple[str, Answer] | None]] = []
 # How C++ asks a tensor with symbolic sizes for plain ints.
 _QUERIES = {"aten::size", "aten::stride", "aten::numel", "aten::storage_offset"}
 _READ_SHAPES_ONLY = re.compile(r"aten\.((zeros|ones|full|rand|randn|randint)_like(\.low_dtype)?|new_(zeros|ones|full))")
+_ASK_LIBRARY = re.compile("cudnn|mkldnn|batch_norm|_int4pack|_new_zeros_with")
 _OVERWRITE = re.compile(r"aten\.(copy_|fill_|zero_|random_)(\..*)?")
 _OUT_OF_SCOPE = re.compile(
     "sparse|spdiags|nested|jagged|(?<!fake_)quantize_per|quantized|dequantize|dyn_quant|mkldnn|miopen|_mps|mps_"
@@ -53,11 +54,14 @@ class Operator:
         self.writes = bool(self.signature.written) or self.name in UPDATES_STATISTICS
         flag = UPDATES_STATISTICS.get(self.name)
         self._updates_if = self.signature.names.index(flag) if flag and not self.signature.written else None
+        results = [str(result.type) for result in schema_of(op).returns]
+        self.is_without_tensors = not self.signature.tensors and not any("Tensor" in kind for kind in results)
         self.is_query = op.name() in _QUERIES
         tags = set(op.tags)
         self.is_inplace_view = torch.Tag.inplace_view in tags  # it changes a tensor's metadata, and no value
         self.is_pointwise = torch.Tag.pointwise in tags
         self.reads_values = not tags.isdisjoint((torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape))
+        self.asks_library = bool(_ASK_LIBRARY.search(self.name))  # a size that it leaves open is cuDNN's choice
         self.is_seeded = torch.Tag.nondeterministic_seeded in tags
         self.is_deterministic = op.namespace == "aten" and not self.is_seeded and "empty" not in self.name
         self.reads_shapes_only = bool(_READ_SHAPES_ONLY.fullmatch(self.name))

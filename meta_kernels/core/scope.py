@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
 
+from meta_kernels.compat import releases
 from meta_kernels.core.errors import Origin, ShapeError, UnsupportedOp, refusal
 from meta_kernels.core.hints import COUNTS, LARGEST_PINNED, Hints, describe
 from meta_kernels.core.spec import Number, Shape, SubclassSpec, TensorSpec, map_sizes, plain_truth
@@ -62,7 +63,13 @@ class Assumption:
     is_doubt: bool = False  # it is about values that the program computes, so the caller cannot answer for it
 
     def __str__(self) -> str:
-        return f"{self.reason}, at {self.origin}"
+        return f"{self.reason}, at {self.origin}" if self.origin != Origin() else self.reason
+
+
+def release_assumptions() -> list[Assumption]:
+    """Every answer on a release of torch that the tests have not run on says so."""
+    doubt = releases.untested()
+    return [Assumption(doubt, Origin())] if doubt else []
 
 
 class Chooser(Protocol):
@@ -107,6 +114,7 @@ class Scope:
         self.has_exact_copies = False  # `contiguous` branches on whether it copies
         self.rehearsal_needs: list[Cond] | None = None  # where requirements go that follow only from moot guards
         self.is_rehearsing = False  # running code whose answer a rule has given, so that its guards are moot
+        self.refusal: Exception | None = None  # if set, it is raised in place of recording a condition on a dimension
         self._hints = Hints(self.dims, expected, count)
         self._unmet: Cond | None = None  # the last requirement that earlier conditions ruled out
         self._hinted = 0  # how many of the requirements the hints have been checked against
@@ -179,6 +187,9 @@ class Scope:
     def assume(self, reason: str, origin: Origin | None = None, *, is_doubt: bool = False) -> None:
         """Records what is taken on trust about values. Nothing is learnt from it, so remembered answers stay true."""
         self.assumptions[Assumption(reason, origin or self.locate(), is_doubt)] = None
+
+    def all_assumptions(self) -> tuple[Assumption, ...]:
+        return (*release_assumptions(), *self.assumptions)
 
     def limit(self, condition: Truth, reason: str, values: tuple[Any, ...]) -> None:
         needed = self.facts.reduce(condition) if isinstance(condition, Cond) else TRUE if condition else FALSE
@@ -387,6 +398,8 @@ class Scope:
     def _record(
         self, records: list[Condition], condition: Cond, reason: str, cause: Cause, origin: Origin | None = None
     ) -> None:
+        if self.refusal and not depends_on_values(condition):
+            raise self.refusal
         origin = origin or self.locate()
         parts = condition.parts if type(condition) is And else (condition,)
         try:

@@ -100,7 +100,7 @@ SINCE_2_15 = DEFAULT.release >= (2, 15)
 SINCE_2_16 = DEFAULT.release >= (2, 16)
 
 _NOT_THE_MODEL = re.compile(r"nvidia|tesla|sxm\d?|pcie|hbm\de?|[\s_-]")
-_chosen: ContextVar[Target | None] = ContextVar("target", default=None)
+CHOSEN: ContextVar[Target | None] = ContextVar("target", default=None)
 
 
 def find_target(gpu: str | Target) -> Target:
@@ -131,11 +131,11 @@ def target(gpu: str | Target) -> AbstractContextManager[Target]:
 
 @contextmanager
 def _choosing(gpu: Target) -> Iterator[Target]:
-    token = _chosen.set(gpu)
+    token = CHOSEN.set(gpu)
     try:
         yield gpu
     finally:
-        _chosen.reset(token)
+        CHOSEN.reset(token)
 
 
 @contextmanager
@@ -147,12 +147,12 @@ def restored(earlier: Target) -> Iterator[None]:
 
 def ambient_target() -> Target:
     """The target as the caller has set it and torch up. Equal ones are mostly one object, so `is` is worth trying."""
-    return _with_switches(_chosen.get() or DEFAULT, switches.read())
+    return _with_switches(CHOSEN.get() or DEFAULT, switches.read())
 
 
 def local_target() -> Target:
     """For code that will run here: with none chosen, the GPU that this process uses."""
-    gpu = _chosen.get() or (_local_gpu() if torch.cuda.is_initialized() else DEFAULT)
+    gpu = CHOSEN.get() or (_local_gpu() if torch.cuda.is_initialized() else DEFAULT)
     return _with_switches(gpu, switches.read())
 
 

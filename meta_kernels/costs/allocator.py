@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 from bisect import bisect_left, insort
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from meta_kernels.costs.units import MIB
 
@@ -13,20 +14,25 @@ GRAIN = 512  # every request is rounded up to a multiple of it
 _SMALL = MIB  # the largest request of the small pool
 _SMALL_SEGMENT, _LARGE_SEGMENT = 2 * MIB, 20 * MIB
 _OWN_SEGMENT = 10 * MIB  # from here on a request gets a segment of its own size
-_RANGE = 1 << 60  # addresses between the starts of two segments
+RANGE = 1 << 60  # addresses between the starts of two segments
 
 
 class OutOfMemory(Exception):
-    pass
+    """`size` is that of the segment that could not be had."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.size = size
 
 
 class Block:
     """A part of a segment. Only an expandable segment has parts that are not mapped."""
 
-    __slots__ = ("address", "after", "before", "is_free", "is_mapped", "pool", "size")
+    __slots__ = ("address", "after", "before", "is_free", "is_mapped", "pool", "requested", "size")
 
     def __init__(self, pool: Pool, address: int, size: int, is_mapped: bool = True) -> None:
         self.pool, self.address, self.size, self.is_mapped = pool, address, size, is_mapped
+        self.requested = 0
         self.is_free = False  # it is mapped, and in its pool's list
         self.before: Block | None = None
         self.after: Block | None = None
@@ -50,9 +56,10 @@ class Block:
 class Pool:
     """The free blocks of one stream for small or for large requests, by size and then by address."""
 
-    __slots__ = ("free", "is_small", "page", "unmapped")
+    __slots__ = ("free", "is_small", "page", "stream", "unmapped")
 
-    def __init__(self, is_small: bool) -> None:
+    def __init__(self, stream: Any, is_small: bool) -> None:
+        self.stream = stream
         self.is_small, self.page = is_small, _SMALL_SEGMENT if is_small else _LARGE_SEGMENT
         self.free: list[tuple[int, int, Block]] = []
         self.unmapped: list[Block] = []
@@ -76,19 +83,27 @@ class Pool:
         del self.free[bisect_left(self.free, (block.size, block.address))]
 
 
+class PrivateStream(NamedTuple):
+    """Stands for a stream while it allocates from a graph's own pool, whose segments are not given back."""
+
+    stream: Any
+    pool: Any
+
+
 class Allocator:
     """Takes whole segments from the driver, and gives back only those that are wholly free."""
 
     def __init__(self, capacity: int | None = None) -> None:
-        self.capacity = capacity
-        self.allocated = self.reserved = self.most_allocated = self.most_reserved = 0
+        self.capacity = self._room = capacity
+        self.allocated = self.reserved = self.most_allocated = self.most_reserved = self.retries = 0
         self._pools: dict[tuple[Any, bool], Pool] = {}
         self._next_address = 0
+        self.observer: Callable[[str, Block], None] | None = None  # it is told of each event, by torch's name for it
 
     def allocate(self, nbytes: int, stream: Any = None) -> Block:
         size = nbytes + -nbytes % GRAIN
         key = stream, size <= _SMALL
-        pool = self._pools.get(key) or self._pools.setdefault(key, Pool(size <= _SMALL))
+        pool = self._pools.get(key) or self._pools.setdefault(key, Pool(*key))
         at = bisect_left(pool.free, (size,))
         if at < len(pool.free):
             block = pool.free.pop(self._preferred(pool, at))[2]
@@ -100,35 +115,47 @@ class Allocator:
         if block.size - size > self._largest_unsplit(pool):
             pool.add(block.split(size))
         self.allocated += block.size
+        if self.observer:
+            block.requested = nbytes
+            self.observer("alloc", block)
         if self.allocated > self.most_allocated:
             self.most_allocated = self.allocated
         return block
 
     def free(self, block: Block) -> None:
         self.allocated -= block.size
+        if self.observer:
+            self.observer("free_completed", block)
         block.pool.add(block)
 
     def empty_cache(self) -> None:
         for pool in self._pools.values():
-            for *_, block in pool.free[:]:
+            for *_, block in [] if type(pool.stream) is PrivateStream else pool.free[:]:
                 self._release(block)
 
-    def reset_peaks(self) -> None:
-        self.most_allocated, self.most_reserved = self.allocated, self.reserved
+    def limit(self, most: int) -> None:
+        """As `set_per_process_memory_fraction` does, to an allocator that has a capacity."""
+        self.capacity = None if self._room is None else min(self._room, most)
+
+    def _reserve(self, block: Block, sign: int) -> None:
+        self.reserved += sign * block.size
+        if self.observer:
+            self.observer("segment_alloc" if sign > 0 else "segment_free", block)
 
     def _make_room(self, pool: Pool, size: int) -> None:
         wanted = self._segment_size(pool, size)
         if self.capacity is not None and self.reserved + wanted > self.capacity:
+            self.retries += 1
             self.empty_cache()
             if self.reserved + wanted > self.capacity:
-                raise OutOfMemory
+                raise OutOfMemory(wanted)
 
     @staticmethod
     def _segment_size(pool: Pool, size: int) -> int:
         return pool.page if size < _OWN_SEGMENT else size + -size % (2 * MIB)
 
     def _new_range(self, pool: Pool, size: int, is_mapped: bool) -> Block:
-        self._next_address += _RANGE
+        self._next_address += RANGE
         return Block(pool, self._next_address, size, is_mapped)
 
     def _preferred(self, pool: Pool, at: int) -> int:
@@ -139,13 +166,13 @@ class Allocator:
 
     def _grow(self, pool: Pool, size: int) -> Block:
         block = self._new_range(pool, self._segment_size(pool, size), True)
-        self.reserved += block.size
+        self._reserve(block, 1)
         return block
 
     def _release(self, block: Block) -> None:
         if not block.before and not block.after:
             block.pool.remove(block)
-            self.reserved -= block.size
+            self._reserve(block, -1)
 
 
 class ExpandableAllocator(Allocator):
@@ -166,7 +193,7 @@ class ExpandableAllocator(Allocator):
         return 0
 
     def _grow(self, pool: Pool, size: int) -> Block:
-        pool.unmapped = pool.unmapped or [self._new_range(pool, _RANGE, False)]
+        pool.unmapped = pool.unmapped or [self._new_range(pool, RANGE, False)]
         starts = (gap.before if gap.before and gap.before.is_free else gap for gap in pool.unmapped)
         block = next(start for start in starts if _room_from(start) >= size)
         if not block.is_mapped:
@@ -182,12 +209,12 @@ class ExpandableAllocator(Allocator):
         size += -size % pool.page
         pool.unmapped[at : at + 1] = [gap.split(size)] if size < gap.size else []
         gap.is_mapped = True
-        self.reserved += gap.size
+        self._reserve(gap, 1)
         return pool.add(gap)
 
     def _release(self, block: Block) -> None:
         pool = block.pool
-        head, tail = -(block.address % _RANGE) % pool.page, (block.address % _RANGE + block.size) % pool.page
+        head, tail = -(block.address % RANGE) % pool.page, (block.address % RANGE + block.size) % pool.page
         if block.size <= head + tail:
             return
         pool.remove(block)
@@ -197,7 +224,7 @@ class ExpandableAllocator(Allocator):
         if tail:
             pool.add(block.split(block.size - tail))
         block.is_mapped = False
-        self.reserved -= block.size
+        self._reserve(block, -1)
         if block.after and not block.after.is_mapped:
             pool.unmapped.remove(block.after)
             block.join(block.after)

@@ -1,31 +1,27 @@
-"""Turns a run into the requests that eager would make of the allocator, in order."""
+"""The requests of a whole run, as a plan whose sizes are formulas."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
+from typing import Any
 
 from meta_kernels.core.aliasing import Aliasing
-from meta_kernels.core.checks import known
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import Scope
-from meta_kernels.core.spec import TensorSpec, storage_bytes
 from meta_kernels.core.target import Target
+from meta_kernels.costs.allocations import Allocation, Allocations
 from meta_kernels.costs.cases import ALWAYS, Cases
 from meta_kernels.costs.definitions import definition_of
 from meta_kernels.costs.kernels.calls import MODELS, Call, arguments, family
 from meta_kernels.costs.opening import Opened, Openings, call_key
-from meta_kernels.costs.phases import contexts
-from meta_kernels.costs.plans import Buffer, Plan
-from meta_kernels.costs.sharing import Sharing, sharing
+from meta_kernels.costs.phases import Context
+from meta_kernels.costs.plans import Plan
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage
-from symbolic import Size, maximum
 
-_Life = dict[int, int]  # by a step: the cases in which a storage is freed before it
-_FOREVER = 1 << 62
+_KEPT_PLANS = 1 << 14
 
 
 class Planner:
@@ -37,8 +33,12 @@ class Planner:
 
     def plan(self, step: Step, at: int, target: Target) -> Plan | None:
         """None if the step allocates its results and nothing else."""
+        if not _needs_plan(step.operator):
+            return None
         key = call_key(step, target)
         if key not in self._plans:
+            if len(self._plans) >= _KEPT_PLANS:
+                self._plans.clear()
             self._plans[key] = None
             self._plans[key] = self._plan(step, at, target)
         return self._plans[key]
@@ -69,32 +69,62 @@ def _needs_plan(operator: Operator | None) -> bool:
     return operator is not None and (family(operator) in MODELS or definition_of(operator) is not None)
 
 
-class Ledger:
+class Ledger(Allocations):
     """The plan of a whole run, with each buffer's step and storage. What the caller holds comes first, at step -1."""
 
     def __init__(self, run: Run, planner: Planner) -> None:
-        self.run, self.plan, self.contexts = run, Plan(), contexts(run)
+        super().__init__(run, planner)
+        self.plan = Plan(notes=self.notes)
         self.steps: list[int] = []  # by buffer
         self.storages: list[Storage | None] = []
+        self.contexts: list[Context] = []  # by step, and one for what follows the last
         self.ends: list[int] = []  # by step: the number of events up to its end
-        self.marks: list[tuple[int, Mark]] = []  # those for the allocator, after so many events
-        self._cases = planner.cases
-        plans = {
-            at: plan
-            for at, step in enumerate(run.steps)
-            if _needs_plan(step.operator) and (plan := planner.plan(step, at, self.contexts[at].target))
-        }
-        self.sharing: Sharing = sharing(run, self.contexts, self._cases)
-        for at, plan in plans.items():
-            for place, (operand, cases) in plan.aliases.items():
-                if (storage := run.steps[at].results[place].storage).made == at:
-                    self.sharing[storage] = run.steps[at].operands[operand].storage, cases
-        self._lives = self._shared_lives()
-        self._due: dict[int, list[int]] = defaultdict(list)  # by step: the buffers that are freed before it
-        self._held: dict[Storage, list[int]] = defaultdict(list)
-        self._freed: set[int] = set()  # early, by a resize
-        self._workspaces: set[Hashable] = set()
-        self._fill(plans)
+        self.marks: list[tuple[int, Mark, Any]] = []  # those for the allocator, after so many events
+        self.sharing: dict[Storage, tuple[Storage, int]] = {}  # the earlier storage that each really is, and when
+        self._parts: dict[int, list[int]] = {}  # by buffer: those that were split off it, as they are freed sooner
+        for storage in run.callers():
+            self.hold_callers(storage)
+        self.advance()
+        self.contexts.append(self._phases.context)
+        self.ends.append(len(self.plan.events))
+        if self._parts:
+            self._allocate_parts()
+
+    def allocate(self, new: Allocation) -> None:
+        self.steps.append(new.at)
+        self.storages.append(new.storage)
+        new.handle = self.plan.allocate(new.buffer)
+
+    def free(self, old: Allocation, cases: int) -> None:
+        buffers, index = self.plan.buffers, old.handle
+        if rest := buffers[index].cases & ~cases:
+            self._parts.setdefault(index, []).append(len(buffers))
+            buffers[index], index = old.buffer._replace(cases=rest), len(buffers)
+            buffers.append(old.buffer._replace(cases=cases))
+            self.steps.append(old.at)
+            self.storages.append(old.storage)
+        self.plan.events.append(~index)
+
+    def share(self, storage: Storage, source: Storage, cases: int) -> None:
+        self.sharing[storage] = source, cases
+
+    def take_mark(self, mark: Mark, value: Any) -> None:
+        if mark is Mark.EMPTY_CACHE or mark is Mark.FRACTION:
+            self.marks.append((len(self.plan.events), mark, value))
+
+    def end_step(self, step: Step, context: Context) -> None:
+        self.contexts.append(context)
+        self.ends.append(len(self.plan.events))
+
+    def _allocate_parts(self) -> None:
+        """Each is allocated beside the buffer that it was a part of."""
+        events: list[int] = []
+        places = [0]
+        for event in self.plan.events:
+            events += (event, *self._parts.get(event, ()))
+            places.append(len(events))
+        self.plan.events, self.ends = events, [places[end] for end in self.ends]
+        self.marks = [(places[at], *rest) for at, *rest in self.marks]  # type: ignore[misc]
 
     def as_plan(self, opened: Opened) -> Plan:
         """For the step that the run is the inside of."""
@@ -123,102 +153,3 @@ class Ledger:
             storage, more = self.sharing[storage]
             cases &= more
             yield storage, cases
-
-    def _shared_lives(self) -> dict[Storage, _Life]:
-        """A storage that stands in for a later one lives as long as that would."""
-        lives: dict[Storage, _Life] = {}
-        for copy in sorted(self.sharing, key=lambda storage: -storage.made):
-            source, shared = self.sharing[copy]
-            own = lives.get(copy, {_end(copy): ALWAYS})
-            lives[copy] = {end: cases & ~shared for end, cases in own.items() if cases & ~shared}
-            for end, cases in own.items():
-                lives[source] = _prolonged(lives.get(source, {_end(source): ALWAYS}), end, cases & shared)
-        return lives
-
-    def _fill(self, plans: dict[int, Plan]) -> None:
-        steps, events = self.run.steps, self.plan.events
-        marks = defaultdict(list)
-        for at, mark, value in self.run.marks:
-            marks[min(at, len(steps))].append((mark, value))
-        callers = [x.storage for step in steps if not step.operator for x in step.results if x.storage.is_callers]
-        for storage in dict.fromkeys([*[each for each in self.run.holders if each.is_callers], *callers]):
-            if type(x := storage.spec) is TensorSpec:
-                self._hold(
-                    storage,
-                    Buffer(storage_bytes(x.replace(storage_offset=0) if x.storage_offset != 0 else x), x.device, x),
-                    -1,
-                )
-        for at in range(len(steps) + 1):
-            if at in self._due:
-                events += [~n for n in self._due.pop(at) if n not in self._freed]
-            for mark, value in marks.get(at, ()):
-                if mark is Mark.RESIZE:
-                    self._resize(value[0], value[1], at)
-                elif mark is Mark.EMPTY_CACHE or mark is Mark.RESET_PEAK:
-                    self.marks.append((len(events), mark))
-            if at < len(steps):
-                self._step(steps[at], at, plans.get(at))
-            self.ends.append(len(events))
-
-    def _step(self, step: Step, at: int, plan: Plan | None) -> None:
-        for x in step.written:
-            for spec in (spec for when, spec in x.storage.resized if when == at):
-                old = sum(self.plan.buffers[n].size for n in self._held[x.storage][:1])
-                if not known(storage_bytes(spec) <= old):
-                    self._resize(x.storage, maximum(storage_bytes(spec), old), at)
-        if plan:
-            self._follow(plan, step, at)
-            return
-        for x in step.results:
-            if x.storage.made == at and not x.storage.is_callers and x.storage not in self._held:
-                self._hold(x.storage, Buffer(storage_bytes(x.spec), x.spec.device, x.spec), at)
-
-    def _follow(self, plan: Plan, step: Step, at: int) -> None:
-        self.plan.notes |= plan.notes
-        ours: dict[int, int] = {}
-        for event in plan.events:
-            if event < 0:
-                self.plan.events.append(~ours[~event])
-            elif event in plan.results:
-                self._hold(step.results[plan.results[event]].storage, plan.buffers[event], at)
-            elif not (buffer := plan.buffers[event]).library:
-                ours[event] = self._allocate(buffer, at, None)
-            else:
-                context = self.contexts[at]
-                key = buffer.library, buffer.device, context.stream, context.node is None  # backward has its own thread
-                if key not in self._workspaces:
-                    self._workspaces.add(key)
-                    self._allocate(buffer, at, None)
-
-    def _hold(self, storage: Storage, buffer: Buffer, at: int) -> None:
-        """Allocates a buffer for as long as the storage lives."""
-        life = self._lives.get(storage)
-        for end, cases in ((_end(storage), ALWAYS),) if life is None else life.items():
-            part = buffer if life is None else buffer._replace(cases=buffer.cases & cases)
-            self._held[storage].append(index := self._allocate(part, at, storage))
-            self._due[max(end, at + 1)].append(index)
-
-    def _resize(self, storage: Storage, size: Size, at: int) -> None:
-        """The new memory is allocated before the old is freed."""
-        old = self._held.pop(storage, [])
-        if _end(storage) > at:
-            self._hold(storage, Buffer(size, storage.spec.device, storage.spec), at)
-            self._freed.update(old)
-            self.plan.events += [~n for n in old]
-
-    def _allocate(self, buffer: Buffer, at: int, storage: Storage | None) -> int:
-        self.steps.append(at)
-        self.storages.append(storage)
-        return self.plan.allocate(buffer)
-
-
-def _end(storage: Storage) -> int:
-    return _FOREVER if storage.freed is None else storage.freed
-
-
-def _prolonged(life: _Life, until: int, cases: int) -> _Life:
-    longer: _Life = defaultdict(int)
-    for end, own in life.items():
-        longer[max(end, until)] |= own & cases
-        longer[end] |= own & ~cases
-    return {end: own for end, own in longer.items() if own}

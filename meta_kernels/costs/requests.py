@@ -17,8 +17,8 @@ from meta_kernels.costs.bounding import largest_value
 from meta_kernels.costs.cases import ALWAYS
 from meta_kernels.costs.ledger import Ledger, Planner
 from meta_kernels.costs.peak import peak_formula
-from meta_kernels.costs.usage import Held, Usage
-from meta_kernels.program.marks import ACTIVATIONS, GRADIENTS, KINDS, PARAMETERS, TEMPORARIES, Holder, Mark
+from meta_kernels.costs.usage import Held, Usage, held, kind_of, makes_gradient
+from meta_kernels.program.marks import GRADIENTS, KINDS, Holder, Mark
 from meta_kernels.program.steps import Storage
 from symbolic import Dim, Expr, Size
 from symbolic.evaluation import value_at
@@ -60,34 +60,29 @@ class Requests:
         signed = [*sizes, *[-size for size in reversed(sizes)]]
         return list(accumulate(map(signed.__getitem__, self._changes), initial=0))
 
-    def replay(self, values: Values, allocator: Allocator, *, obeys_resets: bool = False) -> Allocator:
+    def replay(self, values: Values, allocator: Allocator) -> Allocator:
         """Raises `OutOfMemory` if the allocator runs out."""
         sizes, contexts, steps = self._evaluated(values), self.ledger.contexts, self.ledger.steps
         blocks: dict[int, Any] = {}
         allocate, free = allocator.allocate, allocator.free
+        value: Any
         pending, done = zip(self.events, self._changes, strict=True), 0
-        for place, mark in [*self.ledger.marks, (len(self.ledger.plan.events), None)]:
+        for place, mark, value in [*self.ledger.marks, (len(self.ledger.plan.events), None, None)]:
             end = bisect_left(self._places, place)
             for event, change in islice(pending, end - done):
                 if event >= 0:
                     if sizes[change]:
                         blocks[~event] = allocate(
-                            sizes[change], contexts[steps[event]].stream if steps[event] >= 0 else None
+                            sizes[change], contexts[steps[event]].stream_on(self.device) if steps[event] >= 0 else None
                         )
                 elif event in blocks:
                     free(blocks.pop(event))
             done = end
             if mark is Mark.EMPTY_CACHE:
                 allocator.empty_cache()
-            elif mark is Mark.RESET_PEAK and obeys_resets:
-                allocator.reset_peaks()
+            elif mark is Mark.FRACTION and value[0] is self.device:
+                allocator.limit(value[1])
         return allocator
-
-    def since_reset(self) -> int:
-        """The number of events before the program last reset the peaks."""
-        return bisect_left(
-            self._places, max([at for at, mark in self.ledger.marks if mark is Mark.RESET_PEAK], default=0)
-        )
 
     def usage(self, values: Values, allocator: Allocator | None, origin_of: Callable[[int], Origin]) -> Usage:
         totals, sizes = self.totals(values), self._evaluated(values)
@@ -140,7 +135,7 @@ class Requests:
         ledger = self.ledger
         holders: dict[Any, Holder] = {}
         for step, context in zip(ledger.run.steps, ledger.contexts, strict=False):
-            if step.op == "gradient" or (context.node and context.node.accumulates):
+            if makes_gradient(step, context):
                 holders.update((x.storage, Holder(GRADIENTS, None)) for x in step.results[:1])
         holders |= ledger.run.holders
         for copy in reversed(ledger.sharing):
@@ -150,20 +145,10 @@ class Requests:
 
     def _kind(self, buffer: int) -> str:
         storage, step = self.ledger.storages[buffer], self.ledger.steps[buffer]
-        if storage in self._holders:
-            return self._holders[storage].kind
-        return ACTIVATIONS if storage and (step < 0 or self.ledger.contexts[step].makes_activations) else TEMPORARIES
+        return kind_of(storage, self._holders.get(storage), self.ledger.contexts[step] if step >= 0 else None)
 
     def _held(self, n: int, nbytes: int, values: Values, origin_of: Callable[[int], Origin]) -> Held:
         buffer, storage = self.ledger.plan.buffers[n], self.ledger.storages[n]
-        origin, holder = origin_of(storage.made if storage else self.ledger.steps[n]), self._holders.get(storage)
+        origin = origin_of(storage.made if storage else self.ledger.steps[n])
         spec = buffer.spec and result_at(buffer.spec, values)
-        if holder and holder.name:
-            return Held(nbytes, holder.kind, holder.name, spec, _module_of(holder), origin)
-        name = f"{buffer.library}'s workspace" if buffer.library else f"{'' if storage else 'scratch of '}{origin.op}"
-        return Held(nbytes, self._kind(n), name, spec, origin.module, origin)
-
-
-def _module_of(holder: Holder) -> str | None:
-    """From a name such as `layer.weight`, or `layer.weight.grad`."""
-    return ".".join(str(holder.name).split(".")[: -1 if holder.kind == PARAMETERS else -2]) or None
+        return held(nbytes, self._kind(n), buffer._replace(spec=spec), storage, self._holders.get(storage), origin)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import lru_cache
 from operator import eq
 from typing import Any
 
@@ -14,10 +14,7 @@ from meta_kernels.core.spec import TensorSpec
 from meta_kernels.costs.cases import ALWAYS, Cases
 from meta_kernels.costs.phases import Context
 from meta_kernels.program.marks import Mark
-from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage, Tensor
-
-Sharing = dict[Storage, tuple[Storage, int]]  # by storage: the earlier one that it really is, and in which cases
 
 _ZEROS = frozenset({"aten.zeros", "aten.new_zeros", "aten.zeros_like"})
 _CHAINS = ("MaximumBackward", "MinimumBackward", "BinaryCrossEntropyWithLogitsBackward")
@@ -25,26 +22,30 @@ _LONGEST_LINEAR = 12  # in steps
 _ALIGNMENT = 8  # of the rows of an attention mask
 
 
-def sharing(run: Run, contexts: Sequence[Context], cases: Cases) -> Sharing:
-    finder = _Finder(run, contexts, cases)
-    for at, step in enumerate(run.steps):
-        if (test := _TESTS.get(step.op)) and step.operands and step.results and (found := test(finder, step, at)):
-            finder.share(step, step.operands[0], found)
-    return finder.found
-
-
-class _Finder:
+class Finder:
     """Each test gives the cases in which a step's result is its first operand's storage."""
 
-    def __init__(self, run: Run, contexts: Sequence[Context], cases: Cases) -> None:
-        self.steps, self.contexts, self.cases, self.where = run.steps, contexts, cases, cache(cases.where)
-        self.found: Sharing = {}
-        self._biases = {at: bias for at, mark, bias in run.marks if mark is Mark.BIAS}
-        self._broadcast_sums = {at for at, mark, _ in run.marks if mark is Mark.BROADCAST_SUM}
+    def __init__(self, steps: Sequence[Step], cases: Cases) -> None:
+        self.steps, self.cases, self.where = steps, cases, lru_cache(1 << 12)(cases.where)
+        self._context: Any = None  # of the step at hand
+        self._bias: tuple[int, Storage] | None = None  # of the last `linear`, and where that began
+        self._broadcast_sum = -1
         self._padded: dict[Any, int] = {}  # by the shape of a padded mask: where eager would not have padded it
+        self._unpadded: tuple[int, int] = -1, 0  # a step, and where eager would not have made it
 
-    def share(self, step: Step, source: Tensor, cases: int) -> None:
-        self.found[step.results[0].storage] = source.storage, cases
+    def take(self, at: int, mark: Mark, value: Any) -> None:
+        if mark is Mark.BIAS:
+            self._bias = at, value
+        elif mark is Mark.BROADCAST_SUM:
+            self._broadcast_sum = at
+
+    def aliases(self, step: Step, at: int, context: Context) -> dict[int, tuple[int, int]]:
+        """As a plan's."""
+        if (test := _TESTS.get(step.op)) is None or not (step.operands and step.results):
+            return {}
+        self._context = context
+        cases = test(self, step, at) or (self._unpadded[1] if self._unpadded[0] == at else 0)
+        return {0: (0, cases)} if cases else {}
 
     def reader(self, at: int, op: str) -> Step | None:
         """The next step, if it is that op and reads the result of this one."""
@@ -62,14 +63,14 @@ class _Finder:
 
     def leaf_layout(self, step: Step, at: int) -> int:
         """Autograd copies a leaf's gradient that is not laid out as the leaf is."""
-        node, x = self.contexts[at].node, step.operands[0].spec
+        node, x = self._context.node, step.operands[0].spec
         if not (node and node.accumulates) or _are_laid_alike(x, step.result):  # it is copied as something holds it
             return 0
         return self.where(_are_laid_alike, x, step.result)
 
     def broadcast_sum(self, step: Step, at: int) -> int:
         """With nothing to sum, autograd hands the gradient on, and a view keeps all of its storage alive."""
-        return self.where(eq, step.operands[0].spec.shape, step.result.shape) if at in self._broadcast_sums else 0
+        return self.where(eq, step.operands[0].spec.shape, step.result.shape) if at == self._broadcast_sum else 0
 
     def padding(self, step: Step, at: int) -> int:
         """The efficient attention kernel takes a mask with aligned rows as it is."""
@@ -88,20 +89,20 @@ class _Finder:
     def unpadding(self, step: Step, at: int) -> int:
         """The gradient of a mask that was not padded needs neither step."""
         cases = self._padded.get(step.result.shape, 0)
-        if cases and (following := self.reader(at, "aten.constant_pad_nd")):
-            self.share(following, step.results[0], cases)
+        if cases and self.reader(at, "aten.constant_pad_nd"):
+            self._unpadded = at + 1, cases
             return cases
         return 0
 
     def filling(self, step: Step, at: int) -> int:
         """A backward formula writes into its tensor of zeros, unless it sees a subclass or a mode, as in a trace."""
-        x, context = step.operands[0], self.contexts[at]
+        x, context = step.operands[0], self._context
         is_own_zeros = x.step >= context.start and self.steps[x.step].op in _ZEROS
         return ALWAYS * (_is_plain_backward(context) and is_own_zeros and _takes_over(step, at))
 
     def chaining(self, step: Step, at: int) -> int:
         """So do some formulas into a temporary of their own."""
-        x, context = step.operands[0].storage, self.contexts[at]
+        x, context = step.operands[0].storage, self._context
         if not (context.node and context.node.name.startswith(_CHAINS) and _is_plain_backward(context)):
             return 0
         is_read_again = any(y.storage is x for later in self.steps[at + 1 : x.freed] for y in later.operands)
@@ -111,18 +112,17 @@ class _Finder:
         """So do `linear`, the attention that is written out in ops, and autograd with the gradients of one tensor."""
         if len(step.operands) != 2 or not _could_overwrite(step):
             return 0
-        recent = range(at - _LONGEST_LINEAR, at)
-        if self.reader(at, "aten._safe_softmax") or any(
-            self._is_bias(start, at) for start in recent if start in self._biases
-        ):
+        if self.reader(at, "aten._safe_softmax") or self._is_bias(at):
             return ALWAYS
-        context = self.contexts[at]
+        context = self._context
         is_candidate = _is_plain_backward(context) and _takes_over(step, at) and self._owns_memory(step.operands[0])
         return ALWAYS * (is_candidate and self._is_running_sum(at, context))
 
-    def _is_bias(self, start: int, at: int) -> bool:
-        """Whether this is the first step to compute with the bias of the `linear` that began at `start`."""
-        bias = self._biases[start]
+    def _is_bias(self, at: int) -> bool:
+        """Whether this is the first step to compute with the bias of the last `linear`."""
+        if self._bias is None or not 0 < at - self._bias[0] <= _LONGEST_LINEAR:
+            return False
+        start, bias = self._bias
         readers = (n for n in range(start, at + 1) if any(x.storage is bias for x in self.steps[n].operands))
         return next(readers, None) == at
 
@@ -142,16 +142,16 @@ class _Finder:
 
 
 _FILLS = "scatter.src scatter_add index_add index_put masked_scatter put index_copy"
-_TESTS: dict[str, Callable[[_Finder, Step, int], int]] = {
-    "aten.clone": _Finder.clone,
-    "aten.new_empty_strided": _Finder.leaf_layout,
-    "aten.sum.dim_IntList": _Finder.broadcast_sum,
-    "aten.pad": _Finder.padding,
-    "aten.constant_pad_nd": _Finder.padding,
-    "aten.slice_backward": _Finder.unpadding,
-    "aten.add.Tensor": _Finder.sum,
-    **{f"aten.{name}": _Finder.filling for name in _FILLS.split()},
-    **{f"aten.{name}": _Finder.chaining for name in ("masked_fill.Scalar", "mul.Tensor", "sigmoid", "sub.Tensor")},
+_TESTS: dict[str, Callable[[Finder, Step, int], int]] = {
+    "aten.clone": Finder.clone,
+    "aten.new_empty_strided": Finder.leaf_layout,
+    "aten.sum.dim_IntList": Finder.broadcast_sum,
+    "aten.pad": Finder.padding,
+    "aten.constant_pad_nd": Finder.padding,
+    "aten.slice_backward": Finder.unpadding,
+    "aten.add.Tensor": Finder.sum,
+    **{f"aten.{name}": Finder.filling for name in _FILLS.split()},
+    **{f"aten.{name}": Finder.chaining for name in ("masked_fill.Scalar", "mul.Tensor", "sigmoid", "sub.Tensor")},
 }
 
 

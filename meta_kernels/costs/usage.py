@@ -9,7 +9,11 @@ from typing import NamedTuple
 
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.spec import TensorSpec
+from meta_kernels.costs.phases import Context
+from meta_kernels.costs.plans import Buffer
 from meta_kernels.costs.units import format_bytes
+from meta_kernels.program.marks import ACTIVATIONS, PARAMETERS, TEMPORARIES, Holder
+from meta_kernels.program.steps import Step, Storage
 
 _SHOWN = 5
 
@@ -35,6 +39,27 @@ class Held(NamedTuple):
         )
         where = f", in {self.module}" if self.module and not self.name.startswith(self.module) else ""
         return f"{format_bytes(self.nbytes):>11}  {what} ({self.kind}{where})"
+
+
+def makes_gradient(step: Step, context: Context) -> bool:
+    return step.op == "gradient" or bool(context.node and context.node.accumulates)
+
+
+def kind_of(storage: Storage | None, holder: Holder | None, context: Context | None) -> str:
+    """`context` is that of the step that allocated it, or None for a tensor of the caller's."""
+    if holder:
+        return holder.kind
+    return ACTIVATIONS if storage and (context is None or context.makes_activations) else TEMPORARIES
+
+
+def held(
+    nbytes: int, kind: str, buffer: Buffer, storage: Storage | None, holder: Holder | None, origin: Origin
+) -> Held:
+    if holder and holder.name:  # such as `layer.weight`, or `layer.weight.grad`
+        module = ".".join(holder.name.split(".")[: -1 if holder.kind == PARAMETERS else -2])
+        return Held(nbytes, kind, holder.name, buffer.spec, module or None, origin)
+    name = f"{buffer.library}'s workspace" if buffer.library else f"{'' if storage else 'scratch of '}{origin.op}"
+    return Held(nbytes, kind, name, buffer.spec, origin.module, origin)
 
 
 @dataclass(frozen=True, repr=False)

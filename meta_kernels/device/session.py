@@ -10,24 +10,33 @@ import meta_kernels.dispatch  # noqa: F401
 from meta_kernels.compat import dispatcher
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.patching import Rollback
-from meta_kernels.core.errors import ShapeError
+from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec, make, with_grad
+from meta_kernels.costs.meter import Meter
 from meta_kernels.costs.opening import OpenCall
+from meta_kernels.device.estimates import Estimates
+from meta_kernels.device.host import Host
 from meta_kernels.device.ops.layout_guards import UNKNOWN_LAYOUT
 from meta_kernels.device.ops.mode import RecordingMode
+from meta_kernels.device.state.driver import Driver
 from meta_kernels.device.state.holders import Holders
 from meta_kernels.device.state.log import Log
 from meta_kernels.device.state.modules import ModulePaths
 from meta_kernels.device.state.stand_ins import StandIns
 from meta_kernels.device.subclasses import Subclasses
+from meta_kernels.device.threads import Lane
 from meta_kernels.program import contents
+from meta_kernels.program.marks import Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Tensor
 from meta_kernels.tensors import sparse
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.subclasses import is_subclassed
-from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tensors.tensor import SpecTensor, wrap
+from symbolic import Undecided
+from symbolic.evaluation import value_at
+from symbolic.expr import Unknown
 
 
 class Session:
@@ -35,7 +44,6 @@ class Session:
 
     def __init__(self, scope: Scope, open_call: OpenCall, *, is_silent: bool = False) -> None:
         self.scope, self.is_silent = scope, is_silent
-        self.uses_cuda = False
         self.rollback = Rollback()  # it runs as the session ends
         run, real_tensors = Run(scope), dict[int, tuple[torch.Tensor, Any]]()
         self.holders = Holders(run, real_tensors)
@@ -44,8 +52,16 @@ class Session:
         self.subclasses = Subclasses(self)
         self.stand_ins = StandIns(self, real_tensors)
         self.to_spec_tensor = self.stand_ins.get
-        self.mode = RecordingMode(self.log, self.to_spec_tensor)
-        self.stream: Any = None  # the current CUDA stream, unless that is the default one
+        self.driver, self.host = Driver(self.log), Host(self)
+        self.estimates = Estimates(run, lambda value: value)
+        self.mode = RecordingMode(self.log, self.to_spec_tensor, self.driver, self.host)
+        self.lanes: set[Lane] = set()
+        self.capacity: int | None = None  # of each GPU's allocator, if the program can run out of memory
+        self.is_followed = False  # each call ends in `after_call`
+        self.saved: dict[str, Any] = {}  # the symbolic sizes that checkpoints refer to
+        self._followed = 0  # steps
+        self._last_streams: Any = None
+        self._meter: Meter | None = None
         self.cast_weights: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # autocast's cache, by the weight's id
         self.reads: dict[Any, Any] = {}  # the symbols that were read, by tensor
 
@@ -79,6 +95,69 @@ class Session:
             return make(spec.shape, tuple(stride), spec.dtype, spec.device, offset, requires_grad=spec.requires_grad)
         return spec
 
+    def operand(self, value: Any) -> Any:
+        """An argument of a function that no mode sees."""
+        return self.to_spec_tensor(value) if isinstance(value, torch.Tensor) and not self.host.keeps(value) else value
+
+    def new_tensor(self, op: str, spec: TensorSpec, values: torch.Tensor | None = None) -> SpecTensor:
+        """One that comes from elsewhere in the middle of the run, such as from a file."""
+        with self.mode.lock, compat.without_torch_function():
+            self.log.add_opaque(op, spec, [], [tensor := wrap(spec)])
+        if values is not None:
+            tensor.record.storage.contents = contents.held(values)
+        return tensor
+
+    def real(self, x: torch.Tensor) -> torch.Tensor:
+        """For code that reads memory."""
+        if (values := x if type(x) is not SpecTensor else contents.value_of(x)) is None:
+            raise UnsupportedOp(f"the values of {x} are needed, and it has none")
+        return values
+
+    def note_streams(self, streams: Any) -> None:
+        """They are the current ones of the thread that makes the next call."""
+        if streams is not self._last_streams:
+            self._last_streams = streams
+            is_in_backward = dispatcher.running_backward_node() is not None
+            self.log.run.mark(Mark.STREAM, (streams, dispatcher.next_autograd_node(), is_in_backward))
+
+    def follow_calls(self) -> None:
+        """From now on, the driver sees each step."""
+        if not self.is_followed:
+            self.is_followed, self._followed = True, len(self.log.run.steps)
+
+    def after_call(self) -> None:
+        """Between two calls of torch's API, the steps so far are final."""
+        steps = self.log.run.steps
+        start, self._followed = self._followed, len(steps)
+        try:
+            for at in range(start, self._followed):
+                self.driver.follow(steps[at])
+        except ShapeError as error:
+            error.origin = error.origin or self.log.origin(steps[at])
+            raise self.as_in_eager(error) from None
+
+    def meter(self) -> Meter:
+        """The allocator, up to date. Its counts are no formulas, so this pins the sizes that they depend on."""
+        run, meter, self._meter = self.log.run, self._meter, None  # one that raises is dropped
+        self.holders.count_callers(self.stand_ins.device)
+        if meter is None or not meter.holds_all(run.callers(meter.done)):  # those were there from the start
+            meter = Meter(run, self.log.open_call, self.log.origin, self._pinned, None)
+            for storage in run.callers():
+                meter.hold_callers(storage)
+        meter.catch_up()
+        self._meter = meter
+        return meter
+
+    def _pinned(self, size: Any) -> int:
+        size = self.scope.simplify(size)
+        if type(size) is not int and any(type(symbol) is Unknown for symbol in size.symbols):
+            raise Undecided(f"the memory in use depends on a tensor's values, at {self.scope.describe_place()}")
+        return (
+            size
+            if type(size) is int
+            else value_at(size, {dim: self.scope.pin(dim) for dim in sorted(size.symbols, key=str)})
+        )
+
     def close(self) -> None:
         """Lets go of the spec tensors."""
         self.log.run.has_ended = True
@@ -86,6 +165,7 @@ class Session:
         self.holders.close()
         self.stand_ins.table.clear()
         self.cast_weights.clear()
+        self._meter = None
 
     def truth(self, condition: Any) -> bool:
         """The program tests a tensor's value, and this is the condition on the symbol for it."""
@@ -105,6 +185,15 @@ class Session:
 
     def will_change(self, value: Any, depth: int = 5) -> None:
         """The program is about to change a module or a container, or what lies `depth` levels inside it."""
+
+    def will_write(self, real: torch.Tensor) -> None:
+        """Code on the host is about to write a real tensor."""
+
+    def note_draw(self) -> None:
+        """A loader has drawn from torch's generator."""
+
+    def note_built(self, module: torch.nn.Module) -> None:
+        """The program has made the module, or a copy."""
 
     def will_call(self, module: torch.nn.Module) -> None:
         """The program is about to call the module."""

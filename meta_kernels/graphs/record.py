@@ -21,7 +21,7 @@ from meta_kernels.graphs.origins import modules_of, origin_of
 from meta_kernels.program.marks import PARAMETERS, Holder
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
-from meta_kernels.report.rows import FAILED, Row
+from meta_kernels.report.rows import FAILED, FileChange, Row
 from meta_kernels.report.values import specs_in
 from meta_kernels.tensors.trees import leaves
 
@@ -50,6 +50,9 @@ class GraphRecord:
             Row(node.name, result, origin_of(node), tuple([source.name for source in node.all_input_nodes]))
             for node, result in values.items()
         ]
+
+    def files(self) -> tuple[FileChange, ...]:
+        return ()
 
     def origin(self, step: Step) -> Origin:
         return origin_of(step.place)

@@ -166,7 +166,7 @@ class Flow:
         self.seed: Callable[[Step], int | None] | None = None
         self.are_draws_typical = False
 
-    def operands(self, step: Step) -> list[Contents | None] | None:
+    def operands(self, step: Step, *, is_read: bool = False) -> list[Contents | None] | None:
         """What the step's operands hold before it, if all that it reads is known. Call it before the step is added."""
         operator, found = step.operator, list[Contents | None]()
         assert operator is not None
@@ -174,7 +174,7 @@ class Flow:
             if (contents := x.storage.contents) is None:
                 if operator.overwrites and not found and not _is_float(x.spec) and x.spec == x.storage.spec:
                     contents = _blank(x.spec)
-                elif self.sample and (operator.reads_values or _is_discrete(step)) and is_affordable(x.storage):
+                elif self.sample and (is_read or _is_discrete(step)) and is_affordable(x.storage):
                     contents = self.sample(x)
                 else:
                     return None
@@ -217,7 +217,7 @@ class Flow:
     def result(self, step: Step) -> tuple[Any, bool] | None:
         """For an op that reads values: what it really returns, and whether that rests on typical ones."""
         assert step.operator is not None
-        if step.operator.writes or step.operator.is_seeded or (operands := self.operands(step)) is None:
+        if step.operator.writes or step.operator.is_seeded or (operands := self.operands(step, is_read=True)) is None:
             return None
         try:
             with for_real():

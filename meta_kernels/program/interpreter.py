@@ -12,6 +12,7 @@ from meta_kernels.core.spec import CPU
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.tensors.trees import tensors_in
 
+_PIN = torch.ops.aten._pin_memory.default
 REFUSALS = (RuntimeError, LookupError, ValueError, TypeError, ZeroDivisionError)  # as of an op with no CPU kernel
 
 
@@ -37,6 +38,8 @@ def compute(op: Any, args: Any, kwargs: Any, real: Callable[[Any], Any], seed: i
         return CPU if isinstance(given, compat.device) else real(given)
 
     given = value(args)
+    if op is _PIN:  # that would need a driver
+        return given[0].clone()
     options = {name: value(each) for name, each in kwargs.items() if name not in ("pin_memory", "generator")}
     if seed is None:
         return op(*given, **options)

@@ -11,12 +11,14 @@ class Mark(Enum):
 
     CONTEXT = auto()  # the running backward node or None, and the `Target`
     OPTIMIZER = auto()  # True as an optimizer's step begins, and False as it ends
-    STREAM = auto()  # the stream that is made current, the number of the next autograd node, and whether in backward
+    STREAM = auto()  # the current streams by device, the number of the next autograd node, and whether in backward
     RESIZE = auto()  # a storage and its new size in bytes
     BIAS = auto()  # the storage of the bias of a `linear` that begins
     BROADCAST_SUM = auto()  # autograd sums a gradient next, unless the broadcast sizes are 1
     EMPTY_CACHE = auto()
-    RESET_PEAK = auto()
+    RESET_PEAK = auto()  # the device
+    RESET_TOTALS = auto()  # the device
+    FRACTION = auto()  # a device, and the most bytes that its allocator may reserve
 
 
 class BackwardNode(NamedTuple):

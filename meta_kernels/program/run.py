@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -13,6 +13,7 @@ from meta_kernels.core.spec import TensorSpec
 from meta_kernels.program import composites, contents
 from meta_kernels.program.marks import Holder, Mark
 from meta_kernels.program.steps import Step, Storage, Tensor
+from meta_kernels.program.window import Window
 from meta_kernels.tensors.trees import flat
 
 
@@ -25,6 +26,7 @@ class Run:
         self.has_ended = False
         self.marks: list[tuple[int, Mark, Any]] = []  # each with the place of the step that follows it
         self.holders: dict[Storage, Holder] = {}
+        self.frees: list[Storage] | None = None  # where storages go as they are freed, if anything follows the run
         self._sharing: dict[Any, composites.Sharing] = {}
 
     def add(self, step: Step) -> Step:
@@ -44,6 +46,8 @@ class Run:
         else:
             base = step.operands[0].storage if operator.is_view else None
             step.results = [Tensor(x, base or Storage(x, at), at) for x in _specs(result)]
+        if operator.name == "aten._pin_memory" or (step.kwargs and step.kwargs.get("pin_memory")):
+            step.results[0].storage.is_pinned = True
         if known is not None:
             self.flow.follow(step, at, known)
         return step
@@ -77,6 +81,38 @@ class Run:
 
     def mark(self, mark: Mark, value: Any = None) -> None:
         self.marks.append((len(self.steps), mark, value))
+
+    def free(self, storage: Storage, at: int) -> None:
+        """`at` is the first step that runs without it."""
+        storage.freed = at
+        if self.frees is not None:
+            self.frees.append(storage)
+
+    def rewind(self, count: int) -> None:
+        """Drops the steps after the first `count`, which were only tried."""
+        del self.steps[count:]
+        at = len(self.marks)
+        while at and self.marks[at - 1][0] > count:
+            at -= 1
+            self.marks[at] = (count, *self.marks[at][1:])
+
+    def forget(self, end: int) -> None:
+        """Drops the steps before `end`, and all that only they need. `steps` and `marks` must be windows."""
+        steps, marks = cast(Window, self.steps), cast(Window, self.marks)
+        for step in steps.forget(end):
+            for x in step.written:
+                x.storage.writes = ()
+                (x.first or x).now()  # which lets go of the records between the two
+        places = [at for at, (start, mark, _) in enumerate(marks, marks.start) if mark is Mark.CONTEXT and start <= end]
+        marks.forget(max(places, default=marks.start))
+        for storage in [each for each in self.holders if each.freed is not None]:
+            del self.holders[storage]
+        self._sharing.clear()
+
+    def callers(self, start: int = 0) -> list[Storage]:
+        """The storages that were there before the run: those with a holder, and those of steps from `start` on."""
+        brought = [x.storage for step in self.steps[start:] if not step.operator for x in step.results]
+        return [storage for storage in dict.fromkeys([*self.holders, *brought]) if storage.is_callers]
 
     def _write(self, step: Step, operator: Operator, at: int) -> None:
         args, kwargs = step.arguments()

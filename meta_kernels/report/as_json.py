@@ -41,6 +41,7 @@ def report_json(view: View) -> str:
             "guards": list(map(_condition, report.guards)),
             "limits": list(map(_condition, report.limits)),
             "assumptions": [{"reason": a.reason, "origin": _origin(a.origin)} for a in report.assumptions],
+            "files": [{"path": each.path, "action": each.action} for each in report.files],
             "gpu": report.target.name,
             "memory": view.memory and _memory(view, view.memory, value),
             "flops_notes": list(view.flops_notes),

@@ -23,7 +23,7 @@ from meta_kernels.report.as_json import report_json
 from meta_kernels.report.as_text import report_text
 from meta_kernels.report.collectives import Collective, collectives_of
 from meta_kernels.report.costs import Costs
-from meta_kernels.report.rows import FAILED, Record, Row
+from meta_kernels.report.rows import FAILED, FileChange, Record, Row
 from meta_kernels.report.view import View
 from meta_kernels.tensors.trees import map_tree
 from symbolic import Dim, Size, Undecided
@@ -49,10 +49,11 @@ class Report:
         missed, caught = getattr(error, "guard", None), [c for c in scope.requirements if c.cause is Cause.CAUGHT]
         guards = [guard for guard in scope.guards if guard is not missed and guard.cause is not Cause.VALUES]
         self.guards: tuple[Condition, ...] = tuple(sorted(guards + caught, key=lambda guard: guard.order))
-        self.assumptions: tuple[Assumption, ...] = tuple(scope.assumptions)  # what was taken on trust about values
+        self.assumptions: tuple[Assumption, ...] = scope.all_assumptions()  # what was taken on trust about values
         self.dims: tuple[Dim, ...] = tuple(scope.dims.values())
         self.unknowns: tuple[Unknown, ...] = tuple(scope.unknowns)  # the sizes that depend on values
         self.target: Target = scope.target
+        self.files: tuple[FileChange, ...] = record.files()  # what the program would have written or deleted
         self.error = error  # set on the partial report that an error carries
 
     @cached_property

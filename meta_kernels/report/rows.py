@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from meta_kernels.core.errors import Origin
 from meta_kernels.costs.opening import OpenCall
@@ -30,6 +30,11 @@ class Row:
     inputs: tuple[str, ...]  # the steps that fed it
 
 
+class FileChange(NamedTuple):
+    path: str
+    action: str  # "writes" or "deletes"
+
+
 class Record(Protocol):
     """Rows are made only when asked for, which keeps them off the hot path."""
 
@@ -41,6 +46,8 @@ class Record(Protocol):
     def open_call(self) -> OpenCall: ...
 
     def rows(self) -> list[Row]: ...
+
+    def files(self) -> tuple[FileChange, ...]: ...
 
     def origin(self, step: Step) -> Origin: ...
 

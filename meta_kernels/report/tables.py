@@ -82,6 +82,11 @@ def summary_tables(view: View) -> list[Table]:
     caveats = [
         _conditions("Limits of the GPU's kernels", report.limits),
         table("Assumptions", ("taken on trust", "where"), [(a.reason, str(a.origin)) for a in report.assumptions]),
+        table(
+            "Files, which are left as they were",
+            ("path", "the program"),
+            [(f.path, f"{f.action} it") for f in report.files],
+        ),
     ]
     return [
         *[found for found in symbols if found.rows],

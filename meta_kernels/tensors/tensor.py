@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -21,20 +22,24 @@ NO_VALUES = "this tensor stands for a spec, and has no values"
 _SUBCLASSING = (torch.ops.aten.alias.default, torch.ops.aten.detach.default)  # called with the modes off
 
 
+class _CurrentGpu(threading.local):
+    index = 0  # what "cuda" means
+
+
+CURRENT_GPU = _CurrentGpu()
+
+
 class Memory:
     """Held by a tensor and its views, so that it lives exactly as long as eager would keep their memory."""
 
-    __slots__ = ("handle", "is_inference", "nbytes", "on_free", "storage")
+    __slots__ = ("handle", "is_inference", "mapping", "nbytes", "on_free", "storage")
 
     def __init__(self, storage: Any = None, on_free: Callable[[Any], None] | None = None) -> None:
         self.storage, self.on_free = storage, on_free  # in a trace, the run's record of it, and who to tell
         self.nbytes: Any = None  # once the traced code has resized it
         self.handle: Any = None  # a weak reference to what `untyped_storage()` gave
+        self.mapping: Any = None  # the pages behind `data_ptr()`, once that is asked
         self.is_inference = torch.is_inference_mode_enabled()
-
-    @property
-    def address(self) -> int:
-        return id(self) << 16
 
     def __del__(self) -> None:
         try:
@@ -62,7 +67,9 @@ class SpecTensor(torch.Tensor):
             return NotImplemented  # it is a wrapper's turn
         if isinstance(oracle.current.get(), Scope) and op in _SUBCLASSING:
             raise UnsupportedOp("a stand-in for a tensor cannot become an instance of another tensor subclass")
-        raise RuntimeError(f"{op} got a tensor from a trace that has ended, or from another thread; {NO_VALUES}")
+        raise RuntimeError(
+            f"{op} got a tensor from a trace that has ended, or that this thread is no part of; {NO_VALUES}"
+        )
 
     # These spare the user's code a trip through the function mode and C++.
     @property
@@ -136,7 +143,10 @@ def revealed(device: torch.device) -> torch.device:
 
 def shown(device: Any) -> torch.device:
     """What C++ is shown for a device argument, which may have come from C++ itself."""
-    return disguised(revealed(device) if type(device) is compat.device else as_device(device))
+    place = revealed(device) if type(device) is compat.device else as_device(device)
+    if CURRENT_GPU.index and place.type == "cuda" and type(device) is not int and compat.device(device).index is None:
+        place = as_device(CURRENT_GPU.index)
+    return disguised(place)
 
 
 def device_of(x: torch.Tensor) -> torch.device:

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from meta_kernels.core.errors import Origin, ShapeError, UnsupportedOp
-from meta_kernels.core.scope import Assumption, Cause, Condition, depends_on_values
+from meta_kernels.core.scope import Assumption, Cause, Condition, depends_on_values, release_assumptions
 from meta_kernels.report.report import Report
 from meta_kernels.testing import deadline, points, solver
 from meta_kernels.testing.expectations import compare
@@ -62,7 +62,7 @@ class Exploration:
         self.failures: list[tuple[Region, Failure]] = []
         self.gaps: list[Gap] = []
         self.origins: dict[Cond, Origin] = {}  # of each side of each guard
-        self.assumptions: dict[Assumption, None] = {}
+        self.assumptions = dict.fromkeys(release_assumptions())
         self.limits: dict[Cond, Condition] = {}
         self.has_overlaps = self.uses_gpu = False
         self._max_paths, self._at = max_paths, Failures(subject, returns)

@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn
 from meta_kernels.core.errors import Origin, ShapeError
 from meta_kernels.core.hints import describe
 from meta_kernels.core.limits import tightest
-from meta_kernels.core.scope import Assumption, Condition
+from meta_kernels.core.scope import Assumption, Condition, release_assumptions
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.tensors.trees import map_tree
 from meta_kernels.testing import deadline, solver
@@ -135,6 +135,7 @@ class Verdict:
         if self._worst:
             failure = self._worst[1]
             lines += ["in eager:", *[f"  {line}" for line in reproduction(found.subject, failure.point, failure.data)]]
+            lines += [f"assuming: {assumption}" for assumption in release_assumptions()]
         else:
             lines += [f"assuming: {assumption}" for assumption in self.assumptions[:_MAX_ASSUMPTIONS]]
             if (more := len(self.assumptions) - _MAX_ASSUMPTIONS) > 0:

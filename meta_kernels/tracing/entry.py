@@ -13,6 +13,7 @@ from meta_kernels.compat.patching import Rollback, with_rollback
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.core.spec import SubclassSpec, TensorSpec, as_device
+from meta_kernels.device import files
 from meta_kernels.program import contents
 from meta_kernels.report.blame import explain
 from meta_kernels.report.report import Report
@@ -72,8 +73,12 @@ def trace(
             tracer.log.run.has_ended = True  # what is alive now outlives the run
             return map_tree(tracer.unwrap_output, result)
 
+        def on_own_disk(rollback: Rollback) -> Any:
+            files.use(tracer, rollback)
+            return intercept(tracer, call)
+
         try:
-            outputs = intercept(tracer, call)
+            outputs = with_rollback(on_own_disk)
         except (Exception, SystemExit) as raised:
             error: Any = raised if isinstance(raised, SystemExit) else tracer.diagnose(raised)
             tracer.finish(None, has_failed=True)

@@ -31,7 +31,7 @@ class Tracer(Session):
 
     def __init__(self, scope: Scope, device: torch.device | None = None, *, is_silent: bool = False) -> None:
         super().__init__(scope, open_call, is_silent=is_silent)
-        self.uses_cuda = device is not None and device.type == "cuda"
+        self.driver.is_used = device is not None and device.type == "cuda"
         self.stand_ins.device = device
         self.undo_log = UndoLog()
         self.chooser: Chooser | None = None
@@ -61,6 +61,18 @@ class Tracer(Session):
             self.undo_log.keep_module(value)
         else:
             self.undo_log.keep(value, depth=depth)
+
+    def will_write(self, real: torch.Tensor) -> None:
+        self.undo_log.keep_values(real)
+
+    def note_draw(self) -> None:
+        self.undo_log.has_drawn = True
+        self.scope.assume(
+            "the order of the data, and what else its loader draws, is taken to be the one that was drawn"
+        )
+
+    def note_built(self, module: torch.nn.Module) -> None:
+        self.undo_log.skip(module)
 
     def will_call(self, module: torch.nn.Module) -> None:
         if not is_built_in(type(module)):

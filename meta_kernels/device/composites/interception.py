@@ -20,7 +20,7 @@ from meta_kernels.core.scope import PinRefused
 from meta_kernels.device.composites import autocast, fused, inference, inner_casts, recurrent, shape_only_autograd  # noqa: F401
 from meta_kernels.device.composites.kernels import FOR_WRAPPERS, INERT, INERT_ON_CPU, KERNELS
 from meta_kernels.device.ops.mode import RecordingMode
-from meta_kernels.device.threads import active
+from meta_kernels.device.threads import THREAD, active
 from meta_kernels.tensors.subclasses import is_wrapper
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import leaves, tensors_in
@@ -73,7 +73,7 @@ def is_answered_whole(operator: Operator, *, is_cuda: bool) -> bool:
 def _intercept(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     session = active()
     with compat.without_torch_function():
-        if session is None:
+        if session is None or (THREAD.lane.is_host and not THREAD.lane.depth and not _has_spec_tensor(args)):
             return dispatcher.pass_on(op, keys, args, kwargs)
         if name in autocast.POLICIES and torch.is_autocast_enabled("cuda") and autocast.applies(args):
             return autocast.call(op, autocast.POLICIES[name], args, kwargs)
@@ -120,6 +120,10 @@ def _intercept(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> A
         if (result := _rehearsed(session.mode, operator, args, kwargs, carry_on)) is not None:
             return result
         return _by_rule(session.mode, operator, args, kwargs)
+
+
+def _has_spec_tensor(args: Any) -> bool:
+    return any(type(x) is not torch.Tensor for x in tensors_in(args))
 
 
 def _opened(mode: RecordingMode, op: Any, keys: Any, args: Any, kwargs: Any) -> Any:
@@ -178,7 +182,7 @@ def _rehearsed(mode: RecordingMode, operator: Operator, args: Any, kwargs: Any, 
             return result
     except (PinRefused, ShapeError, UnsupportedOp, RuntimeError):
         pass
-    del mode.log.run.steps[count:]
+    mode.log.run.rewind(count)
     return None
 
 

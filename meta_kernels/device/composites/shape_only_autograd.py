@@ -95,13 +95,13 @@ def _check_saved(op: Any, arguments: Any, changed: list[int]) -> None:
     given = [size for x in leaves(arguments) for size in (x.shape if isinstance(x, torch.Tensor) else (x,))]
     sizes = list({size.node.value: None for size in given if isinstance(size, torch.SymInt)})
     run = tensors[0].owner.run
-    count, marks, errors = len(run.steps), len(run.marks), {}
+    count, errors = len(run.steps), {}
     try:
         for ones in itertools.product((False, True), repeat=len(sizes)):
             small = {size: 1 if is_one else _SMALL for size, is_one in zip(sizes, ones, strict=True)}
             errors[ones] = _error_of_backward(op, arguments, changed, small)
     finally:
-        del run.steps[count:], run.marks[marks:]
+        run.rewind(count)
     if any(errors.values()):
         is_same = all(errors.values())
         if reason := errors[tuple([not is_same and bool(eq(size, 1)) for size in sizes])]:

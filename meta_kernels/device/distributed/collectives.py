@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,14 @@ import torch.distributed as dist
 from meta_kernels.compat import distributed as compat
 from meta_kernels.compat.features import Feature
 from meta_kernels.compat.ops import find, schema_of
-from meta_kernels.compat.patching import Change, Patch
+from meta_kernels.compat.patching import Change, Everywhere, Patch
 from meta_kernels.core.checks import require
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.operators import Operator, operator_for
 from meta_kernels.device.functions.mode import HANDLERS, FunctionMode
 from meta_kernels.device.ops.internals import ANSWERS
 from meta_kernels.device.session import Session
+from meta_kernels.device.state.frames import is_called_from
 from meta_kernels.device.state.log import Log
 from meta_kernels.device.threads import on_device, refusing, running
 from meta_kernels.program.steps import Step
@@ -42,13 +44,16 @@ def _register() -> None:
 
 def _changes() -> list[Change]:
     _register()
-    meet, make = compat.group_makers()
-    objects = [
-        Patch(home, name, on_device(replacement))
-        for home in (dist, dist.distributed_c10d)
-        for name, replacement in (("all_gather_object", _gather_object), ("broadcast_object_list", _broadcast_objects))
-    ]
-    return [Patch(*meet, on_device(_refuse_to_meet)), Patch(*make, on_device(_new_group)), *objects]
+    calls: dict[str, Any] = {
+        "all_gather_object": _gather_object,
+        "broadcast_object_list": _broadcast_objects,
+        "init_process_group": _start,
+        "destroy_process_group": _end,
+        "get_backend": _backend,
+        "is_nccl_available": lambda session, original: session.driver.is_visible or original(),
+    }
+    patches = [Patch(dist, name, on_device(call)) for name, call in calls.items()]
+    return [Everywhere(patches), Patch(*compat.NEW_GROUP, on_device(_new_group))]
 
 
 def _with_group(operator: Operator, given: Any) -> list[Any]:
@@ -122,23 +127,50 @@ def _broadcast_objects(
         raise UnsupportedOp("broadcast_object_list receives objects that only another rank knows; trace the source")
 
 
-def _refuse_to_meet(session: Session, original: Any, *args: Any, **kwargs: Any) -> Any:
-    raise UnsupportedOp(
-        "a trace does not connect to other ranks; call it inside meta_kernels.distributed.fake_world(...), "
-        "in place of init_process_group"
-    )
+def _start(session: Session, original: Any, backend: Any = None, *args: Any, **options: Any) -> None:
+    """The program's own `init_process_group` reaches no other rank. Inside `fake_world`, it joins that."""
+    given = dict(zip(("init_method", "timeout", "world_size", "rank"), args, strict=False)) | options
+    if session.driver.backend is not None or (dist.is_initialized() and not compat.is_fake(dist.group.WORLD)):
+        raise ValueError("trying to initialize the default process group twice!")
+    if not dist.is_initialized():
+        compat.end_groups_after(session.rollback)
+        compat.start_fake_group(original, *[_setting(name, given.get(name, -1)) for name in ("world_size", "rank")])
+        session.driver.owns_groups = True
+    session.driver.backend = str(backend or "nccl").lower()
+
+
+def _setting(name: str, given: int) -> int:
+    if given < 0 and name.upper() not in os.environ:
+        raise UnsupportedOp(
+            f"init_process_group needs {name.upper()}, which torchrun would set; "
+            "set it, or call this inside meta_kernels.distributed.fake_world(...)"
+        )
+    return given if given >= 0 else int(os.environ[name.upper()])
+
+
+def _end(session: Session, original: Any, group: Any = None) -> None:
+    """Groups from before the run are the caller's."""
+    if session.driver.owns_groups or not dist.is_initialized():
+        original(group)
+    if group is None or group is dist.group.WORLD:
+        session.driver.backend = None
+
+
+def _backend(session: Session, original: Any, group: Any = None) -> Any:
+    found = original(group)
+    is_asked_by_program = not is_called_from("torch.distributed")
+    return session.driver.backend or found if found == "fake" and is_asked_by_program else found
 
 
 def _new_group(
     session: Session, original: Any, size: int, rank: int, ranks: Any, backend: Any, *args: Any, **kw: Any
 ) -> Any:
     if str(backend) != "fake":
-        if dist.is_initialized():
-            remedy = "leave the backend out" if dist.get_backend() == "fake" else "make the group before the trace"
-            raise UnsupportedOp(f"a trace does not connect to other ranks, so it makes no {backend} group; {remedy}")
-        _refuse_to_meet(session, original)
-    if not dist.is_initialized():
-        compat.end_groups_after(session.rollback)
+        if not compat.is_fake(dist.group.WORLD):
+            raise UnsupportedOp(
+                f"a trace reaches no other rank, so it makes no {backend} group; make it before the trace"
+            )
+        backend, kw = dist.Backend("fake"), kw | {name: None for name in ("backend_options", "device_id") if name in kw}
     return original(size, rank, ranks, backend, *args, **kw)
 
 

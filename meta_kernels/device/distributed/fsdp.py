@@ -17,7 +17,6 @@ from meta_kernels.compat.tensors import without_torch_function
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.device.ops.internals import ANSWERS
 from meta_kernels.device.session import Session
-from meta_kernels.device.state.frames import is_called_from
 from meta_kernels.device.state.log import Log
 from meta_kernels.device.threads import on_device, refusing, running
 
@@ -27,13 +26,6 @@ _OWNER = "_meta_kernels_trace"  # among a state's attributes: the log of the tra
 
 def _register() -> None:
     ANSWERS.update({id(op): partial(_opened, op) for op in compat.fsdp_copies()})
-    ANSWERS[id(torch.ops.aten.is_pinned.default)] = _is_pinned
-
-
-def _is_pinned(log: Log, x: Any, *args: Any) -> Any:
-    """CPU offloading asks this of memory that it has pinned itself."""
-    maker = log.run.steps[x.record.storage.made] if getattr(x, "owner", None) is log else None
-    return True if maker and (maker.op == "aten._pin_memory" or maker.kwargs.get("pin_memory")) else NotImplemented
 
 
 def _opened(op: Any, log: Log, *args: Any, **kwargs: Any) -> Any:
@@ -48,14 +40,8 @@ def _changes() -> list[Change]:
         Patch(state, "__setattr__", on_device(_set_attribute)),
         Patch(state, "init", on_device(_init)),
         Patch(*compat.fsdp_state_getter(), on_device(_get_state)),
-        Patch(*compat.ACCELERATOR, on_device(_accelerator)),
         *[Patch(compat.first_fsdp(), name, on_device(_refuse)) for name in ("__init__", "forward")],
     ]
-
-
-def _accelerator(session: Session, original: Any, *args: Any, **kwargs: Any) -> Any:
-    """With no mesh given, `fully_shard` moves the model to this device."""
-    return torch.device("cuda") if session.uses_cuda and is_called_from(compat.FSDP) else original(*args, **kwargs)
 
 
 def _refuse(*args: Any, **kwargs: Any) -> None:

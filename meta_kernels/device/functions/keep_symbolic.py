@@ -13,12 +13,11 @@ from meta_kernels.core import rounding
 from meta_kernels.core.checks import require
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.operators import Operator, operator_for
-from meta_kernels.core.spec import as_device
 from meta_kernels.device.composites.shape_only_autograd import differentiable
 from meta_kernels.device.functions.mode import FunctionMode, handles
 from meta_kernels.tensors.devices import unchecked
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
-from meta_kernels.tensors.tensor import SpecTensor, disguised
+from meta_kernels.tensors.tensor import SpecTensor, shown
 from meta_kernels.tensors.trees import leaves
 
 _TAKE_PLAIN_INTS = """
@@ -42,7 +41,7 @@ def from_rule(name: str, mode: FunctionMode, func: Any, /, *args: Any, **kwargs:
         given, named = ((list(args),) if name == "block_diag" and type(args[0]) is SpecTensor else args), dict(kwargs)
         requires_grad = named.pop("requires_grad", False)
         if named.get("device") is not None:
-            named["device"] = disguised(as_device(named["device"]))
+            named["device"] = shown(named["device"])
         if operator := _overload(mode, name, given, named):
             run = partial(mode.session.mode.run, operator, given, named)
             result = differentiable(run, (given, named), None, operator.op) if needs_grad else run()

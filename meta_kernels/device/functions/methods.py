@@ -15,7 +15,7 @@ from meta_kernels.core.dtypes import INTEGER, require_fits
 from meta_kernels.core.layout import is_contiguous
 from meta_kernels.core.operators import operator_for
 from meta_kernels.core.scope import depends_on_values
-from meta_kernels.core.spec import CPU, as_device
+from meta_kernels.core.spec import CPU
 from meta_kernels.device.functions import reads
 from meta_kernels.device.functions.mode import HANDLERS, FunctionMode, handles
 from meta_kernels.device.ops import layout_guards
@@ -23,8 +23,8 @@ from meta_kernels.device.threads import running
 from meta_kernels.program import contents
 from meta_kernels.program.steps import Step
 from meta_kernels.program.values import only_value, pinned
-from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
-from meta_kernels.tensors.tensor import SpecTensor, device_of, disguised, wrap
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
+from meta_kernels.tensors.tensor import SpecTensor, device_of, disguised, shown, wrap
 from meta_kernels.tensors.trees import leaves, map_tree
 from symbolic import Cond, Undecided, from_symint, ne
 from symbolic.conditions import FALSE, TRUE, all_of
@@ -56,13 +56,35 @@ for _name, _read in {
     HANDLERS[getattr(Tensor, _name).__get__] = lambda mode, func, x, read=_read: read(device_of(x))
 HANDLERS[Tensor.get_device] = lambda mode, func, x: -1 if device_of(x).index is None else device_of(x).index
 HANDLERS[dispatcher.has_compatible_shallow_copy_type] = lambda mode, func, x, y: True
-HANDLERS[Tensor.record_stream] = lambda mode, func, x, stream: None
-HANDLERS[Tensor.pin_memory] = lambda mode, func, x, device=None: torch.ops.aten._pin_memory(x)
+HANDLERS[compat.device] = lambda mode, func, *args, **options: func(*map(_named, args[:1]), *args[1:], **options)
+
+
+def _named(device: Any) -> Any:
+    """A bare index means a GPU, which a build without CUDA does not know."""
+    return f"cuda:{device}" if type(device) is int and device >= 0 else device
+
+
+@handles(dispatcher.parse_to)
+def _parse_to(mode: FunctionMode, func: Any, *args: Any, **options: Any) -> Any:
+    if "device" in options:
+        options["device"] = _named(options["device"])
+    device, *rest = func(*map(_named, args[:1]), *args[1:], **options)
+    return device and compat.undisguised(device), *rest
+
+
+@handles(Tensor.pin_memory)
+def _pin_memory(mode: FunctionMode, func: Any, x: Any, device: Any = None) -> Any:
+    return x if _is_pinned(mode, func, x) else torch.ops.aten._pin_memory(x)
+
+
+@handles(Tensor.is_pinned)
+def _is_pinned(mode: FunctionMode, func: Any, x: Any, device: Any = None) -> Any:
+    return x.record.storage.is_pinned if type(x) is SpecTensor else aten.is_pinned.default(x)
 
 
 @handles(Tensor.cuda)
 def _cuda(mode: FunctionMode, func: Any, x: Any, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
-    return x.to(disguised(as_device("cuda" if device is None else device)), **options)
+    return x.to(shown("cuda" if device is None else device), **options)
 
 
 @handles(Tensor.type)
@@ -72,7 +94,7 @@ def _type(mode: FunctionMode, func: Any, x: Any, dtype: Any = None, non_blocking
     if isinstance(dtype, torch.dtype):
         return x.to(dtype, **options)
     name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
-    device = CPU if "cuda" not in name else device_of(x) if device_of(x).type == "cuda" else as_device("cuda")
+    device = CPU if "cuda" not in name else device_of(x) if device_of(x).type == "cuda" else shown("cuda")
     wanted = next(
         (key for key, short in _TYPE_NAMES.items() if name.endswith(f".{short}Tensor")), torch.get_default_dtype()
     )
@@ -82,21 +104,24 @@ def _type(mode: FunctionMode, func: Any, x: Any, dtype: Any = None, non_blocking
 @handles(torch.tensor, torch.as_tensor, torch.asarray)
 def from_data(mode: FunctionMode, func: Any, data: Any, *args: Any, device: Any = None, **options: Any) -> Any:
     """Builds on the CPU, where the values are kept, and then moves."""
-    device = None if device is None else disguised(as_device(device))
+    device = None if device is None else shown(device)
     if isinstance(data, torch.Tensor):
         return func(data, *args, device=device, **options)
     requires_grad = options.pop("requires_grad", False)
-    options.pop("pin_memory", None)
+    is_pinned = options.pop("pin_memory", False)
     items = leaves(data)
     is_open = any(isinstance(item, (*SYMBOLIC_TYPES, SpecTensor)) for item in items)
     tensor = func(map_tree(_placeholder, data) if is_open else data, *args, device=CPU, **options)
-    if is_open:
+    if any(type(item) is SpecTensor and contents.value_of(item) is None for item in items) or any(
+        isinstance(item, SYMBOLIC_TYPES) for item in items
+    ):
         for item in items if tensor.dtype in INTEGER else ():
             if isinstance(item, SYMBOLIC_TYPES):
                 require_fits(item.node.value, tensor.dtype)
         tensor.record.storage.contents = None
         tensor.record.stated = tuple([_stated(mode, item) for item in items])
     tensor = tensor if device is None else tensor.to(device)
+    tensor = aten._pin_memory(tensor) if is_pinned else tensor
     return tensor.requires_grad_() if requires_grad else tensor  # under a transform, torch refuses the call itself
 
 
@@ -107,10 +132,11 @@ def _stated(mode: FunctionMode, item: Any) -> Any:
 
 
 def _placeholder(leaf: Any) -> Any:
-    """A value of the same kind, since torch would pin a symbol to read it."""
+    """The value, or else one of the same kind, since torch would pin a symbol to read it."""
     if isinstance(leaf, SpecTensor):
         with compat.without_dispatch_modes():
-            return torch.zeros((), dtype=leaf.dtype)
+            values = contents.value_of(leaf)
+            return torch.zeros((), dtype=leaf.dtype) if values is None else values
     return leaf.node.pytype() if isinstance(leaf, SYMBOLIC_TYPES) else leaf
 
 
@@ -173,6 +199,8 @@ def _nbytes(mode: FunctionMode, func: Any, x: Any) -> Any:
 
 @handles(Tensor.tolist)
 def _tolist(mode: FunctionMode, func: Any, x: Any) -> Any:
+    if device_of(x) is not CPU:
+        running().driver.wait()
     if (values := contents.value_of(x)) is None and type(x) is SpecTensor and running().log.run.is_concrete:
         values = running().array(x.record.now())
     if values is not None:
@@ -287,9 +315,3 @@ def _deepcopy(mode: FunctionMode, func: Any, x: Any, memo: dict[int, Any]) -> An
     copy = memo[id(x)] = x.detach().clone().requires_grad_() if x.requires_grad else x.clone()
     copy.__dict__.update({**x.__dict__, **copy.__dict__})
     return copy
-
-
-@handles(Tensor.data_ptr)
-def _data_ptr(mode: FunctionMode, func: Any, x: Any) -> Any:
-    """Code compares these to find tied weights, so tensors differ as real ones would."""
-    return x.memory.address + to_torch(x.spec.storage_offset) * x.dtype.itemsize

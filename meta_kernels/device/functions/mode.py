@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from meta_kernels.device.composites import autocast, library_autocast
 from meta_kernels.device.functions import subclasses
 from meta_kernels.device.functions.repeats import Repeats, is_pure
 from meta_kernels.device.session import Session
-from meta_kernels.device.threads import active
+from meta_kernels.device.threads import THREAD
 from meta_kernels.tensors.devices import DeviceMode
 from meta_kernels.tensors.fallbacks import needs_known_sizes, pin_sizes
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
@@ -23,6 +24,7 @@ from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import leaves, map_tree
 
 _PLAIN = frozenset({int, float, bool, type(None), str, slice, torch.dtype, torch.Size, *SYMBOLIC_TYPES})
+_UNLOCKED = contextlib.nullcontext()
 _OPS = (OpOverload, OpOverloadPacket)
 
 Handler = Callable[..., Any]  # it gets the mode and the function before the call's own arguments
@@ -51,9 +53,34 @@ class FunctionMode(DeviceMode):
         self._repeats = Repeats(session, _may_repeat)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if active() is not self.session:  # a trace inside this one has dealt with the call
+        lane, session = THREAD.lane, self.session
+        if lane.session is not session:  # a session inside this one has dealt with the call, or this one has ended
             return func(*args, **(kwargs or {}))
-        return self._repeats.call(self._on_stand_ins, func, types, args, kwargs)
+        if not (lane.is_host or session.is_followed):
+            return self._repeats.call(self._on_stand_ins, func, types, args, kwargs)
+        kwargs = kwargs or {}
+        if lane.is_host and (reals := session.host.tensors(func, args, kwargs)) is not None:
+            return session.host.call(func, args, kwargs, reals)
+        # A backward pass runs hooks, which may wait for other threads.
+        with _UNLOCKED if func in subclasses.RUN_OTHER_CODE else session.mode.lock:
+            start, result = len(lane.borrowed), None
+            lane.depth += 1
+            try:
+                if lane.depth == 1:
+                    session.note_streams(lane.streams)
+                result = self._repeats.call(self._on_stand_ins, func, types, args, kwargs)
+            finally:
+                lane.depth -= 1
+                if lane.borrowed:
+                    result = session.host.give_back(start if lane.depth else 0, result)
+        if not lane.depth and session.is_followed:
+            try:
+                with session.mode.lock:
+                    session.after_call()
+            except BaseException:
+                del result  # or the traceback would keep its memory
+                raise
+        return result
 
     def _on_stand_ins(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         args = self.stand_ins(args)

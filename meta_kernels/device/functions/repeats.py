@@ -25,7 +25,7 @@ from meta_kernels.device.session import Session
 from meta_kernels.device.state.log import Leaf
 from meta_kernels.program.steps import Step
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
-from meta_kernels.tensors.tensor import SpecTensor, wrap
+from meta_kernels.tensors.tensor import CURRENT_GPU, SpecTensor, wrap
 
 _PLAIN = frozenset({int, bool, type(None), type(...), str, torch.dtype, torch.memory_format, compat.device})
 _SEQUENCES = frozenset({tuple, list, torch.Size})
@@ -59,7 +59,7 @@ class Repeats:
             inner.append(None)
         if func in self._others or not dispatcher.is_alone(mode):
             return long_way(func, types, args, kwargs)
-        parts: list[Any] = [func, _is_inference()]
+        parts: list[Any] = [func, _is_inference(), CURRENT_GPU.index]
         tensors: list[Any] = []
         scope = mode.scope
         is_plain = self._describe(args, parts, tensors)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
+import sys
 import weakref
 from typing import Any
 
@@ -10,7 +13,7 @@ import torch
 from meta_kernels.compat.tensors import without_dispatch_modes
 from meta_kernels.core.aliasing import REBINDS
 from meta_kernels.core.checks import known, require
-from meta_kernels.core.errors import ShapeError
+from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.spec import TensorSpec, storage_bytes
 from meta_kernels.device.functions.mode import FunctionMode, handles
 from meta_kernels.program.marks import Mark
@@ -22,6 +25,8 @@ from meta_kernels.tensors.tensor import Memory, SpecTensor
 from meta_kernels.tensors.trees import flat
 from symbolic import Size, from_symint, maximum
 
+_ANY_SIZE = 1 << 32  # bytes that are mapped where the size is a formula
+_UNRESERVED: dict[str, Any] = {"flags": mmap.MAP_PRIVATE | 0x4000} if sys.platform == "linux" else {}  # MAP_NORESERVE
 _UNCHECKED = frozenset({"alias", "detach", "view", "_unsafe_view", "_reshape_alias", "resize", "record_stream"})
 
 
@@ -46,7 +51,10 @@ class SpecStorage(torch.UntypedStorage):
         return self
 
     def data_ptr(self) -> int:
-        return 0 if self.memory.nbytes == 0 else self.memory.address
+        return 0 if self.memory.nbytes == 0 else _address(self.memory)
+
+    def is_pinned(self, device: Any = None) -> bool:
+        return bool(self.memory.storage.is_pinned)
 
     @property
     def device(self) -> torch.device:  # type: ignore[override]
@@ -123,3 +131,27 @@ def _untyped_storage(mode: FunctionMode, func: Any, x: Any) -> Any:
             storage = SpecStorage()  # type: ignore[no-untyped-call]
         storage.memory, storage.run, memory.handle = memory, mode.session.log.run, weakref.ref(storage)
     return storage
+
+
+@handles(torch.Tensor.data_ptr)
+def _data_ptr(mode: FunctionMode, func: Any, x: Any) -> Any:
+    """Code compares these to find tied weights, so tensors differ as real ones would."""
+    if x.is_meta:
+        return to_torch(x.spec.storage_offset) * x.dtype.itemsize
+    return _address(x.memory) + to_torch(x.spec.storage_offset) * x.dtype.itemsize
+
+
+def _address(memory: Memory) -> int:
+    """Native code may read it, so it is that of real pages. They take no memory until they are written."""
+    size = memory.storage.nbytes if memory.nbytes is None else memory.nbytes
+    size = max(size, 1) if type(size) is int else _ANY_SIZE
+    if memory.mapping is None or len(memory.mapping) < size:
+        memory.mapping = mmap.mmap(-1, size, **_UNRESERVED)
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory.mapping))
+
+
+@handles(torch.Tensor.__dlpack__, torch.Tensor.__cuda_array_interface__.__get__)
+def _export_memory(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -> Any:
+    if func is not torch.Tensor.__dlpack__ and not x.is_cuda:
+        raise AttributeError("a tensor that is not on a GPU has no __cuda_array_interface__")
+    raise UnsupportedOp("a tensor without data cannot lend its memory to another library")

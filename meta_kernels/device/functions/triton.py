@@ -22,11 +22,6 @@ from meta_kernels.tensors.subclasses import is_wrapper
 from meta_kernels.tensors.trees import leaves
 
 
-def changes() -> list[Change]:
-    is_imported = hasattr(sys.modules.get("triton"), "next_power_of_2")
-    return FEATURE.changes() if is_imported else []
-
-
 def _changes() -> list[Change]:
     """For `kernel[grid](...)`, which passes through nothing of torch's."""
     triton = sys.modules["triton"]
@@ -77,6 +72,9 @@ def _copy_with_strides(x: Any) -> Any:
 _RUN, _NEXT_POWER_OF_2 = on_device(_run), on_device(_next_power_of_2)
 
 
-FEATURE = Feature(
-    "Triton", _changes, refusals=lambda refuse: refusing(sys.modules["triton"].KernelInterface, "__getitem__")(refuse)
-)
+def feature() -> Feature:
+    return Feature(
+        "Triton",
+        _changes,
+        refusals=lambda refuse: refusing(sys.modules["triton"].KernelInterface, "__getitem__")(refuse),
+    )

@@ -52,4 +52,7 @@ ANSWERS: dict[int, Callable[..., Any]] = {
     id(aten._new_zeros_with_same_feature_meta.default): _tangents_like,
     id(aten.copy_.default): _copy_onto_itself,
     id(aten._local_scalar_dense.default): _item,
+    id(aten.is_pinned.default): lambda log, x, *_: (
+        x.record.storage.is_pinned if type(x) is SpecTensor else NotImplemented
+    ),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,9 +18,12 @@ from meta_kernels.core.scope import Condition
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.core.target import ambient_target
 from meta_kernels.device.estimates import Estimates
+from meta_kernels.device.host import Host
 from meta_kernels.device.ops import layout_guards, running_sums, subclasses, values, writes
 from meta_kernels.device.ops.internals import ANSWERS
+from meta_kernels.device.state.driver import Driver
 from meta_kernels.device.state.log import Log
+from meta_kernels.device.threads import THREAD
 from meta_kernels.program import checks
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.memo import Memo
@@ -40,17 +44,36 @@ _SUMS = frozenset({"aten.add.Tensor", "aten.sum.dim_IntList"})  # autograd makes
 
 
 class RecordingMode(SpecMode):
-    def __init__(self, log: Log, to_spec_tensor: Callable[[torch.Tensor], SpecTensor]) -> None:
+    def __init__(
+        self, log: Log, to_spec_tensor: Callable[[torch.Tensor], SpecTensor], driver: Driver, host: Host
+    ) -> None:
         super().__init__(log.run.scope)
+        self._driver, self._host = driver, host
+        self.lock = threading.RLock()  # a session's threads take turns
         self.log, self.adopt, self.memo = log, to_spec_tensor, Memo()
-        self.function_mode: Any = None  # the code of a tensor subclass runs under it
         self.estimates: Estimates | None = None  # set where no symbol may be left for a value
         self._view: SpecTensor | None = None
 
+    @property
+    def function_mode(self) -> Any:
+        """This thread's. The code of a tensor subclass runs under it."""
+        return THREAD.lane.function_mode
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        lane, kwargs = THREAD.lane, kwargs or {}
+        if lane.session is None and self.log.run.has_ended:  # in a thread that has outlived the session
+            return op(*args, **kwargs)
+        reals = self._host.tensors(op, args, kwargs) if lane.is_host and not types else None
+        # Inside a call on spec tensors, what C++ makes is a spec tensor too.
+        if reals is not None and (not lane.depth or (reals and op is not _LIFT)):
+            with compat.without_torch_function():
+                return self._host.call(op, args, kwargs, reals)
+        with self.lock:
+            return self._dispatch(op, types, args, kwargs)
+
+    def _dispatch(self, op: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if self._view is not None:
             return self._view
-        kwargs = kwargs or {}
         if types != _OWN_TYPES and types:
             answer = subclasses.dispatch(self, op, types, args, kwargs)
             if answer is not subclasses.NO_WRAPPER:
@@ -63,7 +86,7 @@ class RecordingMode(SpecMode):
             return built
         if operator.is_query:
             return self._query(operator, args[0])
-        if op.namespace == "profiler":
+        if op.namespace == "profiler" or (op.namespace != "aten" and operator.is_without_tensors):
             return op(*args, **kwargs)
         if operator.needs_opening:  # autograd was skipped
             with self:
@@ -135,6 +158,7 @@ class RecordingMode(SpecMode):
         """The result of a step whose rule has made symbols for values."""
         assert step.operator is not None
         try:
+            self._driver.note_read(step)
             if self.estimates:
                 return values.concrete_result(self.log.run, step, made, self.estimates)
             return values.known_result(self.log.run, step, made)

@@ -32,7 +32,7 @@ def known_result(run: Run, step: Step, made: Sequence[Unknown]) -> Any:
                 require_equal(symbol, _count(values) * copies, "the elements picked and the mask's count")
         return run.scope.simplify(step.result)
     assert step.operator is not None
-    if not step.operator.reads_values:
+    if step.operator.asks_library:
         return step.result
     if (found := run.flow.result(step)) and not found[1]:
         return contents.with_known_sizes(step.result, found[0])
@@ -50,7 +50,7 @@ def concrete_result(run: Run, step: Step, made: Sequence[Unknown], estimates: Es
                 count, is_typical = _count(values) * copies, is_typical or is_guess
                 if not is_guess or scope.is_possible(eq(symbol, count)):
                     require_equal(symbol, count, "the elements picked and the mask's count")
-        elif step.operator.reads_values:
+        elif not step.operator.asks_library:
             found = run.flow.result(step)
             is_typical = not found or found[1]
             if found:

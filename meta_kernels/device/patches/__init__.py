@@ -13,10 +13,15 @@ from functools import cache, partial
 from meta_kernels.compat import imports
 from meta_kernels.compat.patching import Change, SharedChanges
 from meta_kernels.compat.tensors import without_dispatch_modes, without_torch_function
-from meta_kernels.device import distributed, sparse
+from meta_kernels.device import cuda, distributed, lanes, sparse
+from meta_kernels.device.files import checkpoints, safetensors
 from meta_kernels.device.functions import triton
-from meta_kernels.device.patches import cuda, dynamo, files, jagged, library, memory, modules, streams, subclasses
+from meta_kernels.device.patches import data, dynamo, jagged, library, modules, subclasses
 from meta_kernels.device.threads import off_device
+
+_OTHER_LIBRARIES = imports.OnImport(
+    {"triton": triton.feature, "safetensors": safetensors.reading, "safetensors.torch": safetensors.writing}
+)
 
 
 def _changes() -> list[Change]:
@@ -24,17 +29,17 @@ def _changes() -> list[Change]:
 
     Dynamo's tables must hold the originals, so that import lifts the patches, which is safe only with no other thread.
     """
-    return [*_listed(not imports.has_heavy_parts() and threading.active_count() == 1), *triton.changes()]
+    return _listed(not imports.has_heavy_parts() and threading.active_count() == 1)
 
 
 @cache
 def _listed(is_light: bool) -> list[Change]:
     sparse.embeddings.register()
     features = [modules.FEATURE, *library.FEATURES, subclasses.FEATURE, jagged.FEATURE]
+    features += [cuda.FEATURE, lanes.FEATURE, data.FEATURE, checkpoints.FEATURE]
     features += distributed.features(is_light=is_light)
     first = [partial(imports.around_heavy_imports, _import_unpatched)] if is_light else dynamo.FEATURE.changes()
-    last = [change for part in (files, cuda, streams, memory) for change in part.changes()]
-    return [*first, *[change for feature in features for change in feature.changes()], *last]
+    return [*first, *[change for feature in features for change in feature.changes()], _OTHER_LIBRARIES]
 
 
 def _import_unpatched(run: Callable[[], None]) -> None:

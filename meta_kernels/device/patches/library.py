@@ -15,13 +15,11 @@ from meta_kernels.compat import sites
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.features import Feature, switched_off
 from meta_kernels.compat.patching import Change, Patch
-from meta_kernels.core.spec import as_device
 from meta_kernels.device.composites import interception
 from meta_kernels.device.session import Session
 from meta_kernels.device.threads import active, on_device, refusing
 from meta_kernels.program import contents
 from meta_kernels.tensors.tensor import SpecTensor, revealed
-from meta_kernels.tensors.trees import map_tree
 from symbolic import Undecided
 
 
@@ -31,7 +29,7 @@ def _changes() -> list[Change]:
         Patch(*sites.GROUP_TENSORS, on_device(_group_tensors)),
         Patch(nn.functional, "scaled_dot_product_attention", on_device(_with_plain_flags)),
         Patch(torch.utils, "swap_tensors", on_device(_swap_stand_ins)),
-        Patch(torch, "load", on_device(_load)),
+        *[Patch(home, "set_rng_state", on_device(_set_rng_state)) for home in (torch, torch.random)],
         Patch(torch.inference_mode, "__enter__", on_device(_enter_inference)),
         Patch(torch, "set_anomaly_enabled", on_device(_set_anomaly)),
         *[Patch(kind, "__new__", lambda new: staticmethod(on_device(_lazy_tensor)(new.__func__))) for kind in lazy],
@@ -56,9 +54,7 @@ def _with_plain_flags(session: Session, original: Any, *args: Any, **kwargs: Any
 
 
 def _group_tensors(session: Session, original: Any, lists: Any, with_indices: bool = False) -> Any:
-    stand_ins = [
-        [session.to_spec_tensor(x) if isinstance(x, torch.Tensor) else x for x in members] for members in lists
-    ]
+    stand_ins = [list(map(session.operand, members)) for members in lists]
     return {(revealed(device), dtype): group for (device, dtype), group in original(stand_ins, with_indices).items()}
 
 
@@ -71,15 +67,12 @@ def _has_torch_function(original: Callable[[Any], bool]) -> Callable[[Any], bool
     return has_torch_function
 
 
-def _load(session: Session, original: Any, file: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
-    if not isinstance(map_location, (str, torch.device)) or as_device(map_location).type != "cuda":
-        return original(file, map_location, *args, **kwargs)
-    loaded = original(file, "cpu", *args, **kwargs)
-    return map_tree(lambda x: x.to(map_location) if isinstance(x, torch.Tensor) else x, loaded)
+def _set_rng_state(session: Session, original: Any, new_state: torch.Tensor) -> None:
+    original(session.real(new_state))
 
 
 def _swap_stand_ins(session: Session, original: Any, a: torch.Tensor, b: torch.Tensor) -> None:
-    original(session.to_spec_tensor(a), session.to_spec_tensor(b))
+    original(session.operand(a), session.operand(b))
 
 
 def _truncated_normal(session: Session, original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -9,17 +9,22 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from meta_kernels.compat import dispatcher, sites
+from meta_kernels.compat import costs, dispatcher, sites
 from meta_kernels.compat.features import Feature
 from meta_kernels.compat.patching import Change, Patch, Replacement
 from meta_kernels.device.session import Session
 from meta_kernels.device.threads import active, on_device
+from meta_kernels.program.marks import Mark
 from meta_kernels.tensors.tensor import SpecTensor
 
 
 def _changes() -> list[Change]:
     return [
         Patch(*sites.MODULE_CALL, _module_call),
+        *[Patch(Module, name, on_device(_module_init)) for name in ("__init__", "__setstate__")],
+        Patch(torch, "clear_autocast_cache", on_device(_clear_autocast_cache)),
+        functools.partial(sites.before_optimizer_steps, functools.partial(_around_step, True)),
+        functools.partial(costs.after_optimizer_steps, functools.partial(_around_step, False)),
         Patch(torch.autograd.Function, "apply", _class_method(on_device(_function_apply))),
         functools.partial(sites.allow_foreach, SpecTensor),
     ]
@@ -61,4 +66,21 @@ def _module_call(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _function_apply(session: Session, original: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:
-    return original(cls, *[session.to_spec_tensor(x) if isinstance(x, torch.Tensor) else x for x in args], **kwargs)
+    return original(cls, *map(session.operand, args), **kwargs)
+
+
+def _module_init(session: Session, original: Any, module: Module, /, *args: Any, **kwargs: Any) -> None:
+    session.note_built(module)
+    original(module, *args, **kwargs)
+
+
+def _clear_autocast_cache(session: Session, original: Any) -> None:
+    session.cast_weights.clear()
+    original()
+
+
+def _around_step(is_starting: bool, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
+    if (session := active()) is not None:
+        session.log.run.mark(Mark.OPTIMIZER, is_starting)
+        if not is_starting:
+            session.holders.note_optimizer(optimizer, session.modules.tensor_names)

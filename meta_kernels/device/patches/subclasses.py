@@ -26,6 +26,7 @@ def _changes() -> list[Change]:
         Patch(*compat.MAKE_SUBCLASS, _static(_make_subclass)),
         Patch(*compat.MAKE_WRAPPER, _static(_make_wrapper)),
         Patch(torch.Tensor, "__new__", _static(_new)),
+        Patch(torch.nn.Parameter, "__new__", lambda new: _static(_parameter)(new.__func__)),
         Patch(*sites.MODULE_APPLY, on_device(_apply)),
     ]
 
@@ -36,9 +37,9 @@ def _static(replacement: Callable[..., Any]) -> Replacement:
 
 def _apply(session: Session, original: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     """`module.to(...)` changes a wrapper's inner tensors, which code reads as attributes where no mode sees it."""
+    session.will_change(module)
     parameters = sites.parameters_of(module)
     for name in [name for name, x in parameters.items() if is_wrapper(x)]:
-        session.will_change(module)
         parameters[name] = session.to_spec_tensor(parameters[name])
     return original(module, *args, **kwargs)
 
@@ -54,7 +55,7 @@ def _like(session: Session, cls: type, tensor: Any, view: Callable[[Any], Any]) 
 
 
 def _as_subclass(session: Session, original: Any, tensor: Any, cls: type) -> Any:
-    if is_wrapper(tensor) or compat.wants_real_tensors():
+    if is_wrapper(tensor) or compat.wants_real_tensors() or session.host.keeps(tensor):
         return original(tensor, cls)
     return _like(session, cls, tensor, torch.ops.aten.alias.default)
 
@@ -62,8 +63,19 @@ def _as_subclass(session: Session, original: Any, tensor: Any, cls: type) -> Any
 def _make_subclass(session: Session, original: Any, cls: type, data: Any, *args: Any, **kwargs: Any) -> Any:
     if is_wrapper(data) or compat.wants_real_tensors():
         return original(cls, data, *args, **kwargs)
+    if issubclass(cls, torch.nn.Parameter):
+        data = session.host.as_weight(data)
+    if session.host.keeps(data):
+        return original(cls, data, *args, **kwargs)
     requires_grad = args[0] if args else kwargs.get("require_grad", False)
     return _like(session, cls, data, lambda x: x.detach().requires_grad_(requires_grad))
+
+
+def _parameter(session: Session, original: Any, cls: type, data: Any = None, requires_grad: bool = True) -> Any:
+    """torch would take a spec tensor for a subclass's instance, and drop `cls`."""
+    if type(data) is SpecTensor and not compat.wants_real_tensors():
+        return _make_subclass(session, None, cls, data, requires_grad)
+    return original(cls, data, requires_grad)
 
 
 def _new(session: Session, original: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:
@@ -72,6 +84,8 @@ def _new(session: Session, original: Any, cls: type, /, *args: Any, **kwargs: An
         return original(cls, *args, **kwargs)
     is_view = len(args) == 1 and isinstance(args[0], torch.Tensor)
     data = args[0] if is_view else original(torch.Tensor, *args, **kwargs)
+    if session.host.keeps(data):
+        return data.as_subclass(cls)
     return _like(session, cls, data, torch.ops.aten.alias.default)
 
 

@@ -23,14 +23,14 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _PACKAGE = str(Path(__file__).parents[2])
 _OURS = (_PACKAGE + os.sep, os.path.dirname(symbolic.__file__) + os.sep)
 _MODULES = os.path.join(_TORCH, "nn", "modules", "")
-_ENTRY = os.path.join(_PACKAGE, "device", "levels.py")
+_ENTRIES = os.path.join(_PACKAGE, "device", "levels.py"), os.path.join(_PACKAGE, "device", "lanes.py")
 _CALL_TORCH = os.path.join(_PACKAGE, "device", "functions", ""), os.path.join(_PACKAGE, "tensors", "devices.py")
 _USER, _LIBRARY, _BUILT_IN_MODULE, _START = range(4)
 
 
 @lru_cache(4096)
 def _kind(file: str) -> int:
-    if file == _ENTRY:
+    if file in _ENTRIES:
         return _START
     if file.startswith(_MODULES) and not file.endswith("module.py"):
         return _BUILT_IN_MODULE
@@ -50,7 +50,7 @@ def is_users(file: str) -> bool:
 
 
 def is_entry(file: str) -> bool:
-    return file == _ENTRY
+    return file in _ENTRIES
 
 
 def current_place() -> Place | None:

@@ -23,7 +23,7 @@ class Holders:
     def __init__(self, run: Run, stand_ins: Mapping[int, tuple[torch.Tensor, Any]]) -> None:
         self._holders, self._stand_ins = run.holders, stand_ins
         self._callers: dict[int, tuple[str, torch.Tensor]] = {}
-        self._unread: list[Storage] = []
+        self._unread: dict[int, Storage] = {}
 
     def note_parameter(self, name: str, tensor: torch.Tensor) -> None:
         """Or a buffer. One of the caller's may get its stand-in later, or never."""
@@ -42,17 +42,17 @@ class Holders:
 
     def count_callers(self, device: torch.device | None) -> None:
         """A module's tensor that no op has read takes memory all the same, so it gets a storage until one does."""
-        for storage in self._unread:
+        earlier, self._unread = self._unread, {}
+        for storage in earlier.values():
             del self._holders[storage]
-        self._unread = []
         for name, tensor in self._callers.values():
             if type(leaf := self._stand_in(tensor)) is Leaf:
                 self._holders[leaf.record.storage] = Holder(PARAMETERS, name)
             elif not self._note(tensor, PARAMETERS, name) and (spec := _plain_spec(tensor)):
-                storage = Storage(spec.replace(device=device) if device else spec, -1)
+                storage = earlier.get(id(tensor)) or Storage(spec.replace(device=device) if device else spec, -1)
                 storage.is_callers = True
                 self._holders[storage] = Holder(PARAMETERS, name)
-                self._unread.append(storage)
+                self._unread[id(tensor)] = storage
 
     def close(self) -> None:
         self._callers.clear()

@@ -17,8 +17,10 @@ from meta_kernels.device.state.modules import ModulePaths
 from meta_kernels.program.marks import BackwardNode, Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage, Tensor
-from meta_kernels.report.rows import Row
+from meta_kernels.report.rows import FileChange, Row
 from meta_kernels.tensors.tensor import Memory, SpecTensor
+
+_KEPT_NODES = 1 << 15
 
 
 class Leaf:
@@ -46,6 +48,7 @@ class Log:
         self._node: int | None = None  # with `_target`: the context that was last marked
         self._target: Any = None
         self.alive: set[Storage] = set()  # those whose tensors something still holds
+        self.overlay: Any = None  # the program's view of the disk, unless that is the real one
         self.copies: list[Any] | None = None  # what `note_copy` is told, while a call is observed
 
     def where(self) -> tuple[Place | None, str]:
@@ -104,7 +107,15 @@ class Log:
     def _free(self, storage: Storage) -> None:
         self.alive.discard(storage)
         if not self.run.has_ended:
-            storage.freed = len(self.run.steps)
+            self.run.free(storage, len(self.run.steps))
+
+    def files(self) -> tuple[FileChange, ...]:
+        return self.overlay.changes() if self.overlay else ()
+
+    def forget(self, end: int) -> None:
+        self.run.forget(end)
+        if len(self._forward) > 2 * _KEPT_NODES:
+            self._forward = dict(list(self._forward.items())[-_KEPT_NODES:])
 
     def rows(self) -> list[Row]:
         rows: list[Row] = []

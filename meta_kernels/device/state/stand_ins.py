@@ -43,6 +43,8 @@ class StandIns:
         if found is None:
             if dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor):  # it wraps a stand-in
                 return tensor
+            if self._log.run.is_concrete and type(tensor) is torch.Tensor and self._may_borrow(tensor):
+                return self._session.host.borrow(tensor)
             if type(tensor) in _PLAIN:
                 adopt = self._adopt_sparse if sparse.is_real_sparse(tensor) else self.adopt_plain
             else:
@@ -54,11 +56,17 @@ class StandIns:
             found = self.table[id(tensor)] = (tensor, self._wrap_leaf(found[1]))
         return found[1]
 
+    def _may_borrow(self, tensor: torch.Tensor) -> bool:
+        with compat.without_torch_function():
+            return tensor.layout is _STRIDED and not tensor.is_nested and self._session.host.keeps(tensor)
+
     def leaf_or_stand_in(self, tensor: torch.Tensor) -> Any:
         """For a real tensor of torch's own class that is only read. Call it without the function mode."""
         found = self.table.get(id(tensor))
         if found is not None:
             return found[1]
+        if self._log.run.is_concrete and type(tensor) is torch.Tensor:  # it is borrowed
+            return None
         if tensor.layout is not _STRIDED or tensor.is_nested or not tensor.is_leaf or tensor.grad is not None:
             return None
         if dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor):
@@ -93,7 +101,7 @@ class StandIns:
 
     def new_input(self, spec: TensorSpec, values: Any, is_inference: bool) -> SpecTensor:
         """Call it without the function mode."""
-        self._session.uses_cuda |= spec.is_cuda
+        self._session.driver.is_used |= spec.is_cuda
         memory = Memory()
         memory.is_inference = is_inference
         tensor = wrap(with_grad(spec, False) if spec.requires_grad else spec, memory)
@@ -111,7 +119,7 @@ class StandIns:
         is_moved = self.device is not None and (kind == "parameter" or identity in self.moved)
         if is_moved or spec.device is not CPU:
             spec = _moved(spec, self.device if is_moved else revealed(tensor.device))
-            self._session.uses_cuda |= spec.is_cuda
+            self._session.driver.is_used |= spec.is_cuda
         if kind == "constant" and not torch.nn.parameter.is_lazy(tensor):
             values = contents.readable(tensor)
         is_buffer = values is tensor and identity in self._modules.tensor_names

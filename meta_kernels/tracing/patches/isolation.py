@@ -22,8 +22,6 @@ def _changes() -> list[Change]:
     setters += ["__setattr__", "__delattr__", "add_module"]
     return [
         Patch(*sites.MODULE_APPLY, while_tracing(_apply)),
-        Patch(*sites.MODULE_APPLY, while_tracing(_module_change)),
-        Patch(Module, "__init__", while_tracing(_module_init)),
         *[Patch(Module, name, while_tracing(_module_change)) for name in setters],
         Patch(nn.parameter.UninitializedTensorMixin, "materialize", while_tracing(_materialize)),  # type: ignore[attr-defined]
         Patch(torch.optim.lr_scheduler.LRScheduler, "step", while_tracing(_scheduler_step)),
@@ -33,11 +31,6 @@ def _changes() -> list[Change]:
 
 
 FEATURE = Feature("The isolation of a trace", _changes)
-
-
-def _module_init(tracer: Tracer, original: Any, module: Module, /, *args: Any, **kwargs: Any) -> None:
-    tracer.undo_log.skip(module)
-    original(module, *args, **kwargs)
 
 
 def _module_change(tracer: Tracer, original: Any, module: Module, /, *args: Any, **kwargs: Any) -> Any:

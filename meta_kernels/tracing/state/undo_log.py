@@ -10,10 +10,12 @@ from collections.abc import Iterable
 from functools import lru_cache, partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
 from meta_kernels.compat import tensors as compat
+from meta_kernels.program.interpreter import for_real
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.subclasses import spec_tensors_in
 from meta_kernels.tensors.trees import attributes_of
@@ -42,6 +44,8 @@ class UndoLog:
         self._cells: list[tuple[CellType, Any]] = []
         self._lengths: list[tuple[dict[str, Any], int]] = []  # `cached_property` calls no setter
         self._generator: tuple[int, torch.Tensor] | None = None  # its seed and state
+        self._values: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # real storages, and copies of them
+        self.has_drawn = False  # from torch's generator, for real
         self._classes: list[tuple[Any, type]] = []
 
     def skip(self, owner: object) -> None:
@@ -154,6 +158,13 @@ class UndoLog:
         with compat.without_torch_function(), compat.without_dispatch_modes():
             self._generator = torch.initial_seed(), torch.get_rng_state()
 
+    def keep_values(self, real: torch.Tensor) -> None:
+        """Before code on the host writes it. Most such tensors are made there, and soon dropped."""
+        with for_real():
+            storage = real.untyped_storage() if real.layout is torch.strided else None
+            if storage is not None and storage not in self._values:
+                self._values[storage] = storage.clone()
+
     def keep_class(self, owner: object) -> None:
         self._classes.append((owner, type(owner)))
 
@@ -177,7 +188,12 @@ class UndoLog:
             for owner, kind in reversed(self._classes):
                 if type(owner) is not kind:
                     owner.__class__ = kind
-        if self._generator and self._generator[0] != torch.initial_seed():  # another thread may rightly have drawn
+        with for_real():
+            for storage, saved in list(self._values.items()):
+                if storage.nbytes() == saved.nbytes():
+                    storage.copy_(saved)
+        # Otherwise another thread may rightly have drawn.
+        if self._generator and (self.has_drawn or self._generator[0] != torch.initial_seed()):
             with compat.without_torch_function(), compat.without_dispatch_modes():
                 torch.set_rng_state(self._generator[1])
         vars(self).update(vars(UndoLog()))

@@ -1,0 +1,27 @@
+"""The private parts of `torch.utils.data`."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from torch.utils.data import dataloader
+
+from meta_kernels.compat.patching import Rollback
+
+NEXT = getattr(dataloader, "_BaseDataLoaderIter", None), "__next__"
+
+
+def collate(kind: type, function: Callable[..., Any], rollback: Rollback) -> None:
+    """Has `default_collate` call the function for a batch of that class."""
+    rollback.add(_collators().pop, kind, None)
+    _collators()[kind] = function
+
+
+def _collators() -> dict[Any, Any]:
+    return importlib.import_module("torch.utils.data._utils.collate").default_collate_fn_map  # type: ignore[no-any-return]
+
+
+def test() -> bool:
+    return type(_collators()) is dict

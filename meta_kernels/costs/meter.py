@@ -1,0 +1,178 @@
+"""`Meter`: CUDA's allocator, which follows a run as it grows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from meta_kernels.core.errors import Origin
+from meta_kernels.costs import kernels  # noqa: F401
+from meta_kernels.costs.allocations import Allocation, Allocations
+from meta_kernels.costs.allocator import Block, OutOfMemory, new_allocator
+from meta_kernels.costs.cases import ALWAYS
+from meta_kernels.costs.counters import Counters
+from meta_kernels.costs.ledger import Planner
+from meta_kernels.costs.opening import OpenCall, Openings, analysis_scope
+from meta_kernels.costs.phases import FORWARD, Context
+from meta_kernels.costs.usage import Held, Usage, held, kind_of, makes_gradient
+from meta_kernels.program.marks import GRADIENTS, KINDS, Holder, Mark
+from meta_kernels.program.run import Run
+from meta_kernels.program.steps import Step, Storage
+from symbolic import Size
+
+
+class Live(NamedTuple):
+    serial: int
+    nbytes: int
+    block: Block
+
+
+class Card:
+    """The memory of one GPU."""
+
+    def __init__(self, capacity: int | None) -> None:
+        self.allocator = new_allocator(capacity)
+        self.counters = Counters(self.allocator)
+        self.alive: dict[Allocation, None] = {}
+        self.requested = self.most_requested = self.serial = 0
+        self.peak: Allocation | None = None  # the request that made the peak
+        self.freed_since_peak: list[tuple[Allocation, Holder | None]] = []  # of those that were alive at it
+
+    def allocate(self, new: Allocation, nbytes: int, stream: Any) -> None:
+        self.serial += 1
+        new.handle = Live(self.serial, nbytes, self.allocator.allocate(nbytes, stream))
+        self.alive[new] = None
+        self.requested += nbytes
+        if self.requested > self.most_requested:
+            self.most_requested, self.peak, self.freed_since_peak = self.requested, new, []
+
+    def free(self, old: Allocation, holder: Holder | None) -> None:
+        del self.alive[old]
+        self.requested -= old.handle.nbytes
+        self.allocator.free(old.handle.block)
+        if self.peak and old.handle.serial <= self.peak.handle.serial:
+            self.freed_since_peak.append((old, holder))
+
+
+class Shortage(NamedTuple):
+    """A request that failed, and the memory at that moment."""
+
+    request: Allocation
+    size: int  # of the segment that it needed
+    usage: Usage
+    alive: list[Allocation]
+
+
+class Meter(Allocations):
+    """`value` gives a size as an int. Without a `capacity`, no GPU runs out."""
+
+    def __init__(
+        self,
+        run: Run,
+        open_call: OpenCall,
+        origin_of: Callable[[Step], Origin],
+        value: Callable[[Size], int],
+        capacity: int | None,
+    ) -> None:
+        self._scope = analysis_scope(run.scope)
+        super().__init__(run, Planner(self._scope, Openings(self._scope, open_call)))
+        self._origin_of, self._value, self._capacity = origin_of, value, capacity
+        self.cards: dict[torch.device, Card] = {}
+        self.current: Allocation | None = None  # the request that an allocator is serving
+        self._shortage: Shortage | None = None
+        self._frees: list[Storage] = []
+        run.frees = self._frees
+
+    def card(self, device: torch.device) -> Card:
+        return self.cards.get(device) or self.cards.setdefault(device, Card(self._capacity))
+
+    def holds_all(self, storages: list[Storage]) -> bool:
+        """Of those that are on a GPU."""
+        return all(each in self._held or each.freed is not None or not each.spec.is_cuda for each in storages)
+
+    def catch_up(self) -> Shortage | None:
+        """Follows the new steps, and gives the first request among theirs that failed."""
+        while self._frees:
+            self.note_free(self._frees.pop())
+        with self._scope:
+            self.advance()
+        shortage, self._shortage = self._shortage, None
+        return shortage
+
+    def allocate(self, new: Allocation) -> None:
+        buffer = new.buffer
+        if buffer.device.type != "cuda":
+            return
+        if self._shortage and (new.at == self._shortage.request.at or not new.storage or new.storage.freed is not None):
+            return  # eager would have stopped, so only what outlives the call is counted
+        size = buffer.size if buffer.cases == ALWAYS else buffer.size * self._planner.cases.weight(buffer.cases)
+        if nbytes := size if type(size) is int else self._value(size):
+            card, self.current = self.card(buffer.device), new
+            try:
+                card.allocate(new, nbytes, new.context.stream_on(buffer.device) if new.at >= 0 else None)
+            except OutOfMemory as error:
+                if self._shortage is None:
+                    card.counters.failures += 1
+                    counts = card.requested, card.allocator.allocated, card.allocator.reserved
+                    usage = self._usage(counts, new, [(each, self._holder(each)) for each in card.alive])
+                    self._shortage = Shortage(new, error.size, usage, list(card.alive))
+
+    def free(self, old: Allocation, cases: int) -> None:
+        if old.handle and old in (card := self.cards[old.buffer.device]).alive:
+            is_now = cases == ALWAYS or self._value(self._planner.cases.weight(cases))
+            if is_now:
+                self.current = old
+                card.free(old, self._holder(old))
+
+    def take_mark(self, mark: Mark, value: Any) -> None:
+        if mark is Mark.EMPTY_CACHE:
+            for card in self.cards.values():
+                card.allocator.empty_cache()
+        elif mark is Mark.RESET_PEAK:
+            self.card(value).counters.reset_peaks()
+        elif mark is Mark.RESET_TOTALS:
+            self.card(value).counters.reset_totals()
+        elif mark is Mark.FRACTION:
+            self.card(value[0]).allocator.limit(value[1])
+
+    def end_step(self, step: Step, context: Context) -> None:
+        if step.results and makes_gradient(step, context):
+            self.run.holders.setdefault(step.results[0].storage, Holder(GRADIENTS, None))
+        elif not step.operator:
+            for x in step.results:
+                if x.storage.is_callers:
+                    self.hold_callers(x.storage)
+
+    def usage(self, device: torch.device) -> Usage:
+        """The peaks so far, whatever the program has reset."""
+        card = self.card(device)
+        last = card.peak.handle.serial if card.peak else 0
+        alive = [(each, self._holder(each)) for each in card.alive if each.handle.serial <= last]
+        counts = card.most_requested, card.allocator.most_allocated, card.allocator.most_reserved
+        return self._usage(counts, card.peak, alive + card.freed_since_peak)
+
+    def origin(self, allocation: Allocation | None) -> Origin:
+        return self._origin_of(allocation.step) if allocation and allocation.step else Origin()
+
+    def _holder(self, allocation: Allocation) -> Holder | None:
+        holders: dict[Any, Holder] = self.run.holders
+        return next(filter(None, map(holders.get, (allocation.storage, *allocation.holders))), None)
+
+    def _usage(
+        self, counts: tuple[int, int, int], last: Allocation | None, alive: list[tuple[Allocation, Holder | None]]
+    ) -> Usage:
+        by_kind, kinds = dict.fromkeys(KINDS, 0), {}
+        for each, holder in alive:
+            kinds[each] = kind_of(each.storage, holder, each.context if each.at >= 0 else None)
+            by_kind[kinds[each]] += each.handle.nbytes
+
+        def tensors() -> tuple[Held, ...]:
+            largest = sorted(alive, key=lambda pair: -pair[0].handle.nbytes)
+            return tuple(
+                held(x.handle.nbytes, kinds[x], x.buffer, x.storage, who, self.origin(x)) for x, who in largest
+            )
+
+        phase, at = (last.context.phase, max(last.at, 0)) if last else (FORWARD, 0)
+        return Usage(*counts, phase, by_kind, at, lambda: self.origin(last), tensors)

@@ -1,0 +1,43 @@
+"""Tables of replacements for the functions of one module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from meta_kernels.compat.patching import Patch
+from meta_kernels.device.session import Session
+from meta_kernels.device.threads import on_device
+from meta_kernels.tensors.tensor import CURRENT_GPU, revealed, shown
+
+
+def answers(owner: Any, table: Mapping[str, Callable[..., Any]]) -> list[Patch]:
+    """Each answer gets the session before the call's own arguments. Not every release has each name."""
+    return [
+        Patch(owner, name, on_device(lambda session, _, /, *args, call=call, **kwargs: call(session, *args, **kwargs)))
+        for names, call in table.items()
+        for name in names.split()
+        if hasattr(owner, name)
+    ]
+
+
+def built_by(kind: type, make: Callable[..., Any]) -> Patch:
+    """For a class of Python's whose base would reach the driver. `make` gets the session and the arguments."""
+    build = on_device(lambda session, _, cls, /, *args, **kwargs: make(session, *args, **kwargs))
+    return Patch(kind, "__new__", lambda new: staticmethod(build(getattr(new, "__func__", new))))
+
+
+def nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def gpu(session: Session, device: Any = None) -> torch.device:
+    """The GPU that an argument names; by default the current one."""
+    device = device.idx if isinstance(device, torch.cuda.device) else device
+    if device is None or (type(device) is int and device < 0):
+        return session.driver.use(CURRENT_GPU.index)
+    if (place := revealed(shown(device))).type != "cuda":
+        raise ValueError(f"Expected a cuda device, but got: {device}")
+    return session.driver.use(place.index)

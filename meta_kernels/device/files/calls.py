@@ -1,0 +1,248 @@
+"""Python's functions on files, on an overlay."""
+
+from __future__ import annotations
+
+import builtins
+import errno
+import io
+import os
+import stat
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from meta_kernels.compat import stdlib
+from meta_kernels.compat.features import Feature
+from meta_kernels.compat.patching import Change, Everywhere, Patch, Replacement
+from meta_kernels.device.files.overlay import Overlay, os_error
+from meta_kernels.device.threads import THREAD, lookalike, off_device, on_device
+
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+
+
+def current_overlay() -> Overlay | None:
+    session = THREAD.lane.session
+    return session.log.overlay if session else None
+
+
+def on_overlay(call: Callable[..., Any]) -> Replacement:
+    """`call` gets the overlay and the original, and sees the real disk. Its errors name the path that was given."""
+
+    def patched(overlay: Overlay, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return off_device(lambda: call(overlay, original, *args, **kwargs))
+        except OSError as error:
+            if error.filename is not None and args and isinstance(args[0], (str, bytes, os.PathLike)):
+                error.filename = os.fspath(args[0])
+            raise
+
+    return on_device(patched, current_overlay)
+
+
+def _changes() -> list[Change]:
+    calls: dict[str, Callable[..., Any]] = {
+        "stat access statvfs getxattr listxattr": partial(_read, True),
+        "lstat readlink": partial(_read, False),
+        "chmod chown utime truncate setxattr removexattr": _change,
+        "mkdir mkfifo mknod": _make,
+        "symlink": _symlink,
+        "link": _link,
+        "open": _open,
+        "remove unlink": partial(_remove, False),
+        "rmdir": partial(_remove, True),
+        "rename replace": _rename,
+        "listdir": _listdir,
+        "scandir": _scandir,
+        "chdir": partial(_read, True),
+        "getcwd": lambda overlay, _: overlay.cwd(),
+    }
+    patches = [
+        Patch(os, name, on_overlay(call))
+        for names, call in calls.items()
+        for name in names.split()
+        if hasattr(os, name)
+    ]
+    patches += [
+        Patch(builtins, "open", on_device(_open_file, current_overlay)),
+        Patch(
+            io, "FileIO", lookalike(lambda session, original, *args, **options: _raw_file(original, *args, **options))
+        ),
+        Patch(tempfile, "gettempdir", on_overlay(lambda overlay, _: overlay.temp)),
+    ]
+    return [Everywhere(patches), stdlib.rebind_early, Patch(*stdlib.sockets_folder(), on_overlay(_for_sockets))]
+
+
+FEATURE = Feature("The view of the disk", _changes)
+
+
+def _for_sockets(overlay: Overlay, original: Any) -> Any:
+    """multiprocessing keeps this folder until its process ends."""
+    if not overlay.is_shared_with_parent:
+        overlay.real_folders.append(folder := original())
+        return folder
+    return stdlib.use_for_sockets(overlay.temp)
+
+
+def _read(follows: bool, overlay: Overlay, original: Any, path: Any, *args: Any, **options: Any) -> Any:
+    if overlay.is_empty or isinstance(path, int):
+        return original(path, *args, **options)
+    follows = follows and options.get("follow_symlinks", True)
+    found = overlay.locate(overlay.resolve(path, follows=follows, dir_fd=options.pop("dir_fd", None))) if path else path
+    return original(_like(path, found), *args, **options)
+
+
+def _like(given: Any, path: Any) -> Any:
+    return os.fsencode(path) if isinstance(given, bytes) else path
+
+
+def _change(overlay: Overlay, original: Any, path: Any, *args: Any, **options: Any) -> Any:
+    if isinstance(path, int):
+        return original(path, *args, **options)
+    place = overlay.resolve(path, follows=options.get("follow_symlinks", True), dir_fd=options.pop("dir_fd", None))
+    os.lstat(found := overlay.locate(place))
+    return None if os.path.islink(found) else original(overlay.writable(place), *args, **options)
+
+
+def _make(overlay: Overlay, original: Any, path: Any, *args: Any, dir_fd: int | None = None, **options: Any) -> None:
+    original(overlay.new(overlay.resolve(path, follows=False, dir_fd=dir_fd)), *args, **options)
+
+
+def _symlink(overlay: Overlay, original: Any, src: Any, dst: Any, *args: Any, **options: Any) -> None:
+    _make(overlay, partial(original, src), dst, *args, **options)
+
+
+def _link(
+    overlay: Overlay, original: Any, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_dir_fd: Any = None, **_: Any
+) -> None:
+    """A link to the real file would let a write through."""
+    source = overlay.writable(place) if overlay.exists(place := overlay.resolve(src, dir_fd=src_dir_fd)) else place
+    _make(overlay, partial(original, source), dst, dir_fd=dst_dir_fd)
+
+
+def _open(
+    overlay: Overlay, original: Any, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None
+) -> int:
+    if overlay.is_empty and not flags & _WRITES and dir_fd is None:
+        overlay.opened.pop(descriptor := original(path, flags, mode), None)
+        return descriptor  # type: ignore[no-any-return]
+    place = overlay.resolve(path, follows=not flags & (os.O_EXCL | getattr(os, "O_NOFOLLOW", 0)), dir_fd=dir_fd)
+    exists = overlay.exists(place)
+    if exists and flags & os.O_CREAT and flags & os.O_EXCL:
+        raise os_error(errno.EEXIST, path)
+    is_written = flags & _WRITES and (exists or flags & os.O_CREAT)
+    descriptor = original(
+        overlay.writable(place, keeps=not flags & os.O_TRUNC) if is_written else overlay.locate(place), flags, mode
+    )
+    overlay.opened[descriptor] = place
+    return descriptor  # type: ignore[no-any-return]
+
+
+def _opener(path: Any, flags: int) -> int:
+    return os.open(path, flags, 0o666)
+
+
+def _open_file(overlay: Overlay, original: Any, /, *args: Any, **options: Any) -> Any:
+    """An opener keeps the name that was given. One of the caller's own goes through `os.open`."""
+    if len(args) < 8 and options.get("opener") is None:
+        options["opener"] = _opener
+    return original(*args, **options)
+
+
+def _raw_file(original: Any, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> Any:
+    return original(file, mode, closefd, opener or _opener)
+
+
+def _remove(is_folder: bool, overlay: Overlay, original: Any, path: Any, *, dir_fd: int | None = None) -> None:
+    place = overlay.resolve(path, follows=False, dir_fd=dir_fd)
+    _check_removal(overlay, place, is_folder)
+    overlay.remove(place)
+
+
+def _check_removal(overlay: Overlay, place: str, is_folder: bool) -> None:
+    if stat.S_ISDIR(os.lstat(overlay.locate(place)).st_mode) is not is_folder:
+        raise os_error(errno.ENOTDIR if is_folder else errno.EISDIR, place)
+    if is_folder and overlay.names(place):
+        raise os_error(errno.ENOTEMPTY, place)
+
+
+def _rename(
+    overlay: Overlay, original: Any, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_dir_fd: Any = None
+) -> None:
+    source, target = (
+        overlay.resolve(path, follows=False, dir_fd=fd) for path, fd in ((src, src_dir_fd), (dst, dst_dir_fd))
+    )
+    os.lstat(found := overlay.locate(source))
+    if source == target:
+        return
+    if target.startswith(source + os.sep):
+        raise os_error(errno.EINVAL, src)
+    if overlay.is_real(source) and overlay.is_real(target) and found == source:
+        original(source, target)
+        return
+    if overlay.exists(target):
+        _check_removal(overlay, target, overlay.is_folder(source))
+        overlay.remove(target)
+    overlay.move(source, target)
+
+
+def _folder(overlay: Overlay, path: Any) -> str:
+    return overlay.folder(path) if isinstance(path, int) else overlay.resolve("." if path is None else path)
+
+
+def _listdir(overlay: Overlay, original: Any, path: Any = None) -> list[Any]:
+    return original(path) if overlay.is_empty else [_like(path, name) for name in overlay.names(_folder(overlay, path))]
+
+
+def _scandir(overlay: Overlay, original: Any, path: Any = None) -> Any:
+    if overlay.is_empty:
+        return original(path)
+    folder, stem = _folder(overlay, path), "" if isinstance(path, int) else os.fspath("." if path is None else path)
+    names = [(_like(path, name), os.path.join(folder, name)) for name in overlay.names(folder)]
+    return _Entries([_Entry(name, os.path.join(stem, name), place) for name, place in names])
+
+
+class _Entries:
+    def __init__(self, entries: list[_Entry]) -> None:
+        self._entries = iter(entries)
+
+    def __iter__(self) -> _Entries:
+        return self
+
+    def __next__(self) -> _Entry:
+        return next(self._entries)
+
+    def close(self, *exception: Any) -> None:
+        pass
+
+    __enter__, __exit__ = __iter__, close
+
+
+class _Entry:
+    """As `os.DirEntry`."""
+
+    __class__ = os.DirEntry  # type: ignore[assignment]
+
+    def __init__(self, name: Any, path: Any, place: str) -> None:
+        self.name, self.path, self._place = name, path, place
+
+    def __fspath__(self) -> Any:
+        return self.path
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return os.stat(self._place, follow_symlinks=follow_symlinks)
+
+    def inode(self) -> int:
+        return os.lstat(self._place).st_ino
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isdir(self._place) and (follow_symlinks or not self.is_symlink())
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isfile(self._place) and (follow_symlinks or not self.is_symlink())
+
+    def is_symlink(self) -> bool:
+        return os.path.islink(self._place)
+
+    def is_junction(self) -> bool:
+        return False

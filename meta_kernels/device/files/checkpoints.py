@@ -1,0 +1,210 @@
+"""`torch.save`, `torch.load` and pickling. A saved spec tensor is a small record, which loads back without data."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import stat
+import uuid
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
+
+import torch
+
+from meta_kernels.compat import serialization as compat
+from meta_kernels.compat.features import Feature
+from meta_kernels.compat.patching import Change, Everywhere, Patch
+from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.core.spec import TensorSpec
+from meta_kernels.device.session import Session
+from meta_kernels.device.threads import active, off_device, on_device, on_host, refusing
+from meta_kernels.program import contents
+from meta_kernels.program.interpreter import for_real
+from meta_kernels.tensors.sizes import to_torch
+from meta_kernels.tensors.tensor import SpecTensor, revealed, shown
+
+_MAPPED = 1 << 24  # bytes; a larger checkpoint is mapped, so that weights are not read
+_MAP_LOCATION: ContextVar[Any] = ContextVar("map_location", default=None)
+_PLACE, _UPLOAD = "_meta_kernels_place", "_meta_kernels_upload"  # among a real storage's attributes
+_OWN = frozenset({"spec", "memory", "owner", "record", "deferred_guards", "first", "_is_param"})
+
+
+def _changes() -> list[Change]:
+    return [
+        Everywhere([Patch(torch, "save", on_device(_save)), Patch(torch, "load", on_device(_load))]),
+        Patch(SpecTensor, "__reduce_ex__", on_device(_reduce_spec_tensor)),
+        Patch(*compat.REDUCE, on_device(_reduce)),
+        Patch(torch.serialization, "default_restore_location", on_device(_restore_location)),
+        Patch(torch.UntypedStorage, "cuda", on_device(_storage_to_gpu)),
+        Patch(*compat.FINISH_TENSOR, on_device(_finish_tensor)),
+        partial(compat.allow_in_checkpoints, [rebuild_storage, rebuild_tensor]),
+    ]
+
+
+FEATURE = Feature("Checkpoints", _changes, compat.test, refusing(torch, "save", "load"))
+
+
+def open_checkpoint(session: Session, path: Any) -> Any:
+    """It has no data, so it goes to the overlay even in a cache."""
+    if (overlay := session.log.overlay) is None:
+        return open(path, "wb")
+    place = off_device(lambda: overlay.resolve(path))
+    return off_device(lambda: open(overlay.writable(place, keeps=False, is_forced=True), "wb"))
+
+
+def real_path(session: Session, path: Any) -> Any:
+    """For native code to read."""
+    overlay = session.log.overlay
+    return off_device(lambda: overlay.locate(overlay.resolve(path))) if overlay else path
+
+
+def _save(session: Session, original: Any, obj: Any, f: Any, *args: Any, **options: Any) -> None:
+    if isinstance(f, (str, os.PathLike)):
+        if not os.path.isdir(folder := os.path.dirname(f) or "."):
+            raise RuntimeError(f"Parent directory {folder} does not exist.")
+        with open_checkpoint(session, f) as file:
+            return on_host(partial(original, obj, file, *args, **options))  # type: ignore[no-any-return]
+    if _is_real_file(session, f):
+        raise UnsupportedOp("torch.save would write tensors without data into a real file; give it a path")
+    on_host(partial(original, obj, f, *args, **options))
+
+
+def _is_real_file(session: Session, file: Any) -> bool:
+    """Whether it is one that was opened before the run, or that lies in a cache."""
+    try:
+        found = os.fstat(descriptor := file.fileno())
+    except (AttributeError, OSError):
+        return False
+    overlay = session.log.overlay
+    if overlay is None or not stat.S_ISREG(found.st_mode) or not found.st_nlink:
+        return False
+    return (place := overlay.opened.get(descriptor)) is None or not real_path(session, place).startswith(
+        overlay.share()
+    )
+
+
+def _load(session: Session, original: Any, f: Any, map_location: Any = None, *args: Any, **options: Any) -> Any:
+    if isinstance(f, (str, os.PathLike)) and os.path.isfile(f) and not os.fspath(f).endswith(".safetensors"):
+        with open(f, "rb") as file:
+            if os.path.getsize(f) > _MAPPED and compat.is_zipfile(file):
+                options["mmap"] = True
+        f = real_path(session, f)
+    token = _MAP_LOCATION.set(map_location)
+    try:
+        return on_host(partial(original, f, map_location, *args, **options))
+    finally:
+        _MAP_LOCATION.reset(token)
+
+
+def _restore_location(session: Session, original: Any, storage: Any, location: Any) -> Any:
+    return (
+        _storage_to_gpu(session, None, storage, location)
+        if str(location).startswith("cuda")
+        else original(storage, location)
+    )
+
+
+def _storage_to_gpu(session: Session, original: Any, storage: Any, device: Any = None, *args: Any) -> Any:
+    """It stays on the CPU, and the tensors that are rebuilt from it move."""
+    index = revealed(shown("cuda" if device is None else device)).index
+    setattr(storage, _PLACE, session.driver.use(index))
+    return storage
+
+
+def _finish_tensor(session: Session, original: Any, real: torch.Tensor) -> Any:
+    if (place := getattr(storage := real.untyped_storage(), _PLACE, None)) is None:
+        return original(real)
+    if not hasattr(storage, _UPLOAD):
+        whole = real.detach().as_strided((storage.nbytes() // real.itemsize,), (1,), 0)
+        upload = session.new_tensor("load", TensorSpec(whole.shape, whole.dtype, place))
+        if not whole.is_floating_point() or whole.numel() <= contents.SMALL:
+            upload.record.storage.contents = contents.held(whole, is_steady=True)  # the old format fills it later
+        setattr(storage, _UPLOAD, upload)
+    view = rebuild_tensor(getattr(storage, _UPLOAD), real.dtype, real.shape, real.stride(), real.storage_offset())
+    return view.requires_grad_(real.requires_grad)
+
+
+class _SavedStorage:
+    """Tensors that share memory hand pickle one such object, and so share it again when they are loaded."""
+
+    alive: ClassVar[WeakValueDictionary[int, _SavedStorage]] = WeakValueDictionary()
+
+    def __init__(self, session: Session, x: SpecTensor) -> None:
+        self._session, self._memory, self._dtype = session, x.memory, x.dtype
+
+    def __reduce__(self) -> Any:
+        storage = self._memory.storage
+        whole = TensorSpec((storage.nbytes // self._dtype.itemsize,), self._dtype, storage.spec.device)
+        is_kept = storage.contents and not storage.contents.is_typical and type(whole.shape[0]) is int
+        values = contents.read(storage.contents, whole) if is_kept else None
+        with for_real():
+            data = None if values is None else ctypes.string_at(values.data_ptr(), values.nbytes)
+        return rebuild_storage, (_pickled(self._session, whole.shape[0]), self._dtype, str(whole.device), data)
+
+
+def _pickled(session: Session, size: Any) -> Any:
+    """A formula stays in the session."""
+    if type(size) is int:
+        return size
+    if session.scope.refusal:
+        raise session.scope.refusal
+    session.saved[key := uuid.uuid4().hex] = size
+    return key
+
+
+def _unpickled(size: Any) -> Any:
+    return to_torch(_session().saved[size]) if type(size) is str else size
+
+
+def _session() -> Session:
+    if (session := active()) is None:
+        raise UnsupportedOp("this tensor was saved on a virtual GPU, and has no data")
+    return session
+
+
+def _reduce(session: Session, original: Any, x: torch.Tensor, protocol: int) -> Any:
+    """For a real tensor. A trace may have written its stand-in, or takes it to be on a GPU."""
+    stand_in = session.stand_ins.table.get(id(x)) and session.to_spec_tensor(x)
+    if type(stand_in) is SpecTensor:
+        return _reduce_spec_tensor(session, None, stand_in, protocol)
+    return on_host(partial(original, x, protocol))
+
+
+def _reduce_spec_tensor(session: Session, original: Any, x: SpecTensor, protocol: int) -> Any:
+    if x.is_conj() or x.is_neg():
+        x = x.resolve_conj().resolve_neg()  # type: ignore[assignment]
+    session.mode.commit_guards(x)
+    saved = _SavedStorage.alive.setdefault(id(x.memory), _SavedStorage(session, x))
+    sizes = [tuple(_pickled(session, n) for n in each) for each in (x.spec.shape, x.spec.stride)]
+    attributes = {name: value for name, value in vars(x).items() if name not in _OWN}
+    flags = x.requires_grad, isinstance(x, torch.nn.Parameter), attributes
+    return rebuild_tensor, (saved, x.dtype, *sizes, _pickled(session, x.spec.storage_offset), *flags)
+
+
+def rebuild_storage(count: Any, dtype: torch.dtype, location: str, data: bytes | None) -> Any:
+    """A flat tensor over all of it."""
+    session = _session()
+    probe = on_host(lambda: compat.restore_location(_MAP_LOCATION.get())(torch.UntypedStorage(0), location))
+    with for_real():
+        values = torch.frombuffer(bytearray(data), dtype=dtype) if data else None
+    size = session.saved[count] if type(count) is str else count
+    return session.new_tensor("load", TensorSpec((size,), dtype, getattr(probe, _PLACE, probe.device)), values)
+
+
+def rebuild_tensor(
+    whole: Any,
+    dtype: torch.dtype,
+    shape: Any,
+    stride: Any,
+    offset: Any,
+    requires_grad: bool = False,
+    is_parameter: bool = False,
+    attributes: dict[str, Any] | None = None,
+) -> Any:
+    whole = whole if whole.dtype is dtype else whole.view(dtype)
+    x = whole.as_strided(list(map(_unpickled, shape)), list(map(_unpickled, stride)), _unpickled(offset)).detach()
+    x = torch.nn.Parameter(x, requires_grad) if is_parameter else x.requires_grad_(requires_grad)
+    vars(x).update(attributes or {})
+    return x

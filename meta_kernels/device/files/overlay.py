@@ -1,0 +1,257 @@
+"""Where a program's changes to files are kept. All of it is in a folder, so that forked processes share it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import shutil
+import stat
+import tempfile
+import threading
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from meta_kernels.device.threads import off_device
+from meta_kernels.report.rows import FileChange
+
+_MOVED = "/./././"  # a link whose target starts so stands for a real file that was renamed, which spares a copy
+_SYSTEM = ("/dev", "/proc", "/sys", "/run/shm")
+_CACHE_VARIABLES = """
+    HF_HOME HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_DATASETS_CACHE HF_MODULES_CACHE HF_XET_CACHE TORCH_HOME
+    TORCH_EXTENSIONS_DIR TRITON_CACHE_DIR TIKTOKEN_CACHE_DIR KAGGLEHUB_CACHE
+"""
+_CACHES = ("huggingface", "torch", "torch_extensions", "kagglehub", "matplotlib")
+_MAX_LINKS = 40
+
+
+def os_error(code: int, path: Any) -> OSError:
+    return OSError(code, os.strerror(code), path)
+
+
+class Overlay:
+    """Its methods take absolute paths without links, as `resolve` gives them, and must be called off the device.
+
+    In its folder, `files` mirrors what was written, and `gone` has a file for each real path that was deleted.
+    """
+
+    def __init__(self) -> None:
+        self._root: str | None = None  # made on the first change
+        self._owner, self._lock = os.getpid(), threading.Lock()
+        self._final: tuple[FileChange, ...] | None = None
+        self._start = os.getcwd()
+        self.opened: dict[int, str] = {}  # paths, by descriptor
+
+    @cached_property
+    def real_folders(self) -> list[str]:
+        """Devices, shared memory, and the caches of downloads and builds."""
+        cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        named = [*[os.path.join(cache, name) for name in _CACHES], "~/.triton"]
+        named += filter(None, map(os.environ.get, _CACHE_VARIABLES.split()))
+        found = [os.path.realpath(os.path.expanduser(folder)) for folder in named]
+        # A cache that was set to `.` or `~` holds the user's own files too.
+        return [
+            *_SYSTEM,
+            *[each for each in found if not _is_in(self._start, each) and each != os.path.expanduser("~")],
+        ]
+
+    def share(self) -> str:
+        """Its folder, which must exist before another process can use it."""
+        with self._lock:
+            if self._root is None:
+                root = off_device(lambda: os.path.realpath(tempfile.mkdtemp(prefix="meta-kernels-")))
+                off_device(lambda: os.mkdir(os.path.join(root, "tmp")))
+                self._root = root
+        return self._root
+
+    @property
+    def temp(self) -> str:
+        """The program's temp folder. It is a real one, so that native code finds what is in it."""
+        return os.path.join(self.share(), "tmp")
+
+    def is_real(self, path: str) -> bool:
+        is_temp = self._root is not None and _is_in(path, self.temp)
+        return is_temp or f"{os.sep}__pycache__" in path or any(_is_in(path, each) for each in self.real_folders)
+
+    @property
+    def is_empty(self) -> bool:
+        return self._root is None
+
+    @property
+    def is_shared_with_parent(self) -> bool:
+        return os.getpid() != self._owner
+
+    def cwd(self) -> str:
+        return self.shown(os.getcwd())
+
+    def shown(self, path: str) -> str:
+        """The name that the program has for a real path."""
+        files = self._root and self._upper("").rstrip(os.sep)
+        return path.removeprefix(files) or os.sep if files and _is_in(path, files) else path
+
+    def resolve(self, path: Any, *, follows: bool = True, dir_fd: int | None = None) -> str:
+        if not (given := os.fsdecode(path)):
+            raise os_error(errno.ENOENT, path)
+        if not os.path.isabs(given):
+            given = os.path.join(self.cwd() if dir_fd is None else self.folder(dir_fd), given)
+        drive, rest = os.path.splitdrive(self.shown(given))
+        done, pending, links = drive + os.sep, rest.replace("/", os.sep).split(os.sep)[::-1], 0
+        while pending:
+            if (name := pending.pop()) in ("", "."):
+                continue
+            parent, done = done, os.path.dirname(done) if name == ".." else os.path.join(done, name)
+            is_system = any(_is_in(done, each) for each in _SYSTEM)  # their links lead to pipes and terminals
+            if (follows or pending) and not is_system and os.path.islink(found := self.locate(done)):
+                if (links := links + 1) > _MAX_LINKS:
+                    raise os_error(errno.ELOOP, path)
+                target = self.shown(os.readlink(found))
+                done = drive + os.sep if os.path.isabs(target) else parent
+                pending += target.split(os.sep)[::-1]
+        return done
+
+    def folder(self, descriptor: int) -> str:
+        return self.opened.get(descriptor) or self.shown(os.readlink(f"/proc/self/fd/{descriptor}"))
+
+    def locate(self, path: str) -> str:
+        """The real path that holds it, or one that does not exist."""
+        if self._root is None:
+            return path
+        upper = self._upper(path)
+        try:
+            mode = os.lstat(upper).st_mode
+        except OSError:
+            return upper if self._is_hidden(path) else path
+        if stat.S_ISLNK(mode) and (target := os.readlink(upper)).startswith(_MOVED):
+            return target.removeprefix(_MOVED[:-1])
+        return path if stat.S_ISDIR(mode) and self._shows_real(path) and os.path.isdir(path) else upper
+
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(self.locate(path))
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(found := self.locate(path)) and not os.path.islink(found)
+
+    def names(self, path: str) -> list[str]:
+        listed = os.listdir(found := self.locate(path))
+        if found == path and self._root is not None:
+            with contextlib.suppress(OSError):
+                listed += os.listdir(self._upper(path))
+            if os.path.isdir(self._marker(path)):
+                listed = [name for name in listed if self.exists(os.path.join(path, name))]
+        return [name for name in dict.fromkeys(listed) if os.path.join(path, name) != self._root]
+
+    def writable(self, path: str, *, keeps: bool = True, is_forced: bool = False) -> str:
+        """The real path to write in its place. `keeps` copies what it holds, and `is_forced` spares no cache."""
+        if self.is_real(path) and not (is_forced and not path.startswith((self.share(), *_SYSTEM))):
+            return path
+        found, upper = self.locate(path), self._upper(path)
+        if found == upper and os.path.lexists(upper):
+            return upper
+        if not os.path.lexists(found):
+            self._check_parent(path)
+        elif not (os.path.isfile(found) or os.path.isdir(found)):  # such as a pipe
+            return found
+        elif not os.access(found, os.W_OK):
+            raise os_error(errno.EACCES, path)
+        os.makedirs(upper if os.path.isdir(found) else os.path.dirname(upper), exist_ok=True)
+        if os.path.isfile(found):
+            _discard(upper)
+            shutil.copy2(found, upper) if keeps else os.close(os.open(upper, os.O_CREAT, os.stat(found).st_mode))
+        return upper
+
+    def new(self, path: str) -> str:
+        """The real path at which to make it."""
+        if self.exists(path):
+            raise os_error(errno.EEXIST, path)
+        if any(_is_in(folder, path) for folder in self.real_folders):  # such as ~/.cache
+            return path
+        return self.writable(path)
+
+    def remove(self, path: str) -> None:
+        """Whatever it is, with all that is in it."""
+        self._check_parent(path)
+        if self._root is not None:
+            _discard(self._upper(path))
+        if self.is_real(path):
+            _discard(path)
+        elif self._shows_real(path):
+            _discard(marker := self._marker(path))
+            os.makedirs(os.path.dirname(marker), exist_ok=True)
+            open(marker, "w").close()
+
+    def move(self, source: str, target: str) -> None:
+        """Nothing may be at the target."""
+        found = self.locate(source)
+        if self.is_folder(source):
+            os.mkdir(self.new(target))
+            for name in self.names(source):
+                self.move(os.path.join(source, name), os.path.join(target, name))
+        elif self.is_real(source) or found == self._upper(source):
+            shutil.move(found, self.new(target))
+        elif self.is_real(target) or os.path.islink(found):
+            shutil.copy2(found, self.new(target), follow_symlinks=False)
+        else:
+            os.symlink(_MOVED[:-1] + found, self.new(target))
+        self.remove(source)
+
+    def changes(self) -> tuple[FileChange, ...]:
+        if self._final is not None or self._root is None:
+            return self._final or ()
+        return off_device(self._changes)
+
+    def close(self) -> None:
+        if self._root is not None and not self.is_shared_with_parent:
+            self._final = self.changes()
+            off_device(self._delete)
+
+    def _delete(self) -> None:
+        with contextlib.suppress(OSError):
+            if self.cwd() != os.getcwd() or _is_in(os.getcwd(), self.share()):
+                os.chdir(self._start)
+        shutil.rmtree(self.share(), ignore_errors=True)
+
+    def _changes(self) -> tuple[FileChange, ...]:
+        written = set(_files_in(self._upper(""), os.sep))
+        deleted = {path for path in _files_in(self._marker(""), os.sep) if not self.exists(path)}
+        written.update(_files_in(self.temp, tempfile.gettempdir()))
+        return tuple(FileChange(path, "writes" if path in written else "deletes") for path in sorted(written | deleted))
+
+    def _upper(self, path: str) -> str:
+        return os.path.join(self._root or self.share(), "files", path.replace(":", "", os.name == "nt").lstrip(os.sep))
+
+    def _marker(self, path: str) -> str:
+        return self._upper(path).replace(os.path.join(self.share(), "files"), os.path.join(self.share(), "gone"), 1)
+
+    def _is_hidden(self, path: str) -> bool:
+        try:
+            return stat.S_ISREG(os.lstat(self._marker(path)).st_mode)
+        except OSError as error:
+            return error.errno == errno.ENOTDIR  # a folder above it is
+
+    def _shows_real(self, path: str) -> bool:
+        return os.path.lexists(path) and not self._is_hidden(path)
+
+    def _check_parent(self, path: str) -> None:
+        parent = self.locate(os.path.dirname(path))
+        if not os.path.isdir(parent):
+            raise os_error(errno.ENOTDIR if os.path.exists(parent) else errno.ENOENT, path)
+        if not os.access(parent, os.W_OK):
+            raise os_error(errno.EACCES, path)
+
+
+def _is_in(path: str, folder: str) -> bool:
+    return path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", os.sep)
+
+
+def _discard(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.unlink(path)
+
+
+def _files_in(folder: str, name: str) -> Iterator[str]:
+    """With `name` in place of the folder's."""
+    for parent, _, files in os.walk(folder):
+        yield from (os.path.normpath(os.path.join(name, os.path.relpath(parent, folder), file)) for file in files)

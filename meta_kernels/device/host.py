@@ -1,0 +1,195 @@
+"""Data is real: in a lane that is on the host, calls on real CPU tensors run for real."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from meta_kernels.compat import dispatcher
+from meta_kernels.compat import tensors as compat
+from meta_kernels.compat.subclasses import Kind, kind_of
+from meta_kernels.core.spec import CPU, TensorSpec, with_grad
+from meta_kernels.device.threads import THREAD
+from meta_kernels.program import contents
+from meta_kernels.program.interpreter import for_real
+from meta_kernels.tensors.subclasses import twin_of
+from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tensors.trees import tensors_in
+
+if TYPE_CHECKING:
+    from meta_kernels.device.session import Session
+
+Tensor: Any = torch.Tensor
+_LARGE = 1 << 22  # elements; a new tensor of more floats is likely a weight, and is made only if it is read
+_SIZED = frozenset({torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.full})
+_NAME_DEVICES = frozenset({Tensor.cuda, dispatcher.parse_to, compat.device})
+_PLAIN = frozenset({int, float, bool, type(None), slice, torch.dtype, torch.Size})
+_TYPICAL, _PINNED = "_meta_kernels_typical", "_meta_kernels_pinned"  # among a real storage's attributes
+
+
+class Host:
+    def __init__(self, session: Session) -> None:
+        self._session, self._table = session, session.stand_ins.table
+        self._has_typical = False  # some real tensor has been given typical values
+
+    def keeps(self, x: Any) -> bool:
+        """Whether it is a real tensor that this thread uses as it is."""
+        kind: Any = type(x)
+        if kind is SpecTensor or not THREAD.lane.is_host or id(x) in self._table:
+            return False
+        if kind is not Tensor and (
+            isinstance(x, torch.nn.Parameter) or kind_of(kind) is Kind.WRAPPER or twin_of(x) is not None
+        ):
+            return False
+        if dispatcher.is_transformed(x):
+            return self.keeps(dispatcher.unwrapped(x))
+        with compat.without_torch_function():
+            return not x.is_cuda
+
+    def tensors(self, func: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor] | None:
+        """The tensors of a call, if it is one that runs for real."""
+        found: list[torch.Tensor] = []
+        if not self._collect(args, found) or not self._collect(kwargs.values(), found) or func in _NAME_DEVICES:
+            return None
+        device = kwargs.get("device")
+        if func is Tensor.to and len(args) > 1 and isinstance(args[1], (str, int, compat.device)):
+            device = args[1]
+        elif func is Tensor.type and "cuda" in str(args[1:]) + str(kwargs):
+            return None
+        elif device is None and func in dispatcher.FACTORIES:
+            device = dispatcher.default_device()
+        if device is not None and (type(device) is int or compat.undisguised(compat.device(device)).type == "cuda"):
+            return None
+        if func in _SIZED and _is_large(args, kwargs):
+            return None
+        return None if str(getattr(func, "__module__", "")).startswith(_DISTRIBUTED) else found
+
+    def _collect(self, values: Any, found: list[torch.Tensor]) -> bool:
+        for value in values:
+            kind = type(value)
+            if kind in _PLAIN:
+                continue
+            if kind is tuple or kind is list:
+                if not self._collect(value, found):
+                    return False
+            elif isinstance(value, torch.Tensor):
+                if not self.keeps(value):
+                    return False
+                found.append(value)
+            elif kind is torch.SymInt or kind is torch.SymFloat or kind is torch.SymBool:
+                return False
+        return True
+
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any], tensors: list[torch.Tensor]) -> Any:
+        name = getattr(func, "__name__", "")
+        written = tensors_in(args[:1]) if name.endswith("_") and not name.endswith("__") else []
+        written += tensors_in(args[:1]) if name.startswith(("__setitem", "__i")) else tensors_in(kwargs.get("out"))
+        for x in written:
+            self._session.will_write(x)
+        with dispatcher.without_interception():
+            if func is Tensor.is_pinned or (func is Tensor.pin_memory and _has(args[0], _PINNED)):
+                return _has(args[0], _PINNED) if func is Tensor.is_pinned else args[0]
+            if func is Tensor.pin_memory or kwargs.get("pin_memory"):  # that would need a driver
+                result = args[0].clone() if func is Tensor.pin_memory else func(*args, **kwargs | {"pin_memory": False})
+                _mark([result], _PINNED)
+            else:
+                result = func(*args, **kwargs)
+            if self._has_typical and any(_has(x, _TYPICAL) for x in tensors):
+                _mark([*written, *tensors_in(result)], _TYPICAL)
+                if name in _READS:
+                    self._session.estimates.note_read()
+        return result
+
+    def borrow(self, real: torch.Tensor) -> Any:
+        """A stand-in for one call. The real tensor may change afterwards, and is not kept alive."""
+        borrowed = THREAD.lane.borrowed
+        for each, stand_in in borrowed[-8:]:
+            if each is real:
+                return stand_in
+        with compat.without_torch_function():
+            is_recorded = real.requires_grad and torch.is_grad_enabled() and not compat.is_in_backward()
+        stand_in = _Borrow.apply(self, real) if is_recorded else self.copy_of(real)  # type: ignore[no-untyped-call]
+        borrowed.append((real, stand_in))
+        return stand_in
+
+    def give_back(self, start: int, result: Any) -> Any:
+        """After a call: what it wrote to the stand-ins that were borrowed since `start` goes to the real tensors."""
+        borrowed = THREAD.lane.borrowed
+        while len(borrowed) > start:
+            real, stand_in = borrowed.pop()
+            if stand_in.record.storage.version:
+                self.fill(real, stand_in)
+            result = real if result is stand_in else result
+        return result
+
+    def fill(self, real: torch.Tensor, source: SpecTensor) -> torch.Tensor:
+        values, is_typical = self._session.estimates.values(source.record.now())
+        with for_real():
+            if not real.is_meta:
+                real.resize_(values.shape).copy_(values) if real.shape != values.shape else real.copy_(values)
+        if is_typical:
+            self._has_typical = True
+            _mark([real], _TYPICAL)
+        return real
+
+    def as_weight(self, data: Any) -> Any:
+        """The data of a new parameter, which is never initialised."""
+        if not self._session.log.run.is_concrete:
+            return data
+        data = self.copy_of(data) if self.keeps(data) and type(data) is Tensor else data
+        if type(data) is SpecTensor and data.dtype.is_floating_point and data.spec.numel() > contents.SMALL:
+            data.record.storage.contents = None
+        return data
+
+    def copy_of(self, real: torch.Tensor) -> SpecTensor:
+        with compat.without_torch_function(), compat.without_dispatch_modes():
+            spec, values = with_grad(TensorSpec.from_tensor(real), False), contents.readable(real)
+        stand_in = self._session.new_tensor("constant", spec, values)
+        storage = stand_in.record.storage
+        storage.is_pinned = _has(real, _PINNED)
+        if storage.contents and _has(real, _TYPICAL):
+            storage.contents.is_typical = True
+        return stand_in
+
+
+_DISTRIBUTED = "torch.distributed", "torch._ops.c10d", "torch._ops._c10d"
+_READS = frozenset({"item", "tolist", "numpy", "__array__", "__bool__", "__int__", "__float__", "equal", "allclose"})
+
+
+class _Borrow(torch.autograd.Function):
+    """Carries a gradient from spec tensors back to a real one."""
+
+    @staticmethod
+    def forward(ctx: Any, host: Host, real: torch.Tensor) -> Any:
+        ctx.host = host
+        return host.copy_of(real)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> Any:
+        with for_real():
+            real = torch.empty(grad.shape, dtype=grad.dtype, device=CPU)
+        return None, ctx.host.fill(real, grad) if type(grad) is SpecTensor else grad
+
+
+def _is_large(args: Any, kwargs: dict[str, Any]) -> bool:
+    sizes = kwargs.get("size", args[0] if args and isinstance(args[0], (tuple, list)) else args)
+    dtype = kwargs.get("dtype")
+    is_float = dtype is None or getattr(dtype, "is_floating_point", False)
+    return is_float and "out" not in kwargs and all(type(n) is int for n in sizes) and math.prod(sizes) > _LARGE
+
+
+def _storage(x: torch.Tensor) -> Any:
+    with compat.without_torch_function():
+        return x.untyped_storage() if x.layout is torch.strided and not dispatcher.is_transformed(x) else None
+
+
+def _has(x: torch.Tensor, flag: str) -> bool:
+    return hasattr(_storage(x), flag)
+
+
+def _mark(tensors: list[torch.Tensor], flag: str) -> None:
+    for storage in map(_storage, tensors):
+        if storage is not None:
+            setattr(storage, flag, True)

@@ -1,0 +1,115 @@
+"""What CUDA's driver and runtime would keep for a process."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import generators
+from meta_kernels.core.checks import fail
+from meta_kernels.core.errors import Origin
+from meta_kernels.core.operators import Operator
+from meta_kernels.core.spec import CPU, as_device
+from meta_kernels.core.target import ambient_target
+from meta_kernels.device.state.log import Log
+from meta_kernels.program.steps import Step
+
+_COPIES = ("aten._to_copy", "aten.copy_")
+_INDEXING = ("aten.index.Tensor", "aten.index_put_", "aten.index_put")
+# These read a status, or check their operands, on the CPU.
+_WAITING = frozenset(
+    f"aten.{name}"
+    for name in """
+        _linalg_check_errors _linalg_eigh _linalg_svd linalg_cholesky linalg_eigh linalg_inv linalg_solve linalg_svd
+        inverse normal.Tensor_Tensor normal.float_Tensor
+    """.split()  # noqa: SIM905
+)
+
+
+class Driver:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self.count: int | None = None  # of GPUs; with None, there are as many as the program names
+        self.named = 1
+        self.is_used = False
+        self.is_in_bad_fork = False  # CUDA was in use when this process was forked
+        self.sync_debug_mode = 0
+        self.capture: Any = None  # the graph that is being captured
+        self.capture_stream: Any = None
+        self.backend: str | None = None  # that the program asked of `init_process_group`
+        self.owns_groups = False
+        self.fractions: dict[torch.device, float] = {}
+        self.waits: Counter[Origin] = Counter()  # how often each line has waited for the GPU
+        self.ticks = self.streams = self.ranges = 0  # counts of the events, streams and open NVTX ranges
+        self._generators: dict[int, torch.Generator] = {}
+
+    @property
+    def is_visible(self) -> bool:
+        """Whether the program is told that there is a GPU."""
+        return self.is_used or ambient_target().is_named
+
+    def use(self, index: int) -> torch.device:
+        if self.is_in_bad_fork:
+            fail("Cannot re-initialize CUDA in forked subprocess; use the 'spawn' start method")
+        if index < 0 or (self.count is not None and index >= self.count):
+            fail("CUDA error: invalid device ordinal {}; there are {} GPUs", index, self.count)
+        self.is_used, self.named = True, max(self.named, index + 1)
+        return as_device(index)
+
+    def generator(self, index: int) -> torch.Generator:
+        if index not in self._generators:
+            self._generators[index] = generators.stand_in(as_device(index))
+        return self._generators[index]
+
+    def wait(self, origin: Origin | None = None, *, is_explicit: bool = False) -> None:
+        """The program waits for the GPU here. `is_explicit` if it asked to."""
+        if self.capture:
+            self.capture.is_spoilt = True
+            fail("CUDA error: operation not permitted when stream is capturing, as it waits for the GPU")
+        if self.sync_debug_mode and not is_explicit:
+            if self.sync_debug_mode == 2:
+                fail("called a synchronizing CUDA operation")
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=2)
+        if self._log.run.is_concrete:
+            self.waits[origin or self._log.locate()] += 1
+
+    def note_read(self, step: Step) -> None:
+        """For a step whose result, or what it writes, depends on values in a way that the CPU must know."""
+        operator: Operator = step.operator  # type: ignore[assignment]
+        tensors = step.operands
+        if "index_put" in step.op:  # a mask and one number from the CPU make a `masked_fill_`
+            tensors = tensors[1:-1] if tensors[-1].spec.is_cuda else []
+        elif operator.asks_library:
+            return
+        if any(x.spec.is_cuda for x in tensors):
+            self.wait(self._log.origin(step))
+
+    def follow(self, step: Step) -> None:
+        for x in step.results:
+            if x.spec.device is not CPU and x.spec.is_cuda:
+                self.use(x.spec.device.index)
+        if step.operator is None:
+            return
+        if step.op in _COPIES and step.operands[-1].spec.is_cuda != step.results[0].spec.is_cuda:
+            self._follow_transfer(step, *sorted((step.operands[-1], step.results[0]), key=lambda x: x.spec.is_cuda))
+        elif (step.op in _WAITING or _has_indices_to_copy(step)) and step.operands[0].spec.is_cuda:
+            self.wait(self._log.origin(step))
+        if self.capture:
+            self.capture.follow(step)
+
+    def _follow_transfer(self, step: Step, host: Any, gpu: Any) -> None:
+        if host.spec.device is not CPU or 0 in gpu.spec.shape:
+            return
+        if not step.named().get("non_blocking"):
+            self.wait(self._log.origin(step))
+        elif step.op == "aten._to_copy" and host is step.results[0]:
+            host.storage.is_pinned = True
+        elif self.capture and not host.storage.is_pinned:
+            fail("a copy between the CPU and CUDA can be captured only if the CPU's tensor is pinned")
+
+
+def _has_indices_to_copy(step: Step) -> bool:
+    return step.op in _INDEXING and any(x and x.spec.device is CPU and x.spec.shape for x in step.named()["indices"])

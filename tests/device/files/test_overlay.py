@@ -1,0 +1,113 @@
+"""A run sees its own changes to files as eager would, and the disk does not."""
+
+import io
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+from os import remove
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from meta_kernels import trace, virtual_gpu
+
+NAMES = ("a", "b", "a/x", "a/y", "b/x", "a/x/z", "f", "g", "link", "link/x")
+ACTIONS = (
+    lambda p, q: p.write_text(q.name),
+    lambda p, q: p.open("a").close() or p.open("a").write("more"),
+    lambda p, q: p.open("x").close(),
+    lambda p, q: p.open("r+").write("!"),
+    lambda p, q: p.read_text(),
+    lambda p, q: p.mkdir(),
+    lambda p, q: os.makedirs(p, exist_ok=True),
+    lambda p, q: remove(p),
+    lambda p, q: p.rmdir(),
+    lambda p, q: shutil.rmtree(p),
+    lambda p, q: os.replace(p, q),
+    lambda p, q: bool(shutil.copy2(p, q)),
+    lambda p, q: p.symlink_to(q.name),
+    lambda p, q: os.truncate(p, 1),
+    lambda p, q: sorted(os.listdir(p)),
+    lambda p, q: (p.exists(), p.is_dir(), p.is_symlink()),
+)
+
+
+def filled(folder):
+    (folder / "a/x").mkdir(parents=True)
+    for name in ("a/y", "a/x/z", "f"):
+        (folder / name).write_text(f"old {name}")
+    (folder / "link").symlink_to("a")
+    return folder
+
+
+def tree(folder):
+    paths = [Path(parent, name) for parent, *names in os.walk(folder) for name in names[0] + names[1]]
+    read = lambda path: os.readlink(path) if path.is_symlink() else path.is_dir() or path.read_text()  # noqa: E731
+    return {str(path.relative_to(folder)): read(path) for path in paths}
+
+
+def play(folder, seed):
+    rng, outcomes = random.Random(seed), []
+    for _ in range(25):
+        action, p, q = rng.choice(ACTIONS), *[folder / rng.choice(NAMES) for _ in "pq"]
+        try:
+            outcomes.append(action(p, q))
+        except OSError:
+            outcomes.append("refused")
+    return outcomes, tree(folder), sorted(str(path.relative_to(folder)) for path in folder.glob("*/*"))
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_random_changes_come_out_as_on_a_real_disk(tmp_path):
+    kept = filled(tmp_path / "kept")
+    before = tree(kept)
+    for seed in range(150):
+        assert trace(play, kept, seed).outputs == play(filled(tmp_path / str(seed)), seed), seed
+        assert tree(kept) == before, seed
+
+
+def test_the_report_lists_what_would_have_changed(tmp_path):
+    def rotate():
+        (tmp_path / "new").write_text("")
+        os.rename(tmp_path / "f", tmp_path / "g")
+
+    filled(tmp_path)
+    report = trace(rotate)
+    assert [(Path(each.path).name, each.action) for each in report.files] == [
+        ("f", "deletes"),
+        ("g", "writes"),
+        ("new", "writes"),
+    ]
+    assert str(tmp_path / "g") in str(report) and str(tmp_path / "g") in report.to_json()
+
+
+def test_other_ways_to_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with virtual_gpu():
+        os.mkdir("out")
+        os.chdir("out")
+        np.arange(5).tofile("numbers")
+        with io.FileIO("raw", "w") as raw, tempfile.NamedTemporaryFile(dir="."), tempfile.TemporaryDirectory() as temp:
+            raw.write(b"1")
+            Path(temp, "x").touch()
+        with sqlite3.connect("log.db") as database:
+            database.execute("create table losses (loss)")
+        database.close()
+        assert np.memmap("numbers", np.int64).sum() == 10 and Path.cwd() == tmp_path / "out"
+        assert sorted(os.listdir()) == ["log.db", "numbers", "raw"]
+    assert not os.listdir(tmp_path) and Path.cwd() == tmp_path
+
+
+def test_a_download_cache_is_real(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    assert not trace((tmp_path / "config.json").touch).files and os.listdir(tmp_path) == ["config.json"]
+
+
+def test_another_program_cannot_write(tmp_path):
+    report = trace(lambda: subprocess.run(["touch", tmp_path / "new"], capture_output=True).returncode)
+    is_confined = "cannot write" in report.assumptions[-1].reason
+    assert bool(report.outputs) == is_confined == (not os.listdir(tmp_path))

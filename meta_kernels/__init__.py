@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -62,11 +63,18 @@ _SUBMODULES = ("authoring", "decompositions", "distributed", "fake", "foreach", 
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
-        return importlib.import_module(f"{__name__}.{name}")
+        return _imported(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = value = getattr(importlib.import_module(_HOMES[name]), name)
+    globals()[name] = value = getattr(_imported(_HOMES[name]), name)
     return value
+
+
+def _imported(module: str) -> ModuleType:
+    from meta_kernels.compat.releases import blaming_untested
+
+    with blaming_untested():
+        return importlib.import_module(module)
 
 
 def __dir__() -> list[str]:

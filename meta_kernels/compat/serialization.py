@@ -10,6 +10,8 @@ from torch import serialization
 from meta_kernels.compat.features import expect_parameters
 from meta_kernels.compat.patching import Rollback
 
+OPEN_ZIP = serialization, "_open_zipfile_writer"
+OPEN_FILE = serialization, "_open_file_like"
 REDUCE = torch.Tensor, "_reduce_ex_internal"
 FINISH_TENSOR = torch._utils, "_restore_device_fake_mode"  # the last step in rebuilding a tensor from its storage
 is_zipfile = serialization._is_zipfile

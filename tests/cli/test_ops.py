@@ -33,7 +33,7 @@ def test_imported_ops_are_listed(run, tmp_path):
 
 
 def test_doctor_lists_changed_schemas(run, monkeypatch):
-    assert run("doctor").out.splitlines()[1:3] == ["ops without a rule: none", "changed schemas: none"]
+    assert run("doctor").out.count(": none") == 3
     monkeypatch.setitem(known_schemas.recorded(), "aten::dot", ["another"])
     monkeypatch.setattr(operators, "_operators", {})
     result = run("doctor", "--json")

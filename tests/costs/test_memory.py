@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import meta_kernels
-from meta_kernels import ShapeError, TensorSpec, Undecided, UnsupportedOp, propagate, trace
+from meta_kernels import ShapeError, TensorSpec, Undecided, propagate, trace
 from meta_kernels.costs.kernels import calls
 from meta_kernels.costs.units import GIB, MIB, parse_bytes
 from symbolic import Dim, dims, evaluate
@@ -185,8 +185,7 @@ def test_torch_cuda_answers_truly_during_a_trace():
     report = trace(measured, rows(), hints={"B": 4096})
     assert report.outputs == tuple(n * MIB for n in (48, 16, 48, 16, 16))
     assert not report.holds({"B": 8192}) and report.at({"B": 8192})[0] == 96 * MIB
-    with pytest.raises(UnsupportedOp, match="num_ooms"):
-        trace(lambda x: torch.cuda.memory_stats().get("num_ooms", 0), rows(4))
+    assert trace(lambda x: torch.cuda.memory_stats()["num_ooms"], rows(4)).outputs == 0
 
 
 @pytest.mark.parametrize("name", ["perceptron", "encoder", "llama-checkpointed", "unet", "lstm"])

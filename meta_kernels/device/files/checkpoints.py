@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import stat
 import uuid
+from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, ClassVar
@@ -33,7 +35,9 @@ _OWN = frozenset({"spec", "memory", "owner", "record", "deferred_guards", "first
 
 def _changes() -> list[Change]:
     return [
-        Everywhere([Patch(torch, "save", on_device(_save)), Patch(torch, "load", on_device(_load))]),
+        Patch(*compat.OPEN_ZIP, on_device(_open_zip)),
+        Patch(*compat.OPEN_FILE, on_device(_open_file)),
+        Everywhere([Patch(torch, "load", on_device(_load))]),
         Patch(SpecTensor, "__reduce_ex__", on_device(_reduce_spec_tensor)),
         Patch(*compat.REDUCE, on_device(_reduce)),
         Patch(torch.serialization, "default_restore_location", on_device(_restore_location)),
@@ -60,15 +64,28 @@ def real_path(session: Session, path: Any) -> Any:
     return off_device(lambda: overlay.locate(overlay.resolve(path))) if overlay else path
 
 
-def _save(session: Session, original: Any, obj: Any, f: Any, *args: Any, **options: Any) -> None:
-    if isinstance(f, (str, os.PathLike)):
-        if not os.path.isdir(folder := os.path.dirname(f) or "."):
-            raise RuntimeError(f"Parent directory {folder} does not exist.")
-        with open_checkpoint(session, f) as file:
-            return on_host(partial(original, obj, file, *args, **options))  # type: ignore[no-any-return]
-    if _is_real_file(session, f):
+@contextlib.contextmanager
+def _opened(session: Session, target: Any) -> Iterator[Any]:
+    if isinstance(target, (str, os.PathLike)):
+        with open_checkpoint(session, target) as file:
+            yield file
+    elif _is_real_file(session, target):
         raise UnsupportedOp("torch.save would write tensors without data into a real file; give it a path")
-    on_host(partial(original, obj, f, *args, **options))
+    else:
+        yield target
+
+
+@contextlib.contextmanager
+def _open_zip(session: Session, original: Any, target: Any) -> Iterator[Any]:
+    """It lies below `torch.save`, which the program may hold under any name. Given a path, C++ would write the disk."""
+    if isinstance(target, (str, os.PathLike)) and not os.path.isdir(folder := os.path.dirname(target) or "."):
+        raise RuntimeError(f"Parent directory {folder} does not exist.")
+    with _opened(session, target) as file, original(file) as archive:
+        yield archive
+
+
+def _open_file(session: Session, original: Any, target: Any, mode: str) -> Any:
+    return _opened(session, target) if "w" in mode else original(target, mode)
 
 
 def _is_real_file(session: Session, file: Any) -> bool:
@@ -132,10 +149,10 @@ class _SavedStorage:
     alive: ClassVar[WeakValueDictionary[int, _SavedStorage]] = WeakValueDictionary()
 
     def __init__(self, session: Session, x: SpecTensor) -> None:
-        self._session, self._memory, self._dtype = session, x.memory, x.dtype
+        self._session, self.tensor, self._dtype = session, x, x.dtype
 
     def __reduce__(self) -> Any:
-        storage = self._memory.storage
+        storage = self.tensor.memory.storage
         whole = TensorSpec((storage.nbytes // self._dtype.itemsize,), self._dtype, storage.spec.device)
         is_kept = storage.contents and not storage.contents.is_typical and type(whole.shape[0]) is int
         values = contents.read(storage.contents, whole) if is_kept else None
@@ -203,6 +220,7 @@ def rebuild_tensor(
     is_parameter: bool = False,
     attributes: dict[str, Any] | None = None,
 ) -> Any:
+    whole = whole.tensor if type(whole) is _SavedStorage else whole  # `copy.copy` pickles nothing
     whole = whole if whole.dtype is dtype else whole.view(dtype)
     x = whole.as_strided(list(map(_unpickled, shape)), list(map(_unpickled, stride)), _unpickled(offset)).detach()
     x = torch.nn.Parameter(x, requires_grad) if is_parameter else x.requires_grad_(requires_grad)

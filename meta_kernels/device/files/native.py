@@ -29,6 +29,7 @@ _TAKE_PATHS: dict[str, dict[str, tuple[int, bool]]] = {
         "ParquetFile.__init__": (1, False),
         "read_table": (0, False),
     },
+    "safetensors": {"serialize_file": (1, True)},
     "sentencepiece": {"SentencePieceProcessor.LoadFromFile": (1, False)},
     "tokenizers": {"Tokenizer.save": (1, True), "Tokenizer.from_file": (0, False)},
 }

@@ -194,15 +194,22 @@ def test_a_group_that_a_trace_starts_ends_with_it():
 
 
 def test_a_trace_starts_no_real_group(tmp_path):
-    with pytest.raises(UnsupportedOp, match="fake_world"):
-        trace(lambda: dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1))
+    def program():
+        dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=1, world_size=2)
+        return dist.get_rank(), dist.get_world_size()
+
+    assert trace(program).outputs == (1, 2)
     assert not dist.is_initialized() and not list(tmp_path.iterdir())
 
 
-def test_a_fake_world_has_no_real_subgroup(world):
-    with pytest.raises(UnsupportedOp, match="no gloo group; leave the backend out"):
-        trace(lambda: dist.new_group([0, 1], backend="gloo"))
-    assert trace(lambda: dist.new_group([0, 1]).size()).outputs == 2
+def test_a_group_needs_to_know_its_size(monkeypatch):
+    monkeypatch.delenv("WORLD_SIZE", raising=False)
+    with pytest.raises(UnsupportedOp, match="fake_world"):
+        trace(lambda: dist.init_process_group("nccl"))
+
+
+def test_a_subgroup_may_name_a_real_backend(world):
+    assert trace(lambda: dist.new_group([0, 1], backend="gloo").size()).outputs == 2
 
 
 def test_fsdp_with_no_mesh_keeps_the_model_on_its_gpu(world):

@@ -17,7 +17,7 @@ B, S = dims("B S")
 W, BIAS = torch.ones(4, 4), torch.ones(4)
 RESULTS = [
     (lambda x: torch.inner(x, x), True),
-    (lambda x: F.linear(x, W, BIAS), True),
+    (lambda x: F.linear(x, W, BIAS), F.linear(torch.ones(2, 3, 4), W, BIAS)._is_view()),  # it differs by release
     (lambda x: F.linear(x, W), False),
     (lambda x: F.linear(x[0], W, BIAS), False),
     (lambda x: F.conv1d(x[0].mT, W[..., None]), True),
@@ -60,11 +60,11 @@ def test_such_a_view_needs_no_guard_and_only_grad_mode_off_restricts_it(op, is_v
 
 
 def test_a_function_that_returns_such_a_view():
-    def fn(x, bias):
-        return checkpoint(F.linear, x.requires_grad_(), W, bias, use_reentrant=True).relu_()
+    def fn(op):
+        return lambda x: checkpoint(op, x.requires_grad_(), use_reentrant=True).relu_()
 
-    assert outcomes(lambda x: fn(x, BIAS), T(2, 3, 4)) == (None, None)
-    want, got = outcomes(lambda x: fn(x, None), T(2, 3, 4))
+    assert outcomes(fn(lambda x: F.avg_pool1d(x, 2)), T(2, 3, 4)) == (None, None)
+    want, got = outcomes(fn(lambda x: F.linear(x, W)), T(2, 3, 4))
     assert got == want and got.requires_grad
 
 

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from meta_kernels import TensorSpec, typical_values
 from meta_kernels.device.functions.mode import HANDLERS
@@ -102,7 +103,8 @@ def test_an_override_is_an_assumption_of_the_proof():
 
 def test_a_limit_refutes_only_a_bound_that_passes_it():
     def attend(x):
-        return F.scaled_dot_product_attention(x, x, x)
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # from torch 2.15, another kernel would take a larger batch
+            return F.scaled_dot_product_attention(x, x, x)
 
     def heads(batch):
         return TensorSpec((batch, 2, 4, 8), torch.float16, "cuda")

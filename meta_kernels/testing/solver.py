@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import Any
 
 from meta_kernels.core.hints import is_within
 from symbolic import Cond, Contradiction, Dim, Facts, TooComplex, Undecided, eq
-from symbolic.conditions import FALSE, TRUE
-from symbolic.evaluation import truth_at
+from symbolic.atoms import FloorDiv, Mod
+from symbolic.conditions import FALSE, TRUE, Comparison
+from symbolic.evaluation import substitute, truth_at
 from symbolic.expr import Unknown
+from symbolic.walk import nested_atoms
 
 Point = dict[Dim, int]
 
 _SEARCHED = 300  # points that are tried before z3 is asked
 _MAX_FIXED = 4
+_MAX_REMAINDERS, _MAX_CASES = 1 << 14, 64  # combinations that are written out, and that z3 is then asked about
 
 
 def is_possible(conditions: Sequence[Cond]) -> bool:
@@ -105,6 +110,8 @@ def _attempt(group: tuple[Cond, ...]) -> Point | str | None:
         if found is None or meets(found, group):  # z3 gives a division by zero any value
             return found
     dims = sorted(_symbols(group), key=str)
+    if _is_empty_at_each_remainder(group, dims):
+        return None
     for free in dims if 1 < len(dims) <= _MAX_FIXED else ():
         # Products of sizes are linear once all but one are fixed.
         for step in range(3):
@@ -113,6 +120,45 @@ def _attempt(group: tuple[Cond, ...]) -> Point | str | None:
                 if (found := Problem((*fixed, *group)).solve()) is not None and meets(found, group):
                     return found
     return f"the solver could not decide `{' and '.join(f'({condition})' for condition in group[-3:])}`"
+
+
+def _is_empty_at_each_remainder(group: tuple[Cond, ...], dims: list[Dim]) -> bool:
+    """Writes each size as `m*q + r`, for a multiple `m` of its divisors.
+
+    z3 does not see that `H // 4` is `4*(H // 16)` inside a product. At each `r`, both are polynomials in `q`.
+    """
+    divisions = {atom for condition in group for atom in _divisions(condition)}
+    moduli = {dim: math.lcm(dim.multiple_of, *[a.args[1] for a in divisions if dim in a.symbols]) for dim in dims}
+    if not divisions or math.prod(moduli.values()) > _MAX_REMAINDERS or any(isinstance(dim, Unknown) for dim in dims):
+        return False
+    cases = {group}
+    with contextlib.suppress(TooComplex, ZeroDivisionError):
+        for dim, modulus in moduli.items():
+            sizes = [
+                modulus * Dim(dim.name, max(-((r - dim.min) // modulus), 0)) + r
+                for r in range(0, modulus, dim.multiple_of)
+            ]
+            split = {tuple(substitute(each, {dim: size}) for each in case) for case in cases for size in sizes}
+            cases = {case for case in split if FALSE not in case}
+        return len(cases) <= _MAX_CASES and all(_is_plainly_empty(case) for case in cases)
+    return False
+
+
+def _is_plainly_empty(conditions: Sequence[Cond]) -> bool:
+    from meta_kernels.testing.smt import Problem
+
+    with contextlib.suppress(Undecided):
+        return Problem(conditions).solve() is None
+    return False
+
+
+def _divisions(condition: Cond) -> Iterator[Any]:
+    """The quotients and remainders in it whose divisor is a number."""
+    for part in getattr(condition, "parts", ()):
+        yield from _divisions(part)
+    for atom in nested_atoms(condition.expr, ()) if isinstance(condition, Comparison) else ():
+        if isinstance(atom, (FloorDiv, Mod)) and type(atom.args[1]) is int:
+            yield atom
 
 
 @lru_cache(4096)

@@ -45,3 +45,11 @@ def test_a_long_chain_of_value_dependent_sizes_needs_no_recursion():
         size = Unknown(f"u{at}", 0, size, "a mask")
     assert Problem([size >= 3, first <= 3]).solve()[first] == 3
     assert Problem([size >= 3, first <= 2]).solve() is None
+
+
+def test_quotients_inside_products_are_compared_at_each_remainder():
+    differs = ne(A * (B // 16) + A, (A // 4) * (B // 4) + A // 4)  # as in the padded windows of Swin
+    assert solver._is_empty_at_each_remainder((eq(A % 4, 0), B % 16 >= 12, differs), [A, B])
+    assert not solver._is_empty_at_each_remainder((eq(A % 4, 0), B % 16 >= 11, differs), [A, B])
+    low = Dim("A", min=7)
+    assert not solver._is_empty_at_each_remainder((eq(low // 4, 1),), [low])

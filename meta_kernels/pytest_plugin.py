@@ -1,6 +1,6 @@
-"""Shows how specs differ in a failed assertion, and keeps library frames out of tracebacks.
+"""Offers the virtual GPU, shows how specs differ in a failed assertion, and keeps library frames out of tracebacks.
 
-pytest loads this into every run, so it looks only at modules that the tests have imported themselves.
+pytest loads this into every run, so it imports nothing until the flag or the marker is used.
 """
 
 from __future__ import annotations
@@ -15,7 +15,49 @@ import pytest
 
 _OURS = ("meta_kernels", "symbolic")
 _LIBRARIES = (*_OURS, "torch", "contextlib")
+_SUITE = "meta_kernels_virtual_gpu"
 _FIELDS = ("shape", "dtype", "device", "stride", "storage_offset", "requires_grad", "is_conj", "is_neg")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("meta-kernels")
+    group.addoption("--virtual-gpu", metavar="GPU", help="run the tests on a virtual GPU, such as H100")
+    group.addoption("--virtual-gpu-count", metavar="N", type=int, default=1, help="how many of them (default: 1)")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest may ask whether there is a GPU."""
+    _start_if_asked(early_config, early_config.known_args_namespace)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "virtual_gpu(gpu='A100', *, count=1, capacity=None): run on a virtual GPU")
+    _start_if_asked(config, config.option)  # a conftest may have loaded this plugin
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if any(item.get_closest_marker("virtual_gpu") for item in session.items):
+        _start(session.config, None, 1)
+
+
+def _start_if_asked(config: pytest.Config, options: Any) -> None:
+    if getattr(options, "virtual_gpu", None) is not None:
+        _start(config, options.virtual_gpu, options.virtual_gpu_count)
+
+
+def _start(config: pytest.Config, gpu: str | None, count: int) -> None:
+    if config.pluginmanager.has_plugin(_SUITE):
+        return
+    from meta_kernels.running.suite import Machine, Suite
+
+    try:
+        machine = None if gpu is None else Machine.of(gpu, count=count)
+    except ValueError as error:
+        raise pytest.UsageError(f"--virtual-gpu: {error}") from None
+    suite = Suite(machine)
+    config.add_cleanup(lambda: suite.switch(None))
+    config.pluginmanager.register(suite, _SUITE)
 
 
 def pytest_assertrepr_compare(op: str, left: object, right: object) -> list[str] | None:

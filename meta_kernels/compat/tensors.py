@@ -139,6 +139,14 @@ def mark_as_parameter(tensor: torch.Tensor) -> None:
     tensor._is_param = True
 
 
+def register_hooks_again(tensor: torch.Tensor) -> None:
+    """After a swap of its contents: the Python object keeps the hooks, and setting them tells C++."""
+    with without_torch_function():
+        for name in ("_backward_hooks", "_post_accumulate_grad_hooks"):
+            if (hooks := getattr(tensor, name)) is not None:
+                setattr(tensor, name, hooks)
+
+
 def is_recorded_by_proxies() -> bool:
     return _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None
 

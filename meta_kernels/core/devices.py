@@ -7,7 +7,7 @@ from typing import NoReturn, TypeAlias
 
 import torch
 
-from meta_kernels.core.checks import fail
+from meta_kernels.core.errors import refusal
 from meta_kernels.core.spec import CPU, TensorSpec
 
 Named: TypeAlias = tuple[str, TensorSpec]  # a member of a list is named like `tensors[2]`
@@ -48,6 +48,8 @@ def common_device(*tensors: TensorSpec) -> torch.device:
 
 
 def refuse_devices(a: Named, b: Named) -> NoReturn:
-    fail(
-        "expected all tensors on the same device, but {} is on {} and {} is on {}", a[0], a[1].device, b[0], b[1].device
-    )
+    values = a[0], a[1].device, b[0], b[1].device
+    reason = "expected all tensors on the same device, but {} is on {} and {} is on {}"
+    error = refusal(reason.format(*values), values=values)
+    error.eager_start = "Expected all tensors to be on the same device"
+    raise error

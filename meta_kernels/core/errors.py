@@ -39,6 +39,8 @@ class ShapeError(RuntimeError):
         self.values: tuple[Any, ...] = ()  # those that the reason names
         self.guard: Any = None  # if it was a hint that failed: the condition under which the call does
         self.in_eager: Exception | None = None  # eager's own exception, if its words are known
+        self.eager_start: str | None = None  # how eager's message starts, if only that is known
+        self.is_device_assert = False  # a GPU's kernel would find it, which is a RuntimeError whatever the CPU raises
         self.report: Any = None  # from `propagate` and `trace`: what was learnt before the failure
 
     def __str__(self) -> str:

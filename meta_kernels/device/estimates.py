@@ -33,6 +33,7 @@ class Estimates:
         self._run, self._evaluate = run, evaluate
         self._done = 0
         self.reads = 0  # how often the program has been given typical values
+        self.on_read: Callable[[str], None] | None = None  # it is told why, first, and may raise
 
     def scalar(self, step: Step) -> Any:
         """The number that an op such as `item` reads."""
@@ -80,6 +81,8 @@ class Estimates:
         return Contents(load, is_typical=True)
 
     def note_read(self) -> None:
+        if self.on_read:
+            self.on_read("the test needs values that follow from weights, draws on the GPU or very large tensors")
         self.reads += 1
         self._run.scope.assume("values that follow from weights are taken to be typical ones")
 

@@ -14,7 +14,7 @@ from meta_kernels.core.spec import CPU, TensorSpec, with_grad
 from meta_kernels.device.threads import THREAD
 from meta_kernels.program import contents
 from meta_kernels.program.interpreter import for_real
-from meta_kernels.tensors.subclasses import twin_of
+from meta_kernels.tensors.subclasses import spec_tensors_in, twin_of
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import tensors_in
 
@@ -32,6 +32,7 @@ _TYPICAL, _PINNED = "_meta_kernels_typical", "_meta_kernels_pinned"  # among a r
 class Host:
     def __init__(self, session: Session) -> None:
         self._session, self._table = session, session.stand_ins.table
+        self.has_real_weights = False  # parameters and large tensors on the CPU are real too
         self._has_typical = False  # some real tensor has been given typical values
 
     def keeps(self, x: Any) -> bool:
@@ -39,14 +40,20 @@ class Host:
         kind: Any = type(x)
         if kind is SpecTensor or not THREAD.lane.is_host or id(x) in self._table:
             return False
-        if kind is not Tensor and (
-            isinstance(x, torch.nn.Parameter) or kind_of(kind) is Kind.WRAPPER or twin_of(x) is not None
-        ):
+        if kind is not Tensor and not self._keeps_subclass(x):
             return False
         if dispatcher.is_transformed(x):
             return self.keeps(dispatcher.unwrapped(x))
         with compat.without_torch_function():
             return not x.is_cuda
+
+    def _keeps_subclass(self, x: torch.Tensor) -> bool:
+        if isinstance(x, torch.nn.Parameter) and not self.has_real_weights:
+            return False
+        if kind_of(type(x)) is not Kind.WRAPPER:
+            return twin_of(x) is None
+        with compat.without_torch_function():
+            return self.has_real_weights and x.is_cpu and not list(spec_tensors_in(x))
 
     def tensors(self, func: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor] | None:
         """The tensors of a call, if it is one that runs for real."""
@@ -62,7 +69,7 @@ class Host:
             device = dispatcher.default_device()
         if device is not None and (type(device) is int or compat.undisguised(compat.device(device)).type == "cuda"):
             return None
-        if func in _SIZED and _is_large(args, kwargs):
+        if func in _SIZED and not self.has_real_weights and _is_large(args, kwargs):
             return None
         return None if str(getattr(func, "__module__", "")).startswith(_DISTRIBUTED) else found
 
@@ -98,7 +105,7 @@ class Host:
                 result = func(*args, **kwargs)
             if self._has_typical and any(_has(x, _TYPICAL) for x in tensors):
                 _mark([*written, *tensors_in(result)], _TYPICAL)
-                if name in _READS:
+                if _reads_values(name, args):
                     self._session.estimates.note_read()
         return result
 
@@ -136,12 +143,37 @@ class Host:
 
     def as_weight(self, data: Any) -> Any:
         """The data of a new parameter, which is never initialised."""
-        if not self._session.log.run.is_concrete:
+        if not self._session.log.run.is_concrete or self.has_real_weights:
             return data
         data = self.copy_of(data) if self.keeps(data) and type(data) is Tensor else data
         if type(data) is SpecTensor and data.dtype.is_floating_point and data.spec.numel() > contents.SMALL:
             data.record.storage.contents = None
         return data
+
+    def give_up(self, real: torch.Tensor) -> None:
+        """A real tensor is about to get data that is not real, so from now on it is one of the session's."""
+        session, kind = self._session, type(real)
+        if not (self.has_real_weights and kind in (Tensor, torch.nn.Parameter)):
+            with compat.without_torch_function():  # the real one stays as it is
+                adopt = (
+                    session.stand_ins.adopt_plain if kind in (Tensor, torch.nn.Parameter) else session.subclasses.adopt
+                )
+                self._table[id(real)] = real, adopt(real, None)
+            return
+        # A stand-in would live as long as the session, and hold the GPU's memory.
+        new = self.copy_of(real)
+        with compat.without_torch_function():
+            new.requires_grad = real.requires_grad
+            if real.grad is not None:
+                if self.keeps(real.grad):
+                    self.give_up(real.grad)
+                new.grad = real.grad
+            dispatcher.swap_contents(real, new)
+            real.__class__, new.__class__ = SpecTensor, Tensor
+            vars(real).update(vars(new))
+            compat.register_hooks_again(real)
+        if kind is not Tensor:
+            compat.mark_as_parameter(real)
 
     def copy_of(self, real: torch.Tensor) -> SpecTensor:
         with compat.without_torch_function(), compat.without_dispatch_modes():
@@ -155,7 +187,19 @@ class Host:
 
 
 _DISTRIBUTED = "torch.distributed", "torch._ops.c10d", "torch._ops._c10d"
-_READS = frozenset({"item", "tolist", "numpy", "__array__", "__bool__", "__int__", "__float__", "equal", "allclose"})
+_READS = frozenset(
+    """
+    item tolist numpy __array__ __dlpack__ __bool__ __int__ __index__ __float__ __complex__ __contains__ __format__
+    equal allclose is_nonzero nonzero argwhere masked_select unique unique_consecutive bincount repeat_interleave one_hot
+    """.split()  # noqa: SIM905
+)
+
+
+def _reads_values(name: str, args: Any) -> bool:
+    """For a call on some typical values: whether they give a number, an array or a size."""
+    if name == "__getitem__":
+        return any(x.dtype is torch.bool and _has(x, _TYPICAL) for x in tensors_in(args[1:]))
+    return name in _READS or (name == "where" and len(args) == 1)
 
 
 class _Borrow(torch.autograd.Function):

@@ -295,6 +295,7 @@ def _set_data(mode: FunctionMode, func: Any, x: Any, source: Any) -> None:
         grad, moved = x.grad, wrap(source.spec)
         moved.requires_grad = x.requires_grad
         dispatcher.swap_contents(x, moved)
+        compat.register_hooks_again(x)
         moved.spec = x.spec
         if grad is not None:
             x.grad = mode.session.log.add_leaf("gradient", wrap(source.spec))

@@ -25,6 +25,7 @@ from meta_kernels.tensors.trees import leaves, map_tree
 
 _PLAIN = frozenset({int, float, bool, type(None), str, slice, torch.dtype, torch.Size, *SYMBOLIC_TYPES})
 _UNLOCKED = contextlib.nullcontext()
+_SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 _OPS = (OpOverload, OpOverloadPacket)
 
 Handler = Callable[..., Any]  # it gets the mode and the function before the call's own arguments
@@ -61,6 +62,8 @@ class FunctionMode(DeviceMode):
         kwargs = kwargs or {}
         if lane.is_host and (reals := session.host.tensors(func, args, kwargs)) is not None:
             return session.host.call(func, args, kwargs, reals)
+        if lane.is_host and func == _SET_DATA and session.host.keeps(args[0]):
+            session.host.give_up(args[0])
         # A backward pass runs hooks, which may wait for other threads.
         with _UNLOCKED if func in subclasses.RUN_OTHER_CODE else session.mode.lock:
             start, result = len(lane.borrowed), None

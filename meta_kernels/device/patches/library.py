@@ -77,8 +77,20 @@ def _swap_stand_ins(session: Session, original: Any, a: torch.Tensor, b: torch.T
 
 def _truncated_normal(session: Session, original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """torch draws again until the values are in range."""
+    if session.host.keeps(tensor):
+        return original(tensor, *args, **kwargs)
     with torch.no_grad():
         return tensor.normal_()
+
+
+def _compare_values(session: Session, original: Any, pair: Any, actual: Any, expected: Any) -> None:
+    """Values that are not known are taken to be close."""
+    if not session.log.run.is_concrete or not actual.numel():
+        return
+    if all(session.host.keeps(x) or contents.value_of(x) is not None for x in (actual, expected)):
+        original(pair, session.real(actual), session.real(expected))
+    else:
+        session.estimates.note_read()
 
 
 def _false_if_undecided(session: Session, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -142,7 +154,7 @@ FEATURES = [
         lambda: [Patch(*sites.adafactor_max(), _larger, adds=True)],
         refusals=switched_off,
     ),
-    _without_values("assert_close", sites.compare_values, lambda *_: None),
+    _without_values("assert_close", sites.compare_values, _compare_values),
     _without_values("trunc_normal_", lambda: [sites.TRUNCATED_NORMAL], _truncated_normal),
     _without_values("The detection of causal masks", lambda: [sites.DETECT_CAUSAL_MASK], _false_if_undecided),
     _without_values("The encoder's check of its mask", lambda: [sites.IS_LEFT_ALIGNED], lambda *_: False),

@@ -16,7 +16,7 @@ from meta_kernels.tensors.trees import flat
 
 class ModulePaths:
     def __init__(self, on_tensor: Callable[[str, Any], None]) -> None:
-        self._on_tensor = on_tensor  # it is told of each parameter and buffer
+        self.on_tensor = on_tensor  # it is told of each parameter and buffer
         self.current = ""
         self.depth = 0
         self.tensor_names: dict[int, str] = {}
@@ -55,7 +55,7 @@ class ModulePaths:
             for tensors in (parameters, buffers) if parameters or buffers else ():
                 for name, tensor in tensors.items():
                     if tensor is not None:
-                        self._on_tensor(names.setdefault(id(tensor), stem + name), tensor)
+                        self.on_tensor(names.setdefault(id(tensor), stem + name), tensor)
             for name, child in reversed(children.items()) if children else ():
                 if child is not None:
                     pending.append((child, stem + name, path))

@@ -43,7 +43,7 @@ class StandIns:
         if found is None:
             if dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor):  # it wraps a stand-in
                 return tensor
-            if self._log.run.is_concrete and type(tensor) is torch.Tensor and self._may_borrow(tensor):
+            if self._log.run.is_concrete and type(tensor) in _PLAIN and self._may_borrow(tensor):
                 return self._session.host.borrow(tensor)
             if type(tensor) in _PLAIN:
                 adopt = self._adopt_sparse if sparse.is_real_sparse(tensor) else self.adopt_plain
@@ -65,7 +65,7 @@ class StandIns:
         found = self.table.get(id(tensor))
         if found is not None:
             return found[1]
-        if self._log.run.is_concrete and type(tensor) is torch.Tensor:  # it is borrowed
+        if self._log.run.is_concrete and self._session.host.keeps(tensor):  # it is borrowed
             return None
         if tensor.layout is not _STRIDED or tensor.is_nested or not tensor.is_leaf or tensor.grad is not None:
             return None

@@ -127,7 +127,10 @@ class _Check:
         if (real := contents.values_of(self._x)) is None:
             self._run.scope.assume(f"each {self._use.what} that follows from weights is valid")
         elif fault := self._fault_in(real, {}):
-            raise refusal(fault, self._use.like)
+            error = refusal(fault, self._use.like)
+            if self._x.spec.is_cuda:
+                error.is_device_assert, error.eager_start = True, "CUDA error: device-side assert triggered"
+            raise error
 
     def _value(self) -> Size:
         reader, shape = self._reader, self._use.counted

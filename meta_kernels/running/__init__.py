@@ -1,0 +1,1 @@
+"""Scripts and test suites, on the virtual GPU."""

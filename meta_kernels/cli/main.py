@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
 from types import ModuleType
 
 import meta_kernels
@@ -65,7 +66,7 @@ def _run(options: argparse.Namespace, world: ExitStack) -> int:
         from meta_kernels.cli.formulas import reading
         from meta_kernels.core.errors import UnsupportedOp
 
-        on_gpu = _target(options.gpu) if options.gpu else nullcontext()
+        on_gpu = _target(options.gpu, options.capacity) if options.gpu else nullcontext()
         if options.world_size is not None:
             from meta_kernels.distributed import fake_world
 
@@ -88,16 +89,18 @@ def _run(options: argparse.Namespace, world: ExitStack) -> int:
     return NO_ANSWER
 
 
-def _target(gpu: str) -> AbstractContextManager[object]:
-    from meta_kernels.core.target import GPUS
+def _target(gpu: str, capacity: str | None) -> AbstractContextManager[object]:
+    from meta_kernels.core.target import GPUS, find_target, named_capability
 
     try:
-        return meta_kernels.target(gpu)
+        card = find_target(gpu)
     except ValueError:
         raise UsageError(
             f"--gpu {gpu!r}: the known GPUs are {', '.join(GPUS)}. "
             "For another, give one of its architecture and the memory to fit in, as in --gpu sm_89 --capacity 23GB"
         ) from None
+    is_other_card = capacity and named_capability(gpu)
+    return meta_kernels.target(replace(card, name="sm_{}{}".format(*card.capability)) if is_other_card else card)
 
 
 def _require_not_an_input(options: argparse.Namespace) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
+from importlib import resources
 from typing import Any
 
 import torch
@@ -82,24 +84,24 @@ class Target:
         return _ARCHITECTURES[max(known for known in _ARCHITECTURES if known <= self.capability)]
 
 
+def _card(row: dict[str, str]) -> Target:
+    major, minor = map(int, row["capability"].split("."))
+    return Target(row["reported_as"], (major, minor), int(row["memory_mib"]) << 20, int(row["processors"]))
+
+
 # The first of a capability is the one that `sm_90` and the like mean.
-GPUS = {
-    "T4": Target("Tesla T4", (7, 5), 15_828_320_256, 40),
-    "A100": Target("NVIDIA A100-SXM4-80GB", (8, 0), 85_097_971_712, 108),
-    "A100-40GB": Target("NVIDIA A100-SXM4-40GB", (8, 0), 42_298_834_944, 108),
-    "A10": Target("NVIDIA A10", (8, 6), 23_696_375_808, 72),
-    "L40S": Target("NVIDIA L40S", (8, 9), 47_665_709_056, 142),
-    "H100": Target("NVIDIA H100 80GB HBM3", (9, 0), 85_017_624_576, 132),
-    "H200": Target("NVIDIA H200", (9, 0), 150_109_880_320, 132),
-    "B200": Target("NVIDIA B200", (10, 0), 191_503_007_744, 148),
-}
+_CARDS = list(
+    csv.DictReader(resources.files(__package__).joinpath("gpus.tsv").read_text().splitlines(), delimiter="\t")
+)
+GPUS = {row["name"]: _card(row) for row in _CARDS}
 DEFAULT = replace(GPUS["A100"], name="NVIDIA A100", is_named=False)
 SINCE_2_13 = DEFAULT.release >= (2, 13)
 SINCE_2_14 = DEFAULT.release >= (2, 14)
 SINCE_2_15 = DEFAULT.release >= (2, 15)
 SINCE_2_16 = DEFAULT.release >= (2, 16)
 
-_NOT_THE_MODEL = re.compile(r"nvidia|tesla|sxm\d?|pcie|hbm\de?|[\s_-]")
+_NOT_THE_MODEL = re.compile(r"nvidia|tesla|geforce|rtx|blackwell|server|edition|generation|sxm\d?|hbm\de?|[\s_-]")
+_ARCHITECTURE = re.compile(r"(?:sm|compute)(\d+)(\d)[af]?|(\d+)\.(\d)")
 CHOSEN: ContextVar[Target | None] = ContextVar("target", default=None)
 
 
@@ -109,19 +111,28 @@ def find_target(gpu: str | Target) -> Target:
         return gpu
     if not isinstance(gpu, str):
         raise TypeError(f"a target is a GPU's name, such as 'H100', or a meta_kernels.Target, but got {gpu!r}")
-    typed = re.sub(r"(?<=\d)gi?b?$", "gb", _NOT_THE_MODEL.sub("", gpu.lower()))
-    for name, known in GPUS.items():
-        model, (major, minor) = name.lower().partition("-")[0], known.capability
-        names = [name.lower().replace("-", ""), f"{model}{_NOMINAL_GB[name]}gb", f"{major}.{minor}"]
-        if typed in names or re.fullmatch(f"(sm|compute){major}{minor}[af]?", typed):
-            return known
+    typed, capability = _model(gpu), named_capability(gpu)
+    for model in (typed, typed.replace("pcie", "")):  # most PCIe cards are answered as the SXM one
+        for row in _CARDS:
+            known, size = GPUS[row["name"]], f"{row['label_gb']}gb"
+            stem = _model(row["name"]).removesuffix(size)
+            names = _model(row["name"]), _model(known.name), stem + size, stem.replace("pcie", f"{size}pcie")
+            if model in names or capability == known.capability:
+                return known
     raise ValueError(
         f"no GPU is known as {gpu!r}; the known ones are {', '.join(GPUS)}. "
         "For another, give meta_kernels.Target(name, capability, memory)"
     )
 
 
-_NOMINAL_GB = dict(zip(GPUS, (16, 80, 40, 24, 48, 80, 141, 180), strict=True))
+def named_capability(gpu: str) -> tuple[int, ...] | None:
+    """For a name such as `sm_89`, which is that of an architecture and not of a card."""
+    found = _ARCHITECTURE.fullmatch(_model(gpu))
+    return found and tuple(int(part) for part in found.groups() if part)
+
+
+def _model(name: str) -> str:
+    return re.sub(r"(?<=\d)gi?b?$", "gb", _NOT_THE_MODEL.sub("", name.lower()))
 
 
 def target(gpu: str | Target) -> AbstractContextManager[Target]:

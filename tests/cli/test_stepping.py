@@ -112,7 +112,7 @@ def test_dynamic_shapes_are_printed_as_python(run):
         ("--train --optimizer sgd:lr=-1", "learning rate"),
         ("--train --optimizer adam:fused,foreach", "foreach"),
         ("--train --optimizer lbfgs", "closure"),
-        ("--gpu 4090", "--gpu sm_89 --capacity"),
+        ("--gpu 4080", "--gpu sm_89 --capacity"),
         ("--autocast int8", "fp16 or bf16"),
         ("--checkpoint", "go with --train"),
         ("--arg depth=3", "do not fit"),

@@ -32,6 +32,13 @@ def heads(batch):
         ("A100-80GB", "A100"),
         ("sm_80", "A100"),
         ("sm_100", "B200"),
+        *[(typed, "RTX4090") for typed in ("RTX 4090", "4090", "rtx_4090 24GB")],
+        *[(typed, "H100-PCIe") for typed in ("H100 PCIe", "H100-80GB-PCIe")],
+        ("A100-PCIE-40GB", "A100-40GB"),
+        ("NVIDIA A100 80GB PCIe", "A100"),
+        ("A6000", "RTX-A6000"),
+        ("sm_103", "B300"),
+        ("12.0", "RTX5090"),
     ],
 )
 def test_names_as_people_type_them(typed, meant):
@@ -40,9 +47,9 @@ def test_names_as_people_type_them(typed, meant):
         assert current_target().name == gpu.name
 
 
-@pytest.mark.parametrize("typed", ["V100", "", "H100-40GB", "sm_61"])
+@pytest.mark.parametrize("typed", ["V100", "", "H100-40GB", "sm_61", "RTX 6000"])
 def test_an_unknown_name_lists_the_known_ones(typed):
-    with pytest.raises(ValueError, match="T4, A100, A100-40GB, A10, L40S, H100, H200, B200"):
+    with pytest.raises(ValueError, match=", ".join(GPUS)):
         meta_kernels.target(typed)
 
 

@@ -94,10 +94,23 @@ def shard(
         for unit in (*_blocks(model), model):
             fully_shard(unit, mesh=mesh["fsdp"], mp_policy=policy)
     if is_meta:
-        model.to_empty(device=where)
+        _materialize(model, where)
     elif "fsdp" not in shape:
         model.to(where)
     return DistributedDataParallel(model) if strategy == "ddp" else model
+
+
+def _materialize(model: nn.Module, device: torch.device) -> None:
+    """`to_empty` gives each holder of a tied parameter one of its own."""
+    first_names: dict[int, str] = {}
+    ties = {name: first_names.setdefault(id(x), name) for name, x in model.named_parameters(remove_duplicate=False)}
+    ties = {name: first for name, first in ties.items() if name != first}
+    holders = {name: (model.get_submodule(name.rpartition(".")[0]), name.rpartition(".")[2]) for name in ties}
+    for module, name in holders.values():
+        setattr(module, name, None)
+    model.to_empty(device=device)
+    for name, first in ties.items():
+        setattr(*holders[name], model.get_parameter(first))
 
 
 def _mesh_shape(strategy: str, tensor_parallel: int | None) -> dict[str, int]:

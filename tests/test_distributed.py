@@ -103,3 +103,12 @@ def test_bad_sharding_leaves_the_model_alone(options, error, words):
 def test_sharding_needs_a_group():
     with pytest.raises(RuntimeError, match="fake_world"):
         shard(stack(), "fsdp")
+
+
+def test_sharding_a_model_without_weights_keeps_its_ties():
+    with torch.device("meta"):
+        model = torch.nn.Sequential(torch.nn.Embedding(10, 4), torch.nn.Linear(4, 10, bias=False))
+    model[1].weight = model[0].weight
+    with fake_world(2):
+        shard(model, "ddp")
+    assert model[1].weight is model[0].weight and not model[0].weight.is_meta

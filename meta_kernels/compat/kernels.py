@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import traceback
 from typing import Any
 
 import torch
@@ -22,6 +23,12 @@ def unfused_attention(*args: Any) -> tuple[Any, ...]:
 def modified_scores(*args: Any) -> Any:
     """Its first half, which backward computes again."""
     return _flex()._math_attention_inner(*args)[1]
+
+
+def is_under_inductor() -> bool:
+    """Whether a caller was wrapped by `torch.compile` for Inductor, the one backend that has a config."""
+    frames = [frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "compile_wrapper"]
+    return any(getattr(frame.f_locals.get("self"), "compiler_config", None) for frame in frames)
 
 
 def _flex() -> Any:

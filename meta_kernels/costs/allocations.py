@@ -44,7 +44,7 @@ class Allocations:
         self.run, self._planner, self._phases = run, planner, Phases(run.scope.target)
         self.notes: dict[str, None] = {}
         self.done = 0  # steps
-        self._marks = 0
+        self._marks, self._is_fused = 0, False
         self._finder = Finder(run.steps, planner.cases)
         self._held: dict[Storage, list[Allocation]] = {}
         self._due: dict[int, list[Storage]] = defaultdict(list)  # by step: the storages that are freed before it
@@ -90,14 +90,17 @@ class Allocations:
             if at == end:
                 return
             self.done += 1
-            self._step(step := steps[at], at)
-            self.end_step(step, self._phases.context)
+            if not self._is_fused:
+                self._step(steps[at], at)
+            self.end_step(steps[at], self._phases.context)
 
     def _mark(self, at: int, mark: Mark, value: Any) -> None:
         self._phases.take(at, mark, value)
         self._finder.take(at, mark, value)
         if mark is Mark.RESIZE:
             self._resize(value[0], value[1], at, None)
+        elif mark is Mark.FUSED:
+            self._is_fused = value
         self.take_mark(mark, value)
 
     def _step(self, step: Step, at: int) -> None:

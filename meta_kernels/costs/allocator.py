@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import re
 from bisect import bisect_left, insort
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from meta_kernels.costs.allocator_options import Options, configured_options
 from meta_kernels.costs.units import MIB
 
 GRAIN = 512  # every request is rounded up to a multiple of it
@@ -93,8 +92,9 @@ class PrivateStream(NamedTuple):
 class Allocator:
     """Takes whole segments from the driver, and gives back only those that are wholly free."""
 
-    def __init__(self, capacity: int | None = None) -> None:
+    def __init__(self, capacity: int | None, options: Options) -> None:
         self.capacity = self._room = capacity
+        self.options, self._oversize, self._divisions = options, options.max_split_size, options.divisions
         self.allocated = self.reserved = self.most_allocated = self.most_reserved = self.retries = 0
         self._pools: dict[tuple[Any, bool], Pool] = {}
         self._next_address = 0
@@ -102,17 +102,19 @@ class Allocator:
 
     def allocate(self, nbytes: int, stream: Any = None) -> Block:
         size = nbytes + -nbytes % GRAIN
+        if self._divisions > 1 and nbytes > GRAIN * self._divisions:
+            size = nbytes + -nbytes % ((1 << nbytes.bit_length() - 1) // self._divisions)
         key = stream, size <= _SMALL
         pool = self._pools.get(key) or self._pools.setdefault(key, Pool(*key))
         at = bisect_left(pool.free, (size,))
-        if at < len(pool.free):
-            block = pool.free.pop(self._preferred(pool, at))[2]
+        if at < len(pool.free) and self._may_take(pool.free[at := self._preferred(pool, at)][0], size):
+            block = pool.free.pop(at)[2]
             block.is_free = False
         else:
             self._make_room(pool, size)
             block = self._grow(pool, size)
             self.most_reserved = max(self.most_reserved, self.reserved)
-        if block.size - size > self._largest_unsplit(pool):
+        if block.size - size > self._largest_unsplit(pool, size):
             pool.add(block.split(size))
         self.allocated += block.size
         if self.observer:
@@ -142,13 +144,29 @@ class Allocator:
         if self.observer:
             self.observer("segment_alloc" if sign > 0 else "segment_free", block)
 
+    def _may_take(self, block_size: int, size: int) -> bool:
+        return block_size < (self._oversize if size < self._oversize else size + self.options.max_non_split_rounding)
+
     def _make_room(self, pool: Pool, size: int) -> None:
         wanted = self._segment_size(pool, size)
-        if self.capacity is not None and self.reserved + wanted > self.capacity:
-            self.retries += 1
-            self.empty_cache()
-            if self.reserved + wanted > self.capacity:
-                raise OutOfMemory(wanted)
+        if self.capacity is None or self.reserved + wanted <= self.capacity:
+            return
+        if self._release_oversize(pool, max(size, self._oversize)) and self.reserved + wanted <= self.capacity:
+            return
+        self.retries += 1
+        self.empty_cache()
+        if self.reserved + wanted > self.capacity:
+            raise OutOfMemory(wanted)
+
+    def _release_oversize(self, pool: Pool, size: int) -> bool:
+        """One block of that size, or else the largest until they add up to it."""
+        at = bisect_left(pool.free, (size,))
+        for block_size, _, block in pool.free[at : at + 1] or pool.free[::-1]:
+            if size <= 0 or block_size < self._oversize:
+                break
+            self._release(block)
+            size -= block_size
+        return size <= 0
 
     @staticmethod
     def _segment_size(pool: Pool, size: int) -> int:
@@ -161,8 +179,8 @@ class Allocator:
     def _preferred(self, pool: Pool, at: int) -> int:
         return at
 
-    def _largest_unsplit(self, pool: Pool) -> int:
-        return 0 if pool.is_small else MIB
+    def _largest_unsplit(self, pool: Pool, size: int) -> int:
+        return GRAIN - 1 if pool.is_small else MIB if size < self._oversize else RANGE
 
     def _grow(self, pool: Pool, size: int) -> Block:
         block = self._new_range(pool, self._segment_size(pool, size), True)
@@ -189,8 +207,11 @@ class ExpandableAllocator(Allocator):
             at += 1
         return at
 
-    def _largest_unsplit(self, pool: Pool) -> int:
-        return 0
+    def _largest_unsplit(self, pool: Pool, size: int) -> int:
+        return GRAIN - 1
+
+    def _release_oversize(self, pool: Pool, size: int) -> bool:
+        return False
 
     def _grow(self, pool: Pool, size: int) -> Block:
         pool.unmapped = pool.unmapped or [self._new_range(pool, RANGE, False)]
@@ -241,16 +262,6 @@ def _room_from(block: Block | None) -> int:
     return room
 
 
-def configured_options() -> dict[str, str]:
-    """What the environment would tell the allocator of a fresh process."""
-    setting = os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF", "")
-    return dict(re.findall(r"(\w+)\s*:\s*(\[[^\]]*\]|[^,\s]+)", setting))
-
-
-def is_expandable() -> bool:
-    return configured_options().get("expandable_segments", "").lower() == "true"
-
-
-def new_allocator(capacity: int | None = None, expandable_segments: bool | None = None) -> Allocator:
-    is_on = is_expandable() if expandable_segments is None else expandable_segments
-    return (ExpandableAllocator if is_on else Allocator)(capacity)
+def new_allocator(capacity: int | None = None, options: Options | None = None) -> Allocator:
+    options = options or configured_options()
+    return (ExpandableAllocator if options.is_expandable else Allocator)(capacity, options)

@@ -14,11 +14,15 @@ from meta_kernels.costs.flops import CONTROL_FLOW, Flops, count_flops
 from meta_kernels.costs.kernels import MODELS  # noqa: F401
 from meta_kernels.costs.ledger import Ledger, Planner
 from meta_kernels.costs.opening import OpenCall, Openings, analysis_scope
+from meta_kernels.costs.phases import BACKWARD
 from meta_kernels.costs.requests import Requests
+from meta_kernels.program.marks import STATE
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step
+from meta_kernels.rules.process_groups import Group
 
 _TORCHS_OWN = ("aten", "c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor", "fsdp", "prims")
+_EXCHANGING = ("c10d", "_c10d", "_dtensor")
 
 
 class Analysis:
@@ -69,6 +73,23 @@ class Analysis:
                     None
                 )
         return list(notes)
+
+    @cached_property
+    def communicators(self) -> int:
+        """The process groups of several ranks over which tensors on a GPU are exchanged."""
+        groups = set()
+        for step in self._run.steps:
+            if step.operator and step.op.startswith(_EXCHANGING) and any(x.spec.is_cuda for x in step.operands):
+                groups |= {x for x in (*step.args, *step.kwargs.values()) if isinstance(x, Group) and x.size > 1}
+        return len(groups)
+
+    @cached_property
+    def lacks_a_steady_step(self) -> bool:
+        """An optimizer's state is made after the last backward pass, so a further step would need more."""
+        contexts = self._planned[0].contexts
+        last = next((at for at in reversed(range(len(contexts))) if contexts[at].phase == BACKWARD), None)
+        made = [x.made for x, holder in self._run.holders.items() if holder.kind == STATE and x.spec.ndim]
+        return last is not None and min(made, default=0) > last
 
     def requests(self, device: torch.device) -> Requests:
         if device not in self._requests:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,11 +43,14 @@ class Counters:
         self._stats = {name: [Stat() for _ in _POOLS] for name in _BY_POOL.split()}
         self._segments: dict[int, Block] = {}  # the first block of each
         self._whole: dict[int, int] = {}  # by address: the size of each segment that is wholly free
+        self._oversize = Stat(), Stat()  # allocations, and segments
         self._driver_calls = [0, 0]
         self._earlier_retries = 0
 
     def observe(self, event: str, block: Block) -> None:
         sign = 1 if event.endswith("alloc") else -1
+        if block.size >= self.allocator.options.max_split_size:
+            self._oversize[event.startswith("segment")].add(sign)
         if event.startswith("segment"):
             self._driver_calls[sign < 0] += 1
             changes = {"reserved_bytes": sign * block.size} | ({} if self.is_expandable else self._segment(block, sign))
@@ -94,6 +98,7 @@ class Counters:
         self._driver_calls, self.failures, self._earlier_retries = [0, 0], 0, self.allocator.retries
 
     def as_nested_dict(self) -> dict[str, Any]:
+        oversize = self.allocator.options.max_split_size
         found: dict[str, Any] = {
             name: {pool: stat.as_dict() for pool, stat in zip(_POOLS, self._stats[source], strict=True)}
             for name, source in ({name: name for name in self._stats} | _SAME).items()
@@ -105,9 +110,9 @@ class Counters:
             "num_sync_all_streams": 0,
             "num_device_alloc": self._driver_calls[0],
             "num_device_free": self._driver_calls[1],
-            "max_split_size": -1,
-            "oversize_allocations": Stat().as_dict(),
-            "oversize_segments": Stat().as_dict(),
+            "max_split_size": -1 if oversize == sys.maxsize else oversize,
+            "oversize_allocations": self._oversize[False].as_dict(),
+            "oversize_segments": self._oversize[True].as_dict(),
             "reserved_bytes_by_private_pools": {},
         }
 
@@ -120,7 +125,7 @@ class Counters:
             yield blocks
 
     def _all(self) -> list[Stat]:
-        return [stat for stats in self._stats.values() for stat in stats]
+        return [stat for stats in (*self._stats.values(), self._oversize) for stat in stats]
 
 
 def address_of(block: Block) -> int:

@@ -8,15 +8,22 @@ from typing import Any
 
 import torch
 
+from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.spec import as_device
-from meta_kernels.costs.allocator import Allocator, OutOfMemory, configured_options, is_expandable, new_allocator
+from meta_kernels.costs.allocator import Allocator, OutOfMemory, new_allocator
+from meta_kernels.costs.allocator_options import configured_options
 from meta_kernels.costs.analysis import Analysis
-from meta_kernels.costs.search import largest_that_fits
+from meta_kernels.costs.search import largest_that_fits, without_holes
 from meta_kernels.costs.units import MIB, parse_bytes
 from meta_kernels.costs.usage import Usage
+from meta_kernels.program.marks import Mark
 from symbolic import Dim, Size
 
 CUDA_CONTEXT = 768 * MIB  # allowed for what lies outside the allocator: the context, and loaded kernels
+COMMUNICATOR = 1024 * MIB  # allowed for NCCL's buffers, for each process group that is used
+_REPLAYED = 3_000_000  # the requests that a search for holes may replay, which takes some seconds
+_TRIALS, _RETRACED_TRIALS = range(64, 1537), 8  # sizes that it tries; few where each takes a trace of its own
+_SPARE = 0.01  # of the capacity, which the sizes of a sample must leave for those between them
 
 Sizes = Mapping[str, int]
 Capacity = int | float | str | None
@@ -30,15 +37,15 @@ class Memory:
     def __init__(self, analysis: Analysis, path_at: PathFinder, device: Any, expandable_segments: bool | None) -> None:
         if expandable_segments not in (None, True, False):
             raise TypeError(f"expandable_segments must be True, False or None, but got {expandable_segments!r}")
-        self._path_at, self._analysis, self._options = path_at, analysis, configured_options()
+        self._path_at, self._analysis, self._options = path_at, analysis, configured_options(expandable_segments)
         self.device: torch.device = analysis.first_device if device is None else as_device(device)
         if device is not None and self.device not in analysis.devices:
             known = ", ".join(map(str, analysis.devices)) or "none"
             raise ValueError(f"the program has no tensor on {self.device}; its devices are: {known}")
-        self._options.pop("expandable_segments", None)
-        self.expandable_segments = is_expandable() if expandable_segments is None else expandable_segments
+        self.expandable_segments = self._options.is_expandable
         self._is_cuda = self.device.type == "cuda"
-        self.capacity: int | None = max(analysis.target.memory - CUDA_CONTEXT, 1) if self._is_cuda else None
+        self._outside = CUDA_CONTEXT + COMMUNICATOR * analysis.communicators
+        self.capacity: int | None = max(analysis.target.memory - self._outside, 1) if self._is_cuda else None
 
     @property
     def peak(self) -> Size:
@@ -51,23 +58,34 @@ class Memory:
         return bool(self._analysis.requests(self.device).unknowns)
 
     @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """The notes that say why a real job may need more."""
+        notes = self._analysis.notes
+        if self._analysis.lacks_a_steady_step:
+            notes.insert(0, "Later steps need more: the optimizer's state is made after the last backward. Trace two.")
+        if self._unfollowed:
+            notes.append(f"These settings of the allocator are not followed: {', '.join(self._unfollowed)}.")
+        return tuple(notes)
+
+    @cached_property
     def notes(self) -> tuple[str, ...]:
         """What is not counted, and what is counted at an upper bound."""
         unknowns = sorted(self._analysis.requests(self.device).unknowns, key=lambda symbol: symbol.serial)
-        places = list(dict.fromkeys(symbol.origin for symbol in unknowns))
         notes = [
             f"This is an upper bound: values decide a size, which is counted at its largest, in {place}"
-            for place in places
+            for place in dict.fromkeys(symbol.origin for symbol in unknowns)
         ]
-        notes += self._analysis.notes
+        notes += self.warnings
         if not self._is_cuda:
             return (*notes, "On the CPU, kernels' own copies and scratch are not counted.")
-        if self._options:
-            notes.append(f"These settings of the allocator are not followed: {', '.join(self._options)}.")
-        return (
-            *notes,
-            f"The CUDA context lies outside these counts; the default capacity leaves it {CUDA_CONTEXT // MIB} MiB.",
-        )
+        outside = "and NCCL's buffers lie" if self._analysis.communicators else "lies"
+        leaves = f"the default capacity leaves {self._outside // MIB} MiB"
+        return (*notes, f"The CUDA context {outside} outside these counts; {leaves}.")
+
+    def of_each_gpu(self) -> list[Memory]:
+        """This one first."""
+        others = [each for each in self._analysis.devices if each.type == "cuda" and each != self.device]
+        return [self, *[Memory(self._analysis, self._path_at, each, self.expandable_segments) for each in others]]
 
     def at(self, sizes: Sizes | None = None) -> Usage:
         """The peaks on a GPU with room to spare. Where a guard is false, the program is run again."""
@@ -85,22 +103,53 @@ class Memory:
     def fits(self, sizes: Sizes | None = None, capacity: Capacity = None) -> bool:
         """Whether the program runs to its end when the allocator may reserve no more than `capacity` bytes."""
         limit = self._limit(capacity)
-        return self.requested(sizes) <= limit and self._replays(sizes or {}, limit)
+        if self.requested(sizes) > limit:
+            return False
+        if self._unfollowed:
+            names = ", ".join(self._unfollowed)
+            raise UnsupportedOp(f"whether it fits is not known, since the allocator's {names} is not followed")
+        return self._replays(sizes or {}, limit)
+
+    def needed(self, sizes: Sizes | None = None, capacity: Capacity = None) -> int:
+        """About the least capacity in which it fits. It is above `capacity` exactly if it does not fit in that."""
+        limit, usage = self._limit(capacity), self.at(sizes)
+        if self.fits(sizes, limit):
+            low, high = usage.allocated - 1, min(usage.reserved, limit)
+        else:
+            low, high = max(usage.allocated - 1, limit), max(usage.reserved, limit + 1)
+        while high - low > high // 500 + 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if self._replays(sizes or {}, middle) else (middle, high)
+        return high
 
     def largest(self, dim: str | Dim, sizes: Sizes | None = None, capacity: Capacity = None) -> int:
-        """The largest size of `dim` at which the program fits and runs, given the other sizes. 0 if there is none."""
+        """The size of `dim` up to which the program fits wherever it runs, given the other sizes; or 0."""
         limit, dims = self._limit(capacity), self._analysis.dims
         if str(dim) not in dims:
             raise ValueError(f"the program has no dimension {dim}; its dimensions are: {', '.join(dims) or 'none'}")
         others = {str(name): size for name, size in (sizes or {}).items()}
-        return largest_that_fits(
-            dims[str(dim)],
-            lambda size: self.requested(others | {str(dim): size}) <= limit,
-            lambda size: self.fits(others | {str(dim): size}, limit),
-        )
+        paths: dict[int, int] = {}  # by the size that was tried: the id of its analysis
+
+        def fits(size: int, room: int = limit) -> bool:
+            paths[size] = id(self._path_at(others | {str(dim): size})[0])
+            return self.fits(others | {str(dim): size}, room)
+
+        top = largest_that_fits(dims[str(dim)], lambda size: self.requested(others | {str(dim): size}) <= limit, fits)
+        if not self._is_cuda or not top:
+            return top
+        events = len(self._path_at(others | {str(dim): top})[0].requests(self.device).events)
+        trials = min(max(_REPLAYED // (events + 1), _TRIALS[0]), _TRIALS[-1])
+        trials = _RETRACED_TRIALS if 2 * len(set(paths.values())) > len(paths) > 4 else trials
+        return without_holes(dims[str(dim)], top, fits, lambda size: fits(size, int(limit * (1 - _SPARE))), trials)
 
     def __repr__(self) -> str:
         return f"Memory({self.device}, peak={self.peak})"
+
+    @cached_property
+    def _unfollowed(self) -> tuple[str, ...]:
+        marks = self._analysis.requests(self.device).ledger.marks
+        collects = self._options.collects_garbage and any(mark is Mark.FRACTION for _, mark, _ in marks)
+        return (*self._options.unfollowed, *["garbage_collection_threshold"] * collects) if self._is_cuda else ()
 
     def _limit(self, capacity: Capacity) -> int:
         if capacity is None and self.capacity is None:
@@ -108,7 +157,7 @@ class Memory:
         return parse_bytes(self.capacity if capacity is None else capacity)  # type: ignore[arg-type]
 
     def _allocator(self, capacity: int | None) -> Allocator | None:
-        return new_allocator(capacity, self.expandable_segments) if self._is_cuda else None
+        return new_allocator(capacity, self._options) if self._is_cuda else None
 
     def _replays(self, sizes: Sizes, capacity: int) -> bool:
         analysis, values = self._path_at(sizes)

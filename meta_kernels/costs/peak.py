@@ -15,6 +15,8 @@ from symbolic.expr import terms_of
 
 Vector = tuple[int, ...]
 _MAX_PIVOTS = 16  # sums that are tried in pairs
+_LAYER = 128  # sums that one layer is taken to give at most
+_FIELD = 128  # bits for each coefficient, where a vector is packed into an int
 _MAX_PROVED = 24  # sums that the prover compares, each with each
 
 
@@ -29,7 +31,7 @@ def peak_formula(sizes: Sequence[Size], changes: Sequence[int], facts: Facts, ga
         if change >= 0 and (at + 1 == len(changes) or changes[at + 1] < 0):
             summits.setdefault(total, at)
     counts, done, sums = [0] * len(sizes), 0, {}
-    for vector in sorted(_contenders(list(summits)), key=summits.__getitem__):
+    for vector in sorted(_contenders(_without_midpoints(list(summits))), key=summits.__getitem__):
         for change in changes[done : summits[vector] + 1]:
             counts[max(change, ~change)] += 1 if change >= 0 else -1
         done = summits[vector] + 1
@@ -38,6 +40,17 @@ def peak_formula(sizes: Sequence[Size], changes: Sequence[int], facts: Facts, ga
     corners = _contenders([sums[total] for total in kept])
     kept = [total for total in kept if sums[total] in corners]
     return maximum(0, *kept) if len(kept) <= _MAX_PROVED else atom_of(Max, *kept)
+
+
+def _without_midpoints(vectors: list[Vector]) -> list[Vector]:
+    """Equal layers give sums in a line, of which only the ends can be the greatest."""
+    packed = [sum(x << _FIELD * at for at, x in enumerate(vector)) for vector in vectors]
+    known = set(packed)
+    return [
+        vector
+        for at, (vector, n) in enumerate(zip(vectors, packed, strict=True))
+        if known.isdisjoint([2 * n - earlier for earlier in packed[max(at - _LAYER, 0) : at]])
+    ]
 
 
 def _without_dominated(sums: list[Size], facts: Facts, cap: float) -> list[Size]:

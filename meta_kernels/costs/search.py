@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from meta_kernels.core.errors import ShapeError
 from symbolic import Dim
@@ -12,6 +13,29 @@ _LIMIT = 1 << 48  # where a dimension has no bound, and memory does not grow wit
 _NEAR = 256  # sizes that are tried to get past a requirement, such as that the size be even
 
 Test = Callable[[int], bool]  # it raises `ShapeError` at a size where the program does not run
+
+
+def without_holes(dim: Dim, top: int, fits: Test, fits_easily: Test, trials: int) -> int:
+    """Fragments vary with the sizes, so one below `top` may not fit. Gives the last size before the first such.
+
+    Where there are more sizes than `trials`, a sample must fit with room to spare. It is densest near the top.
+    """
+    sizes = range(max(-(-dim.min // dim.multiple_of), 1) * dim.multiple_of, top + 1, dim.multiple_of)
+    if len(sizes) <= trials:
+        return _last_before_failure(sizes, fits)
+    last = len(sizes) - 1
+    sample = sorted({sizes[last - last * n**3 // trials**3] for n in range(trials + 1)})
+    return _last_before_failure(sample, fits_easily) or _last_before_failure(sizes[:trials], fits)
+
+
+def _last_before_failure(sizes: Iterable[int], test: Test) -> int:
+    best = 0
+    for size in sizes:
+        with suppress(ShapeError):
+            if not test(size):
+                break
+            best = size
+    return best
 
 
 def largest_that_fits(dim: Dim, may_fit: Test, fits: Test) -> int:

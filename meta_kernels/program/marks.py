@@ -15,6 +15,7 @@ class Mark(Enum):
     RESIZE = auto()  # a storage and its new size in bytes
     BIAS = auto()  # the storage of the bias of a `linear` that begins
     BROADCAST_SUM = auto()  # autograd sums a gradient next, unless the broadcast sizes are 1
+    FUSED = auto()  # True as steps begin that stand for one kernel, and so allocate nothing; False as they end
     EMPTY_CACHE = auto()
     RESET_PEAK = auto()  # the device
     RESET_TOTALS = auto()  # the device

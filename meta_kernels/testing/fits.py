@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ def assert_fits(
     capacity: int | float | str | None = None,
     **kwargs: Any,
 ) -> None:
-    """Raises `AssertionError` if `fn(*inputs, **kwargs)` would run out of memory on its first GPU.
+    """Raises `AssertionError` if `fn(*inputs, **kwargs)` would run out of memory on any of its GPUs.
 
     fn: a function or module, as `trace` takes it, or a graph, as `propagate` does. `device=` goes to `trace`.
     sizes: by name. A dimension that is left out takes its `max`.
@@ -37,8 +38,11 @@ def assert_fits(
     report = subject.follow({dim: given[dim.name] for dim in subject.dims})
     if report.error is not None:
         raise report.error
-    memory = report.memory()
-    if not memory.fits(given, limit):
-        where = f" at {', '.join(f'{name}={size}' for name, size in given.items())}" if given else ""
-        problem = f"does not fit in {format_bytes(limit or memory.capacity or 0)} on {memory.device}{where}"
-        raise AssertionError("\n".join([f"{problem}: {memory.at(given)}", *[f"  {note}" for note in memory.notes]]))
+    for memory in report.memory().of_each_gpu():
+        if not memory.fits(given, limit):
+            where = f" at {', '.join(f'{name}={size}' for name, size in given.items())}" if given else ""
+            problem = f"does not fit in {format_bytes(limit or memory.capacity or 0)} on {memory.device}{where}"
+            notes = [f"  {note}" for note in memory.notes]
+            raise AssertionError("\n".join([f"{problem}: {memory.at(given)}", *notes]))
+    for warning in report.memory().warnings:
+        warnings.warn(f"it fits, but: {warning}", stacklevel=2)

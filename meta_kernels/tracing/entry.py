@@ -23,6 +23,7 @@ from meta_kernels.tensors.trees import map_tree
 from meta_kernels.tracing.patches import intercept
 from meta_kernels.tracing.state import errors
 from meta_kernels.tracing.state.generators import DRAWN
+from meta_kernels.tracing.state.moves import reachable_modules
 from meta_kernels.tracing.state.type_checks import TypeChecks
 from meta_kernels.tracing.tracer import Tracer
 from meta_kernels.tracing.values.plans import OVERRIDES
@@ -70,6 +71,9 @@ def trace(
                 raise caught
             if tracer.undo_log.generators.have_drawn() and all(each.reason != DRAWN for each in scope.assumptions):
                 scope.assume(DRAWN)
+            for module in [] if tree else reachable_modules(fn, args, named):  # one may be used only by a method
+                if any(id(x) in tracer.stand_ins.table for x in module.parameters()):
+                    tracer.modules.name_tree(module, type(module).__name__)
             tracer.log.run.has_ended = True  # what is alive now outlives the run
             return map_tree(tracer.unwrap_output, result)
 

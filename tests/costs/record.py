@@ -19,6 +19,13 @@ TABLE = Path(__file__).with_name("recorded.json.gz")
 KINDS = ("requested", "allocated", "reserved")
 CAPACITY = 400 << 20
 SEEDS = range(6)
+SETTINGS = {
+    "fixed": "expandable_segments:False",
+    "expandable": "expandable_segments:True",
+    "unsplit": "max_split_size_mb:24,expandable_segments:False",
+    "unsplit and expandable": "max_split_size_mb:24,expandable_segments:True",
+    "rounded": "roundup_power2_divisions:4,max_split_size_mb:21,max_non_split_rounding_mb:30,expandable_segments:False",
+}
 
 
 def requests(seed):
@@ -80,8 +87,8 @@ def main():
     gc.freeze()
     table = {"programs": {name: [peaks(program, sizes) for sizes in SIZES] for name, program in PROGRAMS.items()}}
     torch.cuda.set_per_process_memory_fraction(CAPACITY / torch.cuda.get_device_properties(0).total_memory)
-    for name, is_expandable in (("fixed", False), ("expandable", True)):
-        torch.cuda.memory._set_allocator_settings(f"expandable_segments:{is_expandable}")
+    for name, setting in SETTINGS.items():
+        torch.cuda.memory._set_allocator_settings(setting)
         table[name] = [history(seed) for seed in SEEDS]
     releases.write(TABLE, table, json.loads, json.dumps)
 

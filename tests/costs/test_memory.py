@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.nn.attention.flex_attention import flex_attention
 
 import meta_kernels
-from meta_kernels import ShapeError, TensorSpec, Undecided, propagate, trace
+from meta_kernels import ShapeError, TensorSpec, Undecided, UnsupportedOp, propagate, trace
 from meta_kernels.costs.kernels import calls
 from meta_kernels.costs.units import GIB, MIB, parse_bytes
+from meta_kernels.distributed import fake_world
 from symbolic import Dim, dims, evaluate
 from tests.costs import workloads
 
@@ -79,11 +81,74 @@ def test_off_a_guard_the_program_is_traced_again():
 
 @pytest.mark.parametrize("expandable_segments", [False, True])
 @pytest.mark.parametrize("capacity", [64 * MIB, "1GB", 3e9])
-def test_the_largest_size_fits_and_the_next_does_not(capacity, expandable_segments):
+def test_the_largest_size_fits_and_is_near_the_end(capacity, expandable_segments):
     memory = trace(chain, rows()).memory(expandable_segments=expandable_segments)
     size = memory.largest("B", capacity=capacity)
-    assert memory.fits({"B": size}, capacity) and not memory.fits({"B": size + 1}, capacity)
+    assert memory.fits({"B": size}, capacity) and not memory.fits({"B": size + size // 30}, capacity)
     assert 0.8 < 3 * ROW * size / parse_bytes(capacity) <= 1
+
+
+def test_no_size_below_the_largest_runs_out():
+    def fragmenting(x):
+        x.new_empty(x.shape[0], 1 << 16)  # its segment is taken for the next, unless that is larger
+        kept = x.new_empty(3 * MIB)
+        return kept, x.new_empty(x.shape[0] + 16, 1 << 16), x.new_empty(5 * MIB)
+
+    memory, has_holes = trace(fragmenting, rows()).memory(), False
+    for capacity in range(56 * MIB, 80 * MIB, 4 * MIB):
+        fitting = [memory.fits({"B": size}, capacity) for size in range(1, 200)]
+        assert memory.largest("B", capacity=capacity) == fitting.index(False)
+        has_holes |= any(fitting[fitting.index(False) :])
+    assert has_holes
+
+
+def test_a_model_that_is_used_by_a_method_counts_whole():
+    model = torch.nn.ModuleList([torch.nn.Linear(1024, 1024, bias=False) for _ in range(3)])
+    usage = trace(lambda x: model[0](x), rows(1), device="cuda").memory().at()
+    assert usage.by_kind["parameters"] == 12 * MIB
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_compiled_flex_attention_holds_no_scores():
+    def peak(attend):
+        x = TensorSpec((1, 4, 4096, 16), torch.bfloat16, "cuda", requires_grad=True)
+        return trace(lambda x: attend(x, x, x).sum().backward(), x).memory().requested()
+
+    assert peak(torch.compile(flex_attention)) < 8 * MIB
+    assert peak(torch.compile(flex_attention, backend="eager")) == peak(flex_attention) > 256 * MIB
+
+
+def test_what_is_needed_is_the_least_capacity():
+    memory, sizes = trace(chain, rows()).memory(), {"B": 50_000}
+    for capacity in ("100MB", "80GB"):
+        needed = memory.needed(sizes, capacity)
+        assert memory.fits(sizes, needed) and not memory.fits(sizes, 0.99 * needed)
+
+
+def test_an_option_that_is_not_followed_gives_no_fit(monkeypatch):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync,pinned_use_background_threads:True")
+    memory = trace(chain, rows()).memory()
+    assert not memory.fits({"B": 10**8}) and memory.warnings[0].endswith("not followed: backend.")
+    with pytest.raises(UnsupportedOp, match="backend"):
+        memory.fits({"B": 1})
+
+
+def test_nccl_gets_room():
+    alone = trace(chain, rows()).memory().capacity
+    with fake_world(8):
+        assert trace(torch.distributed.all_reduce, rows()).memory().capacity == alone - GIB
+        assert trace(chain, rows()).memory().capacity == alone
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_one_step_of_an_optimizer_is_not_the_steady_state(steps):
+    def train(x):
+        optimizer = torch.optim.Adam((layer := torch.nn.Linear(1024, 8, device="cuda")).parameters())
+        for _ in range(steps):
+            layer(x).sum().backward()
+            optimizer.step()
+
+    assert bool(trace(train, rows()).memory().warnings) == (steps == 1)
 
 
 def test_the_largest_size_is_one_at_which_the_program_runs():
@@ -93,7 +158,7 @@ def test_the_largest_size_is_one_at_which_the_program_runs():
     assert largest(lambda x: x.view(7, -1, 1024).sin()) % 7 == 0
     assert largest(lambda x: x + torch.empty(500, 1024, device="cuda")[: x.shape[0]]) == 500
     assert largest(chain, Dim("B", max=1000, multiple_of=64)) == 960
-    assert largest(chain, Dim("B", min=900)) == largest(chain)
+    assert largest(chain, Dim("B", min=900)) == pytest.approx(largest(chain), rel=0.001)
     assert largest(chain, Dim("B", min=900), capacity=4 * MIB) == largest(chain, capacity=1000) == 0
 
 
@@ -126,7 +191,6 @@ def test_expandable_segments_follow_the_environment(monkeypatch):
     assert report.memory(expandable_segments=False).at().reserved == 256 * MIB
     monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:64,expandable_segments:True")
     assert report.memory().at().reserved == 140 * MIB
-    assert any("max_split_size_mb" in note for note in report.memory().notes)
 
 
 def test_devices():

@@ -8,7 +8,7 @@ import meta_kernels
 from meta_kernels.costs.allocator import OutOfMemory, new_allocator
 from symbolic import dims, evaluate
 from tests.costs.programs import PROGRAMS, SIZES
-from tests.costs.record import CAPACITY, SEEDS, TABLE, requests
+from tests.costs.record import CAPACITY, SEEDS, SETTINGS, TABLE, requests
 from tests.cuda import releases
 
 RECORDED = releases.read(TABLE, json.loads)
@@ -28,9 +28,10 @@ def test_a_program_has_eagers_peak(name):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("segments", ["fixed", "expandable"])
-def test_the_allocator_counts_as_torchs_after_every_request(segments, seed):
-    allocator, blocks = new_allocator(CAPACITY, segments == "expandable"), {}
+@pytest.mark.parametrize("segments", SETTINGS)
+def test_the_allocator_counts_as_torchs_after_every_request(segments, seed, monkeypatch):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", SETTINGS[segments])
+    allocator, blocks = new_allocator(CAPACITY), {}
     for number, (request, expected) in enumerate(zip(requests(seed), RECORDED[segments][seed], strict=True)):
         is_refused = False
         if request is None:

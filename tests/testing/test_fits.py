@@ -26,6 +26,11 @@ def test_a_dimension_without_a_size_takes_its_largest():
         assert_fits(MODEL, rows(max=10**7, multiple_of=6), device="cuda")
 
 
+def test_every_gpu_counts():
+    with pytest.raises(AssertionError, match="on cuda:1"):
+        assert_fits(lambda x: x.new_empty(1 << 40, device="cuda:1"), rows(max=4))
+
+
 def test_bad_input():
     with pytest.raises(ValueError, match="B has no size"):
         assert_fits(MODEL, rows(), device="cuda")

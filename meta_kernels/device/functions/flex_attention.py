@@ -1,8 +1,12 @@
-"""`flex_attention`, as eager runs it: unfused, with `score_mod` and `mask_mod` mapped over every position."""
+"""`flex_attention`, as eager runs it: unfused, with `score_mod` and `mask_mod` mapped over every position.
+
+Under `torch.compile` it is one kernel, so the same steps then allocate nothing.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,6 +17,7 @@ from meta_kernels.compat import kernels as compat
 from meta_kernels.core.checks import require
 from meta_kernels.core.ordering import is_static, nesting
 from meta_kernels.device.session import Session
+from meta_kernels.program.marks import Mark
 from meta_kernels.tensors.trees import tensors_in
 
 
@@ -34,11 +39,13 @@ def forward(
         low = torch.get_autocast_dtype(kind)
         query, key, value = [x if x.dtype is torch.float64 else x.to(low) for x in (query, key, value)]
     rest = (block_mask, scale, kernel_options, score_mod_other_buffers, mask_mod_other_buffers)
-    captures = _Captures()
+    captures, is_fused = _Captures(), query.is_cuda and compat.is_under_inductor()
     with torch.no_grad(), torch.autocast(kind, enabled=False):
-        out, *statistics = compat.unfused_attention(
-            query.detach(), key.detach(), value.detach(), captures.watching(score_mod), *rest
-        )
+        with _as_one_kernel(session, is_fused):
+            out, *statistics = compat.unfused_attention(
+                query.detach(), key.detach(), value.detach(), captures.watching(score_mod), *rest
+            )
+        statistics = [x.clone() for x in statistics] if is_fused else statistics
         out = _empty_in_order_of(session, query, out.shape).copy_(out)
     inputs = [query, key, value, *{id(x): x for x in map(session.to_spec_tensor, captures.found)}.values()]
     if not torch.is_grad_enabled() or not any(x.requires_grad for x in inputs):
@@ -47,7 +54,7 @@ def forward(
 
     def gradients(query: Any, key: Any, value: Any, grad_out: Any) -> tuple[Any, ...]:
         with session.mode.function_mode:
-            return _gradients(session, query, key, value, grad_out, (score_mod, *rest))
+            return _gradients(session, query, key, value, grad_out, (score_mod, *rest), is_fused)
 
     return _Attention.apply(gradients, [out, *statistics], *inputs)  # type: ignore[no-any-return, no-untyped-call]
 
@@ -97,15 +104,15 @@ class _Attention(torch.autograd.Function):
 
 
 def _gradients(
-    session: Session, query: Any, key: Any, value: Any, grad_out: Any, rest: Sequence[Any]
+    session: Session, query: Any, key: Any, value: Any, grad_out: Any, rest: Sequence[Any], is_fused: bool = False
 ) -> tuple[Any, ...]:
     """Of the query, key and value. The ops are here for their sizes and costs, not for their values."""
     is_uniform = query.dtype is key.dtype is value.dtype
     require(is_uniform, "backward needs a query, key and value of one dtype", like=ValueError)
     (batch, heads), (shared_batch, shared_heads) = query.shape[:2], key.shape[:2]
     grads = [_empty_in_order_of(session, x, (batch, *x.shape[1:])) for x in (query, key, value)]
-    key, value = [x.expand(batch, -1, -1, -1).repeat_interleave(heads // shared_heads, 1) for x in (key, value)]
-    with torch.autocast(query.device.type, enabled=False):
+    with torch.autocast(query.device.type, enabled=False), _as_one_kernel(session, is_fused):
+        key, value = [x.expand(batch, -1, -1, -1).repeat_interleave(heads // shared_heads, 1) for x in (key, value)]
         weights = compat.modified_scores(query, key, value, *rest).exp()
         grad_value = weights.to(query.dtype).mT @ grad_out
         grad_scores = (weights * (grad_out.to(weights.dtype) @ value.to(weights.dtype).mT)).to(query.dtype)
@@ -115,6 +122,15 @@ def _gradients(
     if batch != shared_batch:
         grads[1:] = [grad.sum(0, keepdim=True) for grad in grads[1:]]
     return tuple(grads)
+
+
+@contextmanager
+def _as_one_kernel(session: Session, is_fused: bool) -> Iterator[None]:
+    session.log.run.mark(Mark.FUSED, is_fused)
+    try:
+        yield
+    finally:
+        session.log.run.mark(Mark.FUSED, False)
 
 
 def _empty_in_order_of(session: Session, x: Any, shape: Sequence[Any]) -> Any:

@@ -23,7 +23,7 @@ class Moves:
 
     def move_reachable(self, *values: Any) -> None:
         """The code may use a module without calling it, as in `metric.update(x)`."""
-        modules = [module for value in values for module in _modules_in(value, 3)]
+        modules = reachable_modules(*values)
         inner = (
             {id(child) for module in modules for child in module.modules() if child is not module}
             if modules[1:]
@@ -47,6 +47,10 @@ class Moves:
                 root.to(self._device)
             finally:
                 self.is_moving = False
+
+
+def reachable_modules(*values: Any) -> list[Module]:
+    return [module for value in values for module in _modules_in(value, 3)]
 
 
 def _overrides(kind: type, name: str) -> bool:

@@ -12,6 +12,7 @@ from meta_kernels.cli.status import UsageError
 _USAGE = """%(prog)s model.pt2 [options]
        %(prog)s package.module:factory --input SPEC ... [options]
        %(prog)s config.json [options]
+       %(prog)s run [options] script.py [its arguments]
        %(prog)s check PATH...
        %(prog)s ops [PATTERN]
        %(prog)s doctor"""

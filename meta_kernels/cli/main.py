@@ -13,7 +13,7 @@ from dataclasses import replace
 from types import ModuleType
 
 import meta_kernels
-from meta_kernels.cli import archive, arguments, output
+from meta_kernels.cli import archive, arguments, output, running
 from meta_kernels.cli.importing import config_file, import_module, is_reference, refuse_near_misses
 from meta_kernels.cli.status import INTERRUPTED, NO_ANSWER, OK, USAGE, UsageError
 
@@ -21,7 +21,10 @@ from meta_kernels.cli.status import INTERRUPTED, NO_ANSWER, OK, USAGE, UsageErro
 def main(argv: Sequence[str] | None = None) -> int:
     warnings.filterwarnings("ignore", "Failed to initialize NumPy")
     try:
-        options = arguments.parse(sys.argv[1:] if argv is None else argv)
+        words = sys.argv[1:] if argv is None else argv
+        if words and words[0] == "run":
+            return running.run(words[1:])
+        options = arguments.parse(words)
         if options.command == "doctor":
             return _doctor(options)
         if options.command == "check":

@@ -11,6 +11,17 @@ from torch.utils.data import dataloader
 from meta_kernels.compat.patching import Rollback
 
 NEXT = getattr(dataloader, "_BaseDataLoaderIter", None), "__next__"
+INDEX_SAMPLER = dataloader.DataLoader, "_index_sampler"
+
+
+def is_stream(loader: Any) -> bool:
+    """Whether a loader, or its iterator, reads an `IterableDataset`."""
+    return bool(loader._dataset_kind == dataloader._DatasetKind.Iterable)
+
+
+def given(batches: Any) -> int:
+    """How many batches a loader's iterator has given in this pass."""
+    return int(batches._num_yielded)
 
 
 def collate(kind: type, function: Callable[..., Any], rollback: Rollback) -> None:

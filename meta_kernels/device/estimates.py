@@ -34,6 +34,7 @@ class Estimates:
         self._done = 0
         self.reads = 0  # how often the program has been given typical values
         self.on_read: Callable[[str], None] | None = None  # it is told why, first, and may raise
+        self.after_read: Callable[[bool], None] = lambda is_size: None  # is_size: they gave a tensor its size
 
     def scalar(self, step: Step) -> Any:
         """The number that an op such as `item` reads."""
@@ -80,10 +81,11 @@ class Estimates:
 
         return Contents(load, is_typical=True)
 
-    def note_read(self) -> None:
+    def note_read(self, *, is_size: bool = False) -> None:
         if self.on_read:
             self.on_read("the test needs values that follow from weights, draws on the GPU or very large tensors")
         self.reads += 1
+        self.after_read(is_size)
         self._run.scope.assume("values that follow from weights are taken to be typical ones")
 
     def of(self, x: Tensor) -> float:

@@ -65,6 +65,8 @@ class VirtualGPU:
 class ConcreteSession(Session):
     """A session without symbols, which keeps only its last steps, and in which a GPU can run out of memory."""
 
+    meter_class = Meter
+
     def __init__(self, scope: Scope, count: int, capacity: int) -> None:
         super().__init__(scope, open_call)
         self.capacity, self.driver.count, self.mode.estimates = capacity, count, self.estimates
@@ -72,7 +74,7 @@ class ConcreteSession(Session):
         run = self.log.run
         run.is_concrete, run.steps, run.marks = True, Window(), Window()  # type: ignore[assignment]
         run.flow.sample, run.flow.seed = self.estimates.sample, self._seed
-        self._allocator = Meter(run, open_call, self.log.origin, self._pinned, capacity)
+        self._allocator = self.meter_class(run, open_call, self.log.origin, self._pinned, capacity)
         self._forgotten = 0
         self._met: WeakValueDictionary[int, torch.nn.Module] = WeakValueDictionary()
         self.follow_calls()

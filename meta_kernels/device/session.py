@@ -189,6 +189,13 @@ class Session:
     def will_write(self, real: torch.Tensor) -> None:
         """Code on the host is about to write a real tensor."""
 
+    def meet(self, group: tuple[int, ...], what: str, value: Any, waits: bool) -> dict[int, Any] | None:
+        """This rank calls a collective. If other ranks run too and it `waits`, this gives each one's value."""
+        return None
+
+    def note_math_attention(self, specs: Any) -> None:
+        """No fused kernel takes this query, key, value and mask."""
+
     def note_draw(self) -> None:
         """A loader has drawn from torch's generator."""
 

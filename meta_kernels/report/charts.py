@@ -38,7 +38,7 @@ def _example_sizes(view: View) -> dict[str, int] | None:
     return None
 
 
-class _Plot:
+class Plot:
     """Axes from 0, with bytes upwards."""
 
     def __init__(self, width: float, height: float) -> None:
@@ -82,7 +82,7 @@ def _over_steps(timeline: Sequence[tuple[str, Mapping[str, int]]], sizes: Mappin
     kinds = list(timeline[0][1])
     tops = [list(accumulate(timeline[at][1].values())) for at in shown]
     peak = max(shown, key=totals.__getitem__)
-    plot, parts, legend = _Plot(len(totals), totals[peak]), list[str](), list[str]()
+    plot, parts, legend = Plot(len(totals), totals[peak]), list[str](), list[str]()
     for number, kind in reversed(list(enumerate(kinds))):  # each is drawn from the axis, over the one above it
         if any(timeline[at][1][kind] for at in shown):
             outline = [(x, top[number]) for ends, top in zip(pairwise(edges), tops, strict=True) for x in ends]
@@ -114,7 +114,7 @@ def _against_dimension(view: View, memory: Memory, sizes: Mapping[str, int]) -> 
         end *= 2
     samples = sorted({sizes[name], *(end * n // _SAMPLES // step * step for n in range(_SAMPLES + 1))})
     curve = [(size, found) for size in samples if (found := peak(size)) is not None]
-    plot = _Plot(end, max([capacity or 0, *[found for _, found in curve]]))
+    plot = Plot(end, max([capacity or 0, *[found for _, found in curve]]))
     parts = [
         f'<polyline points="{plot.points(curve)}"/>',
         *[plot.below(end * n // 4, f"{end * n // 4:,}") for n in range(5)],

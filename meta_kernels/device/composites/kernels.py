@@ -26,6 +26,7 @@ from meta_kernels.device.ops.internals import ANSWERS
 from meta_kernels.device.ops.layout_guards import merges_dimensions, note_copy
 from meta_kernels.device.ops.mode import RecordingMode
 from meta_kernels.device.state.log import Log
+from meta_kernels.device.threads import running
 from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend
 from meta_kernels.rules.attention.scaled_dot_product import has_aligned_rows
 from meta_kernels.rules.dropout import uses_fused_dropout
@@ -102,6 +103,7 @@ def attention(
     if mask is not None and mask.dtype is torch.bool:
         mask = torch.where(mask, 0.0, aten.new_full.default(query, [], float("-inf")))
     if backend == "math":
+        running().note_math_attention(specs)
         if scale is None and not known(specs[0].shape[-1] > 0):
             scale = 1.0  # torch would divide by the root of the width, which C++ allows to be 0
         math = aten._scaled_dot_product_attention_math.default

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from meta_kernels.compat import dispatcher
 from meta_kernels.compat import distributed as compat
 from meta_kernels.compat.features import Feature
 from meta_kernels.compat.ops import find, schema_of
@@ -17,6 +18,7 @@ from meta_kernels.compat.patching import Change, Everywhere, Patch
 from meta_kernels.core.checks import require
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.operators import Operator, operator_for
+from meta_kernels.device.distributed.peers import Exchange, exchange_objects, ranks_of
 from meta_kernels.device.functions.mode import HANDLERS, FunctionMode
 from meta_kernels.device.ops.internals import ANSWERS
 from meta_kernels.device.session import Session
@@ -46,6 +48,7 @@ def _changes() -> list[Change]:
     _register()
     calls: dict[str, Any] = {
         "all_gather_object": _gather_object,
+        "gather_object": _gather_object_on_one,
         "broadcast_object_list": _broadcast_objects,
         "init_process_group": _start,
         "destroy_process_group": _end,
@@ -68,7 +71,18 @@ def _with_group(operator: Operator, given: Any) -> list[Any]:
 def _named(op: Any, log: Log, *args: Any, **kwargs: Any) -> Any:
     """A functional collective, which names its group."""
     operator = operator_for(op)
-    return running().mode.run(operator, _with_group(operator, args), kwargs)
+    result = running().mode.run(operator, _with_group(operator, args), kwargs)
+    _exchange(op, args, kwargs)
+    return result
+
+
+def _exchange(op: Any, args: Any, kwargs: dict[str, Any]) -> Exchange | None:
+    """Only a run without symbols has other ranks, and values."""
+    if not (session := running()).log.run.is_concrete:
+        return None
+    named = dict(zip(operator_for(op).signature.names, dispatcher.with_defaults(op, args, kwargs), strict=False))
+    group = compat.group_behind(named.get("process_group", named.get("group_name")))
+    return group and Exchange(session, COLLECTIVES[schema_of(op).name], named, group)
 
 
 def _pending(log: Log, tensor: torch.Tensor) -> Any:
@@ -87,8 +101,11 @@ def _in_place(op: Any, writes: bool, log: Log, *args: Any, **kwargs: Any) -> Any
     step = log.run.add_opaque(Step(operator, specs, named, [x.record for x in tensors], None, log.where()))
     results = tensors_in(args[0])
     step.written = step.operands[: len(results)] if writes else ()
+    exchange = _exchange(op, args, kwargs)
     for x in step.written:
         x.storage.write()
+    if exchange:
+        exchange.finish(step.written)
     returns = len(schema_of(op).returns)
     return (
         (args[0], compat.finished_work(results)) if returns == 2 else compat.finished_work(results) if returns else None
@@ -112,19 +129,47 @@ def _gather_object(
 ) -> None:
     if (ranks := dist.get_world_size(group)) > 0:
         require(len(object_list) >= ranks, "object_list must have a place for each of {} ranks", ranks, like=IndexError)
+        object_list[:ranks] = _objects_of_all(session, "all_gather_object", obj, group)
+
+
+def _gather_object_on_one(
+    session: Session,
+    original: Any,
+    obj: Any,
+    object_gather_list: Any = None,
+    dst: Any = None,
+    group: Any = None,
+    group_dst: Any = None,
+    **_: Any,
+) -> None:
+    if (ranks := dist.get_world_size(group)) > 0:
+        root = dst or 0 if group_dst is None else ranks_of(group)[group_dst]
+        is_root = root == dist.get_rank()
+        require(is_root == bool(object_gather_list), "only the root must give object_gather_list", like=ValueError)
+        objects = _objects_of_all(session, f"gather_object with root {root}", obj, group)
+        if is_root:
+            object_gather_list[:ranks] = objects
+
+
+def _objects_of_all(session: Session, what: str, own: Any, group: Any) -> list[Any]:
+    given, ranks = exchange_objects(session, what, own, group) | {dist.get_rank(): own}, ranks_of(group)
+    if len(given) < len(ranks):
         session.scope.assume("every rank gives an object like this rank's")
-        object_list[:ranks] = [copy.copy(obj) for _ in range(ranks)]
+    return [copy.copy(given[min(sorted(given), key=lambda each: abs(each - rank))]) for rank in ranks]
 
 
 def _broadcast_objects(
     session: Session, original: Any, object_list: Any, src: Any = None, group: Any = None, *args: Any, **options: Any
 ) -> None:
-    if (source := options.get("group_src")) is None:
-        is_source = dist.get_rank() == (src or 0)
-    else:
-        is_source = dist.get_rank(group) == source
-    if not is_source and dist.get_rank(group) >= 0:
+    if dist.get_rank(group) < 0:
+        return
+    root = src or 0 if (source := options.get("group_src")) is None else ranks_of(group)[source]
+    own = object_list if root == dist.get_rank() else None
+    given = exchange_objects(session, f"broadcast_object_list of {len(object_list)} with root {root}", own, group)
+    if own is None and root not in given:
         raise UnsupportedOp("broadcast_object_list receives objects that only another rank knows; trace the source")
+    if own is None:
+        object_list[:] = given[root]
 
 
 def _start(session: Session, original: Any, backend: Any = None, *args: Any, **options: Any) -> None:

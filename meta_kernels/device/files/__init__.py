@@ -19,10 +19,12 @@ def _changes() -> list[Change]:
 _PATCHES = SharedChanges(_changes)  # apart from the others, as these are never lifted
 
 
-def use(session: Session, rollback: Rollback) -> None:
-    """Gives the session a view until `rollback` runs: that of the session around it, or a new one."""
+def use(session: Session, rollback: Rollback, given: Overlay | None = None) -> None:
+    """Gives the session a view until `rollback` runs: the given one, that of the session around it, or a new one."""
     _PATCHES.use(rollback)
-    if (outer := active()) and outer.log.overlay:
+    if given:
+        session.log.overlay = given
+    elif (outer := active()) and outer.log.overlay:
         session.log.overlay = outer.log.overlay
     else:
         session.log.overlay = overlay = Overlay()

@@ -67,7 +67,7 @@ def concrete_result(run: Run, step: Step, made: Sequence[Unknown], estimates: Es
     finally:
         scope.forget_values()
         if is_typical:
-            estimates.note_read()
+            estimates.note_read(is_size=not isinstance(step.result, (Cond, Expr, OpaqueFloat)))
 
 
 def _mask_counts(step: Step, made: Sequence[Unknown]) -> dict[Unknown, tuple[Tensor, Size]]:

@@ -1,0 +1,116 @@
+"""Whether a failure follows from typical values. They are plain numbers, so their flow is read from the source."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from types import CodeType, FrameType
+
+import executing
+
+from meta_kernels.running.places import running_frames
+
+_METADATA = frozenset({"shape", "ndim", "dtype", "device", "size", "dim", "numel", "keys"})
+_METADATA_CALLS = frozenset({"len", "isinstance", "type", "hasattr"})
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+class Reads:
+    """The lines that were running while typical values were read."""
+
+    def __init__(self) -> None:
+        self._within: dict[CodeType, set[int]] = defaultdict(set)
+
+    def note(self) -> None:
+        for frame, line in running_frames():
+            self._within[frame.f_code].add(line)
+
+    def decide(self, frames: list[tuple[FrameType, int]], *, is_test: bool) -> bool:
+        """Whether they reach the last statement; with `is_test`, the conditions under which it raises."""
+        is_passed = False
+        for at, (frame, line) in enumerate(frames if self._within else ()):
+            statements = executing.Source.for_frame(frame).statements_at_line(line)
+            if not statements:
+                continue
+            statement, is_last = next(iter(statements)), at == len(frames) - 1
+            lines = self._within.get(frame.f_code, set())
+            names = _reached(_scope_of(statement), lines, is_passed=is_passed)
+            if is_last and is_test:
+                return any(_uses(test, names) or _spans(test, lines) for test in _tests(statement))
+            is_passed = any(_uses(part, names) for part in _head(statement))
+            if is_last:
+                return is_passed or any(_spans(part, lines) for part in _head(statement))
+        return False
+
+
+def _scope_of(node: ast.AST) -> ast.AST:
+    return next(each for each in _parents(node) if isinstance(each, (*_FUNCTIONS, ast.Module)))
+
+
+def _parents(node: ast.AST) -> Iterator[ast.AST]:
+    while parent := getattr(node, "parent", None):
+        yield (node := parent)
+
+
+def _tests(statement: ast.AST) -> Iterator[ast.expr]:
+    """An assertion's own, or that of the nearest branch."""
+    for each in (statement, *_parents(statement)):
+        if isinstance(each, (ast.Assert, ast.If, ast.While)):
+            yield each.test
+        if isinstance(each, (ast.Assert, ast.If, ast.While, *_FUNCTIONS)):
+            return
+
+
+def _head(statement: ast.AST) -> list[ast.expr]:
+    """Its expressions, without those of its body."""
+    return [each for each in ast.iter_child_nodes(statement) if isinstance(each, ast.expr)]
+
+
+def _reached(scope: ast.AST, lines: set[int], *, is_passed: bool) -> set[str]:
+    """The variables that may hold such a value, whatever the order of the statements."""
+    names = set[str]()
+    if is_passed and isinstance(scope, _FUNCTIONS):
+        names = {each.arg for each in ast.walk(scope.args) if isinstance(each, ast.arg)} - {"self", "cls"}
+    flows = [flow for node in ast.walk(scope) for flow in _flows(node)]
+    while new := {name for name, value in flows if name not in names and (_spans(value, lines) or _uses(value, names))}:
+        names |= new
+    return names
+
+
+def _flows(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
+    """Each variable that it changes, with the expression that goes in."""
+    if isinstance(node, ast.Assign):
+        yield from ((name, node.value) for target in node.targets for name in _targets(target))
+    elif isinstance(node, (ast.AugAssign, ast.AnnAssign, ast.NamedExpr)) and node.value:
+        yield from ((name, node.value) for name in _targets(node.target))
+    elif isinstance(node, (ast.For, ast.comprehension)):
+        yield from ((name, node.iter) for name in _targets(node.target))
+    elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):  # such as `losses.append(loss)`
+        receivers = _targets(call.func.value) if isinstance(call.func, ast.Attribute) else []
+        yield from ((name, value) for name in receivers for value in call.args)
+
+
+def _targets(node: ast.expr) -> list[str]:
+    if isinstance(node, (ast.Tuple, ast.List)):
+        return [name for each in node.elts for name in _targets(each)]
+    if isinstance(node, (ast.Subscript, ast.Starred)):
+        return _targets(node.value)
+    return [ast.unparse(node)] if isinstance(node, (ast.Name, ast.Attribute)) else []
+
+
+def _spans(node: ast.expr, lines: set[int]) -> bool:
+    return any(node.lineno <= line <= (node.end_lineno or node.lineno) for line in lines)
+
+
+def _uses(node: ast.AST, names: set[str]) -> bool:
+    """For their values, and not for a length, a type or a key."""
+    if isinstance(node, ast.Attribute) and node.attr in _METADATA:
+        return False
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in _METADATA_CALLS:
+        return False
+    if isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Is, ast.IsNot, ast.In, ast.NotIn)):
+        return isinstance(node.ops[0], (ast.In, ast.NotIn)) and _uses(node.left, names)
+    if isinstance(node, (ast.Name, ast.Attribute)) and ast.unparse(node) in names:
+        return True
+    return any(_uses(each, names) for each in ast.iter_child_nodes(node))

@@ -1,0 +1,121 @@
+"""Judges the exception that ended a script: its own fault, a full GPU, or something that only this run met."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import FrameType
+
+import executing
+import torch
+
+from meta_kernels.core.errors import ShapeError, UnsupportedOp, eager_class
+from meta_kernels.device.state.frames import is_ours, is_torchs
+from meta_kernels.running.dependence import Reads
+from meta_kernels.running.outcome import Failure, Status
+from meta_kernels.running.places import as_stack, is_scripts, without_ours
+from meta_kernels.tensors.tensor import NO_VALUES
+from symbolic import TooComplex, Undecided
+
+_NEEDS_A_GPU = re.compile(
+    r"libcuda\b|libnvidia|NVIDIA driver|CUDA driver|cudaErrorInsufficientDriver|NVML|not compiled with CUDA|"
+    r"No CUDA GPUs|active drivers|CUDA_HOME|[Cc]annot access (data pointer|storage)|data is not allocated yet|"
+    + NO_VALUES
+)
+_REFUSED_WRITE = re.compile(r"Permission denied|[Rr]ead-?only (file system|database)")
+_HOST_MEMORY = re.compile(r"DefaultCPUAllocator|is killed by signal|unable to (mmap|allocate shared memory)")
+_TORCHRUN = re.compile(r"\b(LOCAL_)?(RANK|WORLD_SIZE)\b")
+_PASS_CALLS_ON = re.compile(
+    r"meta_kernels.(device.(?!state|estimates)|compat|tensors|running.(loaders|worker|spawning))"
+)
+_TYPICAL = "It follows from values that pass through weights, and this run has only typical ones."
+
+
+@dataclass
+class Evidence:
+    """What the run did otherwise than a real one."""
+
+    values: Reads = field(default_factory=Reads)
+    sizes: Reads = field(default_factory=Reads)  # where typical values gave a tensor its size
+    full_lengths: set[int] = field(default_factory=set)  # of what `--batches` has shortened
+    written: frozenset[str] = frozenset()  # the files that only the script's view has
+    is_confined: bool = False
+
+
+def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
+    return without_ours(traceback.walk_tb(error.__traceback__))
+
+
+def chain(error: BaseException | None) -> Iterator[BaseException]:
+    """It, and what it was raised from or during."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def judge(error: BaseException, evidence: Evidence) -> Failure:
+    kind = eager_class(error) if isinstance(error, ShapeError) else type(error)
+    message = f"the script exits with {error.code!r}" if isinstance(error, SystemExit) else str(error)
+    status: Status = "out_of_memory" if isinstance(error.__cause__ or error, torch.OutOfMemoryError) else "fails"
+    if note := None if status == "out_of_memory" else _doubt(error, evidence):
+        status = "unknown"
+    if _TORCHRUN.search(message) and "WORLD_SIZE" not in os.environ:
+        note = "It expects torchrun's environment: pass --world-size."
+    return Failure(status, kind.__name__, message, as_stack(frames_of(error)), note)
+
+
+def _doubt(error: BaseException, evidence: Evidence) -> str | None:
+    """Why a real run may not meet the error."""
+    for each in chain(error):
+        if isinstance(each, (UnsupportedOp, Undecided, TooComplex)) or "UnsupportedOp: " in str(each):
+            return "meta-kernels has no answer here." if each is error else f"meta-kernels has no answer for: {each}"
+    text = " ".join(map(str, chain(error)))
+    if _NEEDS_A_GPU.search(text):
+        return "Native code needs a real GPU, or a tensor's data."
+    if isinstance(error, MemoryError) or _HOST_MEMORY.search(text):
+        return "This machine ran out of host memory, or lost a process."
+    if evidence.is_confined and _REFUSED_WRITE.search(text) and not _raised_in(error, is_ours):
+        return "Native code wrote to the disk, which this run forbids."
+    if not _raised_in(error, is_ours) and _misses_a_written_file(text, evidence.written):
+        return "Native code looked on the disk for a file that this run has only in its own view."
+    if _is_internal(error):
+        return "meta-kernels itself raised this."
+    if evidence.full_lengths & {int(number) for number in re.findall(r"\b\d{2,12}\b", str(error).split("\n")[0])}:
+        return "It names the full length of a loader or dataset that --batches has shortened."
+    return _TYPICAL if _follows_from_values(error, evidence) else None
+
+
+def _misses_a_written_file(text: str, written: frozenset[str]) -> bool:
+    if not re.search(r"No such file|does not exist|not found|[Cc]annot open|[Uu]nable to open", text):
+        return False
+    paths = {os.path.abspath(word) for word in re.findall(r"[^\s'\":]+", text)}
+    return not written.isdisjoint(paths)
+
+
+def _raised_in(error: BaseException, is_in: Callable[[str], bool]) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return is_in(frame.f_code.co_filename)
+
+
+def _is_internal(error: BaseException) -> bool:
+    is_verdict = any(isinstance(each, (ShapeError, torch.OutOfMemoryError)) for each in chain(error))
+    return not is_verdict and _raised_in(error, lambda file: is_ours(file) and not _PASS_CALLS_ON.search(file))
+
+
+def _follows_from_values(error: BaseException, evidence: Evidence) -> bool:
+    frames = [(frame, line) for frame, line in frames_of(error) if not is_torchs(frame.f_code.co_filename)]
+    if not frames:
+        return False
+    if any(isinstance(each, ShapeError) for each in chain(error)):
+        return is_scripts(frames[-1][0].f_code.co_filename) and evidence.sizes.decide(frames, is_test=False)
+    statements = executing.Source.for_frame(frames[-1][0]).statements_at_line(frames[-1][1])
+    if isinstance(error, SystemExit) or any(isinstance(each, (ast.Raise, ast.Assert)) for each in statements):
+        return evidence.values.decide(frames, is_test=True)
+    is_of_numbers = isinstance(error, (ArithmeticError, IndexError, AssertionError)) or "math domain" in str(error)
+    return is_of_numbers and evidence.values.decide(frames, is_test=False)

@@ -1,0 +1,110 @@
+"""Finds what keeps memory alive: a variable, a container, a view or an autograd graph."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from types import FrameType, ModuleType
+from typing import Any
+
+import torch
+
+from meta_kernels.compat import scripts as compat
+from meta_kernels.core.checks import numel
+from meta_kernels.costs.allocations import Allocation
+from meta_kernels.costs.meter import Meter
+from meta_kernels.device.state.frames import is_users
+from meta_kernels.program.interpreter import for_real
+from meta_kernels.program.marks import GRADIENTS, PARAMETERS, STATE
+from meta_kernels.program.steps import Storage
+from meta_kernels.running.outcome import Holding
+from meta_kernels.running.places import short_place
+from meta_kernels.tensors.tensor import SpecTensor
+
+_MOST_OBJECTS = 500_000
+_DEEPEST = 8
+_SEQUENCES = (list, tuple, deque, set)
+_ATOMS = (str, bytes, int, float, type(None), type, ModuleType)
+
+
+def holdings(meter: Meter, alive: Iterable[Allocation], frames: list[FrameType]) -> tuple[Holding, ...]:
+    """The largest first. `frames` are those of the script, from the outermost."""
+    with for_real():
+        holders = _holders(frames)
+    groups: dict[str, list[Allocation]] = defaultdict(list)
+    for each in alive:
+        groups[_holder_of(each, meter, holders)].append(each)
+    found = []
+    for holder, members in groups.items():
+        places = Counter[str]()
+        for each in () if holder in (PARAMETERS, GRADIENTS, STATE) else members:
+            origin = meter.origin(each)
+            places[short_place(origin.file, origin.line)] += each.handle.nbytes
+        made_at = max(places, key=places.__getitem__, default="")
+        found.append(Holding(sum(each.handle.nbytes for each in members), len(members), holder, made_at))
+    return tuple(sorted(found, reverse=True))
+
+
+def _holder_of(allocation: Allocation, meter: Meter, holders: dict[Storage, str]) -> str:
+    if allocation.storage is None:
+        return "kernels' workspaces"
+    storages = [allocation.storage, *allocation.holders]
+    if known := next(filter(None, map(meter.run.holders.get, storages)), None):
+        return known.kind
+    if found := next(filter(None, map(holders.get, storages)), None):
+        return found
+    if not allocation.context.makes_activations:
+        return "temporaries of the step"
+    return "the running call, or a graph that no variable names"
+
+
+def _holders(frames: list[FrameType]) -> dict[Storage, str]:
+    found: dict[Storage, str] = {}
+    graphs = []
+    for x, name in _named_tensors(frames):
+        storage = x.memory.storage
+        is_small_view = storage is not None and 2 * numel(x.spec) * x.dtype.itemsize <= storage.nbytes
+        found.setdefault(storage, f"a view in {name}, which keeps its whole base" if is_small_view else name)
+        if x.grad_fn is not None:
+            graphs.append((x.grad_fn, f"the autograd graph of {name}"))
+    seen: set[Any] = set()
+    for root, name in graphs:
+        pending = [root]
+        while pending:
+            if (node := pending.pop()) is not None and node not in seen:
+                seen.add(node)
+                pending += [earlier for earlier, _ in node.next_functions]
+                for x in compat.saved_by(node):
+                    if type(x) is SpecTensor:
+                        found.setdefault(x.memory.storage, name)
+    return found
+
+
+def _named_tensors(frames: list[FrameType]) -> Iterator[tuple[SpecTensor, str]]:
+    """By the shortest path from a variable. The members of a container share its name."""
+    scopes = [scope for f in frames if is_users(f.f_code.co_filename) for scope in (f.f_locals, f.f_globals)]
+    pending = deque((value, name, "", 0) for scope in scopes for name, value in list(scope.items()))
+    seen: set[int] = set()
+    while pending and len(seen) < _MOST_OBJECTS:
+        value, path, container, depth = pending.popleft()
+        kind = type(value)
+        if id(value) in seen or issubclass(kind, _ATOMS) or depth > _DEEPEST:
+            continue
+        seen.add(id(value))
+        if kind is SpecTensor:
+            yield value, container or f"`{path}`"
+        elif issubclass(kind, (dict, *_SEQUENCES)):
+            members = list(dict.values(value) if issubclass(kind, dict) else value)
+            name = container or f"the {kind.__name__} `{path}`"
+            pending += [(each, path, name, depth + 1) for each in members]
+        else:
+            pending += [(each, f"{path}.{name}", container, depth + 1) for name, each in _attributes(value)]
+
+
+def _attributes(value: Any) -> list[tuple[str, Any]]:
+    """It runs none of the object's own code."""
+    with contextlib.suppress(AttributeError, TypeError):
+        found = list(object.__getattribute__(value, "__dict__").items())
+        return [*value.named_children(), *found] if issubclass(type(value), torch.nn.Module) else found
+    return []

@@ -82,7 +82,9 @@ class RecordingMode(SpecMode):
         if id(op) in ANSWERS and (answer := ANSWERS[id(op)](self.log, *args, **kwargs)) is not NotImplemented:
             return answer
         if op is _LIFT:  # of what `torch.tensor` built
-            (built := self.to_spec_tensor(args[0])).record.storage.is_callers = False
+            is_real = self.log.run.is_concrete and self._host.keeps(args[0])  # a loan would hand the real one back
+            built = self._host.copy_of(args[0]) if is_real else self.to_spec_tensor(args[0])
+            built.record.storage.is_callers = False
             return built
         if operator.is_query:
             return self._query(operator, args[0])

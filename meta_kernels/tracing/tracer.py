@@ -20,6 +20,7 @@ from meta_kernels.tensors.fallbacks import as_refusal
 from meta_kernels.tensors.trees import leaves
 from meta_kernels.tracing import assertions
 from meta_kernels.tracing.source.handlers import may_be_caught
+from meta_kernels.tracing.source.messages import note_console
 from meta_kernels.tracing.state import errors, leaks
 from meta_kernels.tracing.state.moves import Moves
 from meta_kernels.tracing.state.undo_log import UndoLog, is_built_in
@@ -41,6 +42,7 @@ class Tracer(Session):
 
     def follow_program(self) -> None:
         """Lets the scope ask what the traced code would do with a value, or with an exception."""
+        note_console()
         self.scope.chooser = self.chooser = Chooser(self.log.run, self.stand_ins.original)
         self.scope.is_caught, self.scope.as_in_eager = may_be_caught, errors.as_in_eager
 

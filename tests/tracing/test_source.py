@@ -92,6 +92,7 @@ def test_text_for_people_pins_no_size(program, body):
         "print = check\nprint(f'{s}')",
         "print(table.get(f'{s}'))",
         "print(s, file=io.StringIO())",
+        "with contextlib.redirect_stdout(io.StringIO()): print(s)",
         "text = f'{s}'\nprint(text)\ncheck(text)",
         "global kept\nkept = f'{s}'",
         "check(pprint.saferepr(f'{s}'))",

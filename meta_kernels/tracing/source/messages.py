@@ -7,6 +7,7 @@ import inspect
 import logging
 import sys
 import warnings
+from contextvars import ContextVar
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
@@ -35,6 +36,12 @@ _CARRIERS = (ast.JoinedStr, ast.FormattedValue, ast.BinOp, ast.Tuple, ast.List, 
 _SCOPES: dict[Any, str] = {ast.Lambda: "<lambda>", ast.GeneratorExp: "<genexpr>", ast.ListComp: "<listcomp>"}
 _CONVERTERS = (str, repr, format, round, float, list, tuple, str.format, str.join)
 _CHECKS = ("_assert", "_check", "_check_index", "_check_value", "_check_type", "_check_with")
+_CONSOLE: ContextVar[tuple[Any, ...]] = ContextVar("console", default=())
+
+
+def note_console() -> None:
+    """Call it as a trace starts. Code that redirects its own output later may read it back."""
+    _CONSOLE.set((sys.stdout, sys.stderr))
 
 
 def is_only_shown(frame: FrameType) -> bool:
@@ -93,8 +100,8 @@ class _Uses:
         callee = resolve(call.func, self._names)
         owner = resolve(call.func.value, self._names) if isinstance(call.func, ast.Attribute) else None
         if callee is print:
-            files = [each.value for each in call.keywords if each.arg in ("file", None)]
-            return all(_is_console(resolve(file, self._names)) for file in files)
+            files = [resolve(each.value, self._names) for each in call.keywords if each.arg in ("file", None)]
+            return all(map(_is_console, files or [sys.stdout]))
         if callee is warnings.warn or _is_console(owner) or isinstance(owner, (logging.Logger, logging.LoggerAdapter)):
             return True
         if type(callee) not in (FunctionType, MethodType) or not isinstance(parent(call), (ast.Expr, ast.Lambda)):
@@ -150,7 +157,7 @@ def _members(given: Any) -> Any:
 
 
 def _is_console(file: Any) -> bool:
-    return file is sys.stdout or file is sys.stderr
+    return any(file is stream for stream in _CONSOLE.get())
 
 
 def _is_converter(callee: Any) -> bool:

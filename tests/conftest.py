@@ -7,4 +7,4 @@ torch.set_num_threads(1)  # eager runs in forked children, and tests run side by
 @pytest.fixture
 def kept_cublas_workspace(monkeypatch):
     """For figures from a release that keeps the workspace, as later ones do with TORCH_CUBLAS_WORKSPACE_CACHE=1."""
-    monkeypatch.setattr("meta_kernels.costs.kernels.calls.KEEPS_CUBLAS_WORKSPACE", True)
+    monkeypatch.setattr("meta_kernels.core.kernel_calls.KEEPS_CUBLAS_WORKSPACE", True)

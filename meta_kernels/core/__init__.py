@@ -54,6 +54,7 @@ from meta_kernels.core.dtypes import (
     to_floating,
     to_real,
 )
+from meta_kernels.core.info import Aliasing, definition, describe, flops, limits, scratch, uses
 from meta_kernels.core.iterator import broadcast_shapes, iterate, require_expandable
 from meta_kernels.core.layout import (
     column_major,
@@ -92,6 +93,7 @@ __all__ = [
     "REAL",
     "STANDARD",
     "WIDE_UNSIGNED",
+    "Aliasing",
     "ByDevice",
     "Dtypes",
     "Number",
@@ -116,10 +118,13 @@ __all__ = [
     "cpu_scalar",
     "current_target",
     "default_scalar_dtype",
+    "definition",
     "dense",
+    "describe",
     "dtype_name",
     "eq",
     "fail",
+    "flops",
     "guard_layout",
     "implies",
     "in_format",
@@ -131,6 +136,7 @@ __all__ = [
     "is_plainly_dense",
     "iterate",
     "known",
+    "limits",
     "make",
     "maximum",
     "minimum",
@@ -157,6 +163,7 @@ __all__ = [
     "same_device",
     "same_dtype",
     "scalar_dtype",
+    "scratch",
     "simplified",
     "sizes",
     "suggested",
@@ -168,6 +175,7 @@ __all__ = [
     "unknown_bool",
     "unknown_float",
     "unknown_size",
+    "uses",
     "view_of",
     "viewed",
     "wrap_dim",

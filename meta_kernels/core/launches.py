@@ -11,20 +11,20 @@ import torch
 from meta_kernels.compat import generators
 from meta_kernels.core.checks import fail
 from meta_kernels.core.dtypes import check_dtype
-from meta_kernels.core.limits import LIMITS
+from meta_kernels.core.info import OpInfo
+from meta_kernels.core.kernel_limits import MAX_CUDA_RANK, at_most, refuse_if_deterministic
 from meta_kernels.core.registry import Rule
 from meta_kernels.core.schema import Signature
 from meta_kernels.core.spec import CPU, TensorSpec, storage_span
 from meta_kernels.core.variants import Answer
 
-MAX_CUDA_RANK = 25
 _LARGE = 1 << 58  # no dtype makes fewer elements overflow
 
 
-def launched(op: Any, signature: Signature, rule: Rule, function: Callable[..., Any]) -> Answer:
+def launched(op: Any, signature: Signature, rule: Rule, info: OpInfo, function: Callable[..., Any]) -> Answer:
     """The rule's function, between the checks that apply to this op."""
     generator = signature.names.index("generator") if "generator" in signature.names else None
-    stated = LIMITS.get(op.name())
+    has_limits = info.limits or info.max_rank or info.is_nondeterministic
     is_pointwise, dtypes, positions = torch.Tag.pointwise in op.tags, rule.dtypes, signature.tensors
 
     def checked(values: list[Any]) -> Any:
@@ -54,8 +54,8 @@ def launched(op: Any, signature: Signature, rule: Rule, function: Callable[..., 
                 _check_rank(result, values)
         if generator is not None:
             _check_generator(result, values[generator])
-        if stated and (first is None or first.device is not CPU or is_mixed):
-            _check_limits(stated, result, values)
+        if has_limits and (first is None or first.device is not CPU or is_mixed):
+            _check_limits(info, result, values)
         return result
 
     return checked
@@ -89,8 +89,12 @@ def _check_generator(result: Any, generator: Any) -> None:
             fail("a {} generator cannot draw on {}", *kinds)
 
 
-def _check_limits(stated: Sequence[Callable[..., None]], result: Any, values: Sequence[Any]) -> None:
+def _check_limits(info: OpInfo, result: Any, values: Sequence[Any]) -> None:
     tensors = [x for x in values if type(x) is TensorSpec][:2] or [result]
     if any(x.is_cuda for x in tensors) and not any(0 in x.shape for x in tensors):
-        for state in stated:
+        if info.is_nondeterministic(*values) if callable(info.is_nondeterministic) else info.is_nondeterministic:
+            refuse_if_deterministic()
+        if info.max_rank:
+            at_most(tensors[0].ndim, info.max_rank, "the rank")
+        for state in info.limits:
             state(result, *values)

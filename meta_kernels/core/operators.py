@@ -12,8 +12,8 @@ import torch
 
 from meta_kernels.compat.ops import all_names, has_dense_kernel, is_composite, schema_of
 from meta_kernels.core import known_schemas, registry
-from meta_kernels.core.aliasing import UPDATES_STATISTICS, Aliasing, aliasing_of
 from meta_kernels.core.errors import ShapeError, UnsupportedOp, out_of_scope
+from meta_kernels.core.info import Aliasing, info_of
 from meta_kernels.core.launches import launched
 from meta_kernels.core.registry import RULES, Out, Rule, as_overload, find_op, where_defined
 from meta_kernels.core.schema import Signature
@@ -24,21 +24,20 @@ from meta_kernels.core.variants import Answer, derive, functional_form
 FALLBACKS: list[Callable[..., tuple[str, Answer] | None]] = []
 # How C++ asks a tensor with symbolic sizes for plain ints.
 _QUERIES = {"aten::size", "aten::stride", "aten::numel", "aten::storage_offset"}
-_READ_SHAPES_ONLY = re.compile(r"aten\.((zeros|ones|full|rand|randn|randint)_like(\.low_dtype)?|new_(zeros|ones|full))")
 _ASK_LIBRARY = re.compile("cudnn|mkldnn|batch_norm|_int4pack|_new_zeros_with")
-_OVERWRITE = re.compile(r"aten\.(copy_|fill_|zero_|random_)(\..*)?")
 _OUT_OF_SCOPE = re.compile(
     "sparse|spdiags|nested|jagged|(?<!fake_)quantize_per|quantized|dequantize|dyn_quant|mkldnn|miopen|_mps|mps_"
 )
 
 
 class Operator:
-    """An overload with its bound signature and whoever answers for it."""
+    """An overload with all that is known of it: its bound signature, whoever answers for it, and its `info`."""
 
     def __init__(self, op: Any) -> None:
         self.op = op
         self.name = str(op).removesuffix(".default")
         self.signature = Signature(op)
+        self.info = info_of(op.name())
         written = RULES.get(op.name())
         self.has_changed_schema = written is not None and not _fits(written, op.name(), self.signature)
         self.rule: Rule | None = None if self.has_changed_schema else written
@@ -46,13 +45,12 @@ class Operator:
         # 1, 1.0 and True hash alike, and a memo key tells them apart only outside lists.
         self.is_memoisable = "List[number]" not in self.signature.types
         self.is_out_of_scope = op.namespace == "aten" and bool(_OUT_OF_SCOPE.search(self.name))
-        is_stated_view = bool(self.rule and self.rule.aliases_input)
-        self.aliasing = aliasing_of(op, is_composite=self.is_composite, is_stated_view=is_stated_view)
+        self.aliasing = self._aliasing()
         self.is_view = self.aliasing is Aliasing.VIEW
         self.declares_alias = any(argument.alias_info for argument in self.signature.arguments)
         self.needs_opening = self.is_composite and (self.declares_alias or not self.rule)  # in a trace
-        self.writes = bool(self.signature.written) or self.name in UPDATES_STATISTICS
-        flag = UPDATES_STATISTICS.get(self.name)
+        flag = self.info.statistics_flag
+        self.writes = bool(self.signature.written or flag)
         self._updates_if = self.signature.names.index(flag) if flag and not self.signature.written else None
         results = [str(result.type) for result in schema_of(op).returns]
         self.is_without_tensors = not self.signature.tensors and not any("Tensor" in kind for kind in results)
@@ -64,8 +62,6 @@ class Operator:
         self.asks_library = bool(_ASK_LIBRARY.search(self.name))  # a size that it leaves open is cuDNN's choice
         self.is_seeded = torch.Tag.nondeterministic_seeded in tags
         self.is_deterministic = op.namespace == "aten" and not self.is_seeded and "empty" not in self.name
-        self.reads_shapes_only = bool(_READ_SHAPES_ONLY.fullmatch(self.name))
-        self.overwrites = bool(_OVERWRITE.fullmatch(self.name))  # it sets all of `self`, and reads none of it
         self.source = ""
         self.answer = self._choose()
 
@@ -99,7 +95,7 @@ class Operator:
         """Every tensor that the call writes, whether or not its schema says so."""
         named, names = self.named(args, kwargs), self.signature.names
         written = [named.get(names[at]) for at in self.signature.written]
-        if named.get(UPDATES_STATISTICS.get(self.name, "")):
+        if named.get(self.info.statistics_flag or ""):
             written += [named["running_mean"], named["running_var"]]
         return [x for each in written for x in (each if isinstance(each, (list, tuple)) else [each]) if x is not None]
 
@@ -111,12 +107,20 @@ class Operator:
             for index, at in self.signature.returned_writes
         ]
 
+    def _aliasing(self) -> Aliasing:
+        is_in_place = self.name.split(".")[1].endswith("_")
+        if (stated := self.info.aliasing) and not is_in_place:
+            return stated if self.is_composite or stated in (Aliasing.VIEW, Aliasing.EACH) else Aliasing.FRESH
+        if self.op.is_view or (self.rule and self.rule.aliases_input):
+            return Aliasing.BY_DEFINITION if self.is_composite else Aliasing.VIEW
+        return Aliasing.FRESH
+
     def _choose(self) -> Answer | None:
         if self.rule:
             self.source = where_defined(self.rule.function)
             function, check = _positional(self.rule.function, self.signature), self.signature.check_results
             checked = (lambda *values: check(function(*values), self.source)) if self.rule.is_users else function
-            return launched(self.op, self.signature, self.rule, checked)
+            return launched(self.op, self.signature, self.rule, self.info, checked)
         form = None if self.has_changed_schema else functional_form(self.op)
         base = operator_for(form) if form is not None else None
         if base and base.answer and (not self.is_composite or (base.rule and base.rule.out)):

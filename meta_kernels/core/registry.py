@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, TypeVar
 
 from meta_kernels.compat import ops as compat
+from meta_kernels.compat import releases
+from meta_kernels.core import known_schemas
 from meta_kernels.core.devices import DevicePolicy, same_device
 from meta_kernels.core.dtypes import Dtypes
 
@@ -50,17 +52,17 @@ def rule(
 ) -> Callable[[_F], _F]:
     """Registers a function from an op's arguments to its results, with specs for tensors.
 
-    An op is an overload, or its name: "bmm", "add.Tensor", "mylib::my_op". The function gets every
-    argument of the schema in order, with defaults filled in and tuples for lists. The op's in-place,
-    `out=` and `_copy` forms follow from it.
+    An op is an overload, or its name: "bmm", "add.Tensor", "mylib::my_op"; one string may list several.
+    The function gets every argument of the schema in order, with defaults filled in and tuples for lists.
+    The op's in-place, `out=` and `_copy` forms follow from it.
 
     dtypes: those of the first tensor that the op has kernels for.
     devices: which devices may meet; by default every tensor is on one.
     out: how the `out=` and in-place forms cast and resize.
     aliases_input: the result shares the first tensor's storage, although the schema does not say so.
     """
-    names = [op_name(op) for op in ops]
-    if not names:
+    names = op_names(ops)
+    if not ops:
         raise TypeError("@rule needs an op, as in @rule(torch.ops.mylib.my_op.default)")
 
     def register(function: _F) -> _F:
@@ -80,6 +82,22 @@ def op_name(op: Any) -> str:
     if isinstance(op, str):
         return (op if "::" in op else f"aten::{op}").removesuffix(".default")
     return as_overload(op).name()  # type: ignore[no-any-return]
+
+
+def op_names(ops: Iterable[Any]) -> list[str]:
+    """The registry's keys. On a tested release, a name of ATen's that is no op's is a mistake."""
+    names = [op_name(each) for op in ops for each in (op.split() if isinstance(op, str) else [op])]
+    for name in names:
+        if name.startswith("aten::") and name not in _aten_names() and not releases.untested():
+            raise ValueError(f"torch has no op named {name}")
+    return names
+
+
+@cache
+def _aten_names() -> set[str]:
+    """With those that only other releases have."""
+    names = {*compat.all_names(), *known_schemas.recorded()}
+    return names | {f"{name.partition('.')[0]}.*" for name in names}
 
 
 def as_overload(op: Any) -> Any:

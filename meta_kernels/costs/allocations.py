@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any, Protocol
 
+from meta_kernels.core.cases import ALWAYS, Cases
 from meta_kernels.core.checks import known
+from meta_kernels.core.plans import Buffer, Plan
 from meta_kernels.core.spec import TensorSpec, storage_bytes
 from meta_kernels.core.target import Target
-from meta_kernels.costs.cases import ALWAYS, Cases
 from meta_kernels.costs.phases import Context, Phases
-from meta_kernels.costs.plans import Buffer, Plan
 from meta_kernels.costs.sharing import Finder
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.run import Run

@@ -11,7 +11,6 @@ from meta_kernels.compat.costs import registered_flop_formula
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.spec import CPU
 from meta_kernels.costs.flops import CONTROL_FLOW, Flops, count_flops
-from meta_kernels.costs.kernels import MODELS  # noqa: F401
 from meta_kernels.costs.ledger import Ledger, Planner
 from meta_kernels.costs.opening import OpenCall, Openings, analysis_scope
 from meta_kernels.costs.phases import BACKWARD

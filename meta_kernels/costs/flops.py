@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from meta_kernels.compat.costs import registered_flop_formula
 from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.core.kernel_calls import arguments
+from meta_kernels.core.operators import Operator
 from meta_kernels.core.target import Target
 from meta_kernels.costs.definitions import definition_of
-from meta_kernels.costs.flop_formulas import formula_for
 from meta_kernels.costs.opening import Openings, call_key
 from meta_kernels.costs.phases import BACKWARD, contexts
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step
-from symbolic import Size
+from meta_kernels.tensors.mode import from_specs
+from meta_kernels.tensors.trees import flat
+from symbolic import Size, from_symint
 
 CONTROL_FLOW = frozenset({"cond", "while_loop", "scan", "map"})
 
@@ -65,7 +70,7 @@ class _Counter:
             if step.op in CONTROL_FLOW:
                 raise UnsupportedOp(f"FLOPs are not counted through {step.op}, whose bodies are traced once each")
             return 0
-        if not (formula := formula_for(step.operator)) and not (step.results and definition_of(step.operator)):
+        if not (formula := _formula_for(step.operator)) and not (step.results and definition_of(step.operator)):
             return 0
         key = call_key(step, target)
         if key not in self._found:
@@ -82,3 +87,19 @@ class _Counter:
                 f"the FLOPs of {step.op} have no formula, as torch's definition of it cannot be followed"
             )
         return 0
+
+
+@lru_cache(1 << 12)
+def _formula_for(operator: Operator) -> Callable[[Step], Size] | None:
+    if formula := operator.info.flops:
+        return lambda step: formula(arguments(operator, step.args, step.kwargs), flat(step.result)[0])
+    return None if operator.op.namespace == "aten" else partial(_as_registered, operator)
+
+
+def _as_registered(operator: Operator, step: Step) -> Size:
+    """By what a custom op's author gave `register_flop_formula`."""
+    if not (formula := registered_flop_formula(operator.op)):
+        return 0
+    kwargs = {name: from_specs(value) for name, value in step.kwargs.items()}
+    flops: Size = from_symint(formula(*from_specs(step.args), **kwargs, out_val=from_specs(step.result)))
+    return flops

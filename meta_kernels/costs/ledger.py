@@ -6,20 +6,22 @@ from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from meta_kernels.core.aliasing import Aliasing
+from meta_kernels.core.cases import ALWAYS, Cases
+from meta_kernels.core.info import Aliasing
+from meta_kernels.core.kernel_calls import KernelCall, arguments
 from meta_kernels.core.operators import Operator
+from meta_kernels.core.plans import Plan
 from meta_kernels.core.scope import Scope
+from meta_kernels.core.spec import TensorSpec
 from meta_kernels.core.target import Target
 from meta_kernels.costs.allocations import Allocation, Allocations
-from meta_kernels.costs.cases import ALWAYS, Cases
 from meta_kernels.costs.definitions import definition_of
-from meta_kernels.costs.kernels.calls import MODELS, Call, arguments, family
 from meta_kernels.costs.opening import Opened, Openings, call_key
 from meta_kernels.costs.phases import Context
-from meta_kernels.costs.plans import Plan
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage
+from meta_kernels.tensors.trees import flat
 
 _KEPT_PLANS = 1 << 14
 
@@ -50,8 +52,9 @@ class Planner:
             return None
         fresh = tuple(place for place, x in enumerate(step.results) if x.storage.made == at)
         device = next((x.device for x in specs if x.is_cuda), specs[0].device)
-        call = Call(step.op, step.result, fresh, device, target, self.cases)
-        model = MODELS.get(family(step.operator))
+        outputs = [x for x in flat(step.result) if type(x) is TensorSpec]
+        call = KernelCall(step.op, outputs, fresh, device, target, self.cases)
+        model = step.operator.info.scratch
         if model and device.type == "cuda" and not definition_of(step.operator):
             self.scope.target = target
             model(call, arguments(step.operator, step.args, step.kwargs))
@@ -66,7 +69,7 @@ class Planner:
 
 @lru_cache(1 << 12)
 def _needs_plan(operator: Operator | None) -> bool:
-    return operator is not None and (family(operator) in MODELS or definition_of(operator) is not None)
+    return operator is not None and bool(operator.info.scratch or definition_of(operator))
 
 
 class Ledger(Allocations):

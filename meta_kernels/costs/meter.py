@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from meta_kernels.core.cases import ALWAYS
 from meta_kernels.core.errors import Origin
-from meta_kernels.costs import kernels  # noqa: F401
 from meta_kernels.costs.allocations import Allocation, Allocations
 from meta_kernels.costs.allocator import Block, OutOfMemory, new_allocator
-from meta_kernels.costs.cases import ALWAYS
 from meta_kernels.costs.counters import Counters
 from meta_kernels.costs.ledger import Planner
 from meta_kernels.costs.opening import OpenCall, Openings, analysis_scope

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
+from meta_kernels.core.cases import ALWAYS
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.spec import result_at
 from meta_kernels.costs.allocator import Allocator
 from meta_kernels.costs.bounding import largest_value
-from meta_kernels.costs.cases import ALWAYS
 from meta_kernels.costs.ledger import Ledger, Planner
 from meta_kernels.costs.peak import peak_formula
 from meta_kernels.costs.usage import Held, Usage, held, kind_of, makes_gradient

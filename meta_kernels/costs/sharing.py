@@ -7,11 +7,11 @@ from functools import lru_cache
 from operator import eq
 from typing import Any
 
+from meta_kernels.core.cases import ALWAYS, Cases
 from meta_kernels.core.checks import known
 from meta_kernels.core.layout import is_contiguous, is_plainly_dense
 from meta_kernels.core.reshaping import reshape_strides
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.costs.cases import ALWAYS, Cases
 from meta_kernels.costs.phases import Context
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.steps import Step, Storage, Tensor

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from meta_kernels.core.errors import Origin
+from meta_kernels.core.plans import Buffer
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.costs.phases import Context
-from meta_kernels.costs.plans import Buffer
 from meta_kernels.costs.units import format_bytes
 from meta_kernels.program.marks import ACTIVATIONS, PARAMETERS, TEMPORARIES, Holder
 from meta_kernels.program.steps import Step, Storage

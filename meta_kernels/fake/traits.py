@@ -9,7 +9,7 @@ import torch
 from meta_kernels.compat import fake as compat
 from meta_kernels.compat.ops import packet_name
 from meta_kernels.core import registry
-from meta_kernels.core.aliasing import Aliasing
+from meta_kernels.core.info import Aliasing
 from meta_kernels.core.variants import functional_form
 from meta_kernels.dispatch import Operator, operator_for
 

@@ -26,7 +26,7 @@ def check_unfed(frame: Frame, node: Node, run: Run, feed: Callable[[Node], Any])
     args, kwargs = arguments_of(node)
     named = op.named(operands.blank(args), {name: operands.blank(arg) for name, arg in kwargs.items()})
     try:
-        check_indices(op.name, named, operands)
+        check_indices(op, named, operands)
     except ShapeError as error:
         error.op, error.origin = op.name, frame.locate()
         raise

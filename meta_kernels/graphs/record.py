@@ -11,8 +11,8 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from meta_kernels.compat.ops import OpOverload
-from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.errors import Origin
+from meta_kernels.core.info import Aliasing
 from meta_kernels.core.operators import operator_for
 from meta_kernels.costs.opening import OpenCall
 from meta_kernels.graphs.feed import Feed, free_after_last_use

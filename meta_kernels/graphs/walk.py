@@ -17,8 +17,8 @@ from meta_kernels.compat import graphs as compat
 from meta_kernels.compat.kernels import KERNEL_CALLS
 from meta_kernels.compat.ops import HigherOrderOperator, OpOverload
 from meta_kernels.compat.patching import Rollback, with_rollback
-from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
+from meta_kernels.core.info import Aliasing
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.dispatch import Operator, operator_for

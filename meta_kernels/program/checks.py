@@ -48,7 +48,7 @@ def check(run: Run, step: Step) -> None:
         for each in overlap.shared(step) if operator.writes else ():
             overlap.check_overlap(*each)
         if reads_indices(operator):
-            check_indices(operator.name, step.named(), Operands(run))
+            check_indices(operator, step.named(), Operands(run))
         if has_domain(operator) and (claim := claim_of(step)):
             if run.scope.chooser is not None:
                 run.scope.chooser.check_values(step)

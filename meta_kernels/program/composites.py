@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.ops import run_composite
-from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
+from meta_kernels.core.info import Aliasing
 from meta_kernels.core.operators import operator_for
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import result_at

@@ -170,9 +170,9 @@ class Flow:
         """What the step's operands hold before it, if all that it reads is known. Call it before the step is added."""
         operator, found = step.operator, list[Contents | None]()
         assert operator is not None
-        for x in () if operator.reads_shapes_only else step.operands:
+        for x in () if operator.info.reads_shapes_only else step.operands:
             if (contents := x.storage.contents) is None:
-                if operator.overwrites and not found and not _is_float(x.spec) and x.spec == x.storage.spec:
+                if operator.info.overwrites and not found and not _is_float(x.spec) and x.spec == x.storage.spec:
                     contents = _blank(x.spec)
                 elif self.sample and (is_read or _is_discrete(step)) and is_affordable(x.storage):
                     contents = self.sample(x)
@@ -183,10 +183,10 @@ class Flow:
             return None
         if any(isinstance(x, _SYMBOLS) for x in flat([*step.args, *step.kwargs.values()])):
             return None
-        most = math.inf if operator.reads_shapes_only else MAX_ELEMENTS + 1
+        most = math.inf if operator.info.reads_shapes_only else MAX_ELEMENTS + 1
         if not all(_elements(x.spec) < most for x in step.operands):
             return None
-        return [None] * len(step.operands) if operator.reads_shapes_only else found
+        return [None] * len(step.operands) if operator.info.reads_shapes_only else found
 
     def follow(self, step: Step, at: int, operands: list[Contents | None]) -> None:
         """For a step that was added at that place, with what `operands` gave."""

@@ -19,17 +19,6 @@ from meta_kernels.tensors.trees import flat
 from symbolic import Cond, eq
 from symbolic.conditions import all_of, any_of
 
-# These may share no memory with what they read. The first kind may still update `self`.
-_UPDATES = frozenset(
-    {"index_add", "index_copy", "index_fill", "index_put", "_index_put_impl", "index_reduce", "put"}
-    | {"scatter", "scatter_add", "scatter_reduce"}
-)
-_GATHERS = frozenset({"cat", "gather", "index", "index_select", "linalg_cross", "masked_select", "stack", "take"})
-# These, like the pointwise ops, may write what they read element for element.
-_ELEMENTWISE = frozenset(
-    {"and", "or", "xor", "lshift", "rshift", "bernoulli", "copy", "cumprod", "cumsum", "floor_divide", "gelu"}
-    | {"hardswish", "masked_fill", "sort", "where"}
-)
 _READ_FIRST = ("masked_fill", "index_fill")  # they turn `value` into a number before they write
 
 
@@ -39,7 +28,7 @@ def may_overlap(operator: Operator) -> bool:
     name = family(operator.name)
     if not operator.signature.written or operator.name == "aten.relu.out":
         return False
-    return operator.is_pointwise or name.startswith("_foreach_") or name in _ELEMENTWISE | _UPDATES | _GATHERS
+    return operator.is_pointwise or name.startswith("_foreach_") or operator.info.overlap is not None
 
 
 def shared(step: Step) -> Iterator[tuple[Tensor, Tensor, bool]]:
@@ -47,7 +36,7 @@ def shared(step: Step) -> Iterator[tuple[Tensor, Tensor, bool]]:
     operator = step.operator
     if operator is None or len({x.storage for x in step.operands}) == len(step.operands) or not may_overlap(operator):
         return
-    name, named = family(step.op), step.named()
+    name, named, kind = family(step.op), step.named(), operator.info.overlap
     written = [operator.signature.names[at] for at in operator.signature.written]
     for target, (key, value) in itertools.product(written, named.items()):
         if key in written or (key == "value" and name in _READ_FIRST) or named.get(target) is None:
@@ -56,7 +45,7 @@ def shared(step: Step) -> Iterator[tuple[Tensor, Tensor, bool]]:
         if name.startswith("_foreach_"):  # a GPU's own kernel does not look
             members = value if type(value) is tuple else itertools.repeat(value)
             pairs = [(x, y) for x, y in zip(named[target], members, strict=False) if not x.spec.is_cuda]
-        is_strict = (name in _GATHERS and (name, key) != ("gather", "index")) or (name in _UPDATES and key != "self")
+        is_strict = (kind == "gather" and (name, key) != ("gather", "index")) or (kind == "update" and key != "self")
         is_strict = is_strict and not _is_masked_fill(name, key, named)
         for x, y in pairs:
             if type(y) is Tensor and x.storage is y.storage:

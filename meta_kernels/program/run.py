@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import torch
 
-from meta_kernels.core.aliasing import REBINDS, Aliasing
+from meta_kernels.core.info import Aliasing
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec
@@ -37,12 +37,14 @@ class Run:
         self.steps.append(step)
         if operator.writes and operator.is_writing(step.args, step.kwargs):
             self._write(step, operator, at)
-            if operator.name in REBINDS:
+            if operator.info.rebinds:
                 return step
         elif operator.is_composite and (operator.aliasing is not Aliasing.FRESH or not operator.rule):
             self._open(step, operator, at)
         elif type(result) is TensorSpec:
             step.results = (Tensor(result, step.operands[0].storage if operator.is_view else Storage(result, at), at),)
+        elif operator.aliasing is Aliasing.EACH:
+            step.results = [Tensor(spec, x.storage, at) for spec, x in zip(result, step.operands, strict=True)]
         else:
             base = step.operands[0].storage if operator.is_view else None
             step.results = [Tensor(x, base or Storage(x, at), at) for x in _specs(result)]
@@ -119,8 +121,8 @@ class Run:
         step.written = [x for x in operator.written_arguments(args, kwargs) if type(x) is Tensor]
         returned = operator.written_tensors(args, kwargs, step.result)
         specs = {x: spec for given, new in returned for x, spec in zip(flat(given), flat(new), strict=True)}
-        if operator.name in REBINDS:
-            _rebind(step, REBINDS[operator.name], specs.get(step.operands[0]), at)
+        if operator.info.rebinds:
+            _rebind(step, operator.info.rebinds == "to source", specs.get(step.operands[0]), at)
         else:
             for x in step.written:
                 if (spec := specs.get(x, x.spec)) != x.spec:
@@ -154,9 +156,9 @@ class Run:
         step.results = results
 
 
-def _rebind(step: Step, place: int | None, spec: Any, at: int) -> None:
+def _rebind(step: Step, has_source: bool, spec: Any, at: int) -> None:
     """As in `x.set_(source)`."""
-    x, source = step.operands[0], None if place is None else step.operands[place]
+    x, source = step.operands[0], step.operands[1] if has_source else None
     spec = spec or step.operands[-1].spec
     x.succeed(spec, source.storage if source else Storage(spec, at), at)
 

@@ -12,7 +12,7 @@ from torch.fx import Node
 
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.core.hints import describe, is_within
-from meta_kernels.core.limits import tightest
+from meta_kernels.core.kernel_limits import tightest
 from meta_kernels.core.scope import Assumption, Cause, Condition, Scope, depends_on_values
 from meta_kernels.core.spec import result_at
 from meta_kernels.core.target import Target, restored

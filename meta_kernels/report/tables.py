@@ -8,7 +8,7 @@ from typing import Any
 
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.hints import describe
-from meta_kernels.core.limits import tightest
+from meta_kernels.core.kernel_limits import tightest
 from meta_kernels.core.scope import Condition, depends_on_values
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.report.cost_tables import answer_tables, collective_table, cost_tables, count_text, flops_text

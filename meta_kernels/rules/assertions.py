@@ -9,11 +9,13 @@ import torch
 from meta_kernels.core import (
     CPU,
     STANDARD,
+    Aliasing,
     Scalar,
     Shape,
     Size,
     TensorSpec,
     check_dtype,
+    describe,
     eq,
     ne,
     preserving,
@@ -125,3 +127,6 @@ def record_stream(self: TensorSpec, s: Any) -> None:
 def foobar(self: TensorSpec, *flags: bool) -> TensorSpec:
     _require_cpu(self.device)
     return self
+
+
+describe("_foobar.*", aliasing=Aliasing.VIEW)

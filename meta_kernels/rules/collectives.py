@@ -12,11 +12,13 @@ from typing import Any
 import torch
 
 from meta_kernels.core import (
+    Aliasing,
     Shape,
     Size,
     TensorSpec,
     any_device,
     contiguous,
+    describe,
     eq,
     numel,
     require,
@@ -199,3 +201,7 @@ def _check_reduction(reduce_op: Any) -> str:
 
 def _check_group_size(group_size: int) -> None:
     require(group_size > 0, "group_size must be positive, but is {}", group_size)
+
+
+describe(_op("wait_tensor"), _op("_wrap_tensor_autograd"), aliasing=Aliasing.VIEW)
+describe(_op("wait_tensors"), aliasing=Aliasing.EACH)

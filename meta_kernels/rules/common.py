@@ -39,6 +39,7 @@ from meta_kernels.core import (
     wrap_dim,
     write_out,
 )
+from meta_kernels.core.kernel_limits import INT32_MAX, at_most
 from meta_kernels.core.target import SINCE_2_15
 
 Maybe: TypeAlias = TensorSpec | None
@@ -143,3 +144,16 @@ def write_contiguous(out: TensorSpec, result: TensorSpec, name: str = "out") -> 
 def write_unresized(out: TensorSpec, result: TensorSpec) -> TensorSpec:
     require_shape(out, result.shape, "out")
     return write_out(out, result)
+
+
+def limit_blas(*sizes: Size) -> None:
+    for size in sizes:
+        at_most(size, INT32_MAX, "a size that cuBLAS is given")
+
+
+def limit_matrices(*operands: TensorSpec) -> None:
+    """A matrix whose rows or columns are contiguous is not copied, so its other stride is an argument too."""
+    for x in operands:
+        limit_blas(*x.shape[-2:])
+        if x.ndim > 1 and 1 not in x.shape[-2:] and 1 in x.stride[-2:]:
+            limit_blas(*x.stride[-2:])

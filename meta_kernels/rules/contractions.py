@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
+
+import torch
 
 from meta_kernels.core import (
     NUMERIC,
     STANDARD,
+    Aliasing,
     Out,
     Size,
     TensorSpec,
@@ -17,8 +22,14 @@ from meta_kernels.core import (
     can_cast,
     check_dtype,
     contiguous,
+    contiguous_strides,
+    describe,
     eq,
+    flops,
     is_contiguous,
+    limits,
+    make,
+    maximum,
     minimum,
     ne,
     numel,
@@ -33,12 +44,16 @@ from meta_kernels.core import (
     require_expandable,
     rule,
     same_dtype,
+    scratch,
     sizes,
     viewed,
     wrap_dim,
     wrap_dims,
 )
-from meta_kernels.rules.common import write_unresized
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.ordering import is_static
+from meta_kernels.rules.common import limit_blas, write_unresized
+from meta_kernels.rules.einsum import aligned, summed_product
 from meta_kernels.rules.matmul import BLAS, mm
 
 
@@ -163,3 +178,76 @@ def is_flat(x: TensorSpec, dims: Sequence[int], other: TensorSpec, other_dims: S
         if eq(other.shape[other_dim], 1):
             x = contiguous(x, replaced(x.shape, dim, 1))
     return bool(is_contiguous(permuted(x, dims)))
+
+
+@limits("chain_matmul linalg_multi_dot")
+def chain_limits(result: TensorSpec, matrices: Sequence[TensorSpec]) -> None:
+    limit_blas(*[size for x in matrices if len(matrices) > 1 for size in x.shape])
+
+
+@limits("tensordot")
+def tensordot_limits(
+    result: TensorSpec, a: TensorSpec, b: TensorSpec, dims: Sequence[int], others: Sequence[int]
+) -> None:
+    kept = a.ndim - len(dims)
+    limit_blas(product(result.shape[:kept]), product(result.shape[kept:]))
+    mine, theirs = wrap_dims(dims, a.ndim), wrap_dims(others, b.ndim)
+    is_one_sum = numel(result) == 1 and all(is_static(x.shape, x.stride) for x in (a, b))
+    if is_one_sum and not (is_flat(a, mine, b, theirs) and is_flat(b, theirs, a, mine)):
+        return  # eager multiplies and sums
+    pairs = zip(mine, theirs, strict=True)
+    limit_blas(product([a.shape[dim] for dim, other in pairs if 1 not in (a.shape[dim], b.shape[other])]))
+
+
+@limits("inner")
+def inner_limits(result: TensorSpec, a: TensorSpec, b: TensorSpec) -> None:
+    if a.shape and b.shape:
+        tensordot_limits(result, a, b, (-1,), (-1,))
+
+
+@limits("_trilinear")
+def trilinear_limits(result: TensorSpec, *arguments: Any) -> None:
+    """For each index of one dimension, eager contracts two factors and then the third, as `einsum` does."""
+    tensors, (*expanded, summed, unrolled) = arguments[:3], arguments[3:]
+    rank = tensors[0].ndim + len(expanded[0])
+    factors = []
+    for x, missing in zip(tensors, expanded, strict=True):
+        limit_blas(*x.shape)
+        x = aligned(x, sorted(set(range(rank)) - set(wrap_dims(missing, rank))), rank)
+        factors.append(make(replaced(x.shape, unrolled, 1), x.stride, torch.float32, x.device))
+    a, b, c = factors
+    if all(is_static(x.shape, x.stride) for x in factors):
+        early = set(wrap_dims(summed, rank)) & set(wrap_dims(expanded[2], rank))
+        summed_product(summed_product(a, b, sorted(early)), c, wrap_dims(summed, rank))
+    elif any(x.stride != contiguous_strides(x.shape) for x in tensors):  # no stride exceeds these
+        limit_blas(*[step for x in tensors for step in x.stride], product(list(map(maximum, a.shape, b.shape))))
+
+
+@scratch("_trilinear.*")
+def trilinear_scratch(call: KernelCall, a: Any) -> None:
+    """For each index of one dimension it contracts two operands, and then the third."""
+    call.results()
+    call.scratch(_trilinear_products(a)[1] * a.i1.dtype.itemsize)
+    call.cublas()
+
+
+def _trilinear_products(a: Any) -> tuple[Size, Size]:
+    """The number of terms in all its sums, and the elements of what the first two operands make at each index."""
+    rank = a.i1.ndim + len(a.expand1)
+    sizes: list[dict[int, Size]] = [
+        dict(zip([dim for dim in range(rank) if dim not in missing], x.shape, strict=True))
+        for x, missing in ((a.i1, a.expand1), (a.i2, a.expand2), (a.i3, a.expand3))
+    ]
+    pair = sizes[0] | sizes[1]
+    kept = {dim: size for dim, size in pair.items() if dim not in a.sumdim or dim in sizes[2]}
+    terms = math.prod(pair.values()) + math.prod((kept | sizes[2]).values())
+    return terms, math.prod(size for dim, size in kept.items() if dim != a.unroll_dim)
+
+
+flops("_trilinear.*")(lambda a, result: 2 * _trilinear_products(a)[0])
+
+
+describe("linalg_vecdot chain_matmul linalg_multi_dot", autocast="lower")
+describe("bilinear cross tensordot", autocast="widest")
+describe("linalg_multi_dot.*", aliasing=Aliasing.BY_DEFINITION)
+describe("linalg_cross.*", overlap="gather")

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
     CPU,
+    Aliasing,
     Scalar,
     TensorSpec,
     any_device,
     any_of,
     contiguous,
+    describe,
     fail,
     guard_layout,
     in_format,
     is_contiguous,
+    is_plainly_dense,
     known,
     make,
     negate,
@@ -25,9 +30,11 @@ from meta_kernels.core import (
     require_fits,
     require_no_overlap,
     rule,
+    scratch,
     suggested_format,
     view_of,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 
 
 @rule("clone")
@@ -198,3 +205,20 @@ def fill_tensor(self: TensorSpec, value: TensorSpec) -> TensorSpec:
 @rule("zero")
 def zero(self: TensorSpec) -> TensorSpec:
     return preserving(self)
+
+
+@scratch("_to_copy.* copy_.*")
+def transfer_scratch(call: KernelCall, a: Any) -> None:
+    """Only bytes that are laid out alike cross between devices, so the GPU's side may go through a copy."""
+    source, result = getattr(a, "src", a.self), call.outputs[0]
+    call.results()
+    if type(source) is TensorSpec and source.device is not result.device and source.ndim:
+        own = source if source.is_cuda else result
+        if not is_plainly_dense(own) or (source.dtype is not result.dtype and a.non_blocking and own is result):
+            call.temporary(own, source.dtype)
+
+
+describe("contiguous.* to.* type_as.*", aliasing=Aliasing.CONVERSION)
+describe("to_dense.*", aliasing=Aliasing.BY_DEFINITION)
+describe("copy.*", overlap="elementwise")
+describe("copy_.* fill_.* zero_.*", overwrites=True)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import torch
+
 from meta_kernels.core import (
     FLOAT,
     FLOAT32_64,
@@ -11,10 +15,15 @@ from meta_kernels.core import (
     broadcast_shapes,
     check_dtype,
     contiguous,
+    definition,
+    describe,
     guard_layout,
     is_contiguous,
+    limits,
     ne,
+    numel,
     preserving,
+    product,
     require,
     require_dtype,
     require_equal,
@@ -22,7 +31,9 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
 )
-from meta_kernels.rules.common import has_elements, require_contiguous
+from meta_kernels.core.kernel_limits import GRID_YZ, INT32_MAX, at_most
+from meta_kernels.core.target import SINCE_2_15
+from meta_kernels.rules.common import has_elements, limit_blas, require_contiguous
 from meta_kernels.rules.linalg.matrices import matrices
 
 _AUTOMATIC, _BY_MATMUL, _DIRECT = range(3)  # `compute_mode`
@@ -100,3 +111,44 @@ def _pair_distances(x: TensorSpec) -> TensorSpec:
 def _check_power(p: float) -> None:
     if isinstance(p, (int, float)):
         require(p >= 0, "p cannot be negative, but is {}", p)
+
+
+@limits("_euclidean_dist")
+def euclidean_limits(result: TensorSpec, x1: TensorSpec, x2: TensorSpec) -> None:
+    rows = product(x1.shape[:-1]) if x2.ndim == 2 else x1.shape[-2]
+    limit_blas(product(result.shape[:-2]), rows, x2.shape[-2], x1.shape[-1] + 2)
+
+
+@limits("cdist _cdist_forward")
+def cdist_limits(result: TensorSpec, x1: TensorSpec, x2: TensorSpec, p: float, compute_mode: int | None) -> None:
+    """Before 2.15 the direct kernel has a block for each distance. By default it gets p=2 only for up to 25 rows."""
+    rows, others = result.shape[-2:]
+    by_matmul = p == 2 and compute_mode != 2 and (compute_mode == 1 or (rows > 25) | (others > 25))
+    if by_matmul is not True and not SINCE_2_15:
+        at_most(numel(result), INT32_MAX, "the number of distances that cdist computes directly", unless=by_matmul)
+    if by_matmul is not False:
+        euclidean_limits(result, x1, x2)
+
+
+@limits("pdist _pdist_forward")
+def pdist_limits(result: TensorSpec, x: TensorSpec, p: float) -> None:
+    if not SINCE_2_15:
+        at_most(x.shape[0], 65_536, "the rows of pdist, which has a block for each pair,")
+
+
+@limits("_pdist_backward")
+def pdist_backward_limits(result: TensorSpec, grad: TensorSpec, x: TensorSpec, p: float, distances: TensorSpec) -> None:
+    if p != 0:
+        at_most(x.shape[1], 512 * GRID_YZ, "the columns of pdist's backward")
+
+
+@definition("_euclidean_dist")
+def euclidean_distances_definition(a: Any, b: Any) -> Any:
+    """One product of the points, each extended by its squared norm and a 1."""
+    norms = [x.pow(2).sum(-1, True) for x in (a, b)]
+    ones = [torch.ones_like(norm) for norm in norms]
+    left, right = torch.cat([a.mul(-2), norms[0], ones[0]], -1), torch.cat([b, ones[1], norms[1]], -1)
+    return left.matmul(right.mT)
+
+
+describe("pdist cdist", autocast="float32")

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
     COMPLEX,
     COMPLEX32,
     FLOAT,
+    Aliasing,
     TensorSpec,
     apply,
     check_dtype,
     contiguous,
+    describe,
     guard_layout,
     iterate,
     ne,
@@ -20,8 +24,11 @@ from meta_kernels.core import (
     require,
     require_dtype,
     rule,
+    scratch,
     suggested,
 )
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.kernel_limits import MAX_CUDA_RANK
 from meta_kernels.core.target import SINCE_2_15
 from meta_kernels.rules.common import CUDA_FLOAT
 
@@ -88,3 +95,13 @@ def _scaled_by_mask(x: TensorSpec, mask: TensorSpec, mask_dtype: torch.dtype) ->
 
 def _check_probability(p: float) -> None:
     require(0 <= p <= 1, "the dropout probability must be between 0 and 1, but is {}", p)
+
+
+@scratch("native_dropout.*")
+def dropout_scratch(call: KernelCall, a: Any) -> None:
+    call.results(1, 0)
+
+
+describe("dropout.*", aliasing=Aliasing.CONVERSION)
+describe("alpha_dropout.* feature_alpha_dropout.* feature_dropout.*", aliasing=Aliasing.BY_DEFINITION)
+describe("native_dropout _fused_dropout", max_rank=MAX_CUDA_RANK - 1)

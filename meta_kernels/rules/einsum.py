@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from string import ascii_letters
+from typing import Any
 
 import torch
 
@@ -12,6 +13,7 @@ from meta_kernels.core import (
     COMPLEX,
     CPU,
     FLOAT,
+    Aliasing,
     Size,
     TensorSpec,
     any_device,
@@ -19,7 +21,9 @@ from meta_kernels.core import (
     broadcast_shapes,
     contiguous,
     dense,
+    describe,
     fail,
+    limits,
     make,
     ne,
     permuted,
@@ -30,8 +34,9 @@ from meta_kernels.core import (
     view_of,
     viewed,
 )
-from meta_kernels.core.limits import INT32_MAX
+from meta_kernels.core.kernel_limits import INT32_MAX
 from meta_kernels.core.ordering import Layout, Order, choose_layout, is_static, nesting, orders_agree
+from meta_kernels.rules.common import limit_blas
 
 Path = tuple[int, ...] | None
 _ELLIPSIS = "."
@@ -160,3 +165,14 @@ def _result_order(kept: int, path: Path, layouts: tuple[Layout, ...]) -> Order:
     result = _contracted([make(shape, stride, torch.float32, CPU) for shape, stride in layouts], kept, path)
     order = [dim for dim in nesting(result) or () if dim < kept]
     return (*sorted(set(range(kept)) - set(order)), *order, *range(kept, result.ndim))
+
+
+@limits("einsum")
+def einsum_limits(result: TensorSpec, equation: str, tensors: Sequence[TensorSpec], path: Any) -> None:
+    """At known sizes the rule meets those of `bmm`. It does not follow symbols through each contraction."""
+    if len(tensors) > 1 and any(type(size) is not int for x in tensors for size in x.shape):
+        limit_blas(*[size for x in tensors for size in x.shape])
+
+
+describe("einsum", autocast="lower")
+describe("einsum.*", aliasing=Aliasing.BY_DEFINITION)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import torch
@@ -15,8 +16,10 @@ from meta_kernels.core import (
     TensorSpec,
     check_dtype,
     contiguous,
+    describe,
     eq,
     is_contiguous,
+    limits,
     numel,
     promote_types,
     require,
@@ -26,15 +29,22 @@ from meta_kernels.core import (
     require_sizes,
     rule,
     same_dtype,
+    scratch,
     sizes,
+    uses,
 )
 from meta_kernels.core.errors import out_of_scope
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.kernel_limits import at_most, whole_blocks
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import require_contiguous
+from meta_kernels.rules.embedding import sort_indices_limits, sum_by_row
 from meta_kernels.rules.indexing.shared import require_indexable
 
 SUM, MEAN, MAX = range(3)
 
 Bags: TypeAlias = tuple[TensorSpec, TensorSpec, TensorSpec, TensorSpec]  # output, offset2bag, bag_size, max_indices
+_MAX_MODE = 2  # of an embedding bag
 
 
 @rule("_embedding_bag", dtypes=FLOAT)
@@ -192,3 +202,28 @@ def _has_fused_sum(weight: TensorSpec, per_sample_weights: TensorSpec | None, pa
     if weight.dtype is torch.float64 or padding_idx >= 0 or not eq(weight.stride[1], 1):
         return False
     return per_sample_weights is None or bool(eq(per_sample_weights.stride[0], 1))
+
+
+@limits("_embedding_bag_backward _embedding_bag_dense_backward")
+def bag_backward_limits(result: TensorSpec, grad: TensorSpec, indices: TensorSpec, *options: Any) -> None:
+    mode = options[6 if len(options) == 10 else 5]
+    if mode != _MAX_MODE:
+        sort_indices_limits(result, grad, indices)
+        at_most(result.shape[1], whole_blocks(32), "the width of an embedding bag")
+
+
+@scratch("_embedding_bag_backward.* _embedding_bag_dense_backward.*")
+def embedding_bag_backward_scratch(call: KernelCall, a: Any) -> None:
+    call.contiguous(a.grad)
+    if a.mode != 2:  # "max" adds atomically
+        sum_by_row(call, a.indices, a.num_weights, 1)
+
+
+@uses("embedding_bag.* _embedding_bag.* _embedding_bag_forward_only.*")
+def bags_uses(named: Arguments) -> Iterator[Use]:
+    yield Use(named["indices"], named["weight"].spec.shape[0], shapes=(named["offsets"].spec.shape,))
+    yield Use(named["offsets"], numel(named["indices"].spec) + 1, what="offset")
+
+
+describe("_embedding_bag_backward", is_nondeterministic=lambda *arguments: arguments[8] == _MAX_MODE)
+describe("_embedding_bag_dense_backward", is_nondeterministic=lambda *arguments: arguments[7] == _MAX_MODE)

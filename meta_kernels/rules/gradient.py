@@ -11,6 +11,7 @@ from meta_kernels.core import (
     COMPLEX,
     COMPLEX32,
     FLOAT,
+    Aliasing,
     ByDevice,
     Number,
     Scalar,
@@ -20,6 +21,7 @@ from meta_kernels.core import (
     check_dtype,
     contiguous,
     contiguous_strides,
+    describe,
     iterate,
     promote_types,
     replaced,
@@ -103,3 +105,6 @@ def _along(x: TensorSpec, dim: int, step: Step, edge_order: int) -> TensorSpec:
     interior = iterate((interior, interior if isinstance(step, TensorSpec) else Number(1.0)), dtype)
     joined: TensorSpec = apply("cat", (edge, interior, edge), dim)
     return joined
+
+
+describe("cumulative_trapezoid.*", aliasing=Aliasing.BY_DEFINITION)

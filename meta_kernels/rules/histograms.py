@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -19,6 +19,7 @@ from meta_kernels.core import (
     TensorSpec,
     apply,
     contiguous,
+    describe,
     eq,
     known,
     maximum,
@@ -31,8 +32,11 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
     unknown_size,
+    uses,
     write_out,
 )
+from meta_kernels.core.kernel_limits import MAX_CUDA_RANK
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.core.target import SINCE_2_15
 from meta_kernels.rules.common import check_kernel
 from meta_kernels.rules.reductions.common import Pair, size_along
@@ -146,3 +150,13 @@ def _require_bins(counts: Sequence[Size]) -> None:
 
 def _require_range(low: float, high: float) -> None:
     require(-math.inf < low <= high < math.inf, "the range must be finite and rising, but is [{}, {}]", low, high)
+
+
+@uses("bincount.*")
+def bincount_uses(named: Arguments) -> Iterator[Use]:
+    yield Use(named["self"], None, what="value")
+
+
+describe("histc", max_rank=MAX_CUDA_RANK - 1)
+describe("bincount", is_nondeterministic=lambda x, weights, *_: weights is not None)
+describe("histc histc.out", is_nondeterministic=lambda x, *_: x.dtype in FLOAT)

@@ -8,6 +8,7 @@ from functools import reduce
 import torch
 
 from meta_kernels.core import (
+    Aliasing,
     Out,
     Size,
     TensorSpec,
@@ -16,6 +17,7 @@ from meta_kernels.core import (
     ceil_div,
     contiguous,
     contiguous_strides,
+    describe,
     eq,
     fail,
     in_format,
@@ -186,3 +188,7 @@ def pad_sequence(sequences: Sequence[TensorSpec], batch_first: bool, value: floa
         apply("copy_", contiguous(first, (x.shape[0], *first.shape[1:])), x)
     length, count = reduce(maximum, [x.shape[0] for x in sequences]), len(sequences)
     return contiguous(first, (*((count, length) if batch_first else (length, count)), *first.shape[1:]))
+
+
+describe("cartesian_prod.* diff.*", aliasing=Aliasing.BY_DEFINITION)
+describe("cat.* stack.*", overlap="gather")

@@ -17,6 +17,7 @@ from meta_kernels.core import (
     ByDevice,
     Scalar,
     Shape,
+    Size,
     TensorSpec,
     all_of,
     broadcast_shapes,
@@ -24,14 +25,18 @@ from meta_kernels.core import (
     check_dtype,
     column_major,
     contiguous,
+    contiguous_strides,
+    describe,
     dtype_name,
     eq,
     fail,
+    flops,
     guard_layout,
     is_contiguous,
     is_integral,
     iterate,
     known,
+    limits,
     make,
     ne,
     product,
@@ -44,12 +49,22 @@ from meta_kernels.core import (
     rule,
     same_dtype,
     scalar_dtype,
+    scratch,
     sizes,
     to_accumulator,
     write_out,
 )
+from meta_kernels.core.kernel_calls import KernelCall, tensor_arguments
 from meta_kernels.core.reshaping import reshape_strides
-from meta_kernels.rules.common import CUDA_STANDARD, SAFE, has_elements, is_empty, write_unresized
+from meta_kernels.rules.common import (
+    CUDA_STANDARD,
+    SAFE,
+    has_elements,
+    is_empty,
+    limit_blas,
+    limit_matrices,
+    write_unresized,
+)
 
 _EVERYWHERE = FLOAT | COMPLEX
 BLAS = ByDevice(cpu=NUMERIC, cuda=_EVERYWHERE)
@@ -355,3 +370,77 @@ def _plus_bias(result: TensorSpec, bias: TensorSpec | None) -> TensorSpec:
         if not can_cast(bias.dtype, result.dtype):
             fail("a {} bias cannot be added to a {} result", dtype_name(bias.dtype), dtype_name(result.dtype))
     return result
+
+
+@limits("mm mm.dtype bmm bmm.dtype mv dot vdot _scaled_mm")
+def product_limits(result: TensorSpec, a: TensorSpec, b: TensorSpec, *options: Any) -> None:
+    limit_blas(*a.shape[:-2])
+    limit_matrices(a, b)
+
+
+@limits("addmm addmm.dtype _addmm_activation addmv baddbmm baddbmm.dtype")
+def added_product_limits(result: TensorSpec, self: TensorSpec, a: TensorSpec, b: TensorSpec, *options: Any) -> None:
+    product_limits(result, a, b)
+
+
+@limits("addbmm addbmm_ addbmm.out")
+def addbmm_limits(result: TensorSpec, self: TensorSpec, a: TensorSpec, b: TensorSpec, *options: Any) -> None:
+    limit_matrices(a, b)
+
+
+@limits("matmul matmul.out linalg_matmul linalg_matmul.out")
+def matmul_limits(result: TensorSpec, a: TensorSpec, b: TensorSpec, *out: TensorSpec) -> None:
+    if b.ndim <= 2:
+        linear_limits(result, a, b)
+    else:
+        limit_blas(product(result.shape[: -min(a.ndim, 2)]), *a.shape[-2:], b.shape[-1])
+
+
+@limits("linear linear.out")
+def linear_limits(result: TensorSpec, x: TensorSpec, weight: TensorSpec, *options: Any) -> None:
+    """A batch is folded into the rows, unless that would need a copy."""
+    is_folded = weight.requires_grad or x.stride == contiguous_strides(x.shape)
+    rows = [product(x.shape[:-1])] if is_folded else [product(x.shape[:-2]), *x.shape[-2:-1]]
+    limit_blas(*rows, *weight.shape)
+    if not is_folded and weight.ndim == 1:
+        limit_matrices(x)
+
+
+def _is_blas_matrix(x: TensorSpec) -> bool:
+    """Its rows or its columns are dense, and do not overlap."""
+    (rows, columns), (down, across) = x.shape[-2:], x.stride[-2:]
+    if known(eq(rows, 1) | eq(columns, 1)) and known((eq(rows, 1) | eq(down, 1)) & (eq(columns, 1) | eq(across, 1))):
+        return True
+    return (known(eq(across, 1)) and known(down >= columns)) or (known(eq(down, 1)) and known(across >= rows))
+
+
+@scratch("mm.* addmm.* _addmm_activation.* bmm.* baddbmm.* addbmm.* _int_mm.*")
+@scratch("_scaled_mm.* _scaled_mm_v2.* _scaled_addmm.*")
+def product_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    first = 1 if "add" in call.name else 0
+    for x in tensor_arguments(a)[first : first + 2][::-1]:
+        call.copy_unless(_is_blas_matrix, x)
+    call.cublas()
+
+
+@scratch("mv.* addmv.* dot.* vdot.*")
+def vector_product_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    call.cublas()
+
+
+@flops("mm.* bmm.* _scaled_mm.* _scaled_mm_v2.* _int_mm.*")
+@flops("_weight_int8pack_mm.* _weight_int4pack_mm.* _weight_int4pack_mm_for_cpu.*")
+def product_flops(a: Any, result: TensorSpec) -> Size:
+    return 2 * result.numel() * tensor_arguments(a)[0].shape[-1]
+
+
+@flops("addmm.* baddbmm.* addbmm.* _addmm_activation.* _scaled_addmm.*")
+def added_product_flops(a: Any, result: TensorSpec) -> Size:
+    return 2 * tensor_arguments(a)[1].numel() * result.shape[-1]
+
+
+describe("addmm addmv addr matmul mm mv linear addbmm baddbmm bmm", autocast="lower")
+describe("dot vdot", autocast="widest")
+describe("addmm baddbmm bmm linear matmul mm", strides="ignored")

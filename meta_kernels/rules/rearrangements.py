@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from meta_kernels.core import (
     FLOAT8,
@@ -15,14 +16,18 @@ from meta_kernels.core import (
     check_dtype,
     contiguous,
     contiguous_strides,
+    describe,
     eq,
     maximum,
     preserving,
     require,
     rule,
+    scratch,
     wrap_dims,
     write_out,
 )
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.kernel_limits import MAX_CUDA_RANK
 from meta_kernels.rules.common import EXTENDED, existing_dim
 from meta_kernels.rules.joins import cat
 from meta_kernels.rules.views.axes import transpose
@@ -106,3 +111,16 @@ def narrow_copy(self: TensorSpec, dim: int, start: Size, length: Size) -> Tensor
 @rule("narrow_copy.out", dtypes=ByDevice(cpu=EXTENDED | WIDE_UNSIGNED | FLOAT8, cuda=NO_KERNEL))
 def narrow_copy_out(self: TensorSpec, dim: int, start: Size, length: Size, out: TensorSpec) -> TensorSpec:
     return write_out(out, narrow_copy(self, dim, start, length))
+
+
+@scratch("roll.*")
+def roll_scratch(call: KernelCall, a: Any) -> None:
+    """One dimension at a time."""
+    copy = call.contiguous(a.self)
+    for _ in a.shifts[1:]:
+        earlier, copy = copy, call.temporary(a.self)
+        call.free(earlier)
+
+
+describe("repeat", strides="ignored")
+describe("tril triu", max_rank=MAX_CUDA_RANK - 1)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -14,13 +16,20 @@ from meta_kernels.core import (
     TensorSpec,
     check_dtype,
     contiguous,
+    describe,
+    eq,
+    limits,
+    product,
     require_dtype,
     require_shape,
     rule,
     same_dtype,
+    scratch,
     wrap_dim,
     write_in_place,
 )
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.kernel_limits import INT32_MAX, UINT32_MAX, at_most
 from meta_kernels.core.target import SINCE_2_14, SINCE_2_16
 from meta_kernels.rules.common import ORDERED, check_kernel, require_inexact
 from meta_kernels.rules.reductions.common import Pair, total_dtype
@@ -72,3 +81,25 @@ def _scan(x: TensorSpec, dim: int, accepted: Dtypes, dtype: torch.dtype | None =
     if x.shape:  # a 0-dim tensor is only copied
         check_kernel(x, accepted, dtype=dtype)
     return contiguous(x, dtype=dtype)
+
+
+@limits("cumsum cumsum_ cumprod cumprod_ logcumsumexp _logcumsumexp cummax cummin")
+def scan_limits(result: Any, x: TensorSpec, dim: int, *options: Any) -> None:
+    """Only the kernel for an outer dimension has any. A sum or product of a single row is not given to it."""
+    dim = wrap_dim(dim, x.ndim)
+    if dim < x.ndim - 1:
+        before, after = product(x.shape[:dim]), product(x.shape[dim + 1 :])
+        at_most(after, INT32_MAX, "the number of elements after the dimension that is scanned")
+        at_most(before, UINT32_MAX, "the number of rows before the dimension that is scanned")
+        is_one_row = type(result) is TensorSpec and eq(before * after, 1)
+        at_most(x.shape[dim], UINT32_MAX, "the size of an outer dimension that is scanned", unless=is_one_row)
+
+
+@scratch("cumsum.* cumprod.*")
+def scan_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    call.contiguous(call.cast(a.self, call.outputs[0].dtype))
+
+
+describe("cumprod cumsum", autocast="float32 result")
+describe("cumprod.* cumsum.*", overlap="elementwise")

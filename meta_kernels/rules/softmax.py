@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -10,19 +12,25 @@ from meta_kernels.core import (
     TensorSpec,
     all_of,
     contiguous,
+    describe,
     eq,
     is_contiguous,
+    limits,
     preserving,
+    product,
     require,
     require_dtype,
     require_equal,
     require_shape,
     rule,
     same_dtype,
+    scratch,
     view_of,
     wrap_dim,
     write_out,
 )
+from meta_kernels.core.kernel_calls import KernelCall, copies_to_contiguous
+from meta_kernels.core.kernel_limits import at_most, whole_blocks
 from meta_kernels.rules.common import check_kernel
 from meta_kernels.rules.reductions.common import size_along
 
@@ -108,3 +116,41 @@ def _cuda_result(x: TensorSpec, mask: TensorSpec, dim: int | None) -> TensorSpec
     if fused == plain or dim not in (None, -1, x.ndim - 1):
         return plain
     return fused if all_of([x.shape[-1] <= min(1024, 4096 // x.dtype.itemsize), is_contiguous(mask)]) else plain
+
+
+@limits("softmax.int log_softmax.int softmax.int_out log_softmax.int_out _softmax _log_softmax _safe_softmax")
+def softmax_limits(result: TensorSpec, x: TensorSpec, dim: int, *options: Any) -> None:
+    if all(size == 1 for size in x.shape[wrap_dim(dim, x.ndim) + 1 :]):
+        at_most(size_along(x, dim), whole_blocks(1024), "the length of softmax's rows")
+
+
+@limits("_masked_softmax _masked_softmax_backward")
+def masked_softmax_limits(result: TensorSpec, x: TensorSpec, *arguments: Any) -> None:
+    """The fused kernel takes short rows, up to 256 in a block."""
+    if x.ndim:
+        softmax_limits(result, x, -1)
+        at_most(product(x.shape[:-1]), whole_blocks(256), "the number of masked softmax's rows", x.shape[-1] > 1024)
+
+
+@scratch("_safe_softmax.*")
+def safe_softmax_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    call.temporary(a.self, torch.bool)
+
+
+@scratch("_softmax_backward_data.* _log_softmax_backward_data.*")
+def softmax_backward_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    gradient = a.grad_output
+    if "log" not in call.name:
+        gradient = call.computed("mul.Tensor", gradient, a.output)
+    call.contiguous(gradient)
+    call.contiguous(a.output)
+
+
+describe("softmax.int log_softmax.int", autocast="float32 result")
+describe(
+    "_log_softmax _log_softmax_backward_data _softmax _softmax_backward_data log_softmax.int softmax.int",
+    strides="ignored",
+)
+describe("_softmax.* _log_softmax.*", scratch=copies_to_contiguous("self"))

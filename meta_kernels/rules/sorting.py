@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -14,7 +17,11 @@ from meta_kernels.core import (
     Size,
     TensorSpec,
     contiguous,
+    describe,
+    is_plainly_dense,
+    limits,
     make,
+    numel,
     preserving,
     replaced,
     require,
@@ -23,13 +30,21 @@ from meta_kernels.core import (
     result_type,
     rule,
     scalar_dtype,
+    scratch,
     sizes,
+    uses,
     wrap_dim,
 )
+from meta_kernels.core.kernel_calls import KernelCall, at_least, copies_to_contiguous
+from meta_kernels.core.kernel_limits import INT32_MAX, MAX_CUDA_RANK, at_most
+from meta_kernels.core.operands import Arguments, Use
+from meta_kernels.core.target import SINCE_2_16
 from meta_kernels.rules.common import DTYPE_REFUSAL, check_kernel, refuse_complex
-from meta_kernels.rules.reductions.common import Pair, size_along
+from meta_kernels.rules.reductions.common import Pair, limit_sorted, size_along
+from meta_kernels.rules.reductions.staging import radix_sort
 
 SORTABLE = ByDevice(cpu=REAL | BOOL | WIDE_UNSIGNED, cuda=REAL | BOOL)
+_SORTED_IN_PLACE = 4096  # the longest row
 
 
 @rule("sort")
@@ -117,3 +132,58 @@ def scalar_isin(element: Scalar, test_elements: TensorSpec, assume_unique: bool,
 def _beside(x: TensorSpec, value: Scalar) -> TensorSpec:
     """The number as a 0-dim tensor on the device of x."""
     return contiguous(x, (), result_type(x, value))
+
+
+@limits("" if SINCE_2_16 else "sort")
+def sort_limits(result: Any, x: TensorSpec, dim: int, *options: Any) -> None:
+    at_most(size_along(x, dim), INT32_MAX, "the size of the dimension that is sorted")
+
+
+@limits("kthvalue" if SINCE_2_16 else "kthvalue sort.stable")
+def third_dim_limits(result: Any, x: TensorSpec, second: Any, dim: int, *options: Any) -> None:
+    sort_limits(result, x, dim)
+
+
+@limits("isin.Tensor_Tensor")
+def isin_limits(result: TensorSpec, elements: TensorSpec, tests: TensorSpec, *options: Any) -> None:
+    """It sorts once there are 10 * elements ** 0.145 test elements, which at the limit is 226."""
+    limit_sorted(numel(tests), "the number of test elements")
+    at_most(numel(elements), INT32_MAX, "the number of elements, beside many test elements,", numel(tests) < 225)
+
+
+@limits("searchsorted.Tensor searchsorted.Scalar")
+def searchsorted_limits(result: TensorSpec, sequence: TensorSpec, x: Any, out_int32: bool, *options: Any) -> None:
+    if out_int32:
+        at_most(sequence.shape[-1], INT32_MAX - 1, "the length of a sequence that is searched with out_int32")
+
+
+@limits("bucketize.Tensor bucketize.Scalar")
+def bucketize_limits(result: TensorSpec, x: Any, boundaries: TensorSpec, out_int32: bool, right: bool) -> None:
+    searchsorted_limits(result, boundaries, x, out_int32)
+
+
+@scratch("sort.*")
+def sort_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    x = a.self
+    if not x.ndim:
+        return
+    length, count, key = x.shape[a.dim], x.numel(), x.dtype.itemsize
+    is_long = at_least(length, _SORTED_IN_PLACE + 1)
+    if x.stride[a.dim] != 1 or not is_plainly_dense(x):  # the rows are gathered, and the results scattered back
+        call.scratch(is_long * count * (2 * key + 8))
+    if count == length:
+        call.scratch(8 * count)
+        radix_sort(call, is_long * count, key)
+    else:
+        call.scratch(is_long * count * (24 + key))
+
+
+@uses("searchsorted.*")
+def searchsorted_uses(named: Arguments) -> Iterator[Use]:
+    yield Use(named.get("sorter"), named["sorted_sequence"].spec.shape[-1])
+
+
+describe("sort.*", overlap="elementwise")
+describe("sort sort.stable topk", max_rank=MAX_CUDA_RANK - 1)
+describe("topk.*", scratch=copies_to_contiguous("self"))

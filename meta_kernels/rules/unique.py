@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -14,6 +16,7 @@ from meta_kernels.core import (
     dense,
     is_integral,
     known,
+    limits,
     minimum,
     numel,
     replaced,
@@ -21,7 +24,10 @@ from meta_kernels.core import (
     rule,
     unknown_size,
 )
+from meta_kernels.core.kernel_limits import INT32_MAX, at_most
+from meta_kernels.core.target import SINCE_2_16
 from meta_kernels.rules.common import existing_dim, has_elements
+from meta_kernels.rules.reductions.common import limit_sorted, size_along
 
 COMPARABLE = REAL | BOOL | WIDE_UNSIGNED
 
@@ -87,3 +93,13 @@ def _count_values(dtype: torch.dtype) -> int | None:
     if dtype is torch.bool:
         return 2
     return 1 << 8 * dtype.itemsize if is_integral(dtype) and dtype.itemsize <= 2 else None
+
+
+@limits("_unique _unique2" if SINCE_2_16 else "_unique _unique2 median nanmedian")
+def sort_all_limits(result: Any, x: TensorSpec, *options: Any) -> None:
+    limit_sorted(numel(x), "the number of elements")
+
+
+@limits("unique_consecutive")
+def unique_consecutive_limits(result: Any, x: TensorSpec, inverse: bool, counts: bool, dim: int | None) -> None:
+    at_most(numel(x) if dim is None else size_along(x, dim), INT32_MAX, "the number of items that are compared")

@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn
 
 from meta_kernels.core.errors import Origin, ShapeError
 from meta_kernels.core.hints import describe
-from meta_kernels.core.limits import tightest
+from meta_kernels.core.kernel_limits import tightest
 from meta_kernels.core.scope import Assumption, Condition, release_assumptions
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.tensors.trees import map_tree

@@ -6,7 +6,7 @@ import pkgutil
 import torch
 
 import tests.rules
-from meta_kernels.core.aliasing import Aliasing
+from meta_kernels.core.info import Aliasing
 from meta_kernels.dispatch import operator_for
 from meta_kernels.tensors.trees import tensors_in
 from meta_kernels.testing.calls import materialise

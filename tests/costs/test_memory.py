@@ -10,7 +10,7 @@ from torch.nn.attention.flex_attention import flex_attention
 
 import meta_kernels
 from meta_kernels import ShapeError, TensorSpec, Undecided, UnsupportedOp, propagate, trace
-from meta_kernels.costs.kernels import calls
+from meta_kernels.core import kernel_calls
 from meta_kernels.costs.units import GIB, MIB, parse_bytes
 from meta_kernels.distributed import fake_world
 from symbolic import Dim, dims, evaluate
@@ -57,7 +57,10 @@ def test_the_peak_is_explained():
     assert sum(usage.by_kind.values()) == usage.requested == sum(held.nbytes for held in usage.tensors)
     assert [held.nbytes for held in usage.tensors[:3]] == [100_000 * ROW, 50_000 * ROW, 50_000 * ROW]
     names = {held.name for held in usage.tensors}
-    assert "Sequential.0.weight.exp_avg" in names and ("cuBLAS's workspace" in names) == calls.KEEPS_CUBLAS_WORKSPACE
+    assert (
+        "Sequential.0.weight.exp_avg" in names
+        and ("cuBLAS's workspace" in names) == kernel_calls.KEEPS_CUBLAS_WORKSPACE
+    )
     assert max(sum(kinds.values()) for _, kinds in memory.timeline({"B": 100_000})) == usage.requested
     assert "the backward pass" in str(usage) and "float32[100000, 1024]" in str(usage)
 

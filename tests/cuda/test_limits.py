@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import meta_kernels
 from meta_kernels import ShapeError, infer, trace
-from meta_kernels.core.limits import LIMITS
+from meta_kernels.core.info import STATED
 from meta_kernels.core.registry import RULES
 from meta_kernels.core.target import SINCE_2_13, SINCE_2_15
 from meta_kernels.testing.calls import run
@@ -58,7 +58,8 @@ def test_rules_give_the_recorded_answers_on_both_sides_of_each_limit():
 
 
 def test_every_limit_belongs_to_a_rule():
-    assert LIMITS.keys() <= RULES.keys()
+    fields = "limits", "max_rank", "is_nondeterministic"
+    assert {name for name, stated in STATED.items() if any(map(stated.get, fields))} <= RULES.keys()
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ import torch
 from meta_kernels.compat import dispatcher
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.ops import is_composite, run_composite, schema_of
-from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
+from meta_kernels.core.info import Aliasing
 from meta_kernels.core.operators import Operator, operator_for
 from meta_kernels.core.registry import RULES, find_op
 from meta_kernels.core.scope import PinRefused

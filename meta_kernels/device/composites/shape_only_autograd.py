@@ -10,8 +10,8 @@ import torch
 
 from meta_kernels.compat.ops import is_composite, run_composite
 from meta_kernels.compat.views import version_of
-from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
+from meta_kernels.core.info import Aliasing
 from meta_kernels.core.operators import operator_for
 from meta_kernels.device.ops.layout_guards import UNKNOWN_LAYOUT
 from meta_kernels.tensors.fallbacks import as_refusal

@@ -13,7 +13,7 @@ from meta_kernels.compat import cuda as compat
 from meta_kernels.compat import generators
 from meta_kernels.compat.patching import Patch
 from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.core.limits import BLOCK_SHARED_MEMORY
+from meta_kernels.core.kernel_limits import BLOCK_SHARED_MEMORY
 from meta_kernels.core.target import ambient_target
 from meta_kernels.device.cuda.answers import answers, gpu, nothing
 from meta_kernels.device.session import Session

@@ -11,7 +11,7 @@ import torch
 
 from meta_kernels.compat.ops import is_composite
 from meta_kernels.core import registry
-from meta_kernels.core.aliasing import Aliasing
+from meta_kernels.core.info import Aliasing
 from meta_kernels.core.operators import operator_for
 from meta_kernels.core.target import Target
 from meta_kernels.device.composites.interception import is_answered_whole

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from meta_kernels.compat.tensors import without_dispatch_modes
-from meta_kernels.core.aliasing import REBINDS
 from meta_kernels.core.checks import known, require
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.spec import TensorSpec, storage_bytes
@@ -103,7 +102,12 @@ def _used(step: Step) -> list[tuple[Storage, TensorSpec]]:
     """The tensors that must lie inside their storages. Of a view, eager checks the result, if anything."""
     operator, name = step.operator, family(step.op)
     assert operator is not None
-    if name in _UNCHECKED or name.startswith("new_") or name.endswith("_like") or step.op in REBINDS:
+    if (
+        name in _UNCHECKED
+        or name.startswith("new_")
+        or name.endswith("_like")
+        or (step.operator and step.operator.info.rebinds)
+    ):
         return []
     if operator.is_view or operator.is_inplace_view:
         return [(step.operands[0].storage, x) for x in flat(step.result)]

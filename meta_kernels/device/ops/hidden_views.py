@@ -16,9 +16,9 @@ import torch
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat import views
 from meta_kernels.compat.ops import has_kernel, is_composite, run_composite
-from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.checks import fail
 from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.core.info import Aliasing
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec, result_at

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from meta_kernels.compat import dispatcher
-from meta_kernels.core.aliasing import Aliasing
 from meta_kernels.core.checks import product
+from meta_kernels.core.info import Aliasing
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import current_scope
 from meta_kernels.core.spec import TensorSpec, contiguous_strides
@@ -26,23 +26,8 @@ from symbolic.conditions import Truth, any_of
 UNKNOWN_LAYOUT = "an unknown layout"
 
 
-def _names(text: str) -> frozenset[str]:
-    return frozenset(f"aten.{name}" for name in text.split())
-
-
-# These ops lay their results out one way, whatever their inputs' strides.
-_IGNORE_STRIDES = _names(
-    "mm bmm addmm baddbmm matmul linear embedding embedding_dense_backward gather _softmax _log_softmax softmax.int "
-    "log_softmax.int _softmax_backward_data _log_softmax_backward_data native_layer_norm native_layer_norm_backward "
-    "layer_norm sum.dim_IntList mean.dim new_empty new_empty_strided new_zeros new_ones new_full slice_backward "
-    "select_backward index_select repeat"
-)
-# These ops might fail, or mean something else, on other strides.
-READS_STRIDES = _names("as_strided as_strided_ as_strided_scatter view.dtype view_as_complex")
-
-
 def ignores_input_strides(operator: Operator, kwargs: dict[str, Any], result: Any) -> bool:
-    if operator.name in _IGNORE_STRIDES or kwargs.get("memory_format") is torch.contiguous_format:
+    if operator.info.strides == "ignored" or kwargs.get("memory_format") is torch.contiguous_format:
         return operator.aliasing is Aliasing.FRESH
     return type(result) is TensorSpec and len(result.shape) < 2 and operator.aliasing is Aliasing.FRESH
 

@@ -258,7 +258,7 @@ class RecordingMode(SpecMode):
         result: Any,
         own: frozenset[Condition],
     ) -> frozenset[Condition]:
-        if operator.name in layout_guards.READS_STRIDES:
+        if operator.info.strides == "read":
             self.commit_guards(tensors[0])
         return (
             own

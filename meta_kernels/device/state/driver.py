@@ -19,14 +19,6 @@ from meta_kernels.program.steps import Step
 
 _COPIES = ("aten._to_copy", "aten.copy_")
 _INDEXING = ("aten.index.Tensor", "aten.index_put_", "aten.index_put")
-# These read a status, or check their operands, on the CPU.
-_WAITING = frozenset(
-    f"aten.{name}"
-    for name in """
-        _linalg_check_errors _linalg_eigh _linalg_svd linalg_cholesky linalg_eigh linalg_inv linalg_solve linalg_svd
-        inverse normal.Tensor_Tensor normal.float_Tensor
-    """.split()  # noqa: SIM905
-)
 
 
 class Driver:
@@ -95,7 +87,7 @@ class Driver:
             return
         if step.op in _COPIES and step.operands[-1].spec.is_cuda != step.results[0].spec.is_cuda:
             self._follow_transfer(step, *sorted((step.operands[-1], step.results[0]), key=lambda x: x.spec.is_cuda))
-        elif (step.op in _WAITING or _has_indices_to_copy(step)) and step.operands[0].spec.is_cuda:
+        elif (step.operator.info.waits or _has_indices_to_copy(step)) and step.operands[0].spec.is_cuda:
             self.wait(self._log.origin(step))
         if self.capture:
             self.capture.follow(step)

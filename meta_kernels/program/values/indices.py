@@ -9,13 +9,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from functools import cache
 
 import torch
 
 from meta_kernels.core.checks import known, require
+from meta_kernels.core.dtypes import INDEX
 from meta_kernels.core.errors import refusal
 from meta_kernels.core.hints import is_within
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import depends_on_values
 from meta_kernels.program import contents
@@ -27,7 +28,6 @@ from meta_kernels.program.values.elimination import certain, implies, possible, 
 from meta_kernels.program.values.reader import Reader
 from meta_kernels.program.values.recipes import Recipe, family
 from meta_kernels.program.values.reductions import total
-from meta_kernels.program.values.uses import INDEX, USES, Arguments, Use
 from meta_kernels.program.values.variables import Data, Role, Variables
 from symbolic import Cond, Dim, Expr, Facts, Size, TooComplex, eq, ne
 from symbolic.conditions import FALSE, TRUE, Truth, all_of, any_of
@@ -40,14 +40,8 @@ _PROBES = (0, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 100, 257)
 Point = dict[Dim, int]
 
 
-@cache
 def reads_indices(operator: Operator) -> bool:
-    name = family(operator.name)
-    return (
-        name in USES
-        and bool(operator.signature.tensors)
-        and (name != "div" or "rounding_mode" in operator.signature.names)
-    )
+    return operator.info.uses is not None and bool(operator.signature.tensors)
 
 
 class Operands:
@@ -65,9 +59,9 @@ class Operands:
         return None if hulls.is_callers(self.run.steps, source) else source, shift
 
 
-def check_indices(op: str, named: Arguments, operands: Operands) -> None:
-    run = operands.run
-    for use in USES[family(op)](named):
+def check_indices(operator: Operator, named: Arguments, operands: Operands) -> None:
+    run, op = operands.run, operator.name
+    for use in operator.info.uses(named) if operator.info.uses else ():
         if type(x := use.x) is Tensor and (x.spec.dtype in _INTEGERS or use.counted is not None):
             sizes = [n for shape in (x.spec.shape, *use.shapes) for n in shape if type(n) is not int or not n]
             is_used = all_of([n > 0 for n in sizes]) if sizes else TRUE

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from meta_kernels.compat import tensors as compat
-from meta_kernels.core.aliasing import REBINDS
 from meta_kernels.core.checks import known
 from meta_kernels.core.spec import TensorSpec, contiguous_strides
 from meta_kernels.program import composites
@@ -210,7 +209,7 @@ class Reader:
         step = self._steps[x.step]
         if x.step < 0 or x not in step.results:
             return self._after_writes(x, index) if x.first else None
-        if step.operator is None or step.op in REBINDS:
+        if step.operator is None or step.operator.info.rebinds:
             return None
         call = Call(step, x)
         if call.name in MOVES:

@@ -64,7 +64,7 @@ class Recipe:
             elif is_made or any(each is written.successor for written in step.written):
                 places.add(each.step)
                 self._note(step)
-                if not step.operator.reads_shapes_only:
+                if not step.operator.info.reads_shapes_only:
                     pending += step.operands[: 1 if family(step.op) in _READ_FIRST_ONLY else None]
         self._steps = [(at, steps[at]) for at in sorted(places)]
 

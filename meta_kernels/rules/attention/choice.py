@@ -22,7 +22,7 @@ from meta_kernels.core import (
     ne,
     rule,
 )
-from meta_kernels.core.limits import GRID_YZ, is_at_most
+from meta_kernels.core.kernel_limits import GRID_YZ, is_at_most
 from meta_kernels.core.target import SINCE_2_13, SINCE_2_14, SINCE_2_15, SINCE_2_16, Target
 from meta_kernels.rules.common import Maybe
 from meta_kernels.rules.views.axes import unsqueeze

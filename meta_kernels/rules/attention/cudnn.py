@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,22 +12,29 @@ from meta_kernels.core import (
     TensorSpec,
     contiguous,
     dense,
+    describe,
     eq,
     preserving,
+    product,
     require,
     require_equal,
     require_expandable,
     require_shape,
     rule,
     same_dtype,
+    scratch,
     sizes,
     view_of,
 )
-from meta_kernels.core.limits import require_capability
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.kernel_limits import require_capability
 from meta_kernels.core.ordering import nesting
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.flash import FLASH
 from meta_kernels.rules.attention.operands import (
+    BACKWARD,
+    FORWARD,
+    attention_flops,
     check_block_table,
     check_used_lengths,
     packed_batch,
@@ -155,3 +163,34 @@ def _check_operands(query: TensorSpec, key: TensorSpec, value: TensorSpec, bias:
             require(2 <= len(bias.shape) <= 4, "attn_bias must have rank 2 to 4, but has rank {}", len(bias.shape))
             heads = query.shape[1] if len(bias.shape) == 4 else 1
             require_expandable(bias.shape, (query.shape[0], heads, query.shape[2], key.shape[2]), "attn_bias")
+
+
+@scratch("_scaled_dot_product_cudnn_attention.*")
+def cudnn_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    call.briefly(256)
+
+
+@scratch("_scaled_dot_product_cudnn_attention_backward.*")
+def cudnn_backward_scratch(call: KernelCall, a: Any) -> None:
+    """The workspace holds the query's gradient and a sum for each row in float32, and every head's key gradients."""
+    call.results()
+    if a.grad_out.stride != a.out.stride:
+        call.temporary(a.grad_out)
+    batch, heads, _, width = a.query.shape
+    workspace = 256 + 4 * product(a.query.shape[:3]) * (width + 1)
+    if a.key.shape[1] != heads:
+        workspace += batch * heads * a.key.shape[2] * (width + a.value.shape[3]) * a.key.dtype.itemsize
+    call.scratch(workspace)
+
+
+describe(
+    """
+    _scaled_dot_product_cudnn_attention _cudnn_attention_forward.* _cudnn_attention_forward_no_dropout_inplace
+""",
+    flops=partial(attention_flops, length_at=-2, products=FORWARD),
+)
+describe(
+    "_scaled_dot_product_cudnn_attention_backward _cudnn_attention_backward",
+    flops=partial(attention_flops, length_at=-2, products=BACKWARD),
+)

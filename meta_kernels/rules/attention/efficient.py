@@ -2,37 +2,49 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 
 from meta_kernels.core import (
     CPU,
+    HALF,
     NO_KERNEL,
     ByDevice,
     Size,
     TensorSpec,
     all_of,
+    ceil_div,
     contiguous,
     current_target,
+    describe,
     eq,
     fail,
     implies,
     known,
     make,
+    maximum,
+    minimum,
     require,
     require_dtype,
     require_equal,
     require_shape,
     rule,
     same_dtype,
+    scratch,
     sizes,
     view_of,
 )
-from meta_kernels.core.limits import GRID_YZ, INT32_MAX, at_most, require_capability, whole_blocks
+from meta_kernels.core.kernel_calls import KernelCall, at_least, rounded_up
+from meta_kernels.core.kernel_limits import GRID_YZ, INT32_MAX, at_most, require_capability, whole_blocks
 from meta_kernels.core.target import SINCE_2_14, SINCE_2_15
 from meta_kernels.rules.attention.choice import EFFICIENT_DTYPES, head_alignment
 from meta_kernels.rules.attention.operands import (
+    BACKWARD,
+    FORWARD,
+    attention_flops,
+    by_token,
     packed_batch,
     require_groups,
     require_unit_strides,
@@ -44,6 +56,8 @@ from meta_kernels.rules.common import Maybe, require_contiguous, round_up
 EFFICIENT = ByDevice(cpu=NO_KERNEL, cuda=EFFICIENT_DTYPES)
 
 _MOST_BLOCKS = INT32_MAX if SINCE_2_15 else GRID_YZ  # for the batch, and for the heads
+_LARGE_SHARED_MEMORY = 160 * 1024
+_SPLIT_BLOCKS = 200  # the efficient kernel splits keys among blocks until there are this many
 
 
 @rule("_scaled_dot_product_efficient_attention", dtypes=EFFICIENT)
@@ -265,3 +279,48 @@ def _check_saved(
         require_shape(x, (*query.shape[:3], value.shape[3]), name)
     require_dtype(logsumexp, torch.float32, "logsumexp")
     require_equal(sizes(logsumexp, 3, "logsumexp")[1], query.shape[2], "the heads of logsumexp and query")
+
+
+@scratch("_scaled_dot_product_efficient_attention.*")
+def efficient_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    if a.query.dtype in HALF:
+        call.scratch(at_least(a.value.shape[-1], 129) * 4 * call.outputs[0].numel())
+
+
+@scratch("_scaled_dot_product_efficient_attention_backward.*")
+def efficient_backward_scratch(call: KernelCall, a: Any) -> None:
+    (batch, heads, length, width), (*_, keys, value_width) = a.query.shape, a.value.shape
+    gradient = call.packed(by_token(a.grad_out_))
+    call.results(0, 1, 2)
+    call.result_of_size(3, batch * heads * length * rounded_up(keys, 16) * a.query.dtype.itemsize)
+    is_half, widest = a.query.dtype in HALF, maximum(width, value_width)
+    if not is_half:  # each row's sum of output times gradient
+        terms, sums = call.temporary(gradient), call.scratch(4 * batch * heads * length)
+        call.scratch(4 * batch * heads * length)
+        call.free(terms, sums)
+    else:
+        call.scratch(4 * batch * heads * length)
+    rows, columns = _tile(call, widest, is_half)
+    workspace = ceil_div(length, rows) * ceil_div(width, columns) * (4 * rows * columns + 16)
+    if is_half and not known(widest <= columns):  # the gradients of keys and values do not fit in registers
+        splits = minimum(ceil_div(keys, columns), maximum(_SPLIT_BLOCKS // (batch * heads), 1))
+        workspace += 4 * splits * columns * (rounded_up(width, rows) + rounded_up(value_width, rows))
+    call.scratch(batch * heads * workspace)
+
+
+def _tile(call: KernelCall, width: Size, is_half: bool) -> tuple[int, int]:
+    """The queries and keys that a block of the efficient kernel's backward takes."""
+    if known(width <= 64):
+        return 64, 64
+    if call.target.shared_memory < _LARGE_SHARED_MEMORY:
+        return 64, 64
+    return (128, 128) if is_half and known(width <= 128) else (128, 64)
+
+
+describe("_scaled_dot_product_efficient_attention", flops=partial(attention_flops, length_at=-2, products=FORWARD))
+describe(
+    "_scaled_dot_product_efficient_attention_backward", flops=partial(attention_flops, length_at=-2, products=BACKWARD)
+)
+describe("_efficient_attention_forward.*", flops=partial(attention_flops, length_at=-3, products=FORWARD))
+describe("_efficient_attention_backward", flops=partial(attention_flops, length_at=-3, products=BACKWARD))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
@@ -15,7 +16,9 @@ from meta_kernels.core import (
     all_of,
     contiguous,
     current_target,
+    describe,
     eq,
+    known,
     preserving,
     require,
     require_dtype,
@@ -24,13 +27,19 @@ from meta_kernels.core import (
     reshaped,
     rule,
     same_dtype,
+    scratch,
     sizes,
 )
 from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.core.limits import GRID_YZ, INT32_MAX, at_most, require_capability, whole_blocks
+from meta_kernels.core.kernel_calls import KernelCall, rounded_up
+from meta_kernels.core.kernel_limits import GRID_YZ, INT32_MAX, at_most, require_capability, whole_blocks
 from meta_kernels.core.ordering import is_static
 from meta_kernels.rules.attention.choice import MAX_FLASH_HEAD_SIZE, fits_small_backward, has_little_shared_memory
 from meta_kernels.rules.attention.operands import (
+    BACKWARD,
+    FORWARD,
+    attention_flops,
+    by_token,
     check_block_table,
     check_used_lengths,
     packed_batch,
@@ -200,3 +209,29 @@ def _check_operands(
     elif block_table is not None:
         check_block_table(block_table, sequences)
         require(eq(key.shape[1] % 256, 0), "the page size must be a multiple of 256, but is {}", key.shape[1])
+
+
+@scratch("_scaled_dot_product_flash_attention_backward.*")
+def flash_backward_scratch(call: KernelCall, a: Any) -> None:
+    batch, heads, length, width = a.query.shape
+    call.contiguous(by_token(a.grad_out))
+    call.contiguous(by_token(a.out))
+    call.results()
+    rows = batch * heads * rounded_up(length, 128)
+    call.scratch(4 * rows)
+    call.scratch(4 * rows * rounded_up(width, 32 if known(width <= 128) else 64))  # the query's gradient, in float32
+    if a.key.shape[1] != heads:
+        for _ in "kv":
+            call.temporary(a.key.replace(shape=(batch, heads, *a.key.shape[2:])))
+
+
+describe("_scaled_dot_product_flash_attention", autocast="lower")
+describe("_scaled_dot_product_flash_attention.*", flops=partial(attention_flops, length_at=-2, products=FORWARD))
+describe(
+    "_scaled_dot_product_flash_attention_backward", flops=partial(attention_flops, length_at=-2, products=BACKWARD)
+)
+describe(
+    "_flash_attention_forward.* _flash_attention_forward_no_dropout_inplace",
+    flops=partial(attention_flops, length_at=-3, products=FORWARD),
+)
+describe("_flash_attention_backward", flops=partial(attention_flops, length_at=-3, products=BACKWARD))

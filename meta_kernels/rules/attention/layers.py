@@ -13,9 +13,12 @@ from meta_kernels.core import (
     apply,
     check_dtype,
     contiguous,
+    definition,
     eq,
     fail,
+    limits,
     preserving,
+    product,
     require,
     require_equal,
     require_expandable,
@@ -25,7 +28,7 @@ from meta_kernels.core import (
     sizes,
     view_of,
 )
-from meta_kernels.rules.common import Maybe
+from meta_kernels.rules.common import Maybe, limit_blas
 from meta_kernels.rules.norms.layer import layer_norm
 
 
@@ -127,3 +130,55 @@ def _linear(x: TensorSpec, weight: TensorSpec, bias: TensorSpec, name: str) -> T
     require_equal(inputs, x.shape[2], f"the widths of the {name} weight and its input")
     require_expandable(bias.shape, (x.shape[0] * x.shape[1], outputs), f"the {name} bias")
     return contiguous(x, (*x.shape[:2], outputs), same_dtype(x, weight, bias))
+
+
+@limits("_native_multi_head_attention")
+def multi_head_limits(
+    result: Any, query: TensorSpec, key: Any, value: Any, width: int, heads: int, *others: Any
+) -> None:
+    limit_blas(query.shape[0] * heads, product(query.shape[:2]))
+
+
+@limits("_transformer_encoder_layer_fwd")
+def encoder_layer_limits(result: TensorSpec, x: TensorSpec, width: int, heads: int, *others: Any) -> None:
+    multi_head_limits(result, x, x, x, width, heads)
+
+
+@definition("_native_multi_head_attention")
+def self_attention_definition(
+    query: Any, key: Any, value: Any, width: int, heads: int, weight: Any, bias: Any, *rest: Any
+) -> tuple[Any, Any]:
+    *projection, mask, needs_weights, averages_weights, _ = rest
+    batch, length, _ = query.shape
+    if query.spec.is_cuda and query.spec == key.spec and width // heads % 8 == 0 and not needs_weights:
+        packed = torch.ops.aten.linear(query, weight, bias)
+        if mask is None:
+            parts = packed.view(batch, length, 3, heads, width // heads).permute(2, 0, 3, 1, 4).unbind()
+            attended = torch.ops.aten.scaled_dot_product_attention(*parts)
+            return torch.ops.aten.linear(attended.transpose(1, 2).reshape(batch, length, width), *projection), None
+        del packed
+    packed = query.matmul(weight.T)
+    parts = packed.new_empty(3, batch * heads, length, width // heads)
+    del packed
+    scores = parts[0].bmm(parts[1].mT).view(batch, heads, length, length)
+    if mask is not None:
+        scores = torch.empty_like(scores)
+    parts[0].baddbmm_(scores.flatten(0, 1), parts[2])
+    scores = scores if needs_weights else None
+    result = torch.ops.aten.linear(parts[0].clone().view(batch, length, width), *projection)
+    return result, scores.sum(1) if scores is not None and averages_weights else scores
+
+
+@definition("_transformer_encoder_layer_fwd")
+def encoder_layer_definition(x: Any, width: int, heads: int, *rest: Any) -> Any:
+    *attention, _, is_norm_first, _, _, _, _, _, up, up_bias, down, down_bias, mask, _ = rest
+
+    def normed(y: Any, is_now: bool) -> Any:
+        return torch.ops.aten.native_layer_norm(y, [width], None, None, 1.0)[0] if is_now else y
+
+    y = normed(x, is_norm_first)
+    y = self_attention_definition(y, y, y, width, heads, *attention, mask, False, False, None)[0]
+    y = residual = normed(y, not is_norm_first)
+    y = normed(y, is_norm_first)
+    y = torch.ops.aten.linear(torch.ops.aten.linear(y, up, up_bias), down, down_bias)
+    return normed(y.add_(residual), not is_norm_first)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -12,6 +13,7 @@ from meta_kernels.core import (
     eq,
     fail,
     permuted,
+    product,
     require,
     require_dtype,
     require_equal,
@@ -72,3 +74,26 @@ def check_block_table(block_table: TensorSpec, sequences: Size) -> None:
     require_dtype(block_table, torch.int32, "block_table")
     require_equal(sizes(block_table, 2, "block_table")[0], sequences, "block_table's rows and the sequences")
     require_unit_strides(block_table=block_table)
+
+
+def by_token(x: TensorSpec) -> TensorSpec:
+    """The kernels read (batch, length, heads, width)."""
+    return permuted(x, (0, 2, 1, 3))
+
+
+# The products over the query's width and over the value's. The backward pass computes the scores again, and then two
+# gradients for each of the two products.
+FORWARD, BACKWARD = (1, 1), (3, 2)
+
+
+def _scores(a: Any, *, length_at: int) -> Size:
+    """The number of attention scores. Sequences that are packed together count at their longest."""
+    offsets = getattr(a, "cum_seq_q", None) or getattr(a, "cu_seqlens_q", None)
+    if offsets and (length_at == -3 or a.query.ndim == 3):
+        longest = (a.max_q, a.max_k) if hasattr(a, "max_q") else (a.max_seqlen_q, a.max_seqlen_k)
+        return (offsets.shape[0] - 1) * a.query.shape[-2] * product(longest)  # type: ignore[no-any-return]
+    return product(a.query.shape[:-1]) * a.key.shape[length_at]  # type: ignore[no-any-return]
+
+
+def attention_flops(a: Any, result: Any, *, length_at: int, products: tuple[int, int]) -> Size:
+    return 2 * _scores(a, length_at=length_at) * (products[0] * a.query.shape[-1] + products[1] * a.value.shape[-1])  # type: ignore[no-any-return]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -19,12 +20,15 @@ from meta_kernels.core import (
     contiguous,
     cpu_scalar,
     dense,
+    describe,
     dtype_name,
     eq,
     fail,
     known,
+    limits,
     negate,
     preserving,
+    product,
     refuse_devices,
     replaced,
     require,
@@ -39,13 +43,21 @@ from meta_kernels.core import (
     to_accumulator,
     view_of,
 )
+from meta_kernels.core.kernel_limits import at_most, whole_blocks
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend, head_alignment
 from meta_kernels.rules.attention.cudnn import scaled_dot_product_cudnn_attention
 from meta_kernels.rules.attention.efficient import check_efficient_launch
 from meta_kernels.rules.attention.flash import check_flash_launch, flash_output, require_aligned_rows
-from meta_kernels.rules.attention.operands import SWAP_HEADS, require_groups, swap_heads
-from meta_kernels.rules.common import round_up
+from meta_kernels.rules.attention.operands import (
+    BACKWARD,
+    FORWARD,
+    SWAP_HEADS,
+    attention_flops,
+    require_groups,
+    swap_heads,
+)
+from meta_kernels.rules.common import limit_blas, round_up
 
 _CPU_ONLY = ByDevice(cpu=FLOAT, cuda=NO_KERNEL)
 
@@ -207,3 +219,18 @@ def _check_cpu_lengths(key: TensorSpec, value: TensorSpec, mask: TensorSpec | No
 @rule("_scaled_dot_product_fused_attention_overrideable", "_scaled_dot_product_fused_attention_overrideable_backward")
 def overrideable_attention(*arguments: Any) -> NoReturn:
     fail("the op is a hook for other backends, and has no CPU or CUDA kernel", like=NotImplementedError)
+
+
+@limits("scaled_dot_product_attention")
+def attention_limits(result: Any, query: TensorSpec, key: TensorSpec, value: TensorSpec, *options: Any) -> None:
+    """These bind only the math kernel, as the others have tighter ones."""
+    limit_blas(product(query.shape[:-2]), *query.shape[-2:], value.shape[-1])
+    at_most(key.shape[-2], whole_blocks(1024), "the number of keys")
+
+
+describe("scaled_dot_product_attention", autocast="lower")
+describe("_scaled_dot_product_flash_attention_for_cpu", flops=partial(attention_flops, length_at=-2, products=FORWARD))
+describe(
+    "_scaled_dot_product_flash_attention_for_cpu_backward",
+    flops=partial(attention_flops, length_at=-2, products=BACKWARD),
+)

@@ -18,6 +18,7 @@ from meta_kernels.core import (
     contiguous_strides,
     default_scalar_dtype,
     dense,
+    describe,
     in_format,
     make,
     preserving,
@@ -139,3 +140,7 @@ def from_file(filename: str, shared: bool | None, size: Size | None, *options: A
     result = empty((0 if size is None else size,), *options)
     require(result.device is CPU, "a file can be mapped only on the CPU", like=NotImplementedError)
     return result
+
+
+describe("new_empty new_empty_strided new_full new_ones new_zeros", strides="ignored")
+describe("zeros_like ones_like full_like new_zeros new_ones new_full", reads_shapes_only=True)

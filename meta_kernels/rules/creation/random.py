@@ -27,10 +27,12 @@ from meta_kernels.core import (
     broadcast_shapes,
     check_dtype,
     contiguous,
+    describe,
     dtype_name,
     eq,
     fail,
     iterate,
+    limits,
     numel,
     preserving,
     require,
@@ -42,6 +44,7 @@ from meta_kernels.core import (
     to_real,
     write_out,
 )
+from meta_kernels.core.kernel_limits import MAX_CUDA_RANK, at_most
 from meta_kernels.core.target import SINCE_2_14, SINCE_2_16
 from meta_kernels.rules.common import CUDA_FLOAT, check_kernel, require_one_element
 from meta_kernels.rules.creation.filled import empty, empty_like
@@ -344,3 +347,15 @@ def philox_randint(self: TensorSpec, key: TensorSpec, low: Size | None, high: Si
         span %= 1 << 32
         require(span < 1 << 28 or span.bit_count() == 1, "a range of {} values needs a 64-bit dtype", span)
     return philox_sample(self, key)
+
+
+@limits("" if SINCE_2_16 else "multinomial")
+def multinomial_limits(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
+    at_most(x.shape[-1], 1 << 24, "the number of categories")
+
+
+describe("bernoulli.*", overlap="elementwise")
+describe("normal.Tensor_Tensor normal.float_Tensor", waits=True)
+describe("rand_like randn_like randint_like randint_like.low_dtype", reads_shapes_only=True)
+describe("random_.*", overwrites=True)
+describe("bernoulli poisson _standard_gamma _sample_dirichlet", max_rank=MAX_CUDA_RANK - 1)

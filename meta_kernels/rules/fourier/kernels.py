@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -36,11 +37,13 @@ from meta_kernels.core import (
     replaced,
     require,
     rule,
+    scratch,
     to_complex,
     to_real,
     wrap_dims,
     write_out,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.ordering import Layout, Order, choose_layout, dense_strides, is_static, orders_agree
 from meta_kernels.core.target import SINCE_2_14, SINCE_2_15
 from meta_kernels.rules.common import SAFE, is_power_of_two
@@ -232,3 +235,11 @@ def _cuda_r2c(layout: Layout, dims: Order) -> Order:
 
 def _cuda_c2r(layout: Layout, dims: Order) -> Order:
     return _one_pass(_stored(layout, _cuda_c2c(layout, dims[:-1])), dims[-1:])
+
+
+@scratch("_fft_c2r.*")
+def inverse_real_transform_scratch(call: KernelCall, a: Any) -> None:
+    """cuFFT overwrites its input."""
+    call.results()
+    call.temporary(a.self)
+    call.note("cuFFT's scratch is not counted: cuFFT picks its size at run time.")

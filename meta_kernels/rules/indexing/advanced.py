@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -21,16 +21,20 @@ from meta_kernels.core import (
     broadcast_shapes,
     contiguous,
     contiguous_strides,
+    current_target,
     dense,
+    describe,
     dtype_name,
     eq,
     fail,
     is_contiguous,
     iterate,
+    limits,
     make,
     maximum,
     numel,
     preserving,
+    product,
     refuse_devices,
     require,
     require_expandable,
@@ -38,13 +42,19 @@ from meta_kernels.core import (
     reshaped,
     rule,
     same_dtype,
+    scratch,
     unknown_size,
+    uses,
     view_of,
 )
 from meta_kernels.core.errors import ShapeError
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.core.ordering import Layout, Order, choose_layout, is_static, iteration_order
 from meta_kernels.rules.common import EXTENDED, SAME, check_kernel, is_empty
+from meta_kernels.rules.embedding import sort_indices
 from meta_kernels.rules.indexing.shared import READABLE, require_indexable
+from meta_kernels.rules.reductions.common import limit_sorted
 
 Indices: TypeAlias = Sequence[TensorSpec | None]
 
@@ -239,3 +249,49 @@ class _ResultOrder:
 def _lay_out_alike(a: tuple[Order, Shape], b: tuple[Order, Shape], layouts: tuple[Layout, ...]) -> bool:
     shape = b[1]
     return [dim for dim in a[0] if shape[dim] != 1] == [dim for dim in b[0] if shape[dim] != 1]
+
+
+@limits("index_put index_put_ _index_put_impl _index_put_impl_ _unsafe_index_put")
+def index_put_limits(
+    result: TensorSpec, x: TensorSpec, indices: Any, values: Any, accumulate: bool, *options: Any
+) -> None:
+    if accumulate or current_target().switches.determinism:
+        shapes = [index.shape for index in indices if index is not None and index.dtype in INDEX]
+        limit_sorted(product(broadcast_shapes((), *shapes)), "the number of indices")
+
+
+@limits("_unsafe_masked_index_put_accumulate")
+def masked_index_put_limits(
+    result: TensorSpec, x: TensorSpec, mask: TensorSpec, indices: Any, values: TensorSpec
+) -> None:
+    index_put_limits(result, x, indices, values, True)
+
+
+@scratch("index_put.* _index_put_impl_.* _unsafe_index_put.*")
+def index_put_scratch(call: KernelCall, a: Any) -> None:
+    """To accumulate, it sorts one index that counts through all the indexed dimensions."""
+    call.results()
+    given = [x for x in a.indices if x is not None]
+    if a.accumulate and given and not any(x.dtype.itemsize == 1 for x in given):
+        count = product(broadcast_shapes(*[x.shape for x in given]))
+        call.contiguous(a.self)
+        call.scratch(8 * count)
+        call.contiguous(a.values)
+        sort_indices(call, count, 8)
+
+
+@uses("index.* _unsafe_index.* index_put.* _index_put_impl.* _unsafe_index_put.*")
+def subscripts_uses(named: Arguments) -> Iterator[Use]:
+    """A mask spans as many dimensions as it has."""
+    given = [x for x in named["indices"] for _ in range(1 if x is None or x.spec.dtype in INDEX else x.spec.ndim)]
+    shape = named["self"].spec.shape
+    kept = tuple([size for dim, size in enumerate(shape) if dim >= len(given) or given[dim] is None])
+    shapes = (kept, *[index.spec.shape for index in given if index is not None])
+    for index, size in zip(given, shape, strict=False):
+        if index is not None and index.spec.dtype in INDEX:
+            yield Use(index, size, -size, IndexError, shapes=shapes)
+
+
+describe("index_put", autocast="widest")
+describe("_index_put_impl.* index_put.*", overlap="update")
+describe("index.*", overlap="gather")

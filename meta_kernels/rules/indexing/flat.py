@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import torch
 
 from meta_kernels.core import (
     INTEGER,
     STANDARD,
+    Aliasing,
     Shape,
     Size,
     TensorSpec,
@@ -17,6 +19,7 @@ from meta_kernels.core import (
     check_dtype,
     column_major,
     contiguous,
+    describe,
     eq,
     numel,
     preserving,
@@ -29,9 +32,11 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
     unknown_size,
+    uses,
     write_out,
 )
-from meta_kernels.core.limits import refuse_if_deterministic
+from meta_kernels.core.kernel_limits import MAX_CUDA_RANK, refuse_if_deterministic
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import EXTENDED, SAME, check_kernel, write_contiguous
 from meta_kernels.rules.indexing.shared import READABLE, require_indexable
 
@@ -128,3 +133,23 @@ def csr_to_coo_out(
     crow_indices: TensorSpec, col_indices: TensorSpec, out_int32: bool, transpose: bool, out: TensorSpec
 ) -> TensorSpec:
     return write_contiguous(out, csr_to_coo(crow_indices, col_indices, out_int32, transpose), "out")
+
+
+@uses("masked_scatter.* masked_scatter_backward.*")
+def filled_uses(named: Arguments) -> Iterator[Use]:
+    """For `masked_scatter` and its backward."""
+    shape = broadcast_shapes((named.get("self") or named["grad_output"]).spec.shape, named["mask"].spec.shape)
+    source = named["source"].spec.shape if "source" in named else named["sizes"]
+    yield Use(named["mask"], product(source) + 1, what="count of a mask", counted=shape)
+
+
+@uses("take.* put.*")
+def flat_uses(named: Arguments) -> Iterator[Use]:
+    size = numel(named["self"].spec)
+    yield Use(named["index"], size, -size, IndexError)
+
+
+describe("combinations.*", aliasing=Aliasing.BY_DEFINITION)
+describe("put.*", overlap="update")
+describe("masked_select.* take.*", overlap="gather")
+describe("take put nonzero_static", max_rank=MAX_CUDA_RANK)

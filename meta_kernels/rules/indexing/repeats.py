@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
 import torch
 
+from meta_kernels.compat.ops import run_composite
 from meta_kernels.core import (
     INDEX,
     INTEGER,
@@ -14,6 +18,8 @@ from meta_kernels.core import (
     check_dtype,
     contiguous,
     contiguous_strides,
+    definition,
+    describe,
     eq,
     is_minus_one,
     make,
@@ -27,7 +33,10 @@ from meta_kernels.core import (
     rule,
     sizes,
     unknown_size,
+    uses,
 )
+from meta_kernels.core.kernel_limits import MAX_CUDA_RANK
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import existing_dim, has_elements
 
@@ -88,3 +97,23 @@ def _total(count: Size, output_size: Size | None) -> Size:
         return unknown_size()
     require_sizes((output_size,))
     return output_size * minimum(count, 1)
+
+
+@uses("one_hot.*")
+def one_hot_uses(named: Arguments) -> Iterator[Use]:
+    classes = named.get("num_classes", -1)
+    yield Use(named["self"], None if classes == -1 else classes, what="class")
+
+
+@uses("repeat_interleave.*")
+def repeats_uses(named: Arguments) -> Iterator[Use]:
+    yield Use(named["repeats"], None, what="count")
+
+
+@definition("one_hot")
+def one_hot_definition(x: Any, classes: Any) -> Any:
+    """torch compares with a range only where it sees a subclass or a mode."""
+    return x.new_zeros(*x.shape, classes) if classes != -1 else run_composite(torch.ops.aten.one_hot.default, (x,), {})
+
+
+describe("repeat_interleave.self_Tensor", max_rank=MAX_CUDA_RANK - 1)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -18,6 +22,7 @@ from meta_kernels.core import (
     Truth,
     broadcast_shapes,
     contiguous,
+    describe,
     dtype_name,
     fail,
     numel,
@@ -27,12 +32,16 @@ from meta_kernels.core import (
     require_fits,
     rule,
     same_dtype,
+    scratch,
     sizes,
+    uses,
     viewed,
     wrap_dim,
 )
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import SAME, check_kernel, existing_dim, is_empty
-from meta_kernels.rules.indexing.shared import ANY_DTYPE, require_indexable
+from meta_kernels.rules.indexing.shared import ANY_DTYPE, require_indexable, uses_along
 
 _COPIED = ByDevice(cpu=STANDARD, cuda=ANY_DTYPE)
 _MULTIPLIED = ByDevice(cpu=STANDARD, cuda=REAL)
@@ -129,3 +138,30 @@ def _require_within(index: Shape, shape: Shape, name: str, is_idle: Truth, apart
         if dim != apart_from and size != limit:
             reason = "index cannot be larger than {} in dimension {}, but {} exceeds {}"
             require(is_idle | (size <= limit), reason, name, dim, size, limit)
+
+
+@scratch("scatter_reduce.*")
+def scatter_reduce_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    if a.reduce == "mean":  # it counts what each place is given
+        call.temporary(a.src)
+        call.temporary(a.self)
+        call.temporary(a.self, torch.bool)
+
+
+@uses("take_along_dim.*")
+def along_or_flat_uses(named: Arguments) -> Iterator[Use]:
+    """Along a dimension, eager takes each index modulo the size."""
+    if named.get("dim") is None:
+        yield Use(named["indices"], numel(named["self"].spec))
+
+
+uses("gather.* scatter.* scatter_add.* scatter_reduce.*")(partial(uses_along, RuntimeError))
+
+
+describe("scatter_add", autocast="widest")
+describe("scatter.* scatter_add.* scatter_reduce.*", overlap="update")
+describe("gather.*", overlap="gather")
+describe("gather", strides="ignored")
+describe("scatter.reduce", is_nondeterministic=lambda x, dim, index, source, reduce: reduce == "multiply")
+describe("scatter_reduce.two", is_nondeterministic=lambda x, dim, index, source, reduce, *_: reduce == "prod")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 
 from meta_kernels.core import (
@@ -12,6 +14,7 @@ from meta_kernels.core import (
     Size,
     require,
 )
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import EXTENDED, is_empty
 
 ANY_DTYPE = frozenset(value for value in vars(torch).values() if isinstance(value, torch.dtype))
@@ -22,3 +25,12 @@ def require_indexable(size: Size, picked: Shape, like: type[Exception] = IndexEr
     """No index is in range for a size of 0, so then the elements `picked` must be none."""
     if type(size) is not int or size == 0:
         require((size > 0) | is_empty(picked), "any index is out of bounds for a dimension of size 0", like=like)
+
+
+def uses_along(like: type[Exception] | None, named: Arguments, *, wraps: bool = False) -> Iterator[Use]:
+    """Without a class, eager's hangs on the kernel that the rank picks."""
+    shape = named["self"].spec.shape
+    size = shape[named["dim"]] if shape else 1
+    like = like or (IndexError if len(shape) < 2 else RuntimeError)
+    others = tuple([n for dim, n in enumerate(shape) if dim != named["dim"] % len(shape)])
+    yield Use(named["index"], size, -size if wraps else 0, like, shapes=(others,))

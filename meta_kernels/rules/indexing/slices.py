@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 
@@ -18,6 +19,7 @@ from meta_kernels.core import (
     Size,
     TensorSpec,
     contiguous,
+    describe,
     eq,
     fail,
     preserving,
@@ -32,12 +34,15 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
     to_accumulator,
+    uses,
     wrap_dim,
 )
 from meta_kernels.core.devices import Named
+from meta_kernels.core.kernel_limits import MAX_CUDA_RANK
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import EXTENDED, SAME, check_kernel
 from meta_kernels.rules.indexing.scatter import kernel_for
-from meta_kernels.rules.indexing.shared import ANY_DTYPE, require_indexable
+from meta_kernels.rules.indexing.shared import ANY_DTYPE, require_indexable, uses_along
 
 # On the CPU, slices of rank 1 or more go through the elementwise kernels, which take more dtypes.
 _SLICE_REDUCTIONS: dict[str, Dtypes] = {
@@ -152,3 +157,31 @@ def _check_source(self: TensorSpec, dim: int, index: TensorSpec, source: TensorS
     else:
         require_shape(source, (), "source")
         require(eq(count, 1), "a 0-dim tensor takes one index, but got {}", count)
+
+
+@uses("index_select.*")
+def selection_uses(named: Arguments) -> Iterator[Use]:
+    shape = named["self"].spec.shape
+    is_rows = len(shape) < 2 or named["dim"] % len(shape) != 1
+    yield Use(named["index"], shape[named["dim"]] if shape else 1, like=IndexError if is_rows else RuntimeError)
+
+
+@uses("index_reduce.*")
+def reduction_uses(named: Arguments) -> Iterator[Use]:
+    return (use._replace(shapes=()) for use in uses_along(IndexError, named))
+
+
+uses("index_add.*")(partial(uses_along, None))
+
+
+uses("index_copy.*")(partial(uses_along, IndexError))
+
+
+uses("index_fill.*")(partial(uses_along, IndexError, wraps=True))
+
+
+describe("index_add.* index_copy.* index_fill.* index_reduce.*", overlap="update")
+describe("index_select.*", overlap="gather")
+describe("index_select", strides="ignored")
+describe("index_select index_add index_reduce", max_rank=MAX_CUDA_RANK - 1)
+describe("index_reduce", is_nondeterministic=True)

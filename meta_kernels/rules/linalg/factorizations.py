@@ -9,6 +9,7 @@ from meta_kernels.core import (
     TensorSpec,
     column_major,
     contiguous,
+    describe,
     fail,
     minimum,
     require,
@@ -164,3 +165,6 @@ def ormqr_out(
 ) -> TensorSpec:
     same_dtype(self, out)
     return write_one(out, ormqr(self, input2, input3, left, transpose))
+
+
+describe("linalg_cholesky", waits=True)

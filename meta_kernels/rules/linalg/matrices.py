@@ -9,6 +9,7 @@ import torch
 from meta_kernels.core import (
     COMPLEX,
     FLOAT32_64,
+    Aliasing,
     Out,
     Shape,
     Size,
@@ -18,6 +19,7 @@ from meta_kernels.core import (
     column_major,
     contiguous,
     contiguous_strides,
+    describe,
     dtype_name,
     eq,
     fail,
@@ -112,3 +114,6 @@ def write_all(outs: Sequence[TensorSpec], results: Results) -> Results:
 
 def write_one(out: TensorSpec, result: TensorSpec) -> TensorSpec:
     return write_all((out,), (result,))[0]
+
+
+describe("linalg_matrix_power.*", aliasing=Aliasing.BY_DEFINITION)

@@ -15,6 +15,7 @@ from meta_kernels.core import (
     broadcast_shapes,
     column_major,
     contiguous,
+    describe,
     fail,
     guard_layout,
     is_contiguous,
@@ -245,3 +246,6 @@ def _residual_shape(batch: Shape, count: Size, excess_rows: Size, driver: str) -
         most = count * minimum(maximum(excess_rows, 0), 1)
         return (most if driver == "gels" else unknown_size(most),)
     return (*batch, count) if excess_rows > 0 and (driver == "gels" or guard_layout(unknown_bool())) else (0,)
+
+
+describe("_linalg_check_errors inverse linalg_inv linalg_solve", waits=True)

@@ -9,6 +9,7 @@ from meta_kernels.core import (
     TensorSpec,
     column_major,
     contiguous,
+    describe,
     eq,
     fail,
     iterate,
@@ -121,3 +122,7 @@ def matrix_exp(self: TensorSpec) -> TensorSpec:
             return iterate((self,), self.dtype)  # plain `exp`
         viewed(self, (-1, order, order))  # eager fails on a batch that it cannot flatten
     return result
+
+
+describe("linalg_matrix_sqrth", autocast="float32")
+describe("_linalg_eigh _linalg_svd linalg_eigh linalg_svd", waits=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -9,6 +11,8 @@ from meta_kernels.core import (
     Size,
     TensorSpec,
     contiguous,
+    describe,
+    limits,
     ne,
     product,
     replaced,
@@ -21,7 +25,9 @@ from meta_kernels.core import (
 )
 from meta_kernels.rules.common import is_empty
 from meta_kernels.rules.losses.likelihood import nll_loss2d_forward, nll_loss_forward
+from meta_kernels.rules.losses.margin import block_for_each_sample_limits
 from meta_kernels.rules.losses.reduction import MEAN, NONE, SUM
+from meta_kernels.rules.softmax import softmax_limits
 
 
 @rule("nll_loss_nd", dtypes=FLOAT)
@@ -78,3 +84,21 @@ def _with_probabilities(
         require_shape(weight, (self.shape[class_dim],), "weight")
     shape = replaced(self.shape, class_dim) if reduction == NONE else ()
     return contiguous(self, shape, result_type(self, target, weight))
+
+
+@limits("cross_entropy_loss")
+def cross_entropy_limits(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
+    softmax_limits(result, x, min(x.ndim - 1, 1))
+    nll_loss_limits(result, x)
+
+
+@limits("nll_loss_nd")
+def nll_loss_limits(result: TensorSpec, x: TensorSpec, *options: Any) -> None:
+    if x.ndim > 2 and not result.shape:
+        block_for_each_sample_limits(result, x)
+
+
+describe(
+    "nll_loss_nd cross_entropy_loss",
+    is_nondeterministic=lambda x, target, weight, reduction, *_: reduction and 2 < x.ndim > target.ndim,
+)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import torch
@@ -21,6 +22,7 @@ from meta_kernels.core import (
     any_device,
     contiguous,
     current_target,
+    describe,
     eq,
     fail,
     is_contiguous,
@@ -34,7 +36,9 @@ from meta_kernels.core import (
     sizes,
     unknown_bool,
     unknown_size,
+    uses,
 )
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import require_contiguous
 from meta_kernels.rules.losses.reduction import MEAN, SUM
 
@@ -168,3 +172,12 @@ def _check_count(lengths: Lengths, batch: Size, name: str) -> None:
 def _check_range(lengths: Lengths, limit: Size, name: str) -> None:
     for length in lengths if isinstance(lengths, tuple) else ():
         require((length >= 0) & (length <= limit), "{} must lie between 0 and {}, but one is {}", name, limit, length)
+
+
+@uses("ctc_loss.* _ctc_loss.*")
+def ctc_uses(named: Arguments) -> Iterator[Use]:
+    yield Use(named["input_lengths"], named["log_probs"].spec.shape[0] + 1, what="length")
+    yield Use(named["target_lengths"], named["targets"].spec.shape[-1] + 1, what="length")
+
+
+describe("_ctc_loss_backward _ctc_loss_backward.Tensor", is_nondeterministic=True)

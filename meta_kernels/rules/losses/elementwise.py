@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -18,6 +20,7 @@ from meta_kernels.core import (
     check_dtype,
     contiguous,
     cpu_scalar,
+    describe,
     dtype_name,
     eq,
     fail,
@@ -29,8 +32,10 @@ from meta_kernels.core import (
     result_type,
     rule,
     same_dtype,
+    scratch,
     to_floating,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.target import SINCE_2_16
 from meta_kernels.core.writing import require_no_overlap
 from meta_kernels.rules.common import SAFE, SAME
@@ -183,3 +188,42 @@ def _iterated_into(output: TensorSpec, *operands: TensorSpec) -> TensorSpec:
     if shape == output.shape or (len(shape) == len(output.shape) and all_of(map(eq, shape, output.shape))):
         return output
     return iterate(operands, output.dtype)
+
+
+@scratch("mse_loss.* smooth_l1_loss.* binary_cross_entropy.* soft_margin_loss.*")
+def shrinking_loss_scratch(call: KernelCall, a: Any) -> None:
+    """The result is allocated with a term for each element, and keeps that storage when it becomes one number."""
+    has_own_terms = call.name.startswith(("aten.mse", "aten.smooth"))
+    if a.reduction and not (has_own_terms and SINCE_2_16):
+        call.result_of_size(0, a.self.numel() * call.outputs[0].dtype.itemsize)
+    if a.reduction and has_own_terms:
+        call.temporary(a.self)
+
+
+@scratch("huber_loss.*")
+def huber_loss_scratch(call: KernelCall, a: Any) -> None:
+    if a.reduction:
+        call.temporary(a.self)
+
+
+@scratch("binary_cross_entropy_with_logits.*")
+def binary_cross_entropy_with_logits_scratch(call: KernelCall, a: Any) -> None:
+    for _ in range(2 if a.reduction else 1):
+        call.temporary(a.self)
+
+
+@scratch("soft_margin_loss_backward.*")
+def soft_margin_loss_backward_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    for _ in range(2):
+        call.temporary(a.self)
+
+
+describe(
+    """
+    poisson_nll_loss kl_div l1_loss smooth_l1_loss huber_loss mse_loss soft_margin_loss
+    binary_cross_entropy_with_logits
+""",
+    autocast="float32",
+)
+describe("binary_cross_entropy", autocast="refused")

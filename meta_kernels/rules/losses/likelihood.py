@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -10,8 +13,10 @@ from meta_kernels.core import (
     Size,
     TensorSpec,
     contiguous,
+    describe,
     eq,
     fail,
+    limits,
     numel,
     preserving,
     require,
@@ -20,9 +25,14 @@ from meta_kernels.core import (
     require_shape,
     rule,
     same_dtype,
+    scratch,
     sizes,
+    uses,
 )
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import write_contiguous
+from meta_kernels.rules.losses.margin import block_for_each_sample_limits
 from meta_kernels.rules.losses.reduction import NONE
 
 _CLASS_INDEX = frozenset({torch.int64, torch.uint8})
@@ -139,3 +149,34 @@ def _check_gradient(grad_output: TensorSpec, loss_shape: Shape, total_weight: Te
         require_shape(grad_output, loss_shape, "grad_output")
     elif grad_output.shape:
         require_shape(grad_output, (1,), "the grad_output of a reduced loss, unless it is 0-dim,")
+
+
+@limits("nll_loss2d_forward")
+def nll_loss2d_limits(
+    result: Any, x: TensorSpec, target: TensorSpec, weight: Any, reduction: int, ignored: Size
+) -> None:
+    if reduction:
+        block_for_each_sample_limits(result, x)
+
+
+@limits("nll_loss2d_backward")
+def nll_loss2d_backward_limits(result: TensorSpec, grad: TensorSpec, *arguments: Any) -> None:
+    nll_loss2d_limits(result, *arguments[:5])
+
+
+@scratch("nll_loss_forward.* nll_loss2d_forward.*")
+def negative_log_likelihood_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    if a.reduction:
+        call.contiguous(a.self)
+        call.contiguous(a.target)
+
+
+@uses("nll_loss.* nll_loss_nd.* nll_loss_forward.* nll_loss2d.* nll_loss2d_forward.* cross_entropy_loss.*")
+def classes_uses(named: Arguments) -> Iterator[Use]:
+    shape = named["self"].spec.shape
+    yield Use(named["target"], shape[len(shape) > 1], 0, IndexError, named.get("ignore_index", -100), what="class")
+
+
+describe("nll_loss nll_loss2d", autocast="float32")
+describe("nll_loss2d_forward", is_nondeterministic=lambda x, target, weight, reduction, *_: reduction)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,8 +18,10 @@ from meta_kernels.core import (
     TensorSpec,
     check_dtype,
     contiguous,
+    describe,
     eq,
     is_contiguous,
+    limits,
     numel,
     require,
     require_dtype,
@@ -25,8 +29,11 @@ from meta_kernels.core import (
     rule,
     same_dtype,
     sizes,
+    uses,
     write_out,
 )
+from meta_kernels.core.kernel_limits import INT32_MAX, at_most
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import write_contiguous
 from meta_kernels.rules.losses.reduction import NONE
 
@@ -160,3 +167,33 @@ def _check_kernel(self: TensorSpec, target: TensorSpec, *others: TensorSpec | No
     if 0 not in self.shape:
         check_dtype(same_dtype(self, *others), self.device, _KERNELS)
         require_dtype(target, torch.int64, "target")
+
+
+@limits("multi_margin_loss multilabel_margin_loss_forward")
+def block_for_each_sample_limits(result: Any, x: TensorSpec, *options: Any) -> None:
+    if x.ndim > 1:
+        at_most(x.shape[0], INT32_MAX, "the batch size of this loss")
+
+
+@limits("multi_margin_loss_backward multilabel_margin_loss_backward")
+def margin_backward_limits(result: TensorSpec, *arguments: Any) -> None:
+    block_for_each_sample_limits(result, result)
+
+
+def _class_uses(low: int, named: Arguments) -> Iterator[Use]:
+    yield Use(named["target"], (1, *named["self"].spec.shape)[-1], low, what="class")
+
+
+uses("multi_margin_loss.*")(partial(_class_uses, 0))
+
+
+uses("multilabel_margin_loss.* multilabel_margin_loss_forward.*")(partial(_class_uses, -1))
+
+
+describe(
+    """
+    cosine_embedding_loss hinge_embedding_loss margin_ranking_loss multilabel_margin_loss triplet_margin_loss
+    multi_margin_loss
+""",
+    autocast="float32",
+)

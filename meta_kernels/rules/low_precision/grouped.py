@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -17,18 +18,22 @@ from meta_kernels.core import (
     Truth,
     contiguous_strides,
     eq,
+    flops,
     make,
     maximum,
     negate,
+    product,
     require,
     require_dtype,
     require_equal,
     require_shape,
     rule,
     same_dtype,
+    scratch,
     sizes,
 )
-from meta_kernels.core.limits import require_capability
+from meta_kernels.core.kernel_calls import KernelCall, tensor_arguments
+from meta_kernels.core.kernel_limits import require_capability
 from meta_kernels.rules.common import require_multiple, round_up
 from meta_kernels.rules.low_precision.scaled import FLOAT4, POWER_OF_TWO, Recipe, main_recipe, swizzled_count
 
@@ -155,3 +160,17 @@ def _check_scale(name: str, scale: TensorSpec, recipe: Recipe, x: TensorSpec, ou
         require_shape(scale, (x.shape[0], count), name)
     else:  # each group is padded by itself, so the exact size hangs on the offsets
         require(sizes(scale, 2, name)[0] >= outer, "{} must have at least {} rows", name, outer)
+
+
+@scratch("_grouped_mm.* _scaled_grouped_mm.* _scaled_grouped_mm_v2.*")
+def grouped_product_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    if call.name.startswith("aten._grouped_mm") and call.target.capability[0] not in (9, 10):  # one product a group
+        call.cublas()
+
+
+@flops("_grouped_mm.* _scaled_grouped_mm.* _scaled_grouped_mm_v2.*")
+def grouped_product_flops(a: Any, result: TensorSpec) -> Size:
+    """The groups are taken to cover the dimension that they divide."""
+    left, right = tensor_arguments(a)[:2]
+    return 2 * (left.numel() if right.ndim == 3 else product(left.shape[-2:])) * right.shape[-1]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -17,6 +19,7 @@ from meta_kernels.core import (
     current_target,
     eq,
     implies,
+    limits,
     require,
     require_dtype,
     require_equal,
@@ -27,7 +30,7 @@ from meta_kernels.core import (
     sizes,
     unknown_size,
 )
-from meta_kernels.core.limits import require_capability
+from meta_kernels.core.kernel_limits import GRID_YZ, at_most, require_capability
 from meta_kernels.rules.common import CUDA_STANDARD, require_contiguous, require_multiple, write_unresized
 from meta_kernels.rules.matmul import mm_shape
 
@@ -168,3 +171,13 @@ def _int4_product(
     require_multiple(inner, group, "the inner size")
     require_shape(scales, (inner // group, features, 2), "qScaleAndZeros")
     return contiguous(x, (rows, features), same_dtype(x, scales))
+
+
+@limits("_weight_int4pack_mm _weight_int8pack_mm")
+def packed_weights_limits(result: TensorSpec, *arguments: Any) -> None:
+    at_most(result.shape[0], 16 * GRID_YZ, "the rows of a product with packed weights")
+
+
+@limits("_convert_weight_to_int4pack")
+def packing_limits(result: TensorSpec, weight: TensorSpec, tiles: int) -> None:
+    at_most(weight.shape[0], 8 * GRID_YZ, "the rows of a weight that is packed")

@@ -20,7 +20,7 @@ from meta_kernels.core import (
     rule,
     wrap_dims,
 )
-from meta_kernels.core.limits import GRID_YZ, at_most, require_capability
+from meta_kernels.core.kernel_limits import GRID_YZ, at_most, require_capability
 from meta_kernels.core.ordering import Layout, Order, choose_layout, is_static, orders_agree
 from meta_kernels.rules.common import require_multiple
 from meta_kernels.rules.low_precision.scaled import POWER_OF_TWO, SWIZZLED, Recipe, swizzled_count

@@ -38,7 +38,7 @@ from meta_kernels.core import (
     wrap_dim,
     write_out,
 )
-from meta_kernels.core.limits import require_capability
+from meta_kernels.core.kernel_limits import require_capability
 from meta_kernels.rules.common import is_empty, require_multiple, round_up
 from meta_kernels.rules.matmul import mm_shape
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
@@ -20,11 +20,13 @@ from meta_kernels.core import (
     contiguous,
     contiguous_strides,
     current_target,
+    describe,
     fail,
     guard_layout,
     in_format,
     is_contiguous,
     known,
+    limits,
     negate,
     numel,
     preserving,
@@ -34,12 +36,15 @@ from meta_kernels.core import (
     require_shape,
     rule,
     same_dtype,
+    scratch,
     sizes,
     suggested,
     suggested_format,
     to_accumulator,
     unknown_size,
 )
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.kernel_limits import INT32_MAX, at_most, whole_blocks
 from meta_kernels.rules.common import Maybe, has_elements
 from meta_kernels.rules.norms.parameters import parameter_dtype
 
@@ -374,3 +379,19 @@ def _empty_result(input: TensorSpec, weight: Maybe, bias: Maybe) -> TensorSpec:
 
 def _no_reserve(input: TensorSpec) -> TensorSpec:
     return contiguous(input, (0,), torch.uint8)
+
+
+@limits("batch_norm native_batch_norm")
+def batch_norm_rows_limits(result: Any, x: TensorSpec, *arguments: Any) -> None:
+    if x.ndim == 2:
+        at_most(x.shape[0], whole_blocks(8192), "the number of batch norm's rows", unless=numel(x) >= INT32_MAX)
+
+
+@scratch("cudnn_batch_norm.* _batch_norm_with_update.* _batch_norm_no_update.*")
+def cudnn_batch_norm_scratch(call: KernelCall, a: Any) -> None:
+    call.results(0, 1, 2)
+    call.result_of_size(3, 0)  # cuDNN keeps a reserve only for kernels that are fused with an activation
+
+
+describe("batch_norm cudnn_batch_norm native_batch_norm _batch_norm_impl_index", statistics_flag="training")
+describe("instance_norm", statistics_flag="use_input_stats")

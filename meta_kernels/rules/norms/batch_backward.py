@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
@@ -19,6 +19,7 @@ from meta_kernels.core import (
     in_format,
     is_contiguous,
     known,
+    limits,
     negate,
     numel,
     preserving,
@@ -32,7 +33,7 @@ from meta_kernels.core import (
     suggested_format,
     to_accumulator,
 )
-from meta_kernels.core.limits import INT32_MAX, is_at_most
+from meta_kernels.core.kernel_limits import INT32_MAX, at_most, is_at_most, whole_blocks
 from meta_kernels.rules.common import CUDA_FLOAT, Maybe
 from meta_kernels.rules.norms.batch import (
     are_contiguous,
@@ -308,3 +309,8 @@ def _check_vectors(input: TensorSpec, **vectors: Maybe) -> Shape:
 def _check_statistics(input: TensorSpec, *statistics: TensorSpec) -> None:
     for x in statistics:
         require_dtype(x, to_accumulator(input.dtype), "a statistic")
+
+
+@limits("batch_norm_stats batch_norm_backward_reduce batch_norm_backward_elemt native_batch_norm_backward")
+def channel_limits(result: Any, x: TensorSpec, *arguments: Any) -> None:
+    at_most(x.shape[1], whole_blocks(512), "the number of batch norm's channels")

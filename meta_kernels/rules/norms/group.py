@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -11,18 +13,23 @@ from meta_kernels.core import (
     Size,
     TensorSpec,
     contiguous,
+    describe,
     eq,
     is_contiguous,
+    limits,
     numel,
     require,
     require_equal,
     require_shape,
     rule,
     same_dtype,
+    scratch,
     suggested,
     suggested_format,
     viewed,
 )
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.kernel_limits import GRID_YZ, INT32_MAX, at_most
 from meta_kernels.core.target import SINCE_2_14, SINCE_2_15
 from meta_kernels.rules.common import Maybe, has_elements
 from meta_kernels.rules.norms.batch import channels_of
@@ -104,3 +111,33 @@ def _check_sample(shape: Shape) -> None:
 
 def _output(input: TensorSpec) -> TensorSpec:
     return contiguous(input) if input.is_cuda and not SINCE_2_15 else suggested(input)
+
+
+@limits("group_norm")
+def group_norm_limits(result: Any, x: TensorSpec, groups: int, *options: Any) -> None:
+    at_most(x.shape[0] * groups, INT32_MAX, "the number of groups in a batch")
+
+
+@limits("native_group_norm")
+def native_group_norm_limits(result: Any, *arguments: Any) -> None:
+    at_most(numel(result[1]), INT32_MAX, "the number of groups in a batch")
+
+
+@limits("native_group_norm_backward")
+def group_norm_backward_limits(result: Any, *arguments: Any) -> None:
+    batch, channels, area, groups, (for_input, *_) = arguments[5:]
+    at_most(batch * (groups if area == 1 else channels), INT32_MAX, "the number of channels in a batch")
+    if for_input:
+        at_most(groups, GRID_YZ, "the number of groups, in group norm's backward,")
+
+
+@scratch("native_group_norm.* native_group_norm_backward.*")
+def group_norm_scratch(call: KernelCall, a: Any) -> None:
+    """Before 2.14 the callers make these copies."""
+    if SINCE_2_14:
+        layout = suggested_format(a.input) if SINCE_2_15 else torch.contiguous_format
+        call.contiguous(getattr(a, "grad_out", None), layout)
+        call.contiguous(a.input, layout)
+
+
+describe("group_norm", autocast="float32")

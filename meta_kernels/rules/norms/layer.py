@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -12,10 +14,13 @@ from meta_kernels.core import (
     TensorSpec,
     contiguous,
     contiguous_strides,
+    current_target,
+    describe,
     eq,
     fail,
     is_contiguous,
     iterate,
+    limits,
     preserving,
     product,
     require,
@@ -25,10 +30,14 @@ from meta_kernels.core import (
     result_type,
     rule,
     same_dtype,
+    scratch,
     suggested_format,
     to_accumulator,
 )
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.kernel_limits import INT32_MAX, at_most
 from meta_kernels.core.ordering import is_static
+from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import CUDA_FLOAT, Maybe
 from meta_kernels.rules.norms.parameters import parameter_dtype
 
@@ -168,3 +177,39 @@ def _gradients(output_mask: tuple[bool, ...], **operands: Maybe) -> tuple[Maybe,
             fail("the gradient of the {} was asked for, but there is none", name)
         gradients.append(contiguous(x) if is_wanted and x is not None else None)
     return tuple(gradients)
+
+
+@limits("layer_norm native_layer_norm _fused_rms_norm")
+def layer_norm_limits(result: Any, x: TensorSpec, normalized_shape: Shape, *options: Any) -> None:
+    at_most(product(x.shape[: -len(normalized_shape)]), INT32_MAX, "the number of rows that are normalised")
+
+
+@limits("rms_norm")
+def rms_norm_limits(result: TensorSpec, x: TensorSpec, normalized_shape: Shape, weight: Any, eps: Any) -> None:
+    is_fused = not x.dtype.is_complex and (weight is None or weight.dtype is x.dtype)
+    if is_fused and result.stride == contiguous_strides(result.shape):
+        layer_norm_limits(result, x, normalized_shape)
+
+
+@limits("native_layer_norm_backward _fused_rms_norm_backward")
+def layer_norm_backward_limits(
+    result: Any, grad: TensorSpec, x: TensorSpec, normalized_shape: Shape, *options: Any
+) -> None:
+    layer_norm_limits(result, x, normalized_shape)
+    at_most(product(normalized_shape), INT32_MAX, "the length of the rows that are normalised")
+    if len(normalized_shape) > 1 and any(gradient is not None for gradient in result[1:]) and not SINCE_2_14:
+        # Its kernel for many short rows returns gradients of the last size alone, which autograd refuses.
+        is_long = product(normalized_shape) // 32 >= current_target().processors // 2
+        rows = product(x.shape[: -len(normalized_shape)])
+        at_most(rows, 65_536, "the number of short rows of several dimensions, in this backward,", unless=is_long)
+
+
+@scratch("native_layer_norm.* _fused_rms_norm.* native_layer_norm_backward.* _fused_rms_norm_backward.*")
+def layer_norm_scratch(call: KernelCall, a: Any) -> None:
+    call.contiguous(a.input)
+    call.results()
+    call.contiguous(getattr(a, "grad_out", None))
+
+
+describe("layer_norm native_layer_norm rms_norm", autocast="float32")
+describe("layer_norm native_layer_norm native_layer_norm_backward", strides="ignored")

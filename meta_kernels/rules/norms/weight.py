@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from meta_kernels.core import (
     FLOAT,
+    Aliasing,
     TensorSpec,
     contiguous,
+    describe,
+    limits,
     make,
     numel,
     require,
@@ -16,6 +21,7 @@ from meta_kernels.core import (
     same_dtype,
     to_accumulator,
 )
+from meta_kernels.core.kernel_limits import INT32_MAX, at_most, whole_blocks
 from meta_kernels.rules.common import require_contiguous
 
 
@@ -43,3 +49,18 @@ def _check_operands(v: TensorSpec, g: TensorSpec, dim: int) -> None:
     require(dim in (0, len(v.shape) - 1), "dim must be the first or the last dimension, but is {}", dim)
     require_equal(numel(g), v.shape[dim], "the size of g and that of v along dim")
     same_dtype(v, g)
+
+
+@limits("_weight_norm_interface")
+def weight_norm_limits(result: Any, v: TensorSpec, g: TensorSpec, dim: int) -> None:
+    at_most(v.shape[dim], whole_blocks(16) if dim else INT32_MAX, "the number of norms")
+
+
+@limits("_weight_norm_interface_backward")
+def weight_norm_backward_limits(
+    result: Any, grad: TensorSpec, v: TensorSpec, g: TensorSpec, norms: Any, dim: int
+) -> None:
+    weight_norm_limits(result, v, g, dim)
+
+
+describe("_weight_norm.*", aliasing=Aliasing.BY_DEFINITION)

@@ -19,6 +19,7 @@ from meta_kernels.core import (
     apply,
     check_dtype,
     contiguous,
+    describe,
     eq,
     fail,
     is_contiguous,
@@ -328,3 +329,8 @@ def log_sigmoid_backward_out(
 ) -> TensorSpec:
     operands = (self, grad_output) if self.is_cuda else (self, buffer, grad_output)
     return write_out(grad_input, unpromoted(FLOAT, *operands), SAME)
+
+
+describe("prelu", autocast="lower")
+describe("softplus", autocast="float32")
+describe("gelu.*", overlap="elementwise")

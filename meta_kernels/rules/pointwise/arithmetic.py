@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 
 from meta_kernels.core import (
@@ -21,6 +23,7 @@ from meta_kernels.core import (
     check_dtype,
     contiguous,
     cpu_scalar,
+    describe,
     dtype_name,
     eq,
     fail,
@@ -38,10 +41,12 @@ from meta_kernels.core import (
     scalar_dtype,
     to_accumulator,
     to_complex,
+    uses,
     write_in_place,
     write_out,
 )
 from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import EXTENDED, SAFE, SAME
 from meta_kernels.rules.pointwise.kernels import (
@@ -284,3 +289,21 @@ def polar(abs: TensorSpec, angle: TensorSpec) -> TensorSpec:
     result = complex_(abs, angle)
     check_dtype(abs.dtype, abs.device, FLOAT if SINCE_2_14 else FLOAT32_64)
     return result
+
+
+@uses("floor_divide.* remainder.* fmod.*")
+@uses("div.Tensor_mode div.Scalar_mode div.out_mode div.Scalar_mode_out div_.Tensor_mode div_.Scalar_mode")
+def divisor_uses(named: Arguments) -> Iterator[Use]:
+    """A GPU gives some number."""
+    a, b = named["self"], named["other"]
+    is_whole = type(a) is int or (
+        hasattr(a, "spec") and not (a.spec.dtype.is_floating_point or a.spec.dtype.is_complex)
+    )
+    specs = [x.spec for x in (a, b) if hasattr(x, "spec")]
+    if is_whole and named.get("rounding_mode", "") is not None and not any(spec.is_cuda for spec in specs):
+        yield Use(b, None, None, shapes=tuple([spec.shape for spec in specs]), what="divisor", is_divisor=True)
+
+
+describe("pow.Tensor_Scalar pow.Scalar", autocast="float32")
+describe("addcdiv addcmul", autocast="widest")
+describe("floor_divide.*", overlap="elementwise")

@@ -23,6 +23,7 @@ from meta_kernels.core import (
     check_dtype,
     contiguous_strides,
     cpu_scalar,
+    describe,
     iterate,
     make,
     preserving,
@@ -138,3 +139,11 @@ def _is_as_new(x: TensorSpec) -> bool:
         and not (x.requires_grad or x.is_conj or x.is_neg)
         and type(x) is TensorSpec
     )
+
+
+describe(
+    "acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan pow.Tensor_Tensor",
+    autocast="float32",
+)
+describe("atan2", autocast="widest")
+describe("hardswish.* __lshift__.* __rshift__.*", overlap="elementwise")

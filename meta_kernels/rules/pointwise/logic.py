@@ -12,6 +12,7 @@ from meta_kernels.core import (
     ByDevice,
     TensorSpec,
     cpu_scalar,
+    describe,
     rule,
     to_complex,
     write_out,
@@ -50,3 +51,6 @@ register(
 @rule("logical_and.out", "logical_or.out", "logical_xor.out", devices=ONE_CPU_SCALAR)
 def logical_out(self: TensorSpec, other: TensorSpec, out: TensorSpec) -> TensorSpec:
     return write_out(out, predicate(STANDARD, self, other), ANY)
+
+
+describe("__iand__.* __ilshift__.* __ior__.* __irshift__.* __ixor__.*", overlap="elementwise")

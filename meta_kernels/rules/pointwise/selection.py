@@ -18,6 +18,7 @@ from meta_kernels.core import (
     check_dtype,
     common_device,
     contiguous,
+    describe,
     fail,
     is_integral,
     iterate,
@@ -33,9 +34,11 @@ from meta_kernels.core import (
     rule,
     same_device,
     same_dtype,
+    scratch,
     sizes,
     write_out,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.target import SINCE_2_15
 from meta_kernels.rules.common import EXTENDED, ORDERED, SAFE, SAME, refuse_complex
 from meta_kernels.rules.pointwise.kernels import (
@@ -171,3 +174,13 @@ def _check_fill(self: TensorSpec, mask: TensorSpec, value: TensorSpec | Scalar) 
             refuse_devices(("self", self), ("value", value))
     else:
         require_fits(value, self.dtype)
+
+
+@scratch("where.*")
+def where_scratch(call: KernelCall, a: Any) -> None:
+    for x in (getattr(a, "self", None), getattr(a, "other", None)):
+        if type(x) is TensorSpec:
+            call.cast(x, call.outputs[0].dtype)
+
+
+describe("masked_fill.* where.*", overlap="elementwise")

@@ -16,6 +16,7 @@ from meta_kernels.core import (
     REAL,
     STANDARD,
     WIDE_UNSIGNED,
+    Aliasing,
     ByDevice,
     Dtypes,
     Out,
@@ -24,6 +25,7 @@ from meta_kernels.core import (
     any_device,
     check_dtype,
     contiguous,
+    describe,
     fail,
     is_integral,
     iterate,
@@ -218,3 +220,6 @@ def _test_sign(dtypes: Dtypes, self: TensorSpec) -> TensorSpec:
 
 
 register(_test_sign, [(ORDERED | WIDE_UNSIGNED, "signbit isposinf isneginf")], out=SAME)
+
+
+describe("conj_physical.*", aliasing=Aliasing.BY_DEFINITION)

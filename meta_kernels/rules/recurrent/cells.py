@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from meta_kernels.core import (
     TensorSpec,
     check_dtype,
     contiguous,
+    describe,
     numel,
     require,
     require_equal,
     require_shape,
     rule,
     same_dtype,
+    scratch,
     sizes,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.rules.common import CUDA_FLOAT, Maybe
+from meta_kernels.rules.reductions.staging import accumulator_bytes, stage_reduction
 
 _GRU_SAVED = 5  # values that a GRU cell keeps for each hidden unit
 
@@ -73,3 +79,18 @@ def _check_gates(
     for bias in biases:
         if bias is not None:
             require_shape(bias, (width,), "a bias")
+
+
+@scratch("_thnn_fused_lstm_cell.* _thnn_fused_gru_cell.*")
+def cell_scratch(call: KernelCall, a: Any) -> None:
+    call.results(len(call.outputs) - 1)
+
+
+@scratch("_thnn_fused_lstm_cell_backward_impl.* _thnn_fused_gru_cell_backward.*")
+def cell_backward_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    for gates in call.outputs[: 2 if "gru" in call.name else 1] if a.has_bias else ():
+        stage_reduction(call, gates, (0,), accumulator_bytes(gates.dtype))
+
+
+describe("_thnn_fused_lstm_cell _thnn_fused_gru_cell lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell", autocast="lower")

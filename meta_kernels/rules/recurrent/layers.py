@@ -21,15 +21,19 @@ from meta_kernels.core import (
     contiguous,
     current_target,
     dense,
+    describe,
+    flops,
     is_contiguous,
     ne,
+    product,
     require,
     require_shape,
     rule,
     same_dtype,
     sizes,
 )
-from meta_kernels.core.limits import GRID_YZ, at_most
+from meta_kernels.core.kernel_calls import tensor_arguments
+from meta_kernels.core.kernel_limits import GRID_YZ, at_most
 from meta_kernels.rules.recurrent.packing import check_counts, counts_apart
 
 _GATED = ByDevice(cpu=FLOAT | COMPLEX, cuda=FLOAT)
@@ -167,3 +171,19 @@ def _check_layers(
         input, params, weight_shapes(gates, input.shape[-1], hidden, projected, layers, directions, has_biases)
     )
     return directions * outputs, [contiguous(input, state.shape) for state in states]
+
+
+@flops("lstm.* gru.* rnn_tanh.* rnn_relu.*")
+def recurrent_layers_flops(a: Any, result: Any) -> Size:
+    return recurrence_flops(tensor_arguments(a)[0], a.params)
+
+
+describe(
+    "lstm.input lstm.data gru.input gru.data rnn_tanh.input rnn_tanh.data rnn_relu.input rnn_relu.data",
+    autocast="recurrent",
+)
+
+
+def recurrence_flops(x: TensorSpec, weights: Any) -> Size:
+    """Each token meets every matrix once."""
+    return 2 * product(x.shape[:-1]) * sum(w.numel() for w in weights if w is not None and w.ndim == 2)

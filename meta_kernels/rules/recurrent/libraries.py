@@ -15,9 +15,12 @@ from meta_kernels.core import (
     Size,
     TensorSpec,
     contiguous,
+    describe,
     fail,
+    flops,
     make,
     numel,
+    permuted,
     product,
     require,
     require_dtype,
@@ -25,17 +28,27 @@ from meta_kernels.core import (
     require_shape,
     rule,
     same_dtype,
+    scratch,
     sizes,
     unknown_size,
     view_of,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.spec import as_device
 from meta_kernels.rules.common import CUDA_FLOAT, Maybe, onednn_takes, require_contiguous
-from meta_kernels.rules.recurrent.layers import check_weights, limit_steps, sequence_like, weight_shapes
+from meta_kernels.rules.recurrent.layers import (
+    check_weights,
+    limit_steps,
+    recurrence_flops,
+    sequence_like,
+    weight_shapes,
+)
 
 ONEDNN = ByDevice(cpu=HALF | {torch.float32}, cuda=NO_KERNEL)
 _LSTM = 2
 _GATES = {0: 1, 1: 1, _LSTM: 4, 3: 3}  # by mode: ReLU, tanh, LSTM, GRU
+_KEPT = (1, 1, 5, 4)  # by mode: vectors of the hidden size that each cell keeps of each token
+_ESTIMATE = "cuDNN's reserve and scratch for recurrent layers are estimates: cuDNN picks their sizes at run time."
 
 
 @rule("_cudnn_rnn_flatten_weight", dtypes=CUDA_FLOAT)
@@ -262,3 +275,61 @@ def _check_gradients(*pairs: tuple[Maybe, Maybe]) -> None:
     for gradient, x in pairs:
         if gradient is not None and x is not None:
             require_equal(numel(gradient), numel(x), "the sizes of a result and of its gradient")
+
+
+def _by_time(x: TensorSpec, a: Any) -> TensorSpec:
+    return permuted(x, (1, 0, 2)) if a.batch_first and x.ndim == 3 else x
+
+
+def _vector_bytes(a: Any) -> Size:
+    size: Size = product(a.input.shape[:-1]) * a.hidden_size * (1 + a.bidirectional) * a.input.dtype.itemsize
+    return size
+
+
+def _workspace(a: Any) -> Size:
+    """A copy of the weights, and every token's gates."""
+    return sum(weight.nbytes for weight in a.weight) + _vector_bytes(a) * (_GATES[a.mode] + 2)
+
+
+@scratch("_cudnn_rnn.*")
+def layers_scratch(call: KernelCall, a: Any) -> None:
+    call.note(_ESTIMATE)
+    call.contiguous(_by_time(a.input, a))
+    call.results(0, 1, 2)
+    if a.weight_buf is None:
+        call.results(4)
+    call.result_of_size(4, 0)
+    call.scratch(_workspace(a))
+    call.result_of_size(3, a.train * _vector_bytes(a) * (a.num_layers * (_KEPT[a.mode] + 1) - 1))
+
+
+@scratch("_cudnn_rnn_backward.*")
+def layers_backward_scratch(call: KernelCall, a: Any) -> None:
+    states = 2 + (a.cx is not None)
+    for state, gradient in ((a.hx, a.grad_hy), (a.cx, a.grad_cy)):
+        if state is not None and gradient is None:
+            call.temporary(state)
+    copies = [call.contiguous(x and _by_time(x, a)) for x in (a.input, a.grad_output)]
+    call.results(*range(states))
+    call.briefly(_workspace(a))
+    call.free(*copies)
+    if a.output_mask[3]:
+        call.contiguous(_by_time(a.input, a))
+        for place in range(states, len(call.outputs)):  # they lie in one buffer, which the first stands for
+            call.result_of_size(place, sum(weight.nbytes for weight in a.weight) if place == states else 0)
+        call.scratch(_workspace(a))
+
+
+flops("_cudnn_rnn.*")(lambda a, result: recurrence_flops(a.input, a.weight))
+
+
+flops("_cudnn_rnn_backward.*")(lambda a, result: recurrence_flops(a.input, a.weight) * (1 + a.output_mask[3]))
+
+
+flops("mkldnn_rnn_layer.*")(lambda a, result: recurrence_flops(a.input, (a.weight0, a.weight1)))
+
+
+flops("mkldnn_rnn_layer_backward.*")(lambda a, result: 2 * recurrence_flops(a.input, (a.weight1, a.weight2)))
+
+
+describe("_cudnn_rnn", autocast="recurrent")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -24,8 +24,10 @@ from meta_kernels.core import (
     same_device,
     sizes,
     unknown_size,
+    uses,
 )
 from meta_kernels.core.devices import Named
+from meta_kernels.core.operands import Arguments, Use
 
 
 def counts_apart(tensors: Sequence[Named]) -> None:
@@ -78,3 +80,8 @@ def pad_packed_sequence(
 
 def _time_major(like: TensorSpec, shape: Shape, batch_first: bool) -> TensorSpec:
     return dense(like, shape, (1, 0, *range(2, len(shape)))) if batch_first else contiguous(like, shape)
+
+
+@uses("_pack_padded_sequence.*")
+def packed_uses(named: Arguments) -> Iterator[Use]:
+    yield Use(named["lengths"], None, 1, what="length")

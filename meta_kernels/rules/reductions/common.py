@@ -18,6 +18,7 @@ from meta_kernels.core import (
     wrap_dim,
     wrap_dims,
 )
+from meta_kernels.core.kernel_limits import INT32_MAX, at_most
 
 _MAX_RANK = 64  # eager keeps the chosen dimensions in a bit set
 
@@ -65,3 +66,7 @@ def require_elements(x: TensorSpec, dims: Dims, like: type[Exception] | None = N
 def total_dtype(x: TensorSpec, dtype: torch.dtype | None) -> torch.dtype:
     """Sums and products of integers and bools are int64, unless told otherwise."""
     return dtype or (torch.int64 if is_integral(x.dtype) else x.dtype)
+
+
+def limit_sorted(count: Size, what: str) -> None:
+    at_most(count, INT32_MAX, f"{what}, which the kernel sorts,")

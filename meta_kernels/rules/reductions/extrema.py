@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
-from meta_kernels.core import REAL, Out, Size, TensorSpec, check_dtype, contiguous, ne, require, rule, write_out
+from meta_kernels.core import (
+    REAL,
+    Out,
+    Size,
+    TensorSpec,
+    check_dtype,
+    contiguous,
+    describe,
+    ne,
+    require,
+    rule,
+    scratch,
+    write_out,
+)
+from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.kernel_limits import MAX_CUDA_RANK
 from meta_kernels.rules.common import ORDERED, check_kernel, refuse_complex
 from meta_kernels.rules.reductions.common import Dims, Pair, one_or_all, reduced, require_elements, selected, size_along
+from meta_kernels.rules.reductions.staging import reduced_dims, stage_reduction
 
 
 @rule("amax", "amin")
@@ -94,3 +112,22 @@ def _check_selection_kernel(x: TensorSpec) -> None:
         check_kernel(x, REAL)
     else:
         check_dtype(x.dtype, x.device, REAL)
+
+
+@scratch("amax.* amin.* any.* all.*")
+def extreme_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    stage_reduction(call, a.self, reduced_dims(a), a.self.dtype.itemsize)
+
+
+@scratch("max.* min.* argmax.* argmin.*")
+def extreme_with_index_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    if reduced_dims(a):
+        stage_reduction(call, a.self, reduced_dims(a), 16)
+    else:
+        call.contiguous(a.self)
+
+
+describe("kthvalue mode median.dim nanmedian.dim", max_rank=MAX_CUDA_RANK - 1)
+describe("median.dim nanmedian.dim", is_nondeterministic=True)

@@ -19,6 +19,7 @@ from meta_kernels.core import (
     contiguous_strides,
     cpu_scalar,
     dense,
+    describe,
     fail,
     is_integral,
     make,
@@ -133,3 +134,12 @@ def renorm(self: TensorSpec, p: Scalar, dim: int, maxnorm: Scalar) -> TensorSpec
 
 def _require_real(value: Scalar | None, name: str) -> None:
     require(not isinstance(value, complex), "{} must be a real number, but is {}", name, value)
+
+
+describe(
+    """
+    frobenius_norm.dim nuclear_norm nuclear_norm.dim cosine_similarity dist renorm norm.Scalar norm.ScalarOpt_dim
+""",
+    autocast="float32",
+)
+describe("linalg_vector_norm linalg_matrix_norm linalg_matrix_norm.str_ord", autocast="float32 result")

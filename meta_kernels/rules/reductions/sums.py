@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -22,18 +24,22 @@ from meta_kernels.core import (
     TensorSpec,
     can_cast,
     contiguous,
+    describe,
     eq,
     is_integral,
     numel,
     require,
     rule,
+    scratch,
     sizes,
     to_floating,
     to_real,
     write_out,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.rules.common import DTYPE_REFUSAL, EXTENDED, check_kernel, has_elements, is_empty, require_inexact
 from meta_kernels.rules.reductions.common import Dims, Pair, one_or_all, reduced, require_elements, total_dtype
+from meta_kernels.rules.reductions.staging import accumulator_bytes, reduced_dims, stage_reduction
 
 SUMMABLE = ByDevice(cpu=STANDARD, cuda=EXTENDED)
 INEXACT = FLOAT | COMPLEX | COMPLEX32
@@ -161,3 +167,30 @@ def hash_tensor(self: TensorSpec, dim: Dims, keepdim: bool, mode: int) -> Tensor
     require_elements(self, dim)
     check_kernel(self, REAL | BOOL)
     return result
+
+
+@scratch("sum.* nansum.* mean.* prod.* linalg_vector_norm.* norm.*")
+def total_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    dtype = call.outputs[0].dtype
+    is_read_as_is = (a.self.dtype in HALF and dtype is torch.float32) or a.self.dtype.is_complex
+    stage_reduction(
+        call, a.self if is_read_as_is else call.cast(a.self, dtype), reduced_dims(a), accumulator_bytes(dtype)
+    )
+
+
+@scratch("var.* std.* var_mean.* std_mean.*")
+def moments_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    stage_reduction(call, a.self, reduced_dims(a), 4 * accumulator_bytes(a.self.dtype))
+
+
+@scratch("logsumexp.*")
+def logsumexp_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    stage_reduction(call, call.computed("neg", a.self), a.dim, accumulator_bytes(a.self.dtype))
+
+
+describe("logsumexp", autocast="float32")
+describe("prod prod.dim_int sum sum.dim_IntList", autocast="float32 result")
+describe("mean.dim sum.dim_IntList", strides="ignored")

@@ -19,10 +19,14 @@ from meta_kernels.core import (
     Size,
     TensorSpec,
     contiguous,
+    describe,
     fail,
     in_format,
     is_contiguous,
+    limits,
     minimum,
+    numel,
+    product,
     require,
     require_equal,
     require_expandable,
@@ -37,12 +41,14 @@ from meta_kernels.core import (
     viewed,
     write_out,
 )
+from meta_kernels.core.kernel_limits import INT32_MAX, at_most
 from meta_kernels.core.target import SINCE_2_16
-from meta_kernels.rules.common import CUDA_FLOAT, write_unresized
+from meta_kernels.rules.common import CUDA_FLOAT, limit_blas, write_unresized
 from meta_kernels.rules.spatial.conv_geometry import Conv, check_runnable, conv_arguments, output_shape
 from meta_kernels.rules.spatial.conv_routes import DILATED_OR_TRANSPOSED, PLAIN, either_format, kernel_converts
 from meta_kernels.rules.spatial.convolution import Gradients
 from meta_kernels.rules.spatial.images import require_at_least, require_length
+from meta_kernels.rules.spatial.indices import limit_elements
 from meta_kernels.rules.views.axes import unsqueeze
 
 _TIME_MAJOR = ByDevice(cpu=NUMERIC, cuda=FLOAT | COMPLEX)
@@ -321,3 +327,31 @@ rule("conv_depthwise3d", dtypes=CUDA_FLOAT)(partial(conv_depthwise, 3))
 for _dims in (2, 3):
     rule(f"slow_conv_dilated{_dims}d", dtypes=DILATED_OR_TRANSPOSED)(partial(slow_conv_dilated, _dims))
     rule(f"slow_conv_transpose{_dims}d", dtypes=DILATED_OR_TRANSPOSED)(partial(slow_conv_transpose, _dims))
+
+
+@limits("_conv_depthwise2d")
+def depthwise2d_limits(result: TensorSpec, x: TensorSpec, *arguments: Any) -> None:
+    limit_elements(x, "a depthwise convolution's input")
+    limit_elements(result, "a depthwise convolution's result")
+
+
+@limits("conv_depthwise3d")
+def depthwise3d_limits(result: TensorSpec, x: TensorSpec, *arguments: Any) -> None:
+    for each in (x, result):
+        at_most(numel(each), INT32_MAX, "the number of elements of a depthwise convolution's input and result")
+    for size, amount in zip(x.shape[2:], arguments[4], strict=True):
+        at_most(size + 2 * amount, INT32_MAX, "a padded side of a depthwise convolution's input")
+
+
+@limits("conv_tbc")
+def time_first_limits(result: TensorSpec, x: TensorSpec, weight: TensorSpec, *options: Any) -> None:
+    at_most(x.shape[0], INT32_MAX, "the number of time steps")
+    limit_blas(product(x.shape[:2]), *weight.shape[1:])
+
+
+@limits("conv_tbc_backward")
+def time_first_backward_limits(result: Any, grad: TensorSpec, *arguments: Any) -> None:
+    time_first_limits(grad, *arguments)
+
+
+describe("conv_tbc cudnn_convolution cudnn_convolution_transpose", autocast="lower")

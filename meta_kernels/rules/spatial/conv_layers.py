@@ -12,6 +12,7 @@ from meta_kernels.core import (
     Size,
     TensorSpec,
     contiguous_strides,
+    describe,
     eq,
     iterate,
     make,
@@ -111,3 +112,6 @@ for _dims in (1, 2, 3):
     rule(f"conv{_dims}d")(partial(conv, _dims))
     rule(f"conv{_dims}d.padding")(partial(_layer, _dims, convolution_mode))
     rule(f"conv_transpose{_dims}d" + (".input" if _dims > 1 else ""))(partial(conv_transpose, _dims))
+
+
+describe("conv1d conv2d conv3d conv_transpose1d conv_transpose2d.input conv_transpose3d.input", autocast="lower")

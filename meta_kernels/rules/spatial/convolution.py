@@ -16,6 +16,7 @@ from meta_kernels.core import (
     can_cast,
     check_dtype,
     contiguous,
+    describe,
     dtype_name,
     eq,
     fail,
@@ -185,3 +186,6 @@ def _check_kernel(input: TensorSpec, weight: TensorSpec, shape: Shape, conv: Con
     if conv.transposed:
         require((shape[1] > 0) | may_be_empty, "the weight cannot be empty")
     same_dtype(input, weight)
+
+
+describe("_convolution _convolution.deprecated convolution", autocast="lower")

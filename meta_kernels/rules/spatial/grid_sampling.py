@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -20,7 +21,10 @@ from meta_kernels.core import (
     check_dtype,
     column_major,
     contiguous,
+    describe,
     fail,
+    limits,
+    product,
     require,
     require_equal,
     require_shape,
@@ -30,6 +34,7 @@ from meta_kernels.core import (
     sizes,
 )
 from meta_kernels.core.target import SINCE_2_15
+from meta_kernels.rules.common import limit_blas, limit_matrices
 from meta_kernels.rules.spatial.images import require_at_least
 
 _BILINEAR, _BICUBIC = 0, 2
@@ -128,3 +133,13 @@ for _dims in (2, 3):
     rule(f"grid_sampler_{_dims}d_backward")(partial(sample_backward, _dims))
 rule("_grid_sampler_2d_cpu_fallback", dtypes=_FALLBACK)(partial(sample, 2))
 rule("_grid_sampler_2d_cpu_fallback_backward", dtypes=_FALLBACK)(partial(sample_backward, 2))
+
+
+@limits("affine_grid_generator")
+def affine_grid_limits(result: TensorSpec, theta: TensorSpec, *options: Any) -> None:
+    limit_blas(result.shape[0], product(result.shape[1:-1]))
+    limit_matrices(theta)
+
+
+describe("grid_sampler", autocast="widest")
+describe("grid_sampler_2d_backward grid_sampler_3d_backward cudnn_grid_sampler_backward", is_nondeterministic=True)

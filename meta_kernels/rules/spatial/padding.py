@@ -18,11 +18,14 @@ from meta_kernels.core import (
     any_of,
     apply,
     contiguous,
+    describe,
     fail,
     guard_layout,
     known,
+    limits,
     minimum,
     preserving,
+    product,
     require,
     require_fits,
     require_shape,
@@ -31,6 +34,8 @@ from meta_kernels.core import (
     suggested,
     view_of,
 )
+from meta_kernels.core.kernel_calls import copies_to_contiguous
+from meta_kernels.core.kernel_limits import INT32_MAX, at_most
 from meta_kernels.core.ordering import dense_strides, is_static, nesting
 from meta_kernels.core.target import SINCE_2_14, SINCE_2_15
 from meta_kernels.rules.spatial.images import (
@@ -40,6 +45,7 @@ from meta_kernels.rules.spatial.images import (
     split_filled_image,
     split_image,
 )
+from meta_kernels.rules.spatial.indices import limit_span
 
 _MODES = ("reflect", "replicate", "circular", "constant")  # in the order of eager's enum
 
@@ -157,3 +163,36 @@ for _dims in (1, 2, 3):
     for _name, _reflects in ((f"reflection_pad{_dims}d", True), (f"replication_pad{_dims}d", False)):
         rule(_name)(partial(edge_pad, _dims, _reflects))
         rule(f"{_name}_backward")(partial(edge_pad_backward, _dims, _reflects))
+
+
+@limits("reflection_pad1d reflection_pad2d reflection_pad3d replication_pad2d")
+def pad_limits(result: TensorSpec, x: TensorSpec, padding: Shape) -> None:
+    limit_span(x, "the input")
+
+
+@limits("reflection_pad2d")
+def reflected_plane_limits(result: TensorSpec, *arguments: Any) -> None:
+    if not SINCE_2_15:
+        at_most(product(result.shape[-2:]), INT32_MAX, "the number of elements in a padded channel")
+
+
+@limits("reflection_pad1d_backward")
+def pad_backward_limits(result: TensorSpec, grad: TensorSpec, x: TensorSpec, padding: Shape) -> None:
+    limit_span(x, "the input")
+
+
+@limits("reflection_pad3d_backward replication_pad2d_backward replication_pad3d_backward")
+def pad_backward_of_both_limits(result: TensorSpec, grad: TensorSpec, x: TensorSpec, padding: Shape) -> None:
+    limit_span(x, "the input")
+    limit_span(grad, "the gradient")
+
+
+describe(
+    """
+    reflection_pad1d_backward reflection_pad3d_backward replication_pad1d_backward replication_pad2d_backward
+    replication_pad3d_backward
+""",
+    is_nondeterministic=True,
+)
+describe("reflection_pad1d.* reflection_pad2d.*", scratch=copies_to_contiguous("self"))
+describe("reflection_pad1d_backward.* reflection_pad2d_backward.*", scratch=copies_to_contiguous("grad_output"))

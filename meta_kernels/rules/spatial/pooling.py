@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -20,14 +21,17 @@ from meta_kernels.core import (
     contiguous_strides,
     current_target,
     dense,
+    describe,
     fail,
     in_format,
     is_contiguous,
     known,
+    limits,
     make,
     minimum,
     ne,
     negate,
+    numel,
     product,
     require,
     require_dtype,
@@ -37,6 +41,8 @@ from meta_kernels.core import (
     suggested,
     suggested_format,
 )
+from meta_kernels.core.kernel_calls import copies_to_results_layout
+from meta_kernels.core.kernel_limits import GRID_YZ, INT32_MAX, at_most
 from meta_kernels.rules.spatial.images import (
     check_image_kernel,
     per_dim,
@@ -45,6 +51,7 @@ from meta_kernels.rules.spatial.images import (
     window_count,
     without_unit_dim,
 )
+from meta_kernels.rules.spatial.indices import first_result, is_channels_last, limit_sides
 from meta_kernels.rules.views.axes import unsqueeze
 
 MAX_DTYPES = ByDevice(cpu=REAL, cuda=FLOAT)
@@ -223,3 +230,53 @@ for _dims in (2, 3):
     rule(f"max_pool{_dims}d")(partial(max_pool, _dims))
     rule(f"max_pool{_dims}d_with_indices_backward")(partial(max_pool_backward, _dims))
     rule(f"avg_pool{_dims}d_backward")(partial(avg_pool_backward, _dims))
+
+
+def window_limits(dims: int, result: Any, x: TensorSpec, *options: Any) -> None:
+    limit_sides((*x.shape[-dims:], *[step for option in options[:2] for step in option]))
+    if dims == 3:
+        pooled = first_result(result)
+        rows = 8 if pooled.stride == contiguous_strides(pooled.shape) else 4  # those of a block
+        at_most(pooled.shape[-2], rows * GRID_YZ, "the height of a 3-D pool's result")
+
+
+def window_backward_limits(dims: int, result: TensorSpec, grad: TensorSpec, x: TensorSpec, *options: Any) -> None:
+    window_limits(dims, contiguous(grad), x)
+
+
+@limits("max_pool2d max_pool2d_with_indices")
+def max_pool_limits(result: Any, x: TensorSpec, *options: Any) -> None:
+    if is_channels_last(first_result(result)):
+        at_most(x.shape[1], 2**30, "the number of a channels-last pool's channels")
+
+
+@limits("avg_pool1d avg_pool2d")
+def average_limits(result: TensorSpec, *arguments: Any) -> None:
+    at_most(numel(result), INT32_MAX, "the number of elements of an average pool's result")
+
+
+@limits("avg_pool3d_backward")
+def average_backward_limits(result: TensorSpec, grad: TensorSpec, x: TensorSpec, kernel: Shape, *options: Any) -> None:
+    stride, padding = options[:2]
+    if all(step == 1 for step in stride or kernel) and all(amount == 0 for amount in padding):
+        window_limits(3, result, x)  # this case has a thread for each element of the input
+
+
+for _dims in (1, 2, 3):
+    limits(f"max_pool{_dims}d max_pool{_dims}d_with_indices avg_pool{_dims}d")(partial(window_limits, _dims))
+
+
+for _dims in (2, 3):
+    limits(f"max_pool{_dims}d_with_indices_backward avg_pool{_dims}d_backward")(partial(window_backward_limits, _dims))
+
+
+describe("max_pool3d_with_indices_backward avg_pool3d_backward", is_nondeterministic=True)
+describe(
+    "max_pool2d_with_indices.* max_pool3d_with_indices.* avg_pool2d.* avg_pool3d.*",
+    scratch=copies_to_results_layout("self"),
+)
+describe(
+    "max_pool2d_with_indices_backward.* max_pool3d_with_indices_backward.* avg_pool2d_backward.*",
+    scratch=copies_to_results_layout("self grad_output"),
+)
+describe("avg_pool3d_backward.*", scratch=copies_to_results_layout("grad_output"))

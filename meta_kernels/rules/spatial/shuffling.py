@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -16,17 +18,22 @@ from meta_kernels.core import (
     contiguous,
     fail,
     in_format,
+    limits,
+    maximum,
     preserving,
     product,
     require,
     require_equal,
     rule,
+    scratch,
     suggested,
     suggested_format,
     viewed,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.rules.common import divided, is_empty
 from meta_kernels.rules.spatial.images import require_at_least, require_length, split_filled_image, window_counts
+from meta_kernels.rules.spatial.indices import limit_sides
 
 _COLUMN_DTYPES = FLOAT | COMPLEX | BOOL
 
@@ -114,3 +121,22 @@ def _block_count(spatial: Shape, kernel_size: Shape, dilation: Shape, padding: S
     require_length(padding, 2, "padding")
     require_at_least(padding, 0, "padding")
     return product(window_counts(spatial, kernel_size, stride, padding, dilation))
+
+
+@limits("im2col")
+def patches_limits(result: TensorSpec, x: TensorSpec, *windows: Shape) -> None:
+    """Eager counts the steps along each side in 32 bits."""
+    for size, kernel, dilation, padding, stride in zip(x.shape[-2:], *windows, strict=True):
+        limit_sides(((size + 2 * padding - dilation * (kernel - 1) - 1) // stride,))
+
+
+@scratch("im2col.*")
+def unfold_scratch(call: KernelCall, a: Any) -> None:
+    call.temporary(a.self)  # the result is first made like the input, and then resized
+    call.contiguous(a.self)
+
+
+@scratch("col2im.*")
+def fold_scratch(call: KernelCall, a: Any) -> None:
+    call.result_of_size(0, maximum(a.self.nbytes, call.outputs[0].nbytes))  # made like the input, and then resized
+    call.contiguous(a.self)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -13,8 +15,12 @@ from meta_kernels.core import (
     ByDevice,
     Shape,
     TensorSpec,
+    ceil_div,
     check_dtype,
     contiguous,
+    describe,
+    limits,
+    product,
     require,
     require_dtype,
     require_equal,
@@ -23,8 +29,11 @@ from meta_kernels.core import (
     same_dtype,
     sizes,
     suggested,
+    uses,
 )
-from meta_kernels.core.limits import refuse_if_deterministic
+from meta_kernels.core.kernel_calls import copies_to_contiguous, copies_to_results_layout
+from meta_kernels.core.kernel_limits import BLOCK_SHARED_MEMORY, GRID_YZ, INT32_MAX, at_most, refuse_if_deterministic
+from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.core.target import SINCE_2_14, SINCE_2_16
 from meta_kernels.rules.spatial.images import (
     check_image_kernel,
@@ -33,6 +42,7 @@ from meta_kernels.rules.spatial.images import (
     split_filled_image,
     split_image,
 )
+from meta_kernels.rules.spatial.indices import first_result, is_channels_last, limit_elements, limit_planes
 from meta_kernels.rules.spatial.pooling import check_gradient, like_planar, with_indices
 
 UNPOOL_DTYPES = ByDevice(cpu=FLOAT, cuda=REAL)
@@ -156,3 +166,70 @@ for _dims in (2, 3):
     )
     rule(f"fractional_max_pool{_dims}d")(partial(fractional_max_pool, _dims))
     rule(f"fractional_max_pool{_dims}d_backward")(partial(fractional_max_pool_backward, _dims))
+
+
+@limits("adaptive_avg_pool2d _adaptive_avg_pool2d")
+def adaptive_average_limits(result: TensorSpec, x: TensorSpec, output_size: Shape) -> None:
+    if output_size == (1, 1) or 0 in output_size:  # a mean, or nothing
+        return
+    if is_channels_last(result):
+        limit_elements(x, "a channels-last input")
+        at_most(result.stride[0], INT32_MAX, "the number of elements in a channels-last result's sample")
+    else:
+        limit_planes(result, 2)
+
+
+@limits("_adaptive_avg_pool2d_backward")
+def adaptive_average_backward_limits(result: TensorSpec, grad: TensorSpec, x: TensorSpec) -> None:
+    if not is_channels_last(result):
+        return limit_planes(result, 2)
+    limit_elements(x, "a channels-last input")
+    channels = ceil_div(x.shape[1], ceil_div(x.shape[1], 4)) if type(x.shape[1]) is int else 4
+    shared = (channels + grad.shape[2] + grad.shape[3]) * x.dtype.itemsize + 8 * x.shape[3]
+    at_most(shared, BLOCK_SHARED_MEMORY, "the bytes of shared memory that a channels-last image's sides need")
+
+
+@limits("adaptive_avg_pool1d")
+def adaptive_average1d_limits(result: TensorSpec, x: TensorSpec, output_size: Shape) -> None:
+    if output_size[0] not in (0, 1):
+        limit_planes(result, 1)
+
+
+def adaptive_max_limits(dims: int, result: Any, *arguments: Any) -> None:
+    limit_planes(first_result(result), dims)
+
+
+def fractional_limits(dims: int, result: Any, *arguments: Any) -> None:
+    shape = first_result(result).shape
+    for size in () if 0 in shape else shape[:-dims]:  # an empty result needs no launch
+        at_most(size, GRID_YZ, "a fractional pool's batch size, and its number of channels,")
+
+
+for _dims in (2, 3):
+    limits(f"fractional_max_pool{_dims}d fractional_max_pool{_dims}d_backward")(partial(fractional_limits, _dims))
+
+
+limits("adaptive_max_pool1d")(partial(adaptive_max_limits, 1))
+
+
+limits("adaptive_max_pool2d adaptive_max_pool2d_backward")(partial(adaptive_max_limits, 2))
+
+
+@uses("max_unpool2d.* max_unpool3d.*")
+def unpool_uses(named: Arguments) -> Iterator[Use]:
+    yield Use(named["indices"], product(named["output_size"]))
+
+
+describe(
+    """
+    adaptive_max_pool2d_backward _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward
+    fractional_max_pool2d_backward fractional_max_pool3d_backward
+""",
+    is_nondeterministic=True,
+)
+describe("_adaptive_avg_pool2d.*", scratch=copies_to_results_layout("self"))
+describe("_adaptive_avg_pool2d_backward.*", scratch=copies_to_results_layout("self grad_output"))
+describe("adaptive_max_pool2d.* adaptive_max_pool3d.*", scratch=copies_to_contiguous("self"))
+describe(
+    "adaptive_max_pool2d_backward.* adaptive_max_pool3d_backward.*", scratch=copies_to_contiguous("grad_output self")
+)

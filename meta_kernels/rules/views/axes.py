@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from meta_kernels.core import (
+    Aliasing,
     Shape,
     Size,
     TensorSpec,
     any_device,
     broadcast_shapes,
+    describe,
     eq,
     fail,
     is_minus_one,
@@ -168,3 +170,6 @@ def broadcast_in_dim(a: TensorSpec, shape: Shape, broadcast_dimensions: Sequence
         if dim not in kept:
             a = unsqueeze(a, dim)
     return expand(a, shape)
+
+
+describe("atleast_1d.* atleast_2d.* atleast_3d.* broadcast_tensors.* meshgrid.*", aliasing=Aliasing.BY_DEFINITION)

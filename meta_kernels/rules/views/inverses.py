@@ -6,6 +6,7 @@ import torch
 
 from meta_kernels.core import (
     STANDARD,
+    Aliasing,
     Shape,
     Size,
     TensorSpec,
@@ -13,6 +14,7 @@ from meta_kernels.core import (
     any_device,
     check_dtype,
     contiguous,
+    describe,
     eq,
     is_integral,
     known,
@@ -126,3 +128,8 @@ def as_strided_scatter(
 @rule("slice_inverse", devices=any_device)
 def slice_inverse(self: TensorSpec, src: TensorSpec, *slice_arguments: Size | None) -> TensorSpec:
     return view_of(self, src.shape, src.stride, src.storage_offset)
+
+
+describe("sum_to_size.*", aliasing=Aliasing.BY_DEFINITION)
+describe("select_backward slice_backward", strides="ignored")
+describe("as_strided_scatter", strides="read")

@@ -7,11 +7,13 @@ import torch
 from meta_kernels.core import (
     COMPLEX,
     COMPLEX32,
+    Aliasing,
     Shape,
     Size,
     TensorSpec,
     any_device,
     contiguous,
+    describe,
     eq,
     fail,
     infer_shape,
@@ -110,3 +112,8 @@ def view_as_complex(self: TensorSpec) -> TensorSpec:
     stride = tuple([step // 2 for step in self.stride[:-1]])
     offset = divided(self.storage_offset, 2, "the storage offset")
     return make(self.shape[:-1], stride, to_complex(self.dtype), self.device, offset, False, self.is_neg)
+
+
+describe("_unsafe_view.*", aliasing=Aliasing.VIEW)
+describe("flatten.* reshape.* reshape_as.*", aliasing=Aliasing.RESHAPE)
+describe("view.dtype view_as_complex", strides="read")

@@ -8,11 +8,13 @@ import torch
 
 from meta_kernels.core import (
     CPU,
+    Aliasing,
     Shape,
     Size,
     TensorSpec,
     any_device,
     ceil_div,
+    describe,
     eq,
     known,
     maximum,
@@ -216,3 +218,7 @@ def diagonal(self: TensorSpec, offset: Size, dim1: int, dim2: int) -> TensorSpec
         [*[stride[dim] for dim in others], stride[a] + stride[b]],
         self.storage_offset + start,
     )
+
+
+describe("unsafe_split.* unsafe_split_with_sizes.*", aliasing=Aliasing.VIEW)
+describe("unsafe_chunk.*", aliasing=Aliasing.BY_DEFINITION)

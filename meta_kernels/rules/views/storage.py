@@ -10,12 +10,14 @@ from typing import Any
 import torch
 
 from meta_kernels.core import (
+    Aliasing,
     Shape,
     Size,
     TensorSpec,
     all_of,
     any_device,
     contiguous_strides,
+    describe,
     eq,
     in_format,
     make,
@@ -131,3 +133,9 @@ def set_to_part(self: TensorSpec, source: Any, storage_offset: Size, size: Shape
         require_contiguous(source, "source")
         storage_offset = storage_offset + source.storage_offset
     return as_strided(self, size, stride or contiguous_strides(size), storage_offset)
+
+
+describe("lift.*", aliasing=Aliasing.VIEW)
+describe("set_ set_.source_Storage set_.source_Storage_storage_offset", rebinds="to new")
+describe("set_.source_Tensor set_.source_Tensor_storage_offset set_data shallow_copy_data_", rebinds="to source")
+describe("as_strided as_strided_", strides="read")

@@ -8,12 +8,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import result_at
-from meta_kernels.tensors.trees import map_tree
 from symbolic import Size, eq, minimum
 
 _MAX_DIMS, _MAX_GAPS = 4, 6  # the cases double with each
@@ -39,7 +37,7 @@ class Cases:
         found = 0
         for flags in itertools.product((False, True), repeat=len(self._dims)):
             ones = dict.fromkeys(itertools.compress(self._dims, flags), 1)
-            if test(*map_tree(partial(result_at, values=ones), values)):
+            if test(*_at(values, ones)):
                 found |= _only(flags)
         return found
 
@@ -69,6 +67,10 @@ class Cases:
                 ]
                 total += math.prod(factors)
         return total  # type: ignore[no-any-return]
+
+
+def _at(value: Any, sizes: Any) -> Any:
+    return tuple([_at(part, sizes) for part in value]) if type(value) is tuple else result_at(value, sizes)
 
 
 def _only(flags: tuple[bool, ...]) -> int:

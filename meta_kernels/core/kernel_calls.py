@@ -1,57 +1,49 @@
-"""The table of kernels' models, and the call that a model describes."""
+"""The call of a CUDA kernel, in which an op's `scratch` states what it allocates beyond its results."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from meta_kernels.core.cases import ALWAYS, Cases
 from meta_kernels.core.checks import known
-from meta_kernels.core.layout import in_format, is_contiguous
+from meta_kernels.core.layout import in_format, is_contiguous, suggested_format
 from meta_kernels.core.operators import Operator, apply
+from meta_kernels.core.plans import Buffer, Plan
 from meta_kernels.core.spec import TensorSpec, storage_bytes
 from meta_kernels.core.target import SINCE_2_15, Target
-from meta_kernels.costs.cases import ALWAYS, Cases
-from meta_kernels.costs.plans import Buffer, Plan
-from meta_kernels.costs.units import MIB
-from meta_kernels.tensors.trees import flat
 from symbolic import Size, minimum
 
-Model = Callable[["Call", Any], None]  # it gets the call, and the op's arguments as attributes
-MODELS: dict[str, Model] = {}  # by name, as "aten.sum" for all of its overloads
 KEEPS_CUBLAS_WORKSPACE = not SINCE_2_15 or os.environ.get("TORCH_CUBLAS_WORKSPACE_CACHE") == "1"  # torch reads it once
-
-
-def model(names: str) -> Callable[[Model], Model]:
-    def register(function: Model) -> Model:
-        for name in names.split():
-            assert f"aten.{name}" not in MODELS, name
-            MODELS[f"aten.{name}"] = function
-        return function
-
-    return register
-
-
-def family(operator: Operator) -> str:
-    """The name without its overload."""
-    return ".".join(operator.name.split(".")[:2])
 
 
 def arguments(operator: Operator, args: Any, kwargs: Any) -> SimpleNamespace:
     return SimpleNamespace(**dict(zip(operator.signature.names, operator.signature.bind(args, kwargs), strict=True)))
 
 
-class Call:
-    """Results that a model does not allocate come after it, and then its scratch is freed."""
+def tensor_arguments(a: SimpleNamespace) -> list[TensorSpec]:
+    return [x for x in vars(a).values() if type(x) is TensorSpec]
+
+
+class KernelCall:
+    """Results that `scratch` does not allocate come after it, and then the scratch is freed."""
 
     def __init__(
-        self, name: str, result: Any, fresh: tuple[int, ...], device: torch.device, target: Target, cases: Cases
+        self,
+        name: str,
+        outputs: list[TensorSpec],
+        fresh: tuple[int, ...],
+        device: torch.device,
+        target: Target,
+        cases: Cases,
     ):
         self.name, self.device, self.target, self.cases = name, device, target, cases
-        self.outputs = [x for x in flat(result) if type(x) is TensorSpec]
+        self.outputs = outputs
         self.plan = Plan()
         self._pending = list(fresh)
         self._scratch: list[int] = []
@@ -110,7 +102,7 @@ class Call:
         self.free(*[self.scratch(size) for size in sizes])
 
     def cublas(self) -> None:
-        size = 32 * MIB if self.target.capability >= (9, 0) else 8 * MIB + 128 * 1024
+        size = (32 << 20) if self.target.capability >= (9, 0) else (8 << 20) + (128 << 10)
         if KEEPS_CUBLAS_WORKSPACE:
             self.plan.allocate(Buffer(size, self.device, library="cuBLAS"))
         else:
@@ -123,6 +115,23 @@ class Call:
         self.results()
         self.free(*self._scratch)
         return self.plan
+
+
+def copies_to_contiguous(names: str) -> Callable[[KernelCall, Any], None]:
+    """The `scratch` of a kernel that reads those arguments contiguous."""
+    return partial(_copies, names.split(), False)
+
+
+def copies_to_results_layout(names: str) -> Callable[[KernelCall, Any], None]:
+    """The same for one that reads them in the layout of its first result."""
+    return partial(_copies, names.split(), True)
+
+
+def _copies(names: list[str], follows_result: bool, call: KernelCall, a: Any) -> None:
+    call.results()
+    layout = suggested_format(call.outputs[0]) if follows_result else torch.contiguous_format
+    for name in names:
+        call.contiguous(getattr(a, name), layout)
 
 
 def at_least(size: Size, least: int) -> Size:

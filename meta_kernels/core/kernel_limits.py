@@ -6,11 +6,10 @@ Unlike a requirement, a limit does not become a fact. So it changes no formula a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from meta_kernels.core.checks import fail, guard_layout, is_hinted
-from meta_kernels.core.registry import op_name
 from meta_kernels.core.scope import Condition, current_scope
 from meta_kernels.core.target import current_target
 from symbolic import Contradiction, Facts, Size
@@ -19,26 +18,9 @@ from symbolic.conditions import TRUE, Truth
 
 INT32_MAX = 2**31 - 1
 UINT32_MAX = 2**32 - 1
+MAX_CUDA_RANK = 25
 GRID_YZ = 65_535  # blocks along a grid's y or z; x takes INT32_MAX
 BLOCK_SHARED_MEMORY = 48 << 10  # the bytes that a block gets without asking for more
-
-
-_F = TypeVar("_F", bound=Callable[..., None])
-LIMITS: dict[str, list[Callable[..., None]]] = {}  # by the op's name, as in the table of rules
-
-
-def limits(ops: str) -> Callable[[_F], _F]:
-    """Registers a function that states the limits of a sound CUDA call, from its result and its arguments.
-
-    The ops have rules, and their other forms follow. It is not called for an empty operand, which launches nothing.
-    """
-
-    def register(function: _F) -> _F:
-        for name in ops.split():
-            LIMITS.setdefault(op_name(name), []).append(function)
-        return function
-
-    return register
 
 
 def whole_blocks(threads: int) -> int:

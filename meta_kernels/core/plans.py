@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import torch
 
+from meta_kernels.core.cases import ALWAYS
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.costs.cases import ALWAYS
 from symbolic import Size
 
 

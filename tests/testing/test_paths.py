@@ -147,8 +147,8 @@ def test_leaving_is_no_proof():
     assert verdict.counterexample == {"B": 1, "S": 9} and isinstance(verdict.error, SystemExit)
 
 
-def recurse(*args):
-    return recurse()
+def recurse(mode, func, x):
+    return recurse(mode, func, x)  # with `*args`, Python 3.13.0 would check no limit and run out of memory
 
 
 @pytest.mark.parametrize("handler", [recurse, lambda mode, func, x: mode.missing, lambda mode: None])

@@ -29,9 +29,8 @@ _NEEDS_A_GPU = re.compile(
 _REFUSED_WRITE = re.compile(r"Permission denied|[Rr]ead-?only (file system|database)")
 _HOST_MEMORY = re.compile(r"DefaultCPUAllocator|is killed by signal|unable to (mmap|allocate shared memory)")
 _TORCHRUN = re.compile(r"\b(LOCAL_)?(RANK|WORLD_SIZE)\b")
-_PASS_CALLS_ON = re.compile(
-    r"meta_kernels.(device.(?!state|estimates)|compat|tensors|running.(loaders|worker|spawning))"
-)
+_STANDS_IN = re.compile(r"meta_kernels.(device.(?!state|estimates)|compat|tensors|running.(loaders|worker|spawning))")
+_SLIPS = (AttributeError, NameError, LookupError, AssertionError, TypeError)
 _TYPICAL = "It follows from values that pass through weights, and this run has only typical ones."
 
 
@@ -104,8 +103,15 @@ def _raised_in(error: BaseException, is_in: Callable[[str], bool]) -> bool:
 
 
 def _is_internal(error: BaseException) -> bool:
-    is_verdict = any(isinstance(each, (ShapeError, torch.OutOfMemoryError)) for each in chain(error))
-    return not is_verdict and _raised_in(error, lambda file: is_ours(file) and not _PASS_CALLS_ON.search(file))
+    """Our stand-ins also raise what torch would: on purpose, or as they pass the script's arguments on."""
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    file = frame.f_code.co_filename
+    if not is_ours(file) or any(isinstance(each, (ShapeError, torch.OutOfMemoryError)) for each in chain(error)):
+        return False
+    if not _STANDS_IN.search(file):
+        return True
+    nodes = [node for each in executing.Source.for_frame(frame).statements_at_line(line) for node in ast.walk(each)]
+    return isinstance(error, _SLIPS) and not any(isinstance(node, (ast.Raise, ast.Starred)) for node in nodes)
 
 
 def _follows_from_values(error: BaseException, evidence: Evidence) -> bool:

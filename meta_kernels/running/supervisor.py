@@ -200,7 +200,8 @@ class _Supervisor:
         outcomes = [replace(each.outcome, rank=rank) for rank, each in self._ranks.items()]
         chosen = self._failed or max(outcomes, key=lambda each: (each.memory.reserved, each.memory.allocated))
         failure = self._meetings.failure if self._failed is None else chosen.failure
-        stop = None if failure else next(filter(None, [self._stop, *[each.stopped_by for each in outcomes]]), None)
+        own_stops = [each.stopped_by for each in outcomes if each.stopped_by == "stop_after"]
+        stop = None if failure else self._stop or next(iter(own_stops), None)
         finished = all(each.finished for each in outcomes) and not self._meetings.failure
         notes = [note for each in (chosen, *outcomes) for note in each.assumptions]
         if len(outcomes) <= max(self._ranks):

@@ -64,7 +64,7 @@ class Exchange:
         with for_real(), contextlib.suppress(KeyError, *REFUSALS):  # then they stay unknown
             stacked = torch.tensor([each.numbers for each in parts], dtype=written[0].spec.dtype, device=CPU)
             if self._kind == "all_reduce":
-                stacked = _REDUCTIONS[_reduction(self._named["reduce_op"])](stacked, 0)
+                stacked = _REDUCTIONS[dist.ReduceOp.RedOpType(self._named["reduce_op"].op()).name](stacked, 0)
             for x, values in zip(written, stacked.flatten().chunk(len(written)), strict=False):
                 _fill(x, values, is_typical)
 
@@ -104,10 +104,6 @@ def exchange_objects(session: Session, what: str, value: Any, group: Any) -> dic
 
 def _is_asynchronous(kind: str, named: dict[str, Any]) -> bool:
     return kind != "barrier" and bool(named.get("async_op", True))
-
-
-def _reduction(op: Any) -> str:
-    return str(dist.ReduceOp.unbox(op).op.name)
 
 
 def _describe(kind: str, payload: list[Any], root: int | None) -> str:

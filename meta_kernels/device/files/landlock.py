@@ -14,14 +14,21 @@ _CHANGES = 0b1_1111_1111_0010  # to write a file, and to remove or make one of a
 _REFER, _TRUNCATE = 1 << 13, 1 << 14  # from versions 2 and 3
 
 
+def _version() -> int:
+    word = ctypes.c_long
+    return int(ctypes.CDLL(None).syscall(word(_CREATE_RULESET), None, word(0), word(1)))
+
+
+def is_available() -> bool:
+    return sys.platform == "linux" and _version() >= 2  # 1 would refuse every rename
+
+
 def confine(folders: Iterable[str]) -> bool:
     """For good. False where the kernel has no Landlock."""
-    if sys.platform != "linux":
+    if not is_available():
         return False
     libc, word = ctypes.CDLL(None, use_errno=True), ctypes.c_long
-    if (version := libc.syscall(word(_CREATE_RULESET), None, word(0), word(1))) < 2:  # 1 would refuse every rename
-        return False
-    rights = _CHANGES | _REFER | (_TRUNCATE if version > 2 else 0)
+    rights = _CHANGES | _REFER | (_TRUNCATE if _version() > 2 else 0)
     ruleset = libc.syscall(word(_CREATE_RULESET), struct.pack("=Q", rights), word(8), word(0))
     try:
         for folder in filter(os.path.isdir, folders):

@@ -1,0 +1,80 @@
+import pytest
+
+from tests.running.conftest import PRELUDE
+
+JOINED = PRELUDE + "; dist.init_process_group('nccl'); rank = dist.get_rank(); y = torch.ones(8, device='cuda')"
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("if rank == 0: dist.all_reduce(y)\ndist.barrier()", ["all_reduce", "train.py:2", "barrier at train.py:3"]),
+        ("dist.all_reduce(y[: 4 + rank])", ["rank 0 calls all_reduce of 4 x", "rank 3 calls all_reduce of 7 x"]),
+        ("dist.all_reduce(y.half() if rank else y, async_op=True)", ["float32", "float16"]),
+        ("dist.broadcast(y, rank)", ["root 0", "root 3"]),
+        ("if rank: dist.barrier()", ["rank 3 calls barrier at train.py:2", "rank 0 has reached the end"]),
+        ("pair = dist.new_group([0, 3])\ndist.all_reduce(y, group=pair if rank else None)", ["another group"]),
+    ],
+)
+def test_ranks_that_differ(run, script, words):
+    failure = run(script, prelude=JOINED, world_size=4).failure
+    assert failure.status == "fails" and all(each in failure.message for each in words), failure
+
+
+def test_values_objects_and_files_reach_the_other_ranks(run):
+    script = """
+        count = torch.tensor([rank + 1], device="cuda")
+        dist.all_reduce(count)
+        sizes = [torch.zeros(1, dtype=torch.int64) for _ in range(2)]
+        dist.all_gather(sizes, torch.tensor([5 + rank]))
+        state = torch.get_rng_state()
+        dist.broadcast(state, 0)
+        torch.set_rng_state(state)
+        names, draws, gathered = ["run-7" if rank == 0 else None], [None] * 2, [None] * 2
+        dist.broadcast_object_list(names)
+        dist.all_gather_object(draws, torch.rand(1).item())
+        dist.gather_object(rank, None if rank else gathered)
+        assert (count.item(), sizes, names, draws[0]) == (3, [5, 6], ["run-7"], draws[1])
+        assert rank or gathered == [0, 1]
+        if rank == 0:
+            torch.save(model.state_dict(), "model.pt")
+        dist.barrier()
+        model.load_state_dict(torch.load("model.pt"))
+    """
+    outcome = run(script, prelude=JOINED, world_size=2)
+    assert (outcome.failure, outcome.finished, outcome.assumptions) == (None, True, ())
+
+
+def test_a_reduced_loss_is_the_same_on_every_rank(run):
+    script = """
+        for _ in range(1 + rank):
+            loss = model(x.cuda()).detach().mean()
+        dist.all_reduce(loss)
+        dist.all_reduce(torch.ones(int(abs(loss.item()) * 1000), device="cuda"))
+    """
+    assert run(script, prelude=JOINED, world_size=4).failure is None
+
+
+def test_the_rank_that_fails_is_reported_while_others_wait(run):
+    script = "assert (rank, os.environ['LOCAL_RANK']) != (9, '1')\ndist.barrier()"
+    outcome = run(script, prelude=JOINED, world_size=16, named_ranks=(9,))
+    assert (outcome.status, outcome.rank, outcome.ranks) == ("fails", 9, (0, 9, 15))
+
+
+def test_a_stop_is_no_hang(run):
+    script = "model = torch.nn.parallel.DistributedDataParallel(model)\nwhile True: step(x); rank and optimizer.step()"
+    outcome = run(script, prelude=JOINED, world_size=2, stop_after=4)
+    assert (outcome.failure, outcome.stopped_by) == (None, "stop_after")
+
+
+@pytest.mark.parametrize(("test", "status"), [("True", "ok"), ("rank", "fails")])
+def test_ranks_that_the_script_spawns(run, test, status):
+    script = f"""
+        def work(rank, size):
+            dist.init_process_group("nccl", rank=rank, world_size=size)
+            if {test}:
+                dist.all_reduce(torch.ones(2, device=rank))
+        torch.multiprocessing.spawn(work, (torch.cuda.device_count(),), torch.cuda.device_count())
+    """
+    outcome = run(script, gpus=4)
+    assert (outcome.status, outcome.ranks) == (status, (0, 3))

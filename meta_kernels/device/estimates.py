@@ -24,6 +24,7 @@ from symbolic.expr import Unknown
 _FLOAT, _INTEGER = 0.7310585786, 1.3689414214
 _RARE = ("aten.isnan", "aten.isinf")  # any other mask picks something
 _FEW, _ALL = 16, 256  # of the elements that a mask picks: from a symbolic number, and from a known one
+_UNKNOWN = "values that follow from weights, draws on the GPU or very large tensors"
 
 Evaluate = Callable[[Any], Any]  # from a size, a condition or a float to its number
 
@@ -33,7 +34,7 @@ class Estimates:
         self._run, self._evaluate = run, evaluate
         self._done = 0
         self.reads = 0  # how often the program has been given typical values
-        self.on_read: Callable[[str], None] | None = None  # it is told why, first, and may raise
+        self.on_read: Callable[[str], None] | None = None  # it is told what is made up, and may raise
         self.after_read: Callable[[bool], None] = lambda is_size: None  # is_size: they gave a tensor its size
 
     def scalar(self, step: Step) -> Any:
@@ -82,11 +83,14 @@ class Estimates:
         return Contents(load, is_typical=True)
 
     def note_read(self, *, is_size: bool = False) -> None:
-        if self.on_read:
-            self.on_read("the test needs values that follow from weights, draws on the GPU or very large tensors")
+        self.note_made_up(_UNKNOWN, "values that follow from weights are taken to be typical ones")
         self.reads += 1
         self.after_read(is_size)
-        self._run.scope.assume("values that follow from weights are taken to be typical ones")
+
+    def note_made_up(self, what: str, assumption: str) -> None:
+        if self.on_read:
+            self.on_read(what)
+        self._run.scope.assume(assumption)
 
     def of(self, x: Tensor) -> float:
         self.catch_up(len(self._run.steps))

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from meta_kernels.compat import sites
+from meta_kernels.compat import generators, sites
 from meta_kernels.compat.patching import Rollback
 from meta_kernels.compat.threads import in_other_threads
 from meta_kernels.core.errors import ShapeError, eager_class
@@ -121,10 +121,10 @@ class ConcreteSession(Session):
 
     def _seed(self, step: Step) -> int:
         """A draw moves its generator on, so the same seed gives the same values."""
-        device = step.results[0].spec.device if step.results else step.operands[0].spec.device
-        own = self.driver.generator(device.index) if device.type == "cuda" else None
+        if (own := self.driver.generator_of(step)) is not None:
+            return generators.seed_for_draw(own) + len(self.log.run.steps) - self._followed  # a call may draw twice
         with for_real():
-            return int(torch.randint(1 << 32, (), generator=step.named().get("generator") or own, device="cpu"))
+            return int(torch.randint(1 << 32, (), generator=step.named().get("generator"), device="cpu"))
 
     def _describe(self, shortage: Shortage) -> str:
         usage, gpu = shortage.usage, shortage.request.buffer.device

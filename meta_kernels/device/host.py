@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from meta_kernels.compat import dispatcher
+from meta_kernels.compat import dispatcher, generators
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.subclasses import Kind, kind_of
 from meta_kernels.core.spec import CPU, TensorSpec, with_grad
@@ -69,6 +69,8 @@ class Host:
             device = dispatcher.default_device()
         if device is not None and (type(device) is int or compat.undisguised(compat.device(device)).type == "cuda"):
             return None
+        if (generator := kwargs.get("generator")) is not None and generators.is_stand_in(generator):
+            return None  # the rule refuses it
         if func in _SIZED and not self.has_real_weights and _is_large(args, kwargs):
             return None
         return None if str(getattr(func, "__module__", "")).startswith(_DISTRIBUTED) else found
@@ -190,7 +192,8 @@ _DISTRIBUTED = "torch.distributed", "torch._ops.c10d", "torch._ops._c10d"
 _READS = frozenset(
     """
     item tolist numpy __array__ __dlpack__ __bool__ __int__ __index__ __float__ __complex__ __contains__ __format__
-    equal allclose is_nonzero nonzero argwhere masked_select unique unique_consecutive bincount repeat_interleave one_hot
+    equal allclose is_nonzero nonzero argwhere masked_select unique unique_consecutive bincount repeat_interleave
+    one_hot
     """.split()  # noqa: SIM905
 )
 

@@ -93,7 +93,7 @@ def _after_fork() -> None:
     """The child has a copy of the session, of which the parent learns nothing."""
     if session := active():
         session.mode.lock = threading.RLock()
-        session.driver.is_in_bad_fork = session.driver.is_used
+        session.driver.is_in_bad_fork = session.driver.has_started()
         session.follow_calls()
         session.scope.chooser = None
         session.scope.refusal = UnsupportedOp("another process cannot tell the trace what it needs of a symbolic size")

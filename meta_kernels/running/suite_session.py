@@ -46,7 +46,7 @@ class SuiteSession(ConcreteSession):
         super().__init__(scope, count, capacity)
         self.host.has_real_weights = True
         self.log.run.flow.are_draws_typical = True  # a card's generator gives other numbers
-        self.estimates.on_read = self.stop
+        self.estimates.on_read = lambda what: self.stop(f"the test needs {what}")
         self.modules.on_tensor = lambda name, tensor: None  # that would keep every test's model alive
         self.is_watching = False  # a test or a fixture is running, and not pytest's report of it
         self.stopped: Stop | None = None  # whatever the test does after it, it is skipped

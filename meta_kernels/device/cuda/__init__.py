@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from meta_kernels.compat.features import Feature
 from meta_kernels.compat.patching import Change, Everywhere
-from meta_kernels.device.cuda import devices, graphs, memory, refusals, streams
+from meta_kernels.device.cuda import devices, graphs, libraries, memory, refusals, streams
 
 
 def _changes() -> list[Change]:
-    return [Everywhere([patch for part in (devices, streams, graphs, memory, refusals) for patch in part.patches()])]
+    parts = devices, streams, graphs, memory, libraries, refusals
+    return [Everywhere([patch for part in parts for patch in part.patches()]), *libraries.changes()]
 
 
 FEATURE = Feature("torch.cuda", _changes)

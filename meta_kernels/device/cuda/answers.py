@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from meta_kernels.compat.patching import Patch
+from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.device.session import Session
 from meta_kernels.device.threads import on_device
 from meta_kernels.tensors.tensor import CURRENT_GPU, revealed, shown
@@ -25,8 +26,22 @@ def answers(owner: Any, table: Mapping[str, Callable[..., Any]]) -> list[Patch]:
 
 def built_by(kind: type, make: Callable[..., Any]) -> Patch:
     """For a class of Python's whose base would reach the driver. `make` gets the session and the arguments."""
-    build = on_device(lambda session, _, cls, /, *args, **kwargs: make(session, *args, **kwargs))
-    return Patch(kind, "__new__", lambda new: staticmethod(build(getattr(new, "__func__", new))))
+
+    def build(session: Session, original: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        if not cls.__module__.startswith("torch."):
+            raise UnsupportedOp(f"the virtual GPU has no subclass of {kind.__name__}, such as {cls.__name__}")
+        return make(session, *args, **kwargs)
+
+    return Patch(kind, "__new__", lambda new: staticmethod(on_device(build)(getattr(new, "__func__", new))))
+
+
+def if_visible(answer: Callable[[Session], Any]) -> Callable[[Any], Any]:
+    """For a question that has its usual answer until the program is told of a GPU."""
+
+    def patched(session: Session, original: Any, *args: Any, **kwargs: Any) -> Any:
+        return answer(session) if session.driver.is_visible else original(*args, **kwargs)
+
+    return on_device(patched)
 
 
 def nothing(*args: Any, **kwargs: Any) -> None:

@@ -15,7 +15,7 @@ from meta_kernels.compat.patching import Patch
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.kernel_limits import BLOCK_SHARED_MEMORY
 from meta_kernels.core.target import ambient_target
-from meta_kernels.device.cuda.answers import answers, gpu, nothing
+from meta_kernels.device.cuda.answers import answers, gpu, if_visible, nothing
 from meta_kernels.device.session import Session
 from meta_kernels.device.threads import active, lookalike, on_device
 from meta_kernels.tensors.tensor import CURRENT_GPU, revealed, shown
@@ -37,7 +37,7 @@ def patches() -> list[Patch]:
                 "get_arch_list": lambda session: list(_ARCHITECTURES),
                 "can_device_access_peer": lambda session, a, b: gpu(session, a) is not gpu(session, b),
                 "is_bf16_supported": _takes_bfloat16,
-                "is_initialized": lambda session: session.driver.is_used and not session.driver.is_in_bad_fork,
+                "is_initialized": lambda session: session.driver.has_started() and not session.driver.is_in_bad_fork,
                 "init": lambda session: nothing(gpu(session)),
                 "ipc_collect": nothing,
                 "synchronize": _synchronize,
@@ -57,13 +57,11 @@ def patches() -> list[Patch]:
         Patch(*compat.START, on_device(lambda session, _: nothing(gpu(session)))),
         Patch(*compat.DEFER, on_device(lambda session, _, work, **options: _quietly(session, work))),
         Patch(*compat.SLEEP, on_device(nothing)),
-        Patch(cuda, "is_available", _if_visible(lambda session: True)),
-        Patch(cuda, "device_count", _if_visible(_count)),
-        Patch(accelerator, "current_accelerator", _if_visible(lambda session: torch.device("cuda"))),
-        Patch(*compat.ACCELERATOR, _if_visible(lambda session: torch.device("cuda"))),
+        Patch(cuda, "is_available", if_visible(lambda session: True)),
+        Patch(cuda, "device_count", if_visible(_count)),
+        Patch(accelerator, "current_accelerator", if_visible(lambda session: torch.device("cuda"))),
+        Patch(*compat.ACCELERATOR, if_visible(lambda session: torch.device("cuda"))),
         Patch(torch, "get_device_module", on_device(_device_module)),
-        Patch(torch.backends.cuda, "is_built", _if_visible(lambda session: True)),
-        Patch(torch.backends.cudnn, "version", _if_visible(lambda session: compat.CUDNN_VERSION)),
         Patch(cuda.amp.common, "amp_definitely_not_available", on_device(lambda *_: False)),
         Patch(cuda, "default_generators", _DefaultGenerators),
         Patch(torch, "Generator", lookalike(_generator)),
@@ -73,13 +71,6 @@ def patches() -> list[Patch]:
         *answers(cuda.profiler, {"start stop": nothing}),
         *answers(cuda, {"cudart": lambda session: _Runtime(), "check_error": nothing}),
     ]
-
-
-def _if_visible(answer: Callable[[Session], Any]) -> Callable[[Any], Any]:
-    def patched(session: Session, original: Any, *args: Any, **kwargs: Any) -> Any:
-        return answer(session) if session.driver.is_visible else original(*args, **kwargs)
-
-    return on_device(patched)
 
 
 def _device_module(session: Session, original: Any, device: Any = None) -> Any:

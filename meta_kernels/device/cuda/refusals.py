@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 import torch
+from torch.nn.parallel import comm
 
 from meta_kernels.compat import cuda as compat
 from meta_kernels.compat.patching import Patch
@@ -19,6 +20,7 @@ _FUNCTIONS = """
     change_current_allocator clock_rate current_blas_handle current_solver_handle export_dot export_graph_data
     host_memory_stats_as_nested_dict list_gpu_processes memory_usage power_draw temperature use_mem_pool utilization
 """
+_COPIES = "broadcast broadcast_coalesced gather reduce_add reduce_add_coalesced scatter"
 _CLASSES = "CUDAPluggableAllocator GreenContext HostMemPool LocalizedAllocator MemPool"
 
 
@@ -33,12 +35,20 @@ def patches() -> list[Patch]:
         *answers(cuda.tunable, {name: partial(_refuse, f"torch.cuda.tunable.{name}") for name in cuda.tunable.__all__}),
         *[Patch(cuda, name, lookalike(partial(_refuse, f"torch.cuda.{name}"))) for name in kinds],
         *[built_by(kind, partial(_refuse, "typed storage")) for kind in filter(None, [compat.LEGACY_STORAGE])],
+        *answers(comm, {name: partial(_refuse, f"torch.cuda.comm.{name}") for name in _COPIES.split()}),
+        Patch(torch, "set_default_tensor_type", on_device(_set_default_type)),
         Patch(torch.nn.DataParallel, "forward", on_device(_on_one_gpu)),
     ]
 
 
 def _refuse(what: str, *args: Any, **kwargs: Any) -> NoReturn:
     raise UnsupportedOp(f"the virtual GPU has no {what}")
+
+
+def _set_default_type(session: Any, original: Any, t: Any) -> None:
+    if "cuda" in getattr(t, "__name__", t):
+        _refuse("default tensor type on CUDA; torch.set_default_device is served")
+    original(t)
 
 
 def _on_one_gpu(session: Any, original: Any, wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:

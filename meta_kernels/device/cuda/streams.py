@@ -103,9 +103,7 @@ class Event:
         if (start := self._time) is None or (end := end_event._time) is None:
             raise ValueError("Both events must be recorded before calculating elapsed time.")
         if session := active():
-            if session.estimates.on_read:
-                session.estimates.on_read("the test needs the time between two events")
-            session.scope.assume("the time between two events is made up")
+            session.estimates.note_made_up("the time between two events", "the time between two events is made up")
         return end - start
 
 

@@ -31,6 +31,8 @@ _TAKE_PATHS: dict[str, dict[str, tuple[int, bool]]] = {
     },
     "safetensors": {"serialize_file": (1, True)},
     "sentencepiece": {"SentencePieceProcessor.LoadFromFile": (1, False)},
+    "torch.autograd.profiler": {"profile.export_chrome_trace": (1, True)},
+    "torch.jit": {"RecursiveScriptModule.save": (1, True), "save": (1, True), "load": (0, False)},
     "tokenizers": {"Tokenizer.save": (1, True), "Tokenizer.from_file": (0, False)},
 }
 

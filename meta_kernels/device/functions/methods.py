@@ -79,12 +79,30 @@ def _pin_memory(mode: FunctionMode, func: Any, x: Any, device: Any = None) -> An
 
 @handles(Tensor.is_pinned)
 def _is_pinned(mode: FunctionMode, func: Any, x: Any, device: Any = None) -> Any:
-    return x.record.storage.is_pinned if type(x) is SpecTensor else aten.is_pinned.default(x)
+    if type(x) is not SpecTensor:
+        return aten.is_pinned.default(x)
+    run, storage = mode.session.log.run, x.record.storage
+    if storage.is_pinned or run.is_concrete or storage.spec.is_cuda:
+        return storage.is_pinned
+    step = run.steps[storage.made]  # the driver may not have followed it
+    return step.op == "aten._to_copy" and step.operands[0].spec.is_cuda and bool(step.named().get("non_blocking"))
+
+
+@handles(Tensor.share_memory_)
+def _share_memory(mode: FunctionMode, func: Any, x: Any) -> Any:
+    if device_of(x) is CPU:  # another process may write it from now on
+        x.memory.is_shared, x.record.storage.contents = True, None
+    return x
+
+
+@handles(Tensor.is_shared)
+def _is_shared(mode: FunctionMode, func: Any, x: Any) -> bool:
+    return bool(x.is_cuda or x.memory.is_shared)
 
 
 @handles(Tensor.cuda)
 def _cuda(mode: FunctionMode, func: Any, x: Any, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
-    return x.to(shown("cuda" if device is None else device), **options)
+    return x.to(shown("cuda" if device is None else device), non_blocking=non_blocking, **options)
 
 
 @handles(Tensor.type)
@@ -98,7 +116,7 @@ def _type(mode: FunctionMode, func: Any, x: Any, dtype: Any = None, non_blocking
     wanted = next(
         (key for key, short in _TYPE_NAMES.items() if name.endswith(f".{short}Tensor")), torch.get_default_dtype()
     )
-    return x.to(disguised(device), wanted, **options)
+    return x.to(disguised(device), wanted, non_blocking, **options)
 
 
 @handles(torch.tensor, torch.as_tensor, torch.asarray)

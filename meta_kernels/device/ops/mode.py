@@ -145,6 +145,8 @@ class RecordingMode(SpecMode):
         else:  # an op may write, and so return, a tensor from outside
             outputs = [x if getattr(x, "owner", 0) is None else self.to_spec_tensor(x) for x in tensors_in(returned)]
         log.bind(outputs, log.run.add(step).results, tensors)
+        if operator.is_seeded and not log.run.is_concrete:  # or else the driver follows every step
+            self._driver.note_draw(step)
         if may_keep_strides:
             running_sums.note_sum(log.run, step, tensors, returned)
         for x in tensors:

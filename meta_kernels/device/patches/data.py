@@ -15,9 +15,11 @@ from meta_kernels.compat import loaders as compat
 from meta_kernels.compat.features import Feature
 from meta_kernels.compat.patching import Change, Everywhere, Patch
 from meta_kernels.device.session import Session
-from meta_kernels.device.threads import on_device, on_host, refusing
+from meta_kernels.device.threads import THREAD, on_device, on_host, refusing
 from meta_kernels.program.interpreter import for_real
 from meta_kernels.tensors.tensor import SpecTensor
+
+_SAMPLERS = data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler, data.DistributedSampler
 
 
 def _changes() -> list[Change]:
@@ -25,6 +27,7 @@ def _changes() -> list[Change]:
         Patch(*compat.NEXT, on_device(_for_real)),
         Patch(data.DataLoader, "__iter__", on_device(_iterate)),
         Everywhere([Patch(data, "random_split", on_device(_for_real))]),
+        *[Patch(kind, "__iter__", on_device(_sample)) for kind in _SAMPLERS],
         partial(compat.collate, SpecTensor, _stack),
     ]
 
@@ -41,6 +44,11 @@ def _for_real(session: Session, original: Any, /, *args: Any, **kwargs: Any) -> 
     finally:
         if _generator_state() != before:
             session.note_draw()
+
+
+def _sample(session: Session, original: Any, sampler: Any) -> Any:
+    """For a sampler that is read without a loader."""
+    return original(sampler) if THREAD.lane.is_host else iter(_for_real(session, lambda: list(original(sampler))))
 
 
 def _generator_state() -> list[int]:

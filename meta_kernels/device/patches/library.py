@@ -15,6 +15,7 @@ from meta_kernels.compat import sites
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.features import Feature, switched_off
 from meta_kernels.compat.patching import Change, Patch
+from meta_kernels.core.checks import require
 from meta_kernels.device.composites import interception
 from meta_kernels.device.session import Session
 from meta_kernels.device.threads import active, on_device, refusing
@@ -68,6 +69,7 @@ def _has_torch_function(original: Callable[[Any], bool]) -> Callable[[Any], bool
 
 
 def _set_rng_state(session: Session, original: Any, new_state: torch.Tensor) -> None:
+    require(not new_state.is_cuda, "RNG state must be a torch.ByteTensor, but it is on the GPU", like=TypeError)
     original(session.real(new_state))
 
 

@@ -56,6 +56,21 @@ class Driver:
             self._generators[index] = generators.stand_in(as_device(index))
         return self._generators[index]
 
+    def generator_of(self, step: Step) -> torch.Generator | None:
+        """The one that a random op draws from, if that is on a GPU."""
+        device = (step.results or step.operands)[0].spec.device
+        return (step.named().get("generator") or self.generator(device.index)) if device.type == "cuda" else None
+
+    def note_draw(self, step: Step) -> None:
+        if (generator := self.generator_of(step)) is not None:
+            generators.advance(generator)
+
+    def has_started(self) -> bool:
+        """A trace tells the driver of its steps only once it must."""
+        run = self._log.run
+        steps = () if run.is_concrete else run.steps
+        return self.is_used or any(getattr(x.spec, "is_cuda", False) for step in steps for x in step.results)
+
     def wait(self, origin: Origin | None = None, *, is_explicit: bool = False) -> None:
         """The program waits for the GPU here. `is_explicit` if it asked to."""
         if self.capture:
@@ -85,6 +100,8 @@ class Driver:
                 self.use(x.spec.device.index)
         if step.operator is None:
             return
+        if step.operator.is_seeded and self._log.run.is_concrete:
+            self.note_draw(step)
         if step.op in _COPIES and step.operands[-1].spec.is_cuda != step.results[0].spec.is_cuda:
             self._follow_transfer(step, *sorted((step.operands[-1], step.results[0]), key=lambda x: x.spec.is_cuda))
         elif (step.operator.info.waits or _has_indices_to_copy(step)) and step.operands[0].spec.is_cuda:

@@ -1,5 +1,6 @@
 """`torch.cuda` and `torch.accelerator` on the virtual GPU."""
 
+import copy
 import inspect
 import warnings
 
@@ -231,3 +232,108 @@ def test_a_graph_keeps_its_pool_and_its_results_are_not_known():
         assert torch.cuda.memory_reserved() == 42 * MIB
         y.item()
         assert "typical" in gpu.assumptions[-1].reason
+
+
+def on_both(program):
+    """Makes a test of a program that asserts what it would find on a card."""
+
+    @pytest.mark.parametrize("is_traced", [False, True])
+    def test(is_traced):
+        with target("H100") if is_traced else virtual_gpu("H100"):
+            trace(program) if is_traced else program()
+
+    return test
+
+
+@on_both
+def test_a_generators_state_moves_on_and_is_copied():
+    generator = torch.Generator("cuda").manual_seed(5)
+    torch.rand(4, device="cuda", generator=generator)
+    for each in (generator, copy.deepcopy(generator), torch.Generator("cuda").set_state(generator.get_state())):
+        assert (each.device.type, each.initial_seed(), each.get_offset()) == ("cuda", 5, 4)
+    with pytest.raises(RuntimeError, match="generator"):
+        torch.randperm(3, generator=generator)
+    with pytest.raises(TypeError):
+        torch.set_rng_state(torch.get_rng_state().cuda())
+
+
+def test_a_state_from_the_middle_repeats_the_draws_after_it():
+    with virtual_gpu():
+        x = torch.ones(9, device="cuda")
+        first, state = torch.rand_like(x).tolist(), torch.cuda.get_rng_state()
+        later = [torch.rand_like(x).tolist() for _ in range(2)]
+        torch.cuda.set_rng_state(state)
+        assert [torch.rand_like(x).tolist() for _ in range(2)] == later and first != later[0] != later[1]
+
+
+@on_both
+def test_the_libraries_are_there():
+    backends, x = torch.backends.cuda, torch.ones(1, 2, 8, 64, device="cuda")
+    with torch.backends.cudnn.flags(enabled=True):
+        assert torch.version.cuda and torch.backends.cudnn.is_available() and torch.backends.cudnn.is_acceptable(x)
+    calls = [backends.SDPAParams(q, q, q, None, 0.0, False, False) for q in (x, x.half())]
+    assert list(map(backends.can_use_flash_attention, calls)) == [False, True]
+    with torch.autograd.profiler.emit_nvtx():
+        assert backends.can_use_efficient_attention(calls[0])
+
+
+def test_the_version_is_put_back():
+    before = dict(vars(torch.version))
+    with virtual_gpu():
+        pass
+    assert vars(torch.version) == before
+
+
+@on_both
+def test_a_copy_that_does_not_block_and_shared_memory():
+    pinned, model = torch.ones(4).pin_memory(), nn.Linear(2, 2).share_memory()
+    torch.cuda.set_sync_debug_mode("error")
+    assert pinned.cuda(non_blocking=True).to("cpu", non_blocking=True).is_pinned() and model.weight.is_shared()
+    with pytest.raises(RuntimeError, match="synchronizing"):
+        str(pinned.cuda(non_blocking=True))
+
+
+def test_known_values_are_printed_as_torch_prints_them():
+    with virtual_gpu():
+        x = torch.arange(2.0, device="cuda", requires_grad=True)
+        assert repr(x.half()) == (
+            "tensor([0., 1.], device='cuda:0', dtype=torch.float16,\n       grad_fn=<ToCopyBackward0>)"
+        )
+        assert f"{x.sum():.2f} {x.long().cpu()}" == "1.00 tensor([0, 1])"
+        assert float(f"{nn.Linear(2, 1).cuda()(x)[0]:.2f}") > 0
+
+
+@on_both
+def test_samplers_run_without_a_loader():
+    parts = [list(torch.utils.data.DistributedSampler(range(10), 2, rank)) for rank in (0, 1)]
+    assert sorted(parts[0] + parts[1]) == sorted(torch.utils.data.RandomSampler(range(10))) == list(range(10))
+
+
+@on_both
+def test_cuda_starts_with_its_first_tensor():
+    assert not torch.cuda.is_initialized()
+    assert torch.ones(1, device="cuda").is_cuda and torch.cuda.is_initialized()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_profiles_and_scripts_stay_off_the_disk(tmp_path):
+    with virtual_gpu() as gpu:
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            torch.ones(2, device="cuda")
+        profile.export_chrome_trace(str(tmp_path / "profile.json"))
+        torch.jit.save(torch.jit.script(nn.ReLU()), tmp_path / "model.pt")
+        assert len(list(tmp_path.iterdir())) == 2 and torch.jit.load(tmp_path / "model.pt").original_name == "ReLU"
+    assert not list(tmp_path.iterdir()) and "a profile leaves out the GPU" in [each.reason for each in gpu.assumptions]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: torch.set_default_tensor_type("torch.cuda.FloatTensor"),
+        lambda: type("Mine", (torch.cuda.Stream,), {})(),
+        lambda: torch.nn.parallel.comm.broadcast(torch.ones(1), [0]),
+    ],
+)
+def test_what_is_not_served_is_refused(call):
+    with virtual_gpu(), pytest.raises(UnsupportedOp, match="virtual GPU has no"):
+        call()

@@ -1,5 +1,6 @@
-"""Times torch's tracing with and without our rules: `python -m tests.benchmarks.fake [propagation] [whole]`.
+"""Times torch's tracing with and without our rules: `python -m tests.benchmarks.fake [PART...]`.
 
+The parts are propagation, whole, shortcuts and fresh.
 Times are CPU times. The contestants take turns within one process, and each round has new sizes and a new
 ShapeEnv, so that nobody answers from an earlier round's cache.
 """
@@ -8,7 +9,9 @@ import contextlib
 import functools
 import gc
 import multiprocessing
+import os
 import statistics
+import subprocess
 import sys
 import time
 
@@ -16,6 +19,7 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
+from meta_kernels.compat.shortcuts import SHORTCUTS
 from meta_kernels.fake import annotate, enabled
 from symbolic import evaluate
 from tests.fake.modes import symbolic_mode
@@ -92,21 +96,77 @@ def compile_for_training(program, inputs):
     program.outcome(torch.compile(program, backend="aot_eager", dynamic=True), inputs)
 
 
-def whole():
+def warmed_up():
     """Each run is in a fork of a process that has made the imports, so that none gains from another's caches."""
     torch.set_num_threads(1)
-    contexts = contextlib.nullcontext, enabled, functools.partial(enabled, specialize_floats=True)
-    programs = {name: Program(name) for name in MODELS}
-    for context in contexts[:2]:
+    # Once a fake mode has made up GPUs, the first backward pass starts threads for them, and forks can run no other.
+    torch.ones(1, requires_grad=True).sum().backward()
+    for context in (contextlib.nullcontext, enabled):
         with context():
             torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2, 2),))
             torch.compile(torch.nn.Linear(2, 2), backend="aot_eager", dynamic=True)(torch.ones(2, 2))
+    return {name: Program(name) for name in MODELS}
+
+
+def least_seconds(task, program, contexts, rounds=3):
+    times = [[seconds_in_a_fork(task, program, context) for context in contexts] for _ in range(rounds)]
+    return list(map(min, zip(*times, strict=True)))
+
+
+def whole():
+    contexts = contextlib.nullcontext, enabled, functools.partial(enabled, specialize_floats=True)
+    programs = warmed_up()
     print("model   task                  outside s  inside s  ratio  with specialize_floats")
     for task in (export, compile_for_training):
         for name, program in programs.items():
-            theirs, ours, fixed = (seconds_in_a_fork(task, program, context) for context in contexts)
-            row = f"{theirs:9.1f} {ours:9.1f} {theirs / ours:5.1f}x {theirs / fixed:5.1f}x"
+            theirs, ours, fixed = least_seconds(task, program, contexts)
+            row = f"{theirs:9.2f} {ours:9.2f} {theirs / ours:5.1f}x {theirs / fixed:5.1f}x"
             print(f"{name:7} {task.__name__:21} {row}", flush=True)
+
+
+def shortcuts():
+    """How much longer each task takes with one shortcut off."""
+
+    def without(name):
+        del SHORTCUTS[name]  # in the fork
+        return enabled()
+
+    contexts, programs = [enabled, *[functools.partial(without, name) for name in SHORTCUTS]], warmed_up()
+    for task in (export, compile_for_training):
+        times = [least_seconds(task, program, contexts) for program in programs.values()]
+        for at, name in enumerate(SHORTCUTS, 1):
+            ratio = statistics.geometric_mean(row[at] / row[0] for row in times)
+            print(f"{task.__name__:21} without {name:12} {ratio - 1:+.0%}", flush=True)
+
+
+FRESH = """
+import contextlib, torch
+from tests.fake.programs import Program
+program, sizes = Program({name!r}), {sizes}
+with {context}:
+    inputs = program.inputs(sizes)
+    {task}
+"""
+FRESH_TASKS = {
+    "export": "torch.export.export(program, inputs, dynamic_shapes=program.dynamic_dims())",
+    "compile": "program.outcome(torch.compile(program, backend='aot_eager', dynamic=True), inputs)",
+}
+
+
+def fresh():
+    """A whole process: its imports, the model, the self-tests and the task."""
+
+    def process_seconds(script):
+        start = sum(os.times()[2:4])
+        subprocess.run([sys.executable, "-W", "ignore", "-c", script], check=True)
+        return sum(os.times()[2:4]) - start
+
+    for label, task in FRESH_TASKS.items():
+        for name in MODELS:
+            contexts = "contextlib.nullcontext()", "__import__('meta_kernels').fake.enabled()"
+            scripts = [FRESH.format(name=name, sizes=sizes_in(0), context=context, task=task) for context in contexts]
+            theirs, ours = map(process_seconds, scripts)
+            print(f"{name:7} {label:8} {theirs:5.1f} s {ours:5.1f} s {theirs / ours:5.2f}x", flush=True)
 
 
 def seconds_in_a_fork(task, program, context):
@@ -126,5 +186,6 @@ def seconds_in_a_fork(task, program, context):
 
 if __name__ == "__main__":
     print(f"torch {torch.__version__}")
-    for part in sys.argv[1:] or ("propagation", "whole"):
-        {"propagation": propagation, "whole": whole}[part]()
+    parts = {part.__name__: part for part in (propagation, whole, shortcuts, fresh)}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

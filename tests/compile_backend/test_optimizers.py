@@ -121,7 +121,7 @@ SHORT_RUNS = [(optim.Adam, torch.float32, True), (optim.AdamW, torch.bfloat16, T
 
 @pytest.mark.parametrize(("kind", "dtype", "foreach"), LONG_RUNS if COUNT > 4 else SHORT_RUNS)
 def test_a_long_run_follows_eager_while_its_inputs_change(kind, dtype, foreach, device):
-    rng = random.Random(0)
+    rng, tensor_rate = random.Random(0), torch.zeros(())
     torch.manual_seed(0)
     ours = [torch.nn.Parameter(torch.randn(24, 24, device=device).to(dtype) / 8) for _ in range(3)]
     theirs = copy.deepcopy(ours)
@@ -137,7 +137,7 @@ def test_a_long_run_follows_eager_while_its_inputs_change(kind, dtype, foreach, 
             p.grad, q.grad = (None, None) if skips_last and p is ours[-1] else (gradient, gradient.clone())
         if number == 120:
             ours[0].data = ours[0].data.T.contiguous().T
-        optimizer.param_groups[0]["lr"], reference.param_groups[0]["lr"] = torch.tensor(rate), rate
+        optimizer.param_groups[0]["lr"], reference.param_groups[0]["lr"] = tensor_rate.fill_(rate), rate
         step()
         reference.step()
     assert 2 <= backend.graphs < torch._dynamo.config.recompile_limit

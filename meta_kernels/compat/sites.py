@@ -72,3 +72,14 @@ def before_optimizer_steps(hook: Callable[..., None], rollback: Rollback) -> Non
     hooks = importlib.import_module("torch.optim.optimizer")._global_optimizer_pre_hooks
     rollback.add(hooks.pop, id(hook), None)
     hooks[id(hook)] = hook
+
+
+def hooks_of(module: torch.nn.Module) -> tuple[Any, ...]:
+    """The dicts of those that a call runs."""
+    own = vars(module).get
+    return own("_forward_pre_hooks"), own("_forward_hooks"), own("_backward_pre_hooks"), own("_backward_hooks")
+
+
+def context_class(function: Any) -> Any:
+    """That of the `ctx` of an `autograd.Function`."""
+    return function._backward_cls

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -63,3 +64,61 @@ def applied(switches: Switches) -> Iterator[None]:
                 stack.callback(set_to, now)
                 set_to(wanted)
         yield
+
+
+def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+    return partial(getattr, owner, name), partial(setattr, owner, name)
+
+
+def _pair(getter: str, setter: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+    return getattr(_C, getter), getattr(_C, setter)
+
+
+# The rest of the settings that a program may leave changed, each with its getter and setter.
+_OTHERS = (
+    (lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()), lambda x: _C.set_anomaly_enabled(*x)),
+    *[_pair(f"_get_{name}", f"_set_{name}") for name in ("cudnn_benchmark", "cudnn_deterministic", "mkldnn_enabled")],
+    _pair("_get_deterministic_fill_uninitialized_memory", "_set_deterministic_fill_uninitialized_memory"),
+    _pair("is_autocast_cache_enabled", "set_autocast_cache_enabled"),
+    *[(partial(_C.is_autocast_enabled, kind), partial(_C.set_autocast_enabled, kind)) for kind in ("cpu", "cuda")],
+    *[(partial(_C.get_autocast_dtype, kind), partial(_C.set_autocast_dtype, kind)) for kind in ("cpu", "cuda")],
+    _attribute(torch.backends.mha, "_is_fastpath_enabled"),
+    *[_attribute(torch.backends.cuda.matmul, f"allow_{kind}_reduced_precision_reduction") for kind in ("fp16", "bf16")],
+    # torch has old switches for TF32 and new ones. Setting an old one sets new ones, so these come first.
+    _pair("_get_float32_matmul_precision", "_set_float32_matmul_precision"),
+    _pair("_get_cudnn_allow_tf32", "_set_cudnn_allow_tf32"),
+    *[
+        (partial(_C._get_fp32_precision_getter, *pair), partial(_C._set_fp32_precision_setter, *pair))
+        for pair in map(str.split, ("generic all", "cuda all", "cuda matmul", "cuda conv", "cuda rnn", "mkldnn matmul"))
+    ],
+)
+# Where a thread changes those that hold for the whole process, when it does not go through a property.
+SETTERS = (
+    *[(_C, name) for name in ("_set_default_dtype", "_set_deterministic_algorithms", "_set_float32_matmul_precision")],
+    *[(_C, f"_set_sdp_use_{name}") for name in ("math", "flash", "mem_efficient", "cudnn")],
+    *[(_C, name) for name in ("_set_cublas_allow_tf32", "_set_fp32_precision_setter", "_set_cudnn_enabled")],
+    *[(torch, name) for name in ("set_anomaly_enabled", "set_num_threads")],
+    (torch.backends.ContextProp, "__set__"),
+)
+
+
+def read_all() -> list[Any]:
+    return [*read(), *[_or_none(getter) for getter, _ in _OTHERS]]
+
+
+def restore_all(saved: list[Any]) -> None:
+    for at, set_to in enumerate([*_SETTERS, *[setter for _, setter in _OTHERS]] if read_all() != saved else ()):
+        if saved[at] not in (None, read_all()[at]):
+            (_set_determinism if set_to is torch.set_deterministic_debug_mode else set_to)(saved[at])
+
+
+def _set_determinism(mode: int) -> None:
+    """Unlike the debug mode's setter, this one reaches Inductor's switch too."""
+    torch.use_deterministic_algorithms(mode > 0, warn_only=mode == 1)
+
+
+def _or_none(getter: Callable[[], Any]) -> Any:
+    try:
+        return getter()
+    except RuntimeError:  # an old switch for TF32 refuses to be read once the new ones disagree
+        return None

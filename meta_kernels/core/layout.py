@@ -24,12 +24,10 @@ from meta_kernels.core.ordering import (
     packed_strides,
 )
 from meta_kernels.core.scope import current_scope
-from meta_kernels.core.spec import Shape, TensorSpec, contiguous_strides, make
+from meta_kernels.core.spec import CHANNELS_LAST, ORDERS, TensorSpec, contiguous_strides, is_packed, make
+from meta_kernels.core.spec import is_contiguous as is_contiguous
 from symbolic import Cond, Size, eq, ne
-from symbolic.conditions import Truth, all_of, any_of
-
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-_ORDERS = {torch.channels_last: (0, 2, 3, 1), torch.channels_last_3d: (0, 2, 3, 4, 1)}
+from symbolic.conditions import all_of, any_of
 
 
 def contiguous(like: TensorSpec, shape: Sequence[Size] | None = None, dtype: torch.dtype | None = None) -> TensorSpec:
@@ -62,9 +60,9 @@ def in_format(
     if memory_format is None or memory_format is torch.contiguous_format:
         return contiguous(like, shape, dtype)
     shape = like.shape if shape is None else tuple(shape)
-    if _CHANNELS_LAST.get(len(shape)) is not memory_format:
+    if CHANNELS_LAST.get(len(shape)) is not memory_format:
         fail("a tensor of rank {} cannot have the memory format {}", len(shape), memory_format)
-    return make(shape, packed_strides(shape, _ORDERS[memory_format]), dtype or like.dtype, like.device)
+    return make(shape, packed_strides(shape, ORDERS[memory_format]), dtype or like.dtype, like.device)
 
 
 def suggested(like: TensorSpec, shape: Sequence[Size] | None = None, dtype: torch.dtype | None = None) -> TensorSpec:
@@ -93,19 +91,9 @@ def view_of(x: TensorSpec, shape: Sequence[Size], stride: Sequence[Size], offset
     return make(tuple(shape), tuple(stride), x.dtype, x.device, offset, x.is_conj, x.is_neg)
 
 
-def is_contiguous(x: TensorSpec, memory_format: torch.memory_format = torch.contiguous_format) -> Truth:
-    """The exact condition, which for symbolic sizes may hang on some of them being 1."""
-    shape, stride = x.shape, x.stride
-    if memory_format is torch.contiguous_format:
-        if stride == contiguous_strides(shape):
-            return True
-        return any_of([_is_packed(shape, stride, range(len(shape))), *[eq(size, 0) for size in shape]])
-    return _CHANNELS_LAST.get(len(shape)) is memory_format and _is_packed(shape, stride, _ORDERS[memory_format])
-
-
 def is_plainly_contiguous(x: TensorSpec, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
     """`known(is_contiguous(x))`."""
-    order = _ORDERS.get(memory_format, range(len(x.shape)))
+    order = ORDERS.get(memory_format, range(len(x.shape)))
     return len(order) == len(x.shape) and not _has_gaps_at_sample(x, order) and known(is_contiguous(x, memory_format))
 
 
@@ -126,7 +114,7 @@ def is_plainly_dense(x: TensorSpec) -> bool:
     order = (*(set(range(len(shape))) - set(order)), *order)
     if _has_gaps_at_sample(x, order):
         return False
-    return stride == dense_strides(shape, order) or (nesting(x) is not None and known(_is_packed(shape, stride, order)))
+    return stride == dense_strides(shape, order) or (nesting(x) is not None and known(is_packed(shape, stride, order)))
 
 
 def is_dense(x: TensorSpec) -> Cond:
@@ -136,13 +124,13 @@ def is_dense(x: TensorSpec) -> Cond:
     dims = [dim for dim, size in enumerate(x.shape) if size != 1]
     order = nesting(x)
     orders = itertools.permutations(dims) if order is None else [(*(set(dims) - set(order)), *order)]
-    return any_of([_is_packed(x.shape, x.stride, each) for each in orders])
+    return any_of([is_packed(x.shape, x.stride, each) for each in orders])
 
 
 def suggested_format(x: TensorSpec, result_shape: Sequence[Size] | None = None) -> torch.memory_format:
     """Eager's `suggest_memory_format`. `result_shape` spares a guard where both formats lay it out alike."""
     shape, stride = x.shape, x.stride
-    if len(shape) not in _CHANNELS_LAST or stride == contiguous_strides(shape):
+    if len(shape) not in CHANNELS_LAST or stride == contiguous_strides(shape):
         return torch.contiguous_format
     if is_static(shape, stride):
         looks_so = _looks_channels_last(((shape, stride),))
@@ -150,7 +138,7 @@ def suggested_format(x: TensorSpec, result_shape: Sequence[Size] | None = None) 
         # One channel, as in multi-query attention, is laid out alike in both formats at any other sizes.
         keeps_shape = result_shape is not None and (tuple(result_shape) == shape or result_shape[1] == shape[1] == 1)
         looks_so = choose_layout((x,), _looks_channels_last, _results_agree if keeps_shape else _formats_agree)
-        if looks_so and stride != dense_strides(shape, _ORDERS[_CHANNELS_LAST[len(shape)]]):
+        if looks_so and stride != dense_strides(shape, ORDERS[CHANNELS_LAST[len(shape)]]):
             looks_so = _looks_channels_last(((shape, stride),))  # the stand-ins have no gaps
         if looks_so and (shape[0], stride) in map(current_scope().simplify, current_scope().views):
             looks_so = guard_layout(ne(shape[0], 1))
@@ -159,7 +147,7 @@ def suggested_format(x: TensorSpec, result_shape: Sequence[Size] | None = None) 
             is_moot = result_shape is not None and ~_formats_differ(result_shape)
             if not guard_layout(_formats_differ(shape) | is_moot):
                 looks_so = _looks_channels_last(((shape, stride),))
-    return _CHANNELS_LAST[len(shape)] if looks_so else torch.contiguous_format
+    return CHANNELS_LAST[len(shape)] if looks_so else torch.contiguous_format
 
 
 def _formats_differ(shape: Sequence[Size]) -> Cond:
@@ -171,7 +159,7 @@ def _formats_agree(generic: bool, here: bool, layouts: tuple[Layout, ...]) -> bo
     ((shape, stride),) = layouts
     if generic:
         return here or not _formats_differ(shape)
-    return not here and not _is_packed(shape, stride, _ORDERS[_CHANNELS_LAST[len(shape)]])
+    return not here and not is_packed(shape, stride, ORDERS[CHANNELS_LAST[len(shape)]])
 
 
 def _results_agree(generic: bool, here: bool, layouts: tuple[Layout, ...]) -> bool:
@@ -196,7 +184,7 @@ def _own_order(layouts: tuple[Layout, ...]) -> Order:
 
 
 def _has_gaps_at_sample(x: TensorSpec, order: Sequence[int]) -> bool:
-    """Whether one sample of the sizes refutes `_is_packed`, which spares building that condition."""
+    """Whether one sample of the sizes refutes `is_packed`, which spares building that condition."""
     step: Size = 1
     for dim in reversed(order):
         if x.stride[dim] != step and x.shape[dim] != 1:
@@ -204,13 +192,3 @@ def _has_gaps_at_sample(x: TensorSpec, order: Sequence[int]) -> bool:
             return is_filled and can_differ(x.shape[dim], 1) and can_differ(x.stride[dim], step)
         step = step * x.shape[dim]
     return False
-
-
-def _is_packed(shape: Shape, stride: Shape, order: Sequence[int]) -> Truth:
-    conditions = []
-    step: Size = 1
-    for dim in reversed(order):
-        if stride[dim] != step:
-            conditions.append(eq(shape[dim], 1) | eq(stride[dim], step))
-        step = step * shape[dim]
-    return all_of(conditions)

@@ -101,7 +101,7 @@ class Scope:
         self.unknowns: list[Unknown] = []
         self.requirements: list[Condition] = []
         self.guards: list[Condition] = []
-        self.limits: dict[Cond, Condition] = {}  # see `core.limits`
+        self.limits: dict[Cond, Condition] = {}  # see `core.kernel_limits`
         self.assumptions: dict[Assumption, None] = {}  # an ordered set
         self.target = ambient_target()
         self.value_reads = 0  # counts the symbols that were made for values

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NoReturn, TypeAlias
@@ -12,9 +12,9 @@ import torch
 
 from meta_kernels.compat import tensors as compat
 from meta_kernels.core.errors import UnsupportedOp, out_of_scope
-from symbolic import Cond, Dim, Expr, Size, from_symint
+from symbolic import Cond, Dim, Expr, Size, eq, from_symint
 from symbolic.bounds import bounds
-from symbolic.conditions import FALSE, TRUE
+from symbolic.conditions import FALSE, TRUE, Truth, all_of, any_of
 from symbolic.evaluation import substitute
 from symbolic.floats import OpaqueFloat
 
@@ -23,6 +23,8 @@ Scalar: TypeAlias = "bool | int | float | complex | Expr | Cond | OpaqueFloat"
 
 QUANTIZED = frozenset({torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4})
 CPU = torch.device("cpu")
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+ORDERS = {torch.channels_last: (0, 2, 3, 1), torch.channels_last_3d: (0, 2, 3, 4, 1)}
 _devices: dict[Any, torch.device] = {"cpu": CPU, CPU: CPU}
 
 
@@ -151,8 +153,6 @@ class TensorSpec(_Fields):
 
     def is_contiguous(self, memory_format: torch.memory_format = torch.contiguous_format) -> bool | Cond:
         """A bool, or the condition on its sizes under which it is, such as `B == 1`."""
-        from meta_kernels.core.layout import is_contiguous  # that module builds on this one
-
         return plain_truth(is_contiguous(self, memory_format))
 
     def replace(self, **changes: Any) -> TensorSpec:
@@ -278,6 +278,26 @@ def result_at(leaf: Any, values: Mapping[Dim, Size]) -> Any:
     if type(leaf) is SubclassSpec:
         return leaf.map(lambda spec: result_at(spec, values))
     return substitute(leaf, values) if isinstance(leaf, Expr) else leaf
+
+
+def is_contiguous(x: TensorSpec, memory_format: torch.memory_format = torch.contiguous_format) -> Truth:
+    """The exact condition, which for symbolic sizes may hang on some of them being 1."""
+    shape, stride = x.shape, x.stride
+    if memory_format is torch.contiguous_format:
+        if stride == contiguous_strides(shape):
+            return True
+        return any_of([is_packed(shape, stride, range(len(shape))), *[eq(size, 0) for size in shape]])
+    return CHANNELS_LAST.get(len(shape)) is memory_format and is_packed(shape, stride, ORDERS[memory_format])
+
+
+def is_packed(shape: Shape, stride: Shape, order: Sequence[int]) -> Truth:
+    conditions = []
+    step: Size = 1
+    for dim in reversed(order):
+        if stride[dim] != step:
+            conditions.append(eq(shape[dim], 1) | eq(stride[dim], step))
+        step = step * shape[dim]
+    return all_of(conditions)
 
 
 def storage_span(x: TensorSpec) -> Size:

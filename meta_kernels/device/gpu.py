@@ -109,7 +109,7 @@ class ConcreteSession(Session):
         kind = eager_class(error)
         return error.in_eager or (error if issubclass(kind, RuntimeError) else kind(str(error)))
 
-    def will_change(self, value: Any, depth: int = 5) -> None:
+    def will_change(self, value: Any, *, is_deep: bool = True) -> None:
         """A module from before the block gets its own tensors back, as those on the GPU end with it."""
         if isinstance(value, torch.nn.Module) and id(value) not in self._met:
             self._met[id(value)] = value

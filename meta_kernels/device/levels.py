@@ -39,11 +39,9 @@ def start(session: Session, rollback: Rollback, clean_up: Callable[[], None]) ->
         scope.locate = session.log.locate
     rollback.add(lanes.dismiss, session)
     lanes.enter(session, rollback, is_host=session.log.run.is_concrete)
-    rollback.add(_restore_defaults, torch.get_default_dtype(), dispatcher.chosen_default_device())
+    rollback.add(_restore_default_device, dispatcher.chosen_default_device())
 
 
-def _restore_defaults(dtype: torch.dtype, device: torch.device | None) -> None:
-    if torch.get_default_dtype() is not dtype:
-        torch.set_default_dtype(dtype)
+def _restore_default_device(device: torch.device | None) -> None:
     if dispatcher.chosen_default_device() != device:
         torch.set_default_device(device)

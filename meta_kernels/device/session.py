@@ -63,6 +63,7 @@ class Session:
         self._last_streams: Any = None
         self._meter: Meter | None = None
         self.cast_weights: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # autocast's cache, by the weight's id
+        self.custom_functions: dict[type, type] = {}  # see `functions.custom`
         self.reads: dict[Any, Any] = {}  # the symbols that were read, by tensor
 
     def wrap_input(self, value: Any) -> Any:
@@ -164,7 +165,9 @@ class Session:
         self.holders.count_callers(self.stand_ins.device)
         self.holders.close()
         self.stand_ins.table.clear()
+        self.stand_ins.aliases.clear()
         self.cast_weights.clear()
+        self.custom_functions.clear()
         self._meter = None
 
     def truth(self, condition: Any) -> bool:
@@ -183,8 +186,8 @@ class Session:
         """The exception that the program gets."""
         return error
 
-    def will_change(self, value: Any, depth: int = 5) -> None:
-        """The program is about to change a module or a container, or what lies `depth` levels inside it."""
+    def will_change(self, value: Any, *, is_deep: bool = True) -> None:
+        """The program is about to change an object, or if `is_deep` anything that it holds."""
 
     def will_write(self, real: torch.Tensor) -> None:
         """Code on the host is about to write a real tensor."""

@@ -87,7 +87,7 @@ class SuiteSession(ConcreteSession):
     def as_in_eager(self, error: ShapeError) -> Exception:
         return error.in_eager or (RuntimeError if error.is_device_assert else eager_class(error))(_Words(error))
 
-    def will_change(self, value: Any, depth: int = 5) -> None:
+    def will_change(self, value: Any, *, is_deep: bool = True) -> None:
         """A module that a test moves stays on the GPU."""
 
     def close(self) -> None:

@@ -59,6 +59,7 @@ class SpecTensor(torch.Tensor):
     record: Any = None
     deferred_guards: frozenset[Any] = frozenset()
     first: Any = None  # the first value of a packed sequence's `batch_sizes`
+    original: Any = None  # the tensor from outside that it stands in for
 
     __torch_function__ = compat.no_torch_function
 
@@ -71,6 +72,11 @@ class SpecTensor(torch.Tensor):
         raise RuntimeError(
             f"{op} got a tensor from a trace that has ended, or that this thread is no part of; {NO_VALUES}"
         )
+
+    def __getattr__(self, name: str) -> Any:
+        if self.original is None or name not in vars(self.original):
+            raise AttributeError(f"'Tensor' object has no attribute {name!r}", name=name, obj=self)
+        return vars(self.original)[name]
 
     # These spare the user's code a trip through the function mode and C++.
     @property
@@ -105,6 +111,9 @@ class SpecTensor(torch.Tensor):
 
     def __format__(self, format_spec: str) -> str:
         return repr(self)
+
+
+FIELDS = frozenset(SpecTensor.__annotations__)  # the attributes that are not the program's
 
 
 def wrap(spec: TensorSpec, memory: Memory | None = None) -> SpecTensor:

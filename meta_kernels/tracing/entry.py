@@ -22,8 +22,7 @@ from meta_kernels.tensors.subclasses import is_subclassed
 from meta_kernels.tensors.trees import map_tree
 from meta_kernels.tracing.patches import intercept
 from meta_kernels.tracing.state import errors
-from meta_kernels.tracing.state.generators import DRAWN
-from meta_kernels.tracing.state.moves import reachable_modules
+from meta_kernels.tracing.state.moves import roots
 from meta_kernels.tracing.state.type_checks import TypeChecks
 from meta_kernels.tracing.tracer import Tracer
 from meta_kernels.tracing.values.plans import OVERRIDES
@@ -60,18 +59,19 @@ def trace(
             root, tree = getattr(fn, "__self__", fn), []
             if isinstance(root, torch.nn.Module):
                 tree = tracer.modules.name_tree(root, "")
-            tracer.undo_log.keep_generator()
-            tracer.undo_log.keep_tree(tree)
-            tracer.undo_log.keep_reachable(fn)
+            tracer.undo_log.generators.watch_shared()
+            tracer.undo_log.keep(fn)
             args, named = map_tree(tracer.wrap_input, given)
-            if tracer.moves is not None:
-                tracer.moves.move_reachable(fn, args, named)
+            reached = roots(tracer.undo_log.modules)  # the code may use one without calling it
+            for module in reached if tracer.moves else ():
+                tracer.moves.move(module)  # type: ignore[union-attr]
             result = fn(*args, **named)
             if caught := errors.swallowed(tracer.own_errors):
                 raise caught
-            if tracer.undo_log.generators.have_drawn() and all(each.reason != DRAWN for each in scope.assumptions):
-                scope.assume(DRAWN)
-            for module in [] if tree else reachable_modules(fn, args, named):  # one may be used only by a method
+            for reason in tracer.undo_log.generators.assumptions():
+                if all(each.reason != reason for each in scope.assumptions):
+                    scope.assume(reason)
+            for module in [] if tree else reached:
                 if any(id(x) in tracer.stand_ins.table for x in module.parameters()):
                     tracer.modules.name_tree(module, type(module).__name__)
             tracer.log.run.has_ended = True  # what is alive now outlives the run

@@ -23,7 +23,7 @@ from meta_kernels.tracing.source.handlers import may_be_caught
 from meta_kernels.tracing.source.messages import note_console
 from meta_kernels.tracing.state import errors, leaks
 from meta_kernels.tracing.state.moves import Moves
-from meta_kernels.tracing.state.undo_log import UndoLog, is_built_in
+from meta_kernels.tracing.state.undo_log import UndoLog
 from meta_kernels.tracing.values.chooser import Chooser
 
 
@@ -58,17 +58,17 @@ class Tracer(Session):
     def as_in_eager(self, error: ShapeError) -> Exception:
         return errors.as_in_eager(error)
 
-    def will_change(self, value: Any, depth: int = 5) -> None:
+    def will_change(self, value: Any, *, is_deep: bool = True) -> None:
         if isinstance(value, torch.nn.Module):
             self.undo_log.keep_module(value)
         else:
-            self.undo_log.keep(value, depth=depth)
+            (self.undo_log.keep if is_deep else self.undo_log.keep_container)(value)
 
     def will_write(self, real: torch.Tensor) -> None:
         self.undo_log.keep_values(real)
 
     def note_draw(self) -> None:
-        self.undo_log.has_drawn = True
+        self.undo_log.generators.has_drawn = True
         self.scope.assume(
             "the order of the data, and what else its loader draws, is taken to be the one that was drawn"
         )
@@ -77,9 +77,8 @@ class Tracer(Session):
         self.undo_log.skip(module)
 
     def will_call(self, module: torch.nn.Module) -> None:
-        if not is_built_in(type(module)):
-            self.undo_log.keep_holdings(module)
-        elif sites.pre_hooks_of(module):  # such as a lazy module's, which removes itself
+        self.undo_log.keep(module)
+        if sites.pre_hooks_of(module):  # such as a lazy module's, which removes itself
             self.undo_log.keep_module(module)
 
     def finish(self, outputs: Any, *, has_failed: bool) -> None:

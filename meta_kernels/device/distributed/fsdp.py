@@ -99,7 +99,7 @@ def _take_over(session: Session, state: Any) -> None:
 
 def _collect(session: Session, value: Any, parts: dict[int, Any]) -> None:
     if isinstance(value, _CONTAINERS):
-        session.will_change(value, depth=1)
+        session.will_change(value, is_deep=False)
         for item in value.values() if isinstance(value, dict) else value:
             _collect(session, item, parts)
     elif compat.is_part_of_fsdp(value) and id(value) not in parts and vars(value).get(_OWNER) != id(session.log):

@@ -25,12 +25,12 @@ from meta_kernels.device.threads import active, off_device, on_device, on_host, 
 from meta_kernels.program import contents
 from meta_kernels.program.interpreter import for_real
 from meta_kernels.tensors.sizes import to_torch
-from meta_kernels.tensors.tensor import SpecTensor, revealed, shown
+from meta_kernels.tensors.tensor import FIELDS, SpecTensor, revealed, shown
 
 _MAPPED = 1 << 24  # bytes; a larger checkpoint is mapped, so that weights are not read
 _MAP_LOCATION: ContextVar[Any] = ContextVar("map_location", default=None)
 _PLACE, _UPLOAD = "_meta_kernels_place", "_meta_kernels_upload"  # among a real storage's attributes
-_OWN = frozenset({"spec", "memory", "owner", "record", "deferred_guards", "first", "_is_param"})
+_OWN = FIELDS | {"_is_param"}
 
 
 def _changes() -> list[Change]:

@@ -3,6 +3,7 @@
 from meta_kernels.device.functions import (
     cells,
     control,
+    custom,
     gradients,
     indexing,
     keep_symbolic,
@@ -16,6 +17,7 @@ from meta_kernels.device.functions import (
 __all__ = [
     "cells",
     "control",
+    "custom",
     "gradients",
     "indexing",
     "keep_symbolic",

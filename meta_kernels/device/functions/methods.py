@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -24,7 +25,7 @@ from meta_kernels.program import contents
 from meta_kernels.program.steps import Step
 from meta_kernels.program.values import only_value, pinned
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
-from meta_kernels.tensors.tensor import SpecTensor, device_of, disguised, shown, wrap
+from meta_kernels.tensors.tensor import FIELDS, SpecTensor, device_of, disguised, shown, wrap
 from meta_kernels.tensors.trees import leaves, map_tree
 from symbolic import Cond, Undecided, from_symint, ne
 from symbolic.conditions import FALSE, TRUE, all_of
@@ -331,6 +332,20 @@ def _apply_python(mode: FunctionMode, func: Any, x: Any, *args: Any) -> Any:
 
 @handles(Tensor.__deepcopy__)
 def _deepcopy(mode: FunctionMode, func: Any, x: Any, memo: dict[int, Any]) -> Any:
-    copy = memo[id(x)] = x.detach().clone().requires_grad_() if x.requires_grad else x.clone()
-    copy.__dict__.update({**x.__dict__, **copy.__dict__})
+    """It copies the whole storage, once for all the views of it."""
+    require(x.is_leaf, "only a leaf of autograd's graph can be deep-copied, and weight_norm's weight is none")
+    if type(x) is not SpecTensor or isinstance(x, torch.nn.Parameter) or x.spec.is_conj or x.spec.is_neg:
+        copy = x.detach().clone()
+    else:
+        key: Any = id(x.memory), x.dtype
+        if key not in memo:
+            count = x.untyped_storage().nbytes() // x.dtype.itemsize
+            memo[key] = x.detach().as_strided((count,), (1,), 0).clone(), x.memory
+        copy = memo[key][0].data.as_strided(x.shape, x.stride(), x.storage_offset()).detach()
+    memo[id(x)] = copy.requires_grad_() if x.requires_grad else copy
+    if x.grad is not None and not isinstance(x, torch.nn.Parameter):
+        copy.grad = deepcopy(x.grad, memo)
+    original = getattr(x, "original", None)
+    own = {**vars(x if original is None else original), **vars(x)}
+    vars(copy).update({name: deepcopy(value, memo) for name, value in own.items() if name not in FIELDS})
     return copy

@@ -58,7 +58,8 @@ class FunctionMode(DeviceMode):
         if lane.session is not session:  # a session inside this one has dealt with the call, or this one has ended
             return func(*args, **(kwargs or {}))
         if not (lane.is_host or session.is_followed):
-            return self._repeats.call(self._on_stand_ins, func, types, args, kwargs)
+            result = self._repeats.call(self._on_stand_ins, func, types, args, kwargs)
+            return args[0] if type(result) is SpecTensor and args and _stands_for(result, args[0]) else result
         kwargs = kwargs or {}
         if lane.is_host and (reals := session.host.tensors(func, args, kwargs)) is not None:
             return session.host.call(func, args, kwargs, reals)
@@ -83,7 +84,7 @@ class FunctionMode(DeviceMode):
             except BaseException:
                 del result  # or the traceback would keep its memory
                 raise
-        return result
+        return args[0] if type(result) is SpecTensor and args and _stands_for(result, args[0]) else result
 
     def _on_stand_ins(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         args = self.stand_ins(args)
@@ -139,6 +140,11 @@ class FunctionMode(DeviceMode):
                     self._met.append(value)
             swapped.append(value)
         return swapped
+
+
+def _stands_for(result: SpecTensor, given: Any) -> bool:
+    """As in `weight.to(dtype) is weight`."""
+    return result.original is given and given is not None
 
 
 def _pinned(value: Any) -> Any:

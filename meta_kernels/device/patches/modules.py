@@ -12,7 +12,9 @@ from torch.nn import Module
 from meta_kernels.compat import costs, dispatcher, sites
 from meta_kernels.compat.features import Feature
 from meta_kernels.compat.patching import Change, Patch, Replacement
+from meta_kernels.device.functions import custom
 from meta_kernels.device.session import Session
+from meta_kernels.device.state.history import original_of
 from meta_kernels.device.threads import active, on_device
 from meta_kernels.program.marks import Mark
 from meta_kernels.tensors.tensor import SpecTensor
@@ -66,7 +68,10 @@ def _module_call(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _function_apply(session: Session, original: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:
-    return original(cls, *map(session.operand, args), **kwargs)
+    operands = list(map(session.operand, args))
+    if any(x is not given and original_of(x) is given for x, given in zip(operands, args, strict=True)):
+        cls = custom.with_originals(session, cls)
+    return original(cls, *operands, **kwargs)
 
 
 def _module_init(session: Session, original: Any, module: Module, /, *args: Any, **kwargs: Any) -> None:

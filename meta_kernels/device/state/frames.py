@@ -49,6 +49,14 @@ def is_users(file: str) -> bool:
     return _kind(file) == _USER
 
 
+@lru_cache(4096)
+def is_own_code(file: str | None) -> bool:
+    """Whether the user wrote it: it is of no installed package, and not of Python itself."""
+    if file is None or _kind(file) != _USER or file.startswith(("<frozen", os.path.dirname(os.__file__) + os.sep)):
+        return False
+    return {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
 def is_entry(file: str) -> bool:
     return file in _ENTRIES
 

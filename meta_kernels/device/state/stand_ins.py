@@ -10,7 +10,10 @@ import torch
 
 from meta_kernels.compat import dispatcher
 from meta_kernels.compat import tensors as compat
+from meta_kernels.compat.history import shared_storage
 from meta_kernels.core.spec import CPU, TensorSpec, make, unrecorded_spec, with_grad
+from meta_kernels.device.state import history
+from meta_kernels.device.state.aliases import Aliases
 from meta_kernels.device.state.log import Leaf
 from meta_kernels.program import contents
 from meta_kernels.program.steps import Tensor
@@ -32,6 +35,7 @@ class StandIns:
         self._session, self._log, self._modules, self.table = session, session.log, session.modules, table
         self.device: torch.device | None = None  # where parameters and the `moved` buffers are taken to be
         self.moved: set[int] = set()
+        self.aliases = Aliases(self._log)
 
     def get(self, tensor: Any, kind: str | None = None) -> Any:
         """What stands in for a tensor from outside. `kind` is its name in the log, if its class does not tell."""
@@ -69,7 +73,7 @@ class StandIns:
             return None
         if tensor.layout is not _STRIDED or tensor.is_nested or not tensor.is_leaf or tensor.grad is not None:
             return None
-        if dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor):
+        if dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor) or self._shared(tensor):
             return None
         leaf = Leaf(tensor, self._record(tensor, unrecorded_spec(tensor), None))
         self.table[id(tensor)] = (tensor, leaf)
@@ -95,6 +99,10 @@ class StandIns:
         with compat.without_torch_function(), compat.without_dispatch_modes():
             if isinstance(tensor, SpecTensor):  # from a session around this one
                 self._session.scope.declare(spec := tensor.spec)
+            elif storage := self._shared(tensor):
+                kind = kind or _kind(tensor)
+                stand_in = self.aliases.stand_in(tensor, storage, lambda x, spec: self._record(x, spec, kind))
+                return self._carry(tensor, stand_in, tensor.requires_grad)
             else:  # a lazy parameter refuses to tell its shape, but its data does
                 spec = TensorSpec.from_tensor(tensor if type(tensor) in _PLAIN else tensor.data)
             return self._wrap_leaf(Leaf(tensor, self._record(tensor, with_grad(spec, False), kind)))
@@ -112,11 +120,21 @@ class StandIns:
         self.note_part(tensor, wrapper := sparse.wrapped(tensor))
         return self.get(wrapper, kind)
 
+    def _is_moved(self, tensor: torch.Tensor, kind: str) -> bool:
+        return self.device is not None and (kind == "parameter" or id(tensor) in self.moved)
+
+    def _shared(self, tensor: torch.Tensor) -> int | None:
+        """The identity of a storage that it shares. `module.to` would give each of its tensors one of its own."""
+        if type(tensor) not in _PLAIN or tensor.layout is not _STRIDED or tensor.is_nested:
+            return None
+        if self._is_moved(tensor, _kind(tensor)) or tensor.is_conj() or tensor.is_neg() or tensor.is_quantized:
+            return None
+        storage = shared_storage(tensor)
+        return storage if storage and tensor.numel() and tensor.untyped_storage().nbytes() else None
+
     def _record(self, tensor: torch.Tensor, spec: TensorSpec, kind: str | None) -> Tensor:
-        identity, values = id(tensor), None
-        if kind is None:
-            kind = "parameter" if type(tensor) is _Parameter or isinstance(tensor, _Parameter) else "constant"
-        is_moved = self.device is not None and (kind == "parameter" or identity in self.moved)
+        identity, values, kind = id(tensor), None, kind or _kind(tensor)
+        is_moved = self._is_moved(tensor, kind)
         if is_moved or spec.device is not CPU:
             spec = _moved(spec, self.device if is_moved else revealed(tensor.device))
             self._session.driver.is_used |= spec.is_cuda
@@ -131,16 +149,33 @@ class StandIns:
         with compat.without_torch_function(), compat.without_dispatch_modes():
             stand_in = wrap(leaf.spec, memory)
             stand_in.owner, stand_in.record = self._log, leaf.record
-            _set_requires_grad(stand_in, leaf.requires_grad)
-            if isinstance(tensor, _Parameter):
-                compat.mark_as_parameter(stand_in)
-            if leaf.requires_grad and tensor.is_leaf:
-                self._session.rollback.add(_restore_grad, tensor, grad := tensor.grad)
-                if grad is not None and sparse.is_real_sparse(grad):
-                    stand_in.grad = self.get(grad, "gradient")
-                elif grad is not None:
-                    stand_in.grad = self._log.add_leaf("gradient", wrap(stand_in.spec))
+            return self._carry(tensor, stand_in, leaf.requires_grad)
+
+    def _carry(self, tensor: torch.Tensor, stand_in: SpecTensor, requires_grad: bool) -> SpecTensor:
+        """Gives the stand-in all that the tensor has beside its memory."""
+        stand_in.original = tensor
+        if isinstance(tensor, _Parameter):
+            compat.mark_as_parameter(stand_in)
+        if not requires_grad:
+            return stand_in
+        if tensor.is_leaf or type(tensor) is not torch.Tensor:
+            _set_requires_grad(stand_in, True)
+        else:
+            history.carry_graph(tensor, stand_in, self.get)
+        if type(tensor) in _PLAIN:
+            history.carry_hooks(tensor, stand_in, self._session.will_change)
+        if tensor.is_leaf:
+            self._session.rollback.add(_restore_grad, tensor, grad := tensor.grad)
+            is_own = self.device is not None or (grad is not None and not self._shared(grad))
+            if grad is not None and (sparse.is_real_sparse(grad) or not is_own):
+                stand_in.grad = self.get(grad, "gradient")
+            elif grad is not None:  # the table would keep it from being freed
+                stand_in.grad = self._log.add_leaf("gradient", wrap(stand_in.spec))
         return stand_in
+
+
+def _kind(tensor: torch.Tensor) -> str:
+    return "parameter" if type(tensor) is _Parameter or isinstance(tensor, _Parameter) else "constant"
 
 
 @lru_cache(1 << 12)

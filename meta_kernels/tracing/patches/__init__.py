@@ -10,6 +10,7 @@ from meta_kernels.compat.patching import Change, Rollback, SharedChanges, with_r
 from meta_kernels.device import levels
 from meta_kernels.device.patches import PATCHES as DEVICE_PATCHES
 from meta_kernels.tracing.patches import draws, error_text, isolation, library, numbers
+from meta_kernels.tracing.state import settings
 from meta_kernels.tracing.tracer import Tracer
 
 _T = TypeVar("_T")
@@ -28,6 +29,7 @@ def intercept(tracer: Tracer, work: Callable[[], _T]) -> _T:
     """Calls `work` as a part of the trace."""
 
     def run(rollback: Rollback) -> _T:
+        settings.keep(rollback)
         PATCHES.use(rollback)
         return levels.intercept(tracer, work, tracer.undo_log.restore)
 

@@ -17,6 +17,7 @@ _UNPATCHED = random.random
 
 
 def _assumed(tracer: Tracer, original: Any, *args: Any, **kwargs: Any) -> Any:
+    tracer.undo_log.generators.has_drawn = True
     tracer.scope.assume(DRAWN)
     return original(*args, **kwargs)
 
@@ -31,6 +32,7 @@ def _uniform(tracer: Tracer, original: Any, a: Any, b: Any) -> Any:
 
 def _as_value(tracer: Tracer, drawn: Any) -> Any:
     """For `verify`, a random float is a value, so that both sides of a test of it are followed."""
+    tracer.undo_log.generators.has_drawn = True
     if tracer.chooser is None or not tracer.chooser.covers_both_sides or type(drawn) is not float:
         tracer.scope.assume(DRAWN)
         return drawn

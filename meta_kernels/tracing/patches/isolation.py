@@ -9,10 +9,11 @@ import torch
 from torch import nn
 from torch.nn import Module
 
-from meta_kernels.compat import sites
+from meta_kernels.compat import sites, switches
 from meta_kernels.compat.features import Feature
 from meta_kernels.compat.patching import Change, Patch
 from meta_kernels.device.state.frames import is_raised_in
+from meta_kernels.tracing.state import settings
 from meta_kernels.tracing.tracer import Tracer, active_tracer, while_tracing
 from symbolic import Undecided
 
@@ -26,6 +27,8 @@ def _changes() -> list[Change]:
         Patch(nn.parameter.UninitializedTensorMixin, "materialize", while_tracing(_materialize)),  # type: ignore[attr-defined]
         Patch(torch.optim.lr_scheduler.LRScheduler, "step", while_tracing(_scheduler_step)),
         *[Patch(torch.amp.GradScaler, name, while_tracing(_scaler_change)) for name in ("scale", "unscale_", "step")],
+        *[Patch(*site, settings.watching) for site in switches.SETTERS],
+        *[Patch(owner, "manual_seed", while_tracing(_seed)) for owner in (torch, torch.random)],
         functools.partial(sites.before_optimizer_steps, _before_step),
     ]
 
@@ -38,22 +41,26 @@ def _module_change(tracer: Tracer, original: Any, module: Module, /, *args: Any,
     return original(module, *args, **kwargs)
 
 
+def _seed(tracer: Tracer, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    tracer.undo_log.generators.has_drawn = True
+    return original(*args, **kwargs)
+
+
 def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
     if (tracer := active_tracer()) is not None:
-        tracer.undo_log.keep_optimizer(optimizer)
+        tracer.undo_log.keep(optimizer)
 
 
 def _scheduler_step(tracer: Tracer, original: Any, scheduler: Any, /, *args: Any, **kwargs: Any) -> Any:
-    tracer.undo_log.keep_attributes(scheduler)
-    tracer.undo_log.keep_optimizer(scheduler.optimizer)
+    tracer.undo_log.keep(scheduler)
     return original(scheduler, *args, **kwargs)
 
 
 def _scaler_change(tracer: Tracer, original: Any, scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
-    tracer.undo_log.keep(vars(scaler))
+    tracer.undo_log.keep(scaler)
     for value in (*args, *kwargs.values()):
         if isinstance(value, torch.optim.Optimizer):
-            tracer.undo_log.keep_optimizer(value)
+            tracer.undo_log.keep(value)
     try:
         return original(scaler, *args, **kwargs)
     except Undecided as error:

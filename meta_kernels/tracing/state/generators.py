@@ -1,38 +1,87 @@
-"""Notices draws from generators that are written in C, and so cannot be patched, by the change in their state."""
+"""Generators of random numbers, and iterators. They are written in C, so only their state shows that they were used."""
 
 from __future__ import annotations
 
+import inspect
+import itertools
 import pickle
 import random
 import sys
-from collections.abc import Iterable
-from types import BuiltinMethodType
+import threading
+from collections.abc import Iterator
 from typing import Any
 
+import torch
+
+from meta_kernels.compat.tensors import without_dispatch_modes, without_torch_function
+
 DRAWN = "a random number of Python's or NumPy's is taken to be the one that was drawn"
+ADVANCED = "an iterator that was made before the run is taken to give what it gave; it cannot be put back"
+
+_PYTHONS: Any = random.random.__self__  # type: ignore[attr-defined]
+_TORCHS = type(torch.default_generator)
 
 
 class Generators:
     def __init__(self) -> None:
         self._states: dict[int, tuple[Any, Any]] = {}
+        self._iterators: list[Any] = []
+        self._shared: list[Any] = []  # those that any thread may draw from
+        self.has_drawn = False  # this thread has drawn from those, or seeded one
         numpy = sys.modules.get("numpy.random")
-        self._kinds = {BuiltinMethodType, *((numpy.Generator, numpy.RandomState) if numpy else ())}
-        self.watch([numpy.rand.__self__] if numpy else [])
+        self._kinds = {random.Random, _TORCHS, *((numpy.Generator, numpy.RandomState) if numpy else ())}
 
-    def watch(self, values: Iterable[Any]) -> None:
-        """Takes the generators among the values, and those of methods such as `from random import random` gives."""
-        for value in [value for value in values if type(value) in self._kinds]:
-            owner = value.__self__ if type(value) is BuiltinMethodType else value
-            if (owner is value or type(owner) is random.Random) and id(owner) not in self._states:
-                self._states[id(owner)] = owner, _state(owner)
+    def watch_shared(self) -> None:
+        numpy = sys.modules.get("numpy.random")
+        self._shared = [_PYTHONS, torch.default_generator, *([numpy.rand.__self__] if numpy else [])]
+        self._states.update({id(each): (each, _state(each)) for each in self._shared})
 
-    def have_drawn(self) -> bool:
-        return any(_state(owner) != state for owner, state in self._states.values())
+    def watch(self, value: Any) -> None:
+        if type(value) in self._kinds:
+            self._states.setdefault(id(value), (value, _state(value)))
+        elif hasattr(type(value), "__next__") and not hasattr(value, "__dict__") and _may_advance(value):
+            self._iterators.append((value, _position(value)))
+
+    def assumptions(self) -> Iterator[str]:
+        drawn = [each for each, state in self._states.values() if type(each) is not _TORCHS and _state(each) != state]
+        if drawn:
+            yield DRAWN
+        if any(position is None or _position(each) != position for each, position in self._iterators):
+            yield ADVANCED
+
+    def restore(self) -> None:
+        is_ours = self.has_drawn or threading.active_count() == 1
+        for each, state in self._states.values():
+            if is_ours or each not in self._shared:
+                _set_state(each, state)
+
+
+def _may_advance(iterator: Any) -> bool:
+    return not inspect.isgenerator(iterator) or iterator.gi_frame is not None
+
+
+def _position(iterator: Any) -> Any:
+    """None if it does not show."""
+    return repr(iterator) if type(iterator) is itertools.count else None
 
 
 def _state(generator: Any) -> Any:
+    if type(generator) is _TORCHS:
+        with without_torch_function(), without_dispatch_modes():
+            return generator.get_state()
     if type(generator) is random.Random:
         return generator.getstate()
-    return pickle.dumps(
-        generator.get_state(legacy=False) if hasattr(generator, "get_state") else generator.bit_generator.state
-    )
+    if hasattr(generator, "get_state"):
+        return pickle.dumps(generator.get_state(legacy=False))
+    return pickle.dumps(generator.bit_generator.state)
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if type(generator) is _TORCHS:
+        generator.set_state(state)
+    elif type(generator) is random.Random:
+        generator.setstate(state)
+    elif hasattr(generator, "set_state"):
+        generator.set_state(pickle.loads(state))
+    else:
+        generator.bit_generator.state = pickle.loads(state)

@@ -1,0 +1,64 @@
+"""What autograd keeps for a real tensor: its hooks, its graph, and the version counter that it shares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+
+from meta_kernels.compat.tensors import template_of
+
+_C: Any = torch._C
+
+
+def hooks_of(tensor: torch.Tensor) -> tuple[Any, Any]:
+    """The dicts of those that get its gradient, and of those that run once it is accumulated. Either may be None."""
+    return tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+
+
+def nodes_behind(tensor: torch.Tensor) -> Iterator[Any]:
+    pending, seen = [tensor.grad_fn], set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            yield node
+            pending += [earlier for earlier, _ in node.next_functions]
+
+
+def keeps_state(node: Any) -> bool:
+    """Whether its backward needs what its forward saved."""
+    return isinstance(node, torch.autograd.function.FunctionCtx) or any("_raw_saved" in name for name in dir(node))
+
+
+def apply_plainly(function: Any, *args: Any) -> Any:
+    """`Function.apply`, recorded whatever the grad mode, and unseen by any transform."""
+    with torch.enable_grad(), enable_single_level_autograd_function():
+        return vars(_C._FunctionBase)["apply"].__get__(None, function)(*args)
+
+
+def shared_storage(tensor: torch.Tensor) -> int | None:
+    """Its storage's identity, if some other tensor is on it too."""
+    identity: int = tensor.untyped_storage()._cdata
+    return identity if _C._storage_Use_Count(identity) > 2 else None  # the other user is the storage's Python object
+
+
+def share_a_version(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Only a write tells, so one is counted and taken back."""
+    if a.is_inference() or b.is_inference() or a._version != b._version:
+        return False
+    with torch.autograd._unsafe_preserve_version_counter(a):
+        torch.autograd.graph.increment_version(a)
+        return a._version == b._version
+
+
+def version_counter(tensor: torch.Tensor) -> torch.Tensor:
+    """A new one, for `with_version_counter`."""
+    return template_of(tensor)
+
+
+def with_version_counter(cls: type, counter: torch.Tensor) -> Any:
+    """An instance of a tensor subclass that counts its writes there. Its metadata is still to be set."""
+    with _C._SetExcludeDispatchKeyGuard(_C.DispatchKey.ADInplaceOrView, False), torch.inference_mode(False):
+        return _C.TensorBase._make_subclass(cls, counter)

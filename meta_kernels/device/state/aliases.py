@@ -1,0 +1,69 @@
+"""Real tensors that share a storage get stand-ins that share one, and a version counter where they do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+
+from meta_kernels.compat import history as compat
+from meta_kernels.core.layout import is_plainly_dense
+from meta_kernels.core.operators import operator_for
+from meta_kernels.core.spec import TensorSpec, unrecorded_spec
+from meta_kernels.device.state.log import Log
+from meta_kernels.program.steps import Step, Tensor
+from meta_kernels.tensors.tensor import Memory, SpecTensor, respecify, wrap
+
+
+@dataclass
+class _Shared:
+    whole: Tensor  # the record of a tensor that covers the storage
+    memory: Memory
+    counters: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)  # each with a real tensor
+
+
+class Aliases:
+    """Call its methods without the modes."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._shared: dict[tuple[int, torch.dtype], _Shared] = {}
+
+    def stand_in(
+        self, real: torch.Tensor, storage: int, record: Callable[[torch.Tensor, TensorSpec], Tensor]
+    ) -> SpecTensor:
+        """`record` makes the record of a real tensor that covers its storage."""
+        spec, own = unrecorded_spec(real), None
+        if (shared := self._shared.get((storage, real.dtype))) is None:
+            if is_plainly_dense(spec) and real.nbytes == real.untyped_storage().nbytes():
+                whole = own = record(real, spec)
+            else:
+                flat = torch.empty(0, dtype=real.dtype, device=real.device).set_(real.untyped_storage())
+                whole = record(flat, unrecorded_spec(flat))
+            shared = self._shared[storage, real.dtype] = _Shared(whole, self._log.memory_for(whole.storage))
+            shared.memory.is_inference = real.is_inference()
+        own = own or self._view(shared.whole.now(), spec.replace(device=shared.whole.spec.device), id(real))
+        stand_in = wrap(own.spec, shared.memory) if real.is_inference() else _counted(real, own.spec, shared)
+        stand_in.owner, stand_in.record = self._log, own
+        return stand_in
+
+    def clear(self) -> None:
+        self._shared.clear()
+
+    def _view(self, whole: Tensor, spec: TensorSpec, identity: int) -> Tensor:
+        arguments = whole.spec, spec.shape, spec.stride, spec.storage_offset
+        place = None, self._log.modules.current, identity
+        step = Step(operator_for(torch.ops.aten.as_strided.default), arguments, {}, [whole], spec, place)
+        return self._log.run.add(step).results[0]
+
+
+def _counted(real: torch.Tensor, spec: TensorSpec, shared: _Shared) -> SpecTensor:
+    counter = next((counter for counter, other in shared.counters if compat.share_a_version(real, other)), None)
+    if counter is None:
+        counter = compat.version_counter(wrap(spec, shared.memory))
+        shared.counters.append((counter, real))
+    stand_in: SpecTensor = compat.with_version_counter(SpecTensor, counter)
+    stand_in.memory = shared.memory
+    respecify(stand_in, spec)
+    return stand_in

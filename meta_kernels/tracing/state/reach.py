@@ -1,0 +1,147 @@
+"""What a function can get at: its closure, defaults, globals and `self`, and all that those hold."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import warnings
+from argparse import Namespace
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch.nn import Module, Parameter
+
+from meta_kernels.compat import sites
+from meta_kernels.device.state.frames import is_own_code
+
+CONTAINERS = (dict, list, set, deque)
+OF_EVERY_MODULE = frozenset(vars(Module()))
+LARGE = 10_000  # members; a larger container is data, and is not looked into
+UNSET: Any = object()
+
+_ATOMS = frozenset({int, float, bool, str, bytes, type(None), torch.dtype, torch.Size})
+_MOST = 100_000  # objects of one walk
+_PLAIN_CLASSES = (SimpleNamespace, Namespace, UserDict, UserList, ChainMap)
+_RECORDERS = (logging.Filterer, warnings.catch_warnings)  # what they gain is what the run has said
+_TORCHS_PLAIN = ("torch.optim", "torch.amp", "torch.cuda.amp", "torch.distributions", "torch.nn", "torch.utils.data")
+_OPAQUE = sys.stdlib_module_names | {"torch", "meta_kernels", "symbolic"}
+
+
+def walk(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
+    """Each object that is not in `seen`, nearest first. They are added, which keeps their ids from being used again."""
+    pending, most = deque([root]), len(seen) + _MOST
+    while pending and len(seen) < most:
+        value = pending.popleft()
+        if type(value) not in _ATOMS and id(value) not in seen:
+            seen[id(value)] = value
+            yield value
+            pending += _parts(value)
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    kind = type(value)
+    if kind is Parameter or kind is torch.Tensor:
+        return (vars(value),)
+    if issubclass(kind, Module):
+        return _parts_of_module(value)
+    if kind is FunctionType:
+        return _parts_of_function(value)
+    if issubclass(kind, type):
+        return _parts_of_class(value)
+    if kind is MethodType:
+        return value.__self__, value.__func__
+    if kind is BuiltinMethodType:  # `seen.append` is how a function hands things out
+        return () if isinstance(value.__self__, (list, ModuleType)) else (value.__self__,)
+    if issubclass(kind, partial):
+        return value.func, *value.args, *value.keywords.values()
+    parts = members(value) if issubclass(kind, (*CONTAINERS, tuple)) and len(value) <= LARGE else []
+    if is_plain(kind):
+        parts += (kind, getattr(value, "__dict__", None), *[read(slot, value) for slot in slots(kind)])
+    return parts
+
+
+def _parts_of_module(module: Module) -> Iterable[Any]:
+    """Not its own dicts, which are many, and change only through methods that a trace patches."""
+    attributes = vars(module)
+    parts = [type(module), *[attributes[name] for name in attributes.keys() - OF_EVERY_MODULE]]
+    for held in sites.members_of(module):
+        parts += held.values()
+    return [*parts, *filter(None, sites.hooks_of(module))]
+
+
+def _parts_of_function(function: FunctionType) -> Iterable[Any]:
+    """A list in a variable is left to the caller, since it may be an output."""
+    parts = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    if not is_own_code(function.__code__.co_filename):  # a decorator's closure holds the function that it wraps
+        parts = [x for x in map(contents, function.__closure__ or ()) if callable(x) and not isinstance(x, type)]
+        return [*parts, vars(function).get("__wrapped__")]
+    for name, value in variables(function).items():
+        if isinstance(value, ModuleType) and is_own_code(vars(value).get("__file__")):
+            parts += [vars(value).get(name) for name in names_in(function.__code__)]
+        else:
+            parts += value[:LARGE] if type(value) is list else (value,)
+    return [*parts, vars(function)]
+
+
+def _parts_of_class(kind: type) -> Iterable[Any]:
+    if not is_own_class(kind):
+        return ()
+    own = [x for name, x in vars(kind).items() if name[:2] != "__" or callable(x)]
+    return [*kind.__bases__, *[x.fget if type(x) is property else getattr(x, "__func__", x) for x in own]]
+
+
+def variables(function: FunctionType) -> dict[str, Any]:
+    """Those of its closure, and the globals that it names."""
+    code, known = function.__code__, function.__globals__
+    named = {name: known[name] for name in names_in(code) if name in known and name[:2] != "__"}
+    return named | dict(zip(code.co_freevars, map(contents, function.__closure__ or ()), strict=True))
+
+
+@lru_cache(1 << 12)
+def names_in(code: CodeType) -> frozenset[str]:
+    """Globals and attributes alike, with those of the functions inside it."""
+    return frozenset(code.co_names).union(*[names_in(inner) for inner in code.co_consts if type(inner) is CodeType])
+
+
+def members(container: Any) -> list[Any]:
+    return list(dict.values(container) if isinstance(container, dict) else container)
+
+
+def contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNSET
+
+
+def slots(kind: type) -> list[Any]:
+    if not hasattr(kind, "__slots__"):
+        return []
+    return [x for each in kind.__mro__[:-1] for x in vars(each).values() if type(x).__name__ == "member_descriptor"]
+
+
+def read(slot: Any, owner: Any) -> Any:
+    try:
+        return slot.__get__(owner)
+    except AttributeError:
+        return UNSET
+
+
+def is_own_class(kind: type) -> bool:
+    """Whether the user wrote it. One of a notebook has no file."""
+    home = sys.modules.get(kind.__module__)
+    return kind.__module__ == "__main__" or home is None or is_own_code(vars(home).get("__file__"))
+
+
+def is_plain(kind: type) -> bool:
+    """Whether its objects' state is in their attributes, and not in a thread, a file or torch's workings."""
+    home = str(kind.__module__)
+    if issubclass(kind, (torch.Tensor, ModuleType, BaseException, *_RECORDERS)):
+        return False
+    if home.startswith(_TORCHS_PLAIN):
+        return not hasattr(kind, "__next__")
+    return kind in _PLAIN_CLASSES or home == "__main__" or home.partition(".")[0] not in _OPAQUE

@@ -1,0 +1,132 @@
+"""For each kind of object that can change, a function that puts it back as it is now."""
+
+from __future__ import annotations
+
+import gc
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from types import CellType
+from typing import Any
+
+import torch
+
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
+from meta_kernels.tensors.subclasses import spec_tensors_in
+from meta_kernels.tracing.state import reach
+from meta_kernels.tracing.state.reach import LARGE, UNSET
+
+LruCache: Any = type(lru_cache(len))
+Undo = Callable[[], object]
+
+_LARGEST = 1 << 20  # members of a container or an array that is copied
+_SEQUENCE_ITERATORS = frozenset(map(type, map(iter, ([], (), "", range(0)))))
+
+
+def of_container(live: Any) -> Undo:
+    if isinstance(live, dict):
+        return partial(_put_items_back, live, dict(dict.items(live)) if type(live) is dict else dict(live.items()))
+    return partial(_put_members_back, live, list(live))
+
+
+def of_value(value: Any) -> Undo | None:
+    """Not for what it holds, nor for its `__dict__`."""
+    kind = type(value)
+    if issubclass(kind, reach.CONTAINERS):
+        return of_container(value) if len(value) <= _LARGEST else None
+    if kind is LruCache:
+        return partial(_forget_stand_ins, value)
+    if kind in _SEQUENCE_ITERATORS and len(state := value.__reduce__()) == 3 and state[2] is not None:
+        return partial(value.__setstate__, state[2])
+    if (numpy := sys.modules.get("numpy")) and kind is numpy.ndarray:
+        is_worth_it = value.flags.writeable and value.size <= _LARGEST
+        return partial(_put_array_back, value, value.copy()) if is_worth_it else None
+    if (slots := reach.slots(kind)) and reach.is_plain(kind):
+        return partial(_put_slots_back, value, {slot: reach.read(slot, value) for slot in slots})
+    return None
+
+
+def of_cell(cell: CellType) -> Undo:
+    return partial(_put_contents_back, cell, reach.contents(cell))
+
+
+def of_names(owner: type | dict[str, Any], names: Iterable[str]) -> Undo:
+    """For a class or a module's globals. Of other names, only those that are given a stand-in are put back."""
+    return partial(_put_names_back, owner, dict(vars(owner) if isinstance(owner, type) else owner), names)
+
+
+def _put_items_back(live: dict[Any, Any], saved: dict[Any, Any]) -> None:
+    """Entry by entry, since another thread may be running the same module."""
+    if _are_same(live, saved) and _are_same(live.values(), saved.values()):
+        return
+    for key in [key for key in list(live) if key not in saved]:
+        live.pop(key, None)
+    is_in_order = _are_same(live, saved)
+    for key, value in saved.items():
+        if not is_in_order:
+            live.pop(key, None)
+        if key not in live or live[key] is not value:
+            live[key] = value
+
+
+def _put_members_back(live: Any, saved: list[Any]) -> None:
+    if not _are_same(live, saved):
+        live.clear()
+        (live.update if isinstance(live, set) else live.extend)(saved)
+
+
+def _are_same(these: Any, those: Any) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))
+
+
+def _put_array_back(live: Any, saved: Any) -> None:
+    if live.shape == saved.shape and live.flags.writeable and live.tobytes() != saved.tobytes():
+        live[...] = saved
+
+
+def _put_slots_back(owner: Any, saved: dict[Any, Any]) -> None:
+    for slot, value in saved.items():
+        if reach.read(slot, owner) is not value:
+            slot.__delete__(owner) if value is UNSET else slot.__set__(owner, value)
+
+
+def _put_contents_back(cell: CellType, saved: Any) -> None:
+    if saved is not UNSET:
+        cell.cell_contents = saved
+    elif reach.contents(cell) is not UNSET:
+        del cell.cell_contents
+
+
+def _put_names_back(owner: Any, saved: dict[str, Any], names: Iterable[str]) -> None:
+    is_class = isinstance(owner, type)
+    now = dict(vars(owner) if is_class else owner)
+    for name in now.keys() | saved.keys():
+        value = now.get(name, UNSET)
+        if value is saved.get(name, UNSET):
+            if type(value) in (LruCache, dict) and name[:2] != "__":
+                _forget_stand_ins(value)
+        elif name in names or _is_stand_in(value):
+            if name in saved:
+                (setattr if is_class else operator.setitem)(owner, name, saved[name])
+            else:
+                (delattr if is_class else operator.delitem)(owner, name)
+
+
+def _forget_stand_ins(cache: Any) -> None:
+    """For an `lru_cache`, or a global dict that no function was seen to name."""
+    if type(cache) is dict:
+        for key in [key for key, value in list(cache.items()) if _is_stand_in(value)] if len(cache) <= LARGE else ():
+            del cache[key]
+    elif any(_is_stand_in(x) or (type(x) is dict and _has_stand_in(x)) for x in gc.get_referents(cache)):
+        cache.cache_clear()
+
+
+def _is_stand_in(item: Any) -> bool:
+    if isinstance(item, torch.Tensor):
+        return type(item) not in (torch.Tensor, torch.nn.Parameter) and bool(spec_tensors_in(item))
+    return type(item) in SYMBOLIC_TYPES or (isinstance(item, tuple) and _has_stand_in(item))
+
+
+def _has_stand_in(container: Any) -> bool:
+    return any(map(_is_stand_in, reach.members(container)))

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch._functorch.utils import enable_single_level_autograd_function
 
-from meta_kernels.compat.tensors import template_of
+from meta_kernels.compat.tensors import copy_metadata, template_of
 
 _C: Any = torch._C
 
@@ -58,7 +59,10 @@ def version_counter(tensor: torch.Tensor) -> torch.Tensor:
     return template_of(tensor)
 
 
-def with_version_counter(cls: type, counter: torch.Tensor) -> Any:
-    """An instance of a tensor subclass that counts its writes there. Its metadata is still to be set."""
+def with_version_counter(like: torch.Tensor, counter: torch.Tensor) -> Any:
+    """A tensor of the same class and metadata, which counts its writes there."""
     with _C._SetExcludeDispatchKeyGuard(_C.DispatchKey.ADInplaceOrView, False), torch.inference_mode(False):
-        return _C.TensorBase._make_subclass(cls, counter)
+        tensor = _C.TensorBase._make_subclass(type(like), counter)
+    with temporarily_clear_interpreter_stack():
+        copy_metadata(tensor, like)
+    return tensor

@@ -3,7 +3,11 @@
 import collections
 import contextlib
 import functools
+import itertools
 import math
+import threading
+import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -208,9 +212,10 @@ def test_a_leak_that_cannot_be_undone_names_its_holder():
     class Registry:
         pass
 
-    out_of_reach = [Registry()]
+    registry = Registry()
+    out_of_reach = weakref.ref(registry)
     with pytest.warns(RuntimeWarning, match=r"Registry\.last was given a tensor") as caught:
-        trace(lambda x: setattr(out_of_reach[0], "last", x + 1), T(2))
+        trace(lambda x: setattr(out_of_reach(), "last", x + 1), T(2))
     assert caught[0].filename == __file__
 
 
@@ -234,3 +239,66 @@ def test_dynamo_does_not_remember_the_patches_of_a_trace():
     trace_rules.get_torch_obj_rule_map.cache_clear()
     trace(lambda: len(trace_rules.get_torch_obj_rule_map()))
     assert math.log in trace_rules.get_torch_obj_rule_map()
+
+
+def test_only_a_list_that_is_not_read_keeps_what_it_is_given():
+    output, state, box = [], [], SimpleNamespace(items=[])
+
+    def program(x):
+        output.append(len(state))
+        state.append(1)
+        box.items.append(1)
+
+    for _ in range(2):
+        trace(program, T(2))
+    assert (output, state, box.items) == ([0, 0], [], [])
+
+
+def test_iterators_are_put_back_or_listed():
+    widths, counter = iter([1, 2, 3]), itertools.count()
+    assert not trace(lambda x: x[: next(widths)], T(4)).assumptions and next(widths) == 1
+    assert "an iterator" in str(trace(lambda x: x[: next(counter)], T(4)).assumptions)
+
+
+def test_settings_are_put_back():
+    def program(x):
+        torch.use_deterministic_algorithms(True)
+        torch.autograd.set_detect_anomaly(True)
+        torch.set_float32_matmul_precision("medium")
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cuda.enable_flash_sdp(False)
+
+    def settings():
+        flags = (
+            torch.are_deterministic_algorithms_enabled(),
+            torch.is_anomaly_enabled(),
+            torch.backends.cudnn.allow_tf32,
+        )
+        return *flags, torch.get_float32_matmul_precision(), torch.backends.cuda.flash_sdp_enabled()
+
+    before = settings()
+    trace(program, T(2))
+    assert settings() == before
+
+
+def test_what_another_thread_sets_is_kept():
+    has_started, may_end = threading.Event(), threading.Event()
+    thread = threading.Thread(target=trace, args=(lambda x: (has_started.set(), may_end.wait(20)), T(2)))
+    with torch.random.fork_rng(devices=[]), torch.backends.cudnn.flags(enabled=True, benchmark=False):
+        thread.start()
+        has_started.wait(20)
+        torch.manual_seed(77)
+        torch.backends.cudnn.benchmark = True
+        may_end.set()
+        thread.join()
+        assert (torch.initial_seed(), torch.backends.cudnn.benchmark) == (77, True)
+
+
+def test_a_graph_from_before_is_followed_only_if_it_saved_nothing():
+    weight = torch.nn.Parameter(torch.ones(2, 3))
+    view, scale = weight.t(), weight.exp()
+    assert trace(lambda: torch.autograd.grad(view.sum(), weight)).outputs[0].shape == (2, 3)
+    assert trace(lambda: scale.is_leaf).outputs is False
+    with pytest.raises(UnsupportedOp, match="made before the run"):
+        trace(lambda: scale.sum().backward())
+    scale.sum().backward()

@@ -13,7 +13,7 @@ from meta_kernels.core.operators import operator_for
 from meta_kernels.core.spec import TensorSpec, unrecorded_spec
 from meta_kernels.device.state.log import Log
 from meta_kernels.program.steps import Step, Tensor
-from meta_kernels.tensors.tensor import Memory, SpecTensor, respecify, wrap
+from meta_kernels.tensors.tensor import Memory, SpecTensor, wrap
 
 
 @dataclass
@@ -59,11 +59,11 @@ class Aliases:
 
 
 def _counted(real: torch.Tensor, spec: TensorSpec, shared: _Shared) -> SpecTensor:
+    like = wrap(spec, shared.memory)
     counter = next((counter for counter, other in shared.counters if compat.share_a_version(real, other)), None)
     if counter is None:
-        counter = compat.version_counter(wrap(spec, shared.memory))
+        counter = compat.version_counter(like)
         shared.counters.append((counter, real))
-    stand_in: SpecTensor = compat.with_version_counter(SpecTensor, counter)
-    stand_in.memory = shared.memory
-    respecify(stand_in, spec)
+    stand_in: SpecTensor = compat.with_version_counter(like, counter)
+    stand_in.spec, stand_in.memory = spec, shared.memory
     return stand_in

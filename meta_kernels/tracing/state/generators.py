@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import io
 import itertools
 import pickle
 import random
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 
 from meta_kernels.compat.tensors import without_dispatch_modes, without_torch_function
+from meta_kernels.tracing.state.reach import is_plain
 
 DRAWN = "a random number of Python's or NumPy's is taken to be the one that was drawn"
 ADVANCED = "an iterator that was made before the run is taken to give what it gave; it cannot be put back"
@@ -28,6 +30,7 @@ class Generators:
         self._iterators: list[Any] = []
         self._shared: list[Any] = []  # those that any thread may draw from
         self.has_drawn = False  # this thread has drawn from those, or seeded one
+        self._is_pythons_patched = True
         numpy = sys.modules.get("numpy.random")
         self._kinds = {random.Random, _TORCHS, *((numpy.Generator, numpy.RandomState) if numpy else ())}
 
@@ -37,14 +40,16 @@ class Generators:
         self._states.update({id(each): (each, _state(each)) for each in self._shared})
 
     def watch(self, value: Any) -> None:
-        if type(value) in self._kinds:
+        if value is _PYTHONS:  # through `from random import random`, which a trace's patches miss
+            self._is_pythons_patched = False
+        elif type(value) in self._kinds:
             self._states.setdefault(id(value), (value, _state(value)))
-        elif hasattr(type(value), "__next__") and not hasattr(value, "__dict__") and _may_advance(value):
+        elif hasattr(type(value), "__next__") and _may_advance(value):
             self._iterators.append((value, _position(value)))
 
     def assumptions(self) -> Iterator[str]:
         drawn = [each for each, state in self._states.values() if type(each) is not _TORCHS and _state(each) != state]
-        if drawn:
+        if any(each is not _PYTHONS or not self._is_pythons_patched for each in drawn):
             yield DRAWN
         if any(position is None or _position(each) != position for each, position in self._iterators):
             yield ADVANCED
@@ -57,6 +62,9 @@ class Generators:
 
 
 def _may_advance(iterator: Any) -> bool:
+    """A plain object's state is put back, and a file is not read as an iterator here."""
+    if is_plain(type(iterator)) or isinstance(iterator, io.IOBase):
+        return False
     return not inspect.isgenerator(iterator) or iterator.gi_frame is not None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+import shlex
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -11,13 +12,15 @@ from meta_kernels.cli.status import UsageError
 
 _USAGE = """%(prog)s model.pt2 [options]
        %(prog)s package.module:factory --input SPEC ... [options]
-       %(prog)s config.json [options]
+       %(prog)s config.json|organization/model [options]
        %(prog)s run [options] script.py [its arguments]
        %(prog)s check PATH...
        %(prog)s ops [PATTERN]
        %(prog)s doctor"""
 _EPILOG = """examples:
   meta-kernels models:llama --input 'int64[B,S]' --gpu H100 --train --autocast bf16 --at S=4k --largest B
+  meta-kernels config.json --gpu RTX4090 --train --at B=8,S=2k --fit
+  meta-kernels config.json --gpu L4 --quantize 4bit --generate 1024 --at S=4k --largest B
   meta-kernels model.pt2 --dim input_ids.0=B --dim input_ids.1=S:1..512 --at B=8,S=128
   meta-kernels models.gpt:build --input 'int64[B,S]@cuda' --device cuda --html gpt.html
   meta-kernels models.gpt:build --input 'int64[B,S]' --verify --assume 'S <= 512'
@@ -60,9 +63,35 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         raise UsageError("--train needs gradients, so it takes no --no-grad")
     if not options.train and (options.optimizer or options.checkpoint):
         raise UsageError("--optimizer and --checkpoint go with --train")
+    if not options.train and (options.accumulate or options.freeze):
+        raise UsageError("--accumulate and --freeze go with --train")
+    if options.generate and (options.train or options.dynamic_shapes):
+        raise UsageError("--generate takes no --train or --dynamic-shapes")
+    if options.fit and not (options.gpu and (options.train or options.no_grad or options.generate)):
+        raise UsageError("--fit needs --gpu, and one of --train, --no-grad and --generate")
+    if options.fit and (options.verify or options.largest or options.html or options.steps):
+        raise UsageError("--fit prints plans, so it takes no --verify, --largest, --html or --steps")
     if options.target is None and not options.version:
         raise UsageError("name a .pt2 file, a package.module:factory or a config.json (see meta-kernels --help)")
     return options
+
+
+def flags_of(options: argparse.Namespace) -> str:
+    """The flags that describe the step, as a shell takes them."""
+    usual, words = vars(_report_parser().parse_args([])), list[str]()
+    for name, value in vars(options).items():
+        if name not in ("command", "target", "fit", "json", "details") and value != usual[name]:
+            flag = "--import" if name == "imports" else f"--{name.replace('_', '-')}"
+            for each in value if isinstance(value, list) else [value]:
+                words += [flag] if each is True else [flag, str(each)]
+    return shlex.join(words)
+
+
+def _count(text: str) -> int:
+    found = re.fullmatch(r"0*([1-9][\d_]*)(k?)", text.lower())
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive count")
+    return int(found[1].replace("_", "")) << 10 * bool(found[2])
 
 
 def _regrouped(argv: Sequence[str]) -> list[str]:
@@ -90,7 +119,7 @@ def _report_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument(
-        "target", nargs="?", help="a .pt2 file, a function that builds a model, or transformers' config.json"
+        "target", nargs="?", help="a .pt2 file, a function that builds a model, a config.json or a hub's model"
     )
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     _add_shared(parser)
@@ -104,6 +133,7 @@ def _report_parser() -> argparse.ArgumentParser:
     _repeated(inputs, "--at", "NAME=SIZE,...", "also show the outputs at these sizes")
     inputs.add_argument("--device", help="trace the model as if it had been moved there")
     parser.add_argument("--html", metavar="FILE", help="also write the report as one self-contained page")
+    parser.add_argument("--details", action="store_true", help="print all the tables, and not one screen")
     parser.add_argument("--steps", action="store_true", help="also list every step")
     parser.add_argument("--dynamic-shapes", action="store_true", help="print dynamic_shapes for torch.export instead")
     parser.add_argument("--typical-values", action="store_true", help="follow branches on values, and list them")
@@ -117,6 +147,11 @@ def _report_parser() -> argparse.ArgumentParser:
     model.add_argument("--optimizer", metavar="NAME[:KEY=VALUE,...]", help="AdamW unless named: sgd:momentum=0.9, none")
     model.add_argument("--checkpoint", action="store_true", help="recompute each layer's activations in backward")
     model.add_argument("--no-grad", action="store_true", help="run it for inference, in eval mode")
+    model.add_argument("--accumulate", type=_count, metavar="N", help="micro-batches in a step; --at sizes one")
+    model.add_argument("--lora", metavar="RANK[:LAYER,...]", help="add peft's adapters, and freeze the rest")
+    _repeated(model, "--freeze", "MODULE", "do not train this submodule; may be repeated")
+    model.add_argument("--quantize", type=str.lower, choices=("4bit", "8bit", "none"), help="as bitsandbytes does")
+    model.add_argument("--generate", type=_count, metavar="N", help="generate N tokens after the prompt, with a cache")
 
     ranks = parser.add_argument_group("one rank of a distributed job")
     ranks.add_argument("--world-size", type=int, metavar="N", help="run as one of N ranks, with no process started")
@@ -128,6 +163,7 @@ def _report_parser() -> argparse.ArgumentParser:
     memory.add_argument("--gpu", metavar="NAME", help="such as H100 or A100-40GB; it implies --device cuda")
     memory.add_argument("--largest", metavar="NAME", help="find that dimension's largest size that fits")
     memory.add_argument("--capacity", metavar="BYTES", help="the memory to fit in, such as 40GB; by default the GPU's")
+    memory.add_argument("--fit", action="store_true", help="look for flags with which it fits")
 
     proofs = parser.add_argument_group("proofs")
     proofs.add_argument("--verify", action="store_true", help="prove that the program works at all sizes")

@@ -23,6 +23,20 @@ def is_reference(target: str) -> bool:
     return _REFERENCE.fullmatch(target) is not None and not os.path.exists(target)
 
 
+def is_hub_name(target: str) -> bool:
+    """Whether it reads as `organization/model`, and not as a path."""
+    is_file = target.lower().endswith((".pt2", ".json", ".py", ".pt", ".pth", ".safetensors"))
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", target)) and not is_file and not os.path.isdir(Path(target).parent)
+
+
+def fetch_config(name: str) -> str:
+    """The path of the model's config.json in the hub's cache. Nothing else is fetched."""
+    try:
+        return str(importlib.import_module("huggingface_hub").hf_hub_download(name, "config.json"))
+    except Exception as error:
+        raise UsageError(f"{name} is no file, and its config cannot be fetched: {one_line(error)}") from None
+
+
 def refuse_near_misses(target: str) -> None:
     """For a target that is no reference and no config, before it is taken for an exported program."""
     if os.path.isdir(target):
@@ -31,8 +45,8 @@ def refuse_near_misses(target: str) -> None:
         raise UsageError(f"name the class, function or module to run, as in {target}:Net")
     if not os.path.exists(target) and not target.lower().endswith((".pt2", ".json")):
         raise UsageError(
-            f"cannot read {target}: No such file or directory. Write code as package.module:name or file.py:name; "
-            "nothing is fetched, so give a published model as its config.json"
+            f"cannot read {target}: No such file or directory. Write code as package.module:name or file.py:name, "
+            "and a model of the hub as organization/model"
         )
 
 

@@ -14,7 +14,14 @@ from types import ModuleType
 
 import meta_kernels
 from meta_kernels.cli import archive, arguments, output, running
-from meta_kernels.cli.importing import config_file, import_module, is_reference, refuse_near_misses
+from meta_kernels.cli.importing import (
+    config_file,
+    fetch_config,
+    import_module,
+    is_hub_name,
+    is_reference,
+    refuse_near_misses,
+)
 from meta_kernels.cli.status import INTERRUPTED, NO_ANSWER, OK, USAGE, UsageError
 
 
@@ -60,6 +67,8 @@ def _run(options: argparse.Namespace, world: ExitStack) -> int:
     if options.version:
         output.write(f"meta-kernels {_version()}")
         return OK
+    if is_hub_name(options.target):
+        options.target = fetch_config(options.target)
     is_built = is_reference(options.target) or config_file(options.target)
     if not is_built:
         refuse_near_misses(options.target)
@@ -77,13 +86,18 @@ def _run(options: argparse.Namespace, world: ExitStack) -> int:
                 world.enter_context(fake_world(options.world_size, options.rank))
         for module in options.imports:
             import_module(module)
-        program = models.build(options) if graph is None else archive.load_program(options.target, graph)
-    _require_not_an_input(options)
     try:
+        with output.working(f"Loading {options.target}"):
+            program = models.build(options) if graph is None else archive.load_program(options.target, graph)
+        _require_not_an_input(options)
         subject = subjects.subject_of(program, options)
         if options.dynamic_shapes:
             return reporting.print_dynamic_shapes(subject, options)
         with on_gpu, meta_kernels.typical_values() if options.typical_values else nullcontext():
+            if options.fit:
+                from meta_kernels.cli.fitting import print_plans
+
+                return print_plans(subject, options)
             return (verifying.print_verdict if options.verify else reporting.print_report)(subject, options)
     except UnsupportedOp as error:  # an input that is sparse, or on a device without rules
         output.complain(str(error))

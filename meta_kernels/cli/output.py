@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from meta_kernels.report.table import Table
 
 _MAX_RICH_ROWS = 2000  # rich takes about a millisecond a row
-_STYLES = {"result": "cyan", "answer": "bold", "condition": "yellow", "bounds": "yellow"}
+_STYLES = {"result": "cyan", "condition": "yellow", "bounds": "yellow"}
 _STYLES |= dict.fromkeys(("line", "layout", "where", "from"), "dim")
 
 
@@ -45,7 +45,7 @@ def complain(message: str) -> None:
 
 
 def show(tables: Sequence[Table], error: str | None = None) -> None:
-    from meta_kernels.report.as_text import table_text
+    from meta_kernels.report.table import table_text
 
     if not sys.stdout.isatty():
         write("\n\n".join([*map(table_text, tables), *filter(None, [error])]))
@@ -55,7 +55,10 @@ def show(tables: Sequence[Table], error: str | None = None) -> None:
 
     console = Console(markup=False, emoji=False, highlight=False)
     for table in tables:
-        if not 0 < len(table.rows) <= _MAX_RICH_ROWS:
+        if table.is_prose:
+            title, *rest = table_text(table).split("\n")
+            console.print(Text(title, "bold"), *map(Text, rest), sep="\n", soft_wrap=True)
+        elif not 0 < len(table.rows) <= _MAX_RICH_ROWS:
             write(table_text(table))
         elif "step" in table.header and sum(n + 2 for n in _widths(table, 1.0).values()) > console.width:
             _draw_narrow_steps(console, table)

@@ -10,9 +10,10 @@ import torch
 from meta_kernels.cli import output
 from meta_kernels.cli.formulas import parse_assignments, reading
 from meta_kernels.cli.models import is_weightless
+from meta_kernels.cli.settings import settings_of
 from meta_kernels.cli.specs import SPEC_FORM
 from meta_kernels.cli.status import FAILS, NO_ANSWER, OK, UsageError
-from meta_kernels.cli.stepping import TRAINING_STEPS
+from meta_kernels.cli.stepping import passes
 from meta_kernels.cli.subjects import Subject
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.hints import describe, is_within
@@ -23,13 +24,13 @@ from meta_kernels.report.as_html import report_html
 from meta_kernels.report.as_json import report_json
 from meta_kernels.report.as_text import error_lines
 from meta_kernels.report.report import Report
-from meta_kernels.report.tables import all_tables
+from meta_kernels.report.screen import screen_tables
 from meta_kernels.report.values import error_text
 from meta_kernels.report.view import View, sizes_text
 from meta_kernels.tensors.trees import map_tree
 from symbolic import TooComplex, Undecided
 
-_NO_ANSWER = (UnsupportedOp, Undecided, TooComplex)
+NO_ANSWERS = (UnsupportedOp, Undecided, TooComplex)
 
 
 def print_report(subject: Subject, options: argparse.Namespace) -> int:
@@ -54,9 +55,9 @@ def print_report(subject: Subject, options: argparse.Namespace) -> int:
     except Exception as error:
         if not isinstance(getattr(error, "report", None), Report):
             return conclude(error, FAILS if isinstance(error, ShapeError) else NO_ANSWER)
-        if not isinstance(error, (ShapeError, *_NO_ANSWER)):  # the program's own, and there is no traceback to show
+        if not isinstance(error, (ShapeError, *NO_ANSWERS)):  # the program's own, and there is no traceback to show
             error.add_note(f"  at {place_of_error(error, None)}")
-        view = View(error.report, has_steps=options.steps)  # type: ignore[attr-defined]
+        view = View(error.report, has_steps=options.steps, has_details=options.details)  # type: ignore[attr-defined]
     if options.html:
         try:
             Path(options.html).write_text(report_html(view, options.target), encoding="utf-8")
@@ -66,13 +67,17 @@ def print_report(subject: Subject, options: argparse.Namespace) -> int:
     if options.json:
         output.write(report_json(view))
     else:
-        output.show(all_tables(view), None if failure is None else error_lines(failure))
+        output.show(screen_tables(view), None if failure is None else error_lines(failure))
     if failure is not None:
         return conclude(
-            failure, NO_ANSWER if isinstance(failure, _NO_ANSWER) else FAILS, _advice(failure, subject, options)
+            failure, NO_ANSWER if isinstance(failure, NO_ANSWERS) else FAILS, _advice(failure, subject, options)
         )
     if view.fits is False:
-        output.complain(f"it runs out of memory{sizes_text(view.sizes)}")
+        can_fit = isinstance(subject.model, torch.nn.Module) and bool(options.gpu)
+        output.complain(f"it runs out of memory{sizes_text(view.sizes)}" + "; --fit looks for a remedy" * can_fit)
+    elif view.capacity and view.fits is None:
+        output.complain(next(iter(view.gaps.values())))
+        return NO_ANSWER
     return FAILS if view.fits is False else OK
 
 
@@ -89,13 +94,14 @@ def _view(
             raise UsageError(f"the program uses no GPU, so give {remedy}")
     largest = None
     if name:
-        largest = name, report.memory().largest(name, at, capacity=capacity)
+        largest = name, min(each.largest(name, at, capacity) for each in report.memory().of_each_gpu())
         dim = subject.dim(name)
         at = {key: at.get(key, largest[1] or dim.min + -dim.min % dim.multiple_of) for key in subject.dims}
         report = report if report.holds(at) else subject.run(at)
     if at:
         report.at(at)
-    return View(report, at or None, capacity, largest, options.steps, TRAINING_STEPS if options.train else 1)
+    settings = settings_of(subject.model, options) if at or not subject.dims else []
+    return View(report, at or None, capacity, largest, options.steps, sum(passes(options)), options.details, settings)
 
 
 def print_dynamic_shapes(subject: Subject, options: argparse.Namespace) -> int:
@@ -119,7 +125,7 @@ def print_dynamic_shapes(subject: Subject, options: argparse.Namespace) -> int:
 
 def _advice(error: Exception, subject: Subject, options: argparse.Namespace) -> str:
     """Where the cause may lie in the flags."""
-    if isinstance(error, _NO_ANSWER):
+    if isinstance(error, NO_ANSWERS):
         can_follow = isinstance(error, Undecided) and not options.typical_values
         return "; --typical-values may get past it" if can_follow and not subject.is_exported else ""
     return f"; no --input is a tensor: {SPEC_FORM}" if not subject.specs else ""

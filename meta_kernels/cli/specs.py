@@ -17,6 +17,7 @@ _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|.""", re.DOTALL)
 _MEMBER = re.compile(r"""\s*(['"]?)(\w+)\1\s*[:=](.*)""", re.DOTALL)
 _UNNAMED_SIZE = re.compile(r"(?:^|,)\s*(-1|None|\?|\*)\s*(?:,|$)")
 _NAMED = re.compile(r"\s*(\w+)\s*=(.*)", re.DOTALL)
+_DOTTED = re.compile(r"\s*([\w.]+)\s*=(.*)", re.DOTALL)
 _SPEC = re.compile(
     r"""(?:torch\.)?(?P<dtype>\w+)\s*\[(?P<shape>[^\[\]]*)\]
     (?:\s*(?:@|on\s)\s*(?P<device>[\w:]+))?
@@ -63,8 +64,8 @@ def _literal(text: str) -> Any:
     return _WORDS[word] if word in _WORDS else ast.literal_eval(spelt_out(word) if word[:1].isdigit() else text.strip())
 
 
-def split_name(text: str) -> tuple[str | None, str]:
-    found = _NAMED.fullmatch(text)
+def split_name(text: str, *, is_dotted: bool = False) -> tuple[str | None, str]:
+    found = (_DOTTED if is_dotted else _NAMED).fullmatch(text)
     return (found[1], found[2]) if found else (None, text)
 
 

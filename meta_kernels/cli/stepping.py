@@ -15,17 +15,28 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from meta_kernels.cli.formulas import reading
+from meta_kernels.cli.generating import generate
 from meta_kernels.cli.models import mismatch
+from meta_kernels.cli.quantized import Adam8bit
 from meta_kernels.cli.specs import parse_dtype, parse_literal, split_items, split_name
 from meta_kernels.cli.status import UsageError
+from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.tensors.trees import leaves
 
-TRAINING_STEPS = 2  # an optimizer's state exists only from the end of the first
+_EIGHT_BIT = ("adam8bit", "adamw8bit")
+
+
+def passes(options: argparse.Namespace) -> tuple[int, ...]:
+    """For each step that is traced, its forward passes.
+
+    An optimizer's state exists only from the end of the first step, and later micro-batches repeat the second.
+    """
+    return (1, min(options.accumulate or 1, 2)) if options.train else (1,)
 
 
 def stepped(model: Any, device: torch.device, options: argparse.Namespace) -> Any:
     """The program to trace. It is the model itself if no flag asks for more."""
-    if not (options.train or options.autocast or options.no_grad or options.shard):
+    if not (options.train or options.autocast or options.no_grad or options.shard or options.generate):
         return model
     if options.train and not (isinstance(model, nn.Module) and any(p.requires_grad for p in model.parameters())):
         raise UsageError(f"--train needs a module with parameters, and {options.target} gives none")
@@ -35,12 +46,20 @@ def stepped(model: Any, device: torch.device, options: argparse.Namespace) -> An
             raise ValueError("autocast is to fp16 or bf16")
     with reading("--optimizer", options.optimizer):
         make_optimizer = _optimizer(options.optimizer) if options.optimizer else torch.optim.AdamW
-    if isinstance(model, nn.Module) and (options.train or options.no_grad):
+    if getattr(make_optimizer, "func", None) is Adam8bit and options.shard not in (None, "ddp"):
+        raise UnsupportedOp("an 8-bit optimizer cannot be counted with this --shard; ddp can")
+    if isinstance(model, nn.Module) and (options.train or options.no_grad or options.generate):
         model.train(options.train)
     if options.checkpoint:
         _checkpoint_layers(model)
     casting = partial(torch.autocast, device.type, dtype) if dtype else contextlib.nullcontext
-    step = partial(_train, make_optimizer, casting) if options.train else partial(_forward, casting, options.no_grad)
+    step: Any = partial(_forward, casting, options.no_grad)
+    if options.train:
+        step = partial(_train, make_optimizer, casting, passes(options))
+    elif options.generate:
+        if not getattr(model, "can_generate", bool)():
+            raise UsageError(f"--generate needs a model of transformers that can generate, not {type(model).__name__}")
+        step = partial(_forward_of, partial(generate, options.generate), casting)
     if options.shard:
         step = partial(_sharded, step, _sharding(device, dtype, options))
     return MethodType(step, model)  # so the trace names its modules, and moves it, as it would the model itself
@@ -68,17 +87,39 @@ def _forward(casting: Callable[[], Any], is_inference: bool, model: Any, /, *inp
         return model(*inputs, **keywords)
 
 
-def _train(make_optimizer: Any, casting: Callable[[], Any], model: nn.Module, /, *inputs: Any, **keywords: Any) -> Any:
+def _forward_of(function: Any, casting: Callable[[], Any], /, *inputs: Any, **keywords: Any) -> Any:
+    return _forward(casting, True, function, *inputs, **keywords)
+
+
+def _train(
+    make_optimizer: Any, casting: Any, steps: tuple[int, ...], model: nn.Module, /, *inputs: Any, **keywords: Any
+) -> Any:
     """Returns the last loss."""
     optimizer = make_optimizer and make_optimizer(_parameter_groups(model))
     keywords = _for_training(model, inputs, keywords)
-    for _ in range(TRAINING_STEPS):
-        loss = _loss(_forward(casting, False, model, *inputs, **keywords))
-        loss.backward()
+    for micro_batches in steps:
+        for _ in range(micro_batches):
+            loss = _loss(_forward(casting, False, model, *inputs, **keywords))
+            loss.backward()
+            loss = loss.detach()
+        _require_every_tower(model)
         if optimizer:
             optimizer.step()
         model.zero_grad()
-    return loss.detach()
+    return loss
+
+
+def _require_every_tower(model: nn.Module) -> None:
+    """A tower that the inputs never reach has no gradients, state or activations, and so would seem to be free."""
+    model = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+    for path, module in model.named_modules():
+        if hasattr(module, "main_input_name"):  # a model of transformers
+            trained = [x for x in module.parameters() if x.requires_grad]
+            if trained and all(x.grad is None for x in trained):
+                raise UnsupportedOp(
+                    f"{path} gets no gradient from these inputs, so its training is not counted: "
+                    f"give its inputs with --input, or train without it by --freeze {path}"
+                )
 
 
 def _parameter_groups(model: nn.Module) -> list[dict[str, Any]]:
@@ -98,8 +139,9 @@ def _for_training(model: Any, inputs: tuple[Any, ...], keywords: dict[str, Any])
     signature = inspect.signature(model.forward)
     given = signature.bind_partial(*inputs, **keywords).arguments
     extra: dict[str, Any] = {"use_cache": False}
-    if "input_ids" in given and getattr(model, "get_output_embeddings", lambda: None)() is not None:
-        extra["labels"] = given["input_ids"]
+    ids = given.get("decoder_input_ids", given.get("input_ids"))
+    if ids is not None and getattr(model, "get_output_embeddings", lambda: None)() is not None:
+        extra["labels"] = ids
     return {
         name: value for name, value in extra.items() if name in signature.parameters and name not in given
     } | keywords
@@ -121,8 +163,8 @@ def _optimizer(text: str) -> Callable[..., torch.optim.Optimizer] | None:
         return None
     known = {
         key.lower(): kind for key, kind in vars(torch.optim).items() if isinstance(kind, type) and key != "Optimizer"
-    }
-    if (kind := known.get(name)) is None:
+    } | dict.fromkeys(_EIGHT_BIT, Adam8bit)
+    if (kind := known.get(name.replace("_", ""))) is None:
         raise ValueError(f"the optimizers are {', '.join(sorted(known))} and none")
     settings = {}
     for key, value in map(split_name, split_items(rest)):

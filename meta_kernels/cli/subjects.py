@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from meta_kernels.cli.default_inputs import default_inputs
 from meta_kernels.cli.dimensions import Dimensions, dims_in
 from meta_kernels.cli.formulas import reading
 from meta_kernels.cli.importing import config_file
-from meta_kernels.cli.models import is_weightless, mismatch, usual_inputs
+from meta_kernels.cli.models import is_weightless, mismatch
 from meta_kernels.cli.specs import parse_device, parse_value, split_name
 from meta_kernels.cli.status import UsageError
 from meta_kernels.cli.stepping import stepped
@@ -27,6 +28,7 @@ from symbolic import Dim
 # Keyword arguments that never reach the program.
 _OF_TRACE = ("hints", "device")
 _OF_VERIFY = ("returns", "assume", "max_paths", "timeout")
+_OF_TUNING = ("lora", "quantize", "freeze", "generate")
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Subject:
     inputs: list[Any]
     keywords: dict[str, Any] = field(default_factory=dict)
     device: torch.device | None = None
+    model: Any = None  # the module or function, without the step round it
 
     @property
     def is_exported(self) -> bool:
@@ -70,7 +73,7 @@ def subject_of(program: Any, options: argparse.Namespace) -> Subject:
 
 
 def _exported(program: Any, own: dict[str, Any], dimensions: Dimensions, options: argparse.Namespace) -> Subject:
-    for flag in ("device", "train", "autocast", "no_grad", "dtype", "arg", "shard"):
+    for flag in ("device", "train", "autocast", "no_grad", "dtype", "arg", "shard", *_OF_TUNING):
         if getattr(options, flag):
             raise UsageError(
                 f"--{flag.replace('_', '-')} is for a module; an exported program has its own written into it"
@@ -99,8 +102,9 @@ def _traced(program: Any, dimensions: Dimensions, options: argparse.Namespace) -
         device = parse_device(options.device) if options.device else as_device("cuda") if options.gpu else None
         if options.gpu and device and device.type != "cuda":
             raise ValueError("--gpu puts the model on a GPU")
-    subject = Subject(program, [], {}, device or (CPU if is_weightless(options) else None))
-    for text in options.input or (usual_inputs(program) if config_file(options.target) else []):
+    subject = Subject(program, [], {}, device or (CPU if is_weightless(options) else None), program)
+    has_defaults = config_file(options.target) and not options.input
+    for text in default_inputs(program, is_generating=bool(options.generate)) if has_defaults else options.input:
         with reading("--input", text):
             name, written = split_name(text)
             value = parse_value(written, dimensions, subject.device or CPU)

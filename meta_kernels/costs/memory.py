@@ -96,6 +96,11 @@ class Memory:
         analysis, values = self._path_at(sizes or {})
         return max(analysis.requests(self.device).totals(values))
 
+    def peak_near(self, sizes: Sizes | None = None) -> Size:
+        """The formula of the moment that is the peak at those sizes. At others, another moment may be higher."""
+        analysis, values = self._path_at(sizes or {})
+        return analysis.requests(self.device).peak_near(values)
+
     def timeline(self, sizes: Sizes | None = None) -> list[tuple[str, dict[str, int]]]:
         analysis, values = self._path_at(sizes or {})
         return analysis.requests(self.device).timeline(values)
@@ -113,6 +118,8 @@ class Memory:
     def needed(self, sizes: Sizes | None = None, capacity: Capacity = None) -> int:
         """About the least capacity in which it fits. It is above `capacity` exactly if it does not fit in that."""
         limit, usage = self._limit(capacity), self.at(sizes)
+        if not self._is_cuda:
+            return usage.requested
         if self.fits(sizes, limit):
             low, high = usage.allocated - 1, min(usage.reserved, limit)
         else:

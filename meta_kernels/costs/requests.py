@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import accumulate, islice
@@ -54,6 +55,11 @@ class Requests:
     def peak(self) -> Size:
         return peak_formula(self._bounded, self._changes, self._facts, self._gaps)
 
+    def peak_near(self, values: Values) -> Size:
+        totals = self.totals(values)
+        counts = Counter(self._changes[: totals.index(max(totals))])
+        return sum(count * size for n, size in enumerate(self._bounded) if (count := counts[n] - counts[~n]))
+
     def totals(self, values: Values) -> list[int]:
         """The bytes requested before any event, and after each."""
         sizes = self._evaluated(values)
@@ -90,7 +96,7 @@ class Requests:
         events = self.events[: totals.index(requested)]
         freed = {~event for event in events if event < 0}
         alive = {n: sizes[self._size_of[n]] for n in events if n >= 0 and n not in freed}  # type: ignore[index]
-        by_kind = dict.fromkeys(KINDS, 0)
+        by_kind = dict.fromkeys(self._kinds, 0)
         for n, size in alive.items():
             by_kind[self._kind(n)] += size
         step = self.ledger.steps[events[-1]] if events else -1
@@ -108,7 +114,7 @@ class Requests:
     def timeline(self, values: Values) -> list[tuple[str, dict[str, int]]]:
         """For each step: its phase, and the bytes by kind at its highest point."""
         totals, ledger = self.totals(values), self.ledger
-        by_kind, rows, done = dict.fromkeys(KINDS, 0), [], 0
+        by_kind, rows, done = dict.fromkeys(self._kinds, 0), [], 0
         for context, place in zip(ledger.contexts[:-1] or ledger.contexts, ledger.ends, strict=False):
             end = bisect_left(self._places, place)
             rises = [at + 1 for at in range(done, end) if self.events[at] >= 0]
@@ -142,6 +148,10 @@ class Requests:
             if copy in holders:
                 holders.setdefault(ledger.sharing[copy][0], holders[copy])
         return holders
+
+    @cached_property
+    def _kinds(self) -> list[str]:
+        return [*KINDS, *{holder.kind for holder in self._holders.values()}.difference(KINDS)]
 
     def _kind(self, buffer: int) -> str:
         storage, step = self.ledger.storages[buffer], self.ledger.steps[buffer]

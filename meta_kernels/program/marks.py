@@ -45,6 +45,7 @@ PARAMETERS, GRADIENTS, STATE, ACTIVATIONS, TEMPORARIES = KINDS = (
     "activations",
     "temporaries",
 )
+CACHE = "cache"  # one more kind, where the command generates tokens
 
 
 class Holder(NamedTuple):

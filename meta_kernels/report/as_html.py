@@ -148,6 +148,8 @@ def _folded(members: Sequence[Module | _Fold | int]) -> Sequence[Module | _Fold 
 
 def _table(table: Table) -> str:
     heading = f"<h2>{_text(table.title)}</h2>"
+    if table.is_prose:
+        return heading + "".join(f'<p class="note">{_text(text)}</p>' for (text,) in table.rows)
     if not table.rows:
         return f'{heading}<p class="note">None.</p>'
     rows = [f"<tr>{''.join(f'<th>{name}</th>' for name in table.header)}</tr>"]

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import json
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.scope import Condition
 from meta_kernels.core.spec import SubclassSpec, TensorSpec
 from meta_kernels.costs.memory import Memory
 from meta_kernels.report.modules import Module
+from meta_kernels.report.results import Results
 from meta_kernels.report.rows import FAILED
 from meta_kernels.report.values import CONSTANTS, dtype_name, error_message, error_type, fields_of
 from meta_kernels.report.view import View
 from symbolic import Cond, Expr, Size
 from symbolic.floats import OpaqueFloat
-
-if TYPE_CHECKING:
-    from meta_kernels.report.report import Report
 
 FORMAT_VERSION = 1
 _LARGEST = 20  # tensors at the peak that are listed
@@ -42,6 +40,7 @@ def report_json(view: View) -> str:
             "limits": list(map(_condition, report.limits)),
             "assumptions": [{"reason": a.reason, "origin": _origin(a.origin)} for a in report.assumptions],
             "files": [{"path": each.path, "action": each.action} for each in report.files],
+            "settings": list(view.settings),
             "gpu": report.target.name,
             "memory": view.memory and _memory(view, view.memory, value),
             "flops_notes": list(view.flops_notes),
@@ -125,7 +124,7 @@ def _condition(recorded: Condition) -> dict[str, Any]:
     return {"condition": str(recorded), "reason": recorded.reason, "origin": _origin(recorded.origin)}
 
 
-def _error(report: Report) -> dict[str, Any] | None:
+def _error(report: Results) -> dict[str, Any] | None:
     if report.error is None:
         return None
     step = report.failed_step
@@ -161,5 +160,7 @@ def _memory(view: View, memory: Memory, value: _Values) -> dict[str, Any]:
         "at": at,
         "capacity": view.capacity,
         "fits": view.fits,
+        "needed": view.needed,
+        "warnings": list(memory.warnings),
         "largest": view.largest and dict([view.largest]),
     }

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from meta_kernels.core.spec import result_at
 from meta_kernels.costs.units import format_bytes
+from meta_kernels.costs.usage import Held
 from meta_kernels.report.table import Table, table
 from meta_kernels.report.values import shape_text
 from meta_kernels.report.view import View, sizes_text
@@ -14,24 +16,29 @@ from symbolic import Size
 
 _LARGEST = 5  # tensors that are listed
 _LONG = 400  # characters; a longer formula is only in the JSON
+_READABLE = 140
+_LONG_TEXT = "a formula of {:,} characters, which the JSON holds"
 
 
-def answer_tables(view: View) -> list[Table]:
-    """Whether it fits, if that was asked."""
-    if view.fits is None or view.capacity is None or view.memory is None:
-        return []
-    device = view.memory.device
-    room = f"{format_bytes(view.capacity)} on {view.report.target.name if device.type == 'cuda' else device}"
-    rows = [(f"fits{sizes_text(view.sizes)}", "yes" if view.fits else "no")]
-    if view.largest:
-        name, size = view.largest
-        rows.insert(0, (f"largest {name}", f"{size:,}" if size else "none"))
-    return [table(f"Fit in {room}", ("question", "answer"), rows)]
+def peak_text(view: View) -> str:
+    """A formula that is too long to read gives way to the one that holds near the sizes."""
+    assert view.memory is not None
+    if len(whole := count_text(view.memory.peak)) <= _READABLE or not view.sizes:
+        return f"bytes: {whole if len(whole) <= _READABLE else _LONG_TEXT.format(len(whole))}"
+    return f"bytes near these sizes: {_formula_text(view.memory.peak_near(view.sizes))}"
+
+
+def largest_tensors(tensors: Sequence[Held]) -> Table:
+    rows = [
+        (format_bytes(x.nbytes), x.kind, "scratch" if x.spec is None else shape_text(x.spec), x.name, x.module or "")
+        for x in tensors
+    ]
+    return table("Largest tensors at the peak", ("bytes", "kind", "result", "name", "module"), rows)
 
 
 def cost_tables(view: View) -> list[Table]:
     memory, total = view.memory, view.flops.get("", (0, 0))
-    over = f" of {view.iterations} steps" if view.iterations > 1 else ""
+    over = f" of {view.iterations} passes" if view.iterations > 1 else ""
     formulas = {f"forward FLOPs{over}": total[0], f"backward FLOPs{over}": total[1]}
     formulas = {f"peak bytes on {memory.device}": memory.peak, **formulas} if memory else formulas
     rows = [(name, _formula_text(size)) for name, size in formulas.items() if size != 0]
@@ -49,19 +56,9 @@ def cost_tables(view: View) -> list[Table]:
         ]
         rows = [(name, format_bytes(count)) for name, count in counts]
         rows.append((f"in {usage.phase}", f"{usage.origin.op} at {usage.origin}"))
-        largest = [
-            (
-                format_bytes(x.nbytes),
-                x.kind,
-                "scratch" if x.spec is None else shape_text(x.spec),
-                x.name,
-                x.module or "",
-            )
-            for x in usage.tensors[:_LARGEST]
-        ]
         tables += [
             table(f"Peak memory{sizes_text(view.sizes)}", ("peak", "bytes"), rows),
-            table("Largest tensors at the peak", ("bytes", "kind", "result", "name", "module"), largest),
+            largest_tensors(usage.tensors[:_LARGEST]),
         ]
     return (
         [*tables, table("Notes on memory", ("note",), [(note,) for note in memory.notes])]
@@ -99,4 +96,4 @@ def flops_text(view: View, path: str) -> str:
 
 def _formula_text(size: Size) -> str:
     text = count_text(size)
-    return text if len(text) <= _LONG else f"a formula of {len(text):,} characters, which the JSON holds"
+    return text if len(text) <= _LONG else _LONG_TEXT.format(len(text))

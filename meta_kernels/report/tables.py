@@ -11,11 +11,12 @@ from meta_kernels.core.hints import describe
 from meta_kernels.core.kernel_limits import tightest
 from meta_kernels.core.scope import Condition, depends_on_values
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.report.cost_tables import answer_tables, collective_table, cost_tables, count_text, flops_text
+from meta_kernels.report.cost_tables import collective_table, cost_tables, count_text, flops_text
 from meta_kernels.report.modules import Module
 from meta_kernels.report.rows import Row
 from meta_kernels.report.table import Cells, Table, table
 from meta_kernels.report.values import device_text, layout_text, named_leaves, shape_text
+from meta_kernels.report.verdict import verdict
 from meta_kernels.report.view import View, sizes_text
 from meta_kernels.tensors.trees import leaves
 from symbolic import Cond, Expr, Facts
@@ -48,8 +49,12 @@ def all_tables(view: View) -> list[Table]:
         if view.has_steps:
             details.append(_steps("Steps", steps))
         elif view.report.error:
-            details.append(_steps("Last steps", steps[-_LAST_STEPS:]))
+            details.append(last_steps(view))
     return tables + name_tables(names) + [found for found in details if found.rows]
+
+
+def last_steps(view: View) -> Table:
+    return _steps("Last steps", view.report.steps[-_LAST_STEPS:])
 
 
 def names_for(view: View) -> Names:
@@ -63,10 +68,10 @@ def name_tables(names: Names) -> list[Table]:
 
 def leading_tables(view: View) -> list[Table]:
     report = view.report
-    outputs = [] if report.error else [_outputs("Outputs", report.outputs)]
-    if view.sizes and _outputs("Outputs", report.at(view.sizes)) != outputs[0]:
-        outputs.append(_outputs(f"Outputs{sizes_text(view.sizes)}", report.at(view.sizes)))
-    return [*answer_tables(view), *outputs]
+    outputs = [] if report.error else [output_table("Outputs", report.outputs)]
+    if view.sizes and output_table("Outputs", report.at(view.sizes)) != outputs[0]:
+        outputs.append(output_table(f"Outputs{sizes_text(view.sizes)}", report.at(view.sizes)))
+    return [verdict(view), *outputs]
 
 
 def summary_tables(view: View) -> list[Table]:
@@ -137,18 +142,21 @@ def run_name(run: Sequence[Module]) -> str:
     return run[0].name if len(run) == 1 else f"{run[0].name}-{run[-1].name}"
 
 
-def _outputs(title: str, outputs: Any) -> Table:
+def output_table(title: str, outputs: Any) -> Table:
     cells = ResultCells()
     return table(title, ("name", *RESULT), [(name, *cells(leaf)) for name, leaf in named_leaves(outputs)])
 
 
-def _strongest(title: str, conditions: Sequence[Condition]) -> Table:
+def strongest(conditions: Sequence[Condition]) -> list[Condition]:
     """Leaves out those that the others imply. One on values stands for none on dimensions, as `holds` skips it."""
     kinds = [[c for c in conditions if depends_on_values(c.condition) == on_values] for on_values in (False, True)]
     kept = {id(c) for kind in kinds for c in tightest(kind, Facts())}
-    implied = len(conditions) - len(kept)
-    title += f" (they imply {implied:,} more)" if implied else ""
-    return _conditions(title, [c for c in conditions if id(c) in kept])
+    return [c for c in conditions if id(c) in kept]
+
+
+def _strongest(title: str, conditions: Sequence[Condition]) -> Table:
+    implied = len(conditions) - len(kept := strongest(conditions))
+    return _conditions(title + (f" (they imply {implied:,} more)" if implied else ""), kept)
 
 
 def _conditions(title: str, conditions: Sequence[Condition]) -> Table:

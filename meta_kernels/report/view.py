@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.costs.flops import Flops
 from meta_kernels.costs.memory import Memory
 from meta_kernels.costs.usage import Usage
 from meta_kernels.report.modules import Module, module_tree
+from meta_kernels.report.results import Results
 from symbolic import TooComplex, Undecided
-
-if TYPE_CHECKING:
-    from meta_kernels.report.report import Report
 
 
 @dataclass
 class View:
-    report: Report
+    report: Results
     sizes: Mapping[str, int] | None = None  # at which to show the outputs and the memory too
     capacity: int | None = None  # in bytes, if it was asked whether the program fits
     largest: tuple[str, int] | None = None  # a dimension, and its largest size that fits
     has_steps: bool = False
     iterations: int = 1  # of a training loop that the command built
+    has_details: bool = False
+    settings: Sequence[str] = ()  # what the command assumed, in words
     gaps: dict[str, str] = field(default_factory=dict, init=False)  # for each cost that is not known, why
 
     @cached_property
@@ -34,7 +33,13 @@ class View:
 
     @cached_property
     def memory(self) -> Memory | None:
-        return self.report.memory() if self._is_known("memory", lambda: self.report.memory().peak) else None
+        """That of the fullest GPU if it was asked whether the program fits, and else of the first."""
+        if not self._is_known("memory", lambda: self.report.memory().peak):
+            return None
+        first, *others = self.report.memory().of_each_gpu()
+        if not others or not self.capacity:
+            return first
+        return max(first, *others, key=lambda each: each.needed(self.sizes, self.capacity))
 
     @cached_property
     def flops(self) -> dict[str, Flops]:
@@ -51,7 +56,15 @@ class View:
 
     @cached_property
     def fits(self) -> bool | None:
-        return self.memory.fits(self.sizes, self.capacity) if self.memory and self.usage and self.capacity else None
+        return None if self.needed is None else self.needed <= (self.capacity or 0)
+
+    @cached_property
+    def needed(self) -> int | None:
+        """About the least capacity in which it fits, if that was asked."""
+        memory, sizes, capacity = self.memory, self.sizes, self.capacity
+        if memory and self.usage and capacity and self._is_known("the fit", lambda: memory.fits(sizes, capacity)):
+            return memory.needed(sizes, capacity)
+        return None
 
     def _is_known(self, cost: str, work_out: Callable[[], object]) -> bool:
         """A program that fails has no costs."""

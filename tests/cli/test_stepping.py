@@ -39,11 +39,11 @@ def test_the_largest_batch_is_that_of_a_step_written_out(run):
 
 def test_what_does_not_fit_fails(run):
     result = run(*TRAIN, "--at", "B=1_000_000", "--capacity", "1 GiB")
-    assert result.status == 1 and "out of memory" in result.err and result.out.startswith("Fit in 1.00 GiB")
+    assert result.status == 1 and "out of memory" in result.err and result.out.startswith("It does not fit")
 
 
 def test_a_fit_on_the_cpu_names_no_gpu(run):
-    assert run(*STACK, "--at", "B=1", "--capacity", "1GB").out.startswith("Fit in 1.00 GiB on cpu\n")
+    assert run(*STACK, "--at", "B=1", "--capacity", "1GB").out.startswith("It fits on cpu at B=1")
 
 
 def test_flags_that_save_memory_do(run):
@@ -82,9 +82,6 @@ def test_configs_of_other_kinds(run, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert run(tmp_path, "--json").json["outputs"]["items"]["last_hidden_state"]["shape"] == ["B", "S", 8]
     assert run(tmp_path, "--train", "--checkpoint").status == 0
-    config = {"model_type": "vit", "hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 1}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    assert "--input 'pixel_values=" in run(tmp_path).complaint
 
 
 def test_the_page_draws_memory(run, tmp_path):

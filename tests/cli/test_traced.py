@@ -72,7 +72,6 @@ def test_the_current_directory_and_files_are_importable(run, tmp_path, monkeypat
         ("", "name a .pt2 file"),
         ("net.py", "as in net.py:Net"),
         ("nets.Net", "package.module:name"),
-        ("meta-llama/Llama-3.2-1B", "nothing is fetched"),
         (str(Path(__file__).parent), "holds no config.json"),
         (f"{MODELS}:Taggr", "did you mean Tagger?"),
         (f"{MODELS}:Sized", "--arg flags do not fit"),

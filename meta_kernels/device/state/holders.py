@@ -27,7 +27,7 @@ class Holders:
 
     def note_parameter(self, name: str, tensor: torch.Tensor) -> None:
         """Or a buffer. One of the caller's may get its stand-in later, or never."""
-        if type(tensor) in (torch.nn.Parameter, torch.Tensor) or not self._note(tensor, PARAMETERS, name):
+        if type(tensor) in (torch.nn.Parameter, torch.Tensor) or not self.note(tensor, PARAMETERS, name):
             self._callers.setdefault(id(tensor), (name, tensor))
 
     def note_optimizer(self, optimizer: torch.optim.Optimizer, names: Mapping[int, str]) -> None:
@@ -35,10 +35,10 @@ class Holders:
             for group in optimizer.param_groups:
                 for parameter in group["params"]:
                     name = names.get(id(parameter))
-                    self._note(parameter, PARAMETERS, name)
-                    self._note(self._stand_in(parameter).grad, GRADIENTS, name and f"{name}.grad")
+                    self.note(parameter, PARAMETERS, name)
+                    self.note(self._stand_in(parameter).grad, GRADIENTS, name and f"{name}.grad")
                     for key, value in optimizer.state.get(parameter, {}).items():
-                        self._note(value, STATE, name and f"{name}.{key}")
+                        self.note(value, STATE, name and f"{name}.{key}")
 
     def count_callers(self, device: torch.device | None) -> None:
         """A module's tensor that no op has read takes memory all the same, so it gets a storage until one does."""
@@ -48,7 +48,7 @@ class Holders:
         for name, tensor in self._callers.values():
             if type(leaf := self._stand_in(tensor)) is Leaf:
                 self._holders[leaf.record.storage] = Holder(PARAMETERS, name)
-            elif not self._note(tensor, PARAMETERS, name) and (spec := _plain_spec(tensor)):
+            elif not self.note(tensor, PARAMETERS, name) and (spec := _plain_spec(tensor)):
                 storage = earlier.get(id(tensor)) or Storage(spec.replace(device=device) if device else spec, -1)
                 storage.is_callers = True
                 self._holders[storage] = Holder(PARAMETERS, name)
@@ -60,7 +60,7 @@ class Holders:
     def _stand_in(self, tensor: Any) -> Any:
         return self._stand_ins[id(tensor)][1] if id(tensor) in self._stand_ins else tensor
 
-    def _note(self, tensor: Any, kind: str, name: str | None) -> bool:
+    def note(self, tensor: Any, kind: str, name: str | None) -> bool:
         x = self._stand_in(tensor)
         if type(x) is SpecTensor or type(x) is Leaf:
             storage = x.memory.storage if isinstance(x, SpecTensor) else x.record.storage
@@ -68,7 +68,7 @@ class Holders:
                 self._holders[storage] = Holder(kind, name)
             return True
         parts = x.__tensor_flatten__()[0] if hasattr(x, "__tensor_flatten__") else ()
-        return sum(self._note(getattr(x, part), kind, name) for part in parts) > 0
+        return sum(self.note(getattr(x, part), kind, name) for part in parts) > 0
 
 
 def _plain_spec(tensor: torch.Tensor) -> TensorSpec | None:

@@ -1,0 +1,106 @@
+"""Stand-ins for the layers and the optimizer of bitsandbytes. They allocate what those do, and compute nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import nn
+
+_BLOCK = 64  # 4-bit weights that share a scale
+_NESTED_BLOCK = _STATE_BLOCK = 256  # scales that share a scale of their own; moments that share one
+_LEAST_QUANTIZED_STATE = 4096  # elements
+
+
+def _frozen(*shape: int, dtype: torch.dtype) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape, dtype=dtype, device="meta"), requires_grad=False)
+
+
+class QuantizedLinear(nn.Linear):
+    """It is a `Linear` so that peft can wrap it."""
+
+    def __init__(self, inputs: int, outputs: int, bias: nn.Parameter | None) -> None:
+        super().__init__(inputs, outputs, bias=False, device="meta")
+        self.register_parameter("bias", bias if bias is None else bias.requires_grad_(False))
+
+    def forward(self, input: torch.Tensor) -> Any:
+        return _Product.apply(input, self)  # type: ignore[no-untyped-call]
+
+    def product(self, x: torch.Tensor, ctx: Any) -> torch.Tensor:
+        raise NotImplementedError
+
+    def dequantized(self, dtype: torch.dtype) -> torch.Tensor:
+        return self.weight.new_empty(self.out_features, self.in_features, dtype=dtype)
+
+
+class Linear4bit(QuantizedLinear):
+    """`dtype` is the one that float16 inputs are computed in."""
+
+    def __init__(self, inputs: int, outputs: int, bias: Any, *, is_nested: bool, dtype: torch.dtype) -> None:
+        super().__init__(inputs, outputs, bias)
+        blocks = -(-inputs * outputs // _BLOCK)
+        self.weight = _frozen((inputs * outputs + 1) // 2, 1, dtype=torch.uint8)
+        self.absmax = _frozen(blocks, dtype=torch.uint8 if is_nested else torch.float32)
+        self.nested_absmax = _frozen(-(-blocks // _NESTED_BLOCK), dtype=torch.float32) if is_nested else None
+        self.compute_dtype = dtype
+
+    def forward(self, input: torch.Tensor) -> Any:
+        return super().forward(input.to(self.compute_dtype) if input.dtype is torch.float16 else input).to(input.dtype)
+
+    def product(self, x: torch.Tensor, ctx: Any) -> torch.Tensor:
+        """For a few rows bitsandbytes has a kernel that needs no whole weight, so this is an upper bound."""
+        return nn.functional.linear(x, self.dequantized(x.dtype), None if self.bias is None else self.bias.to(x.dtype))
+
+    def dequantized(self, dtype: torch.dtype) -> torch.Tensor:
+        _scales = self.absmax.float()
+        return super().dequantized(dtype)
+
+
+class Linear8bit(QuantizedLinear):
+    def __init__(self, inputs: int, outputs: int, bias: Any) -> None:
+        super().__init__(inputs, outputs, bias)
+        self.weight, self.scales = _frozen(outputs, inputs, dtype=torch.int8), _frozen(outputs, dtype=torch.float32)
+
+    def product(self, x: torch.Tensor, ctx: Any) -> torch.Tensor:
+        rows = x.reshape(-1, self.in_features)
+        ctx.rows = rows if ctx.needs_input_grad[0] else None  # kept where checkpointing cannot drop it
+        half = rows.half()
+        _quantized = half.to(torch.int8)
+        half.abs().ge(0)  # the search for outliers, whose few columns are not counted
+        del half
+        sums = self.weight.new_empty(rows.shape[0], self.out_features, dtype=torch.int32)
+        return sums.half().to(x.dtype).view(*x.shape[:-1], self.out_features)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, layer: QuantizedLinear) -> torch.Tensor:
+        ctx.layer, ctx.dtype = layer, x.dtype
+        return layer.product(x, ctx)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> Any:
+        return grad @ ctx.layer.dequantized(ctx.dtype).to(grad.dtype), None
+
+
+class Adam8bit(torch.optim.Optimizer):
+    """Two moments of a byte each, updated in place."""
+
+    def __init__(self, params: Any, **settings: Any) -> None:
+        if unknown := settings.keys() - {"lr", "betas", "eps", "weight_decay"}:
+            raise ValueError(f"an 8-bit optimizer takes no {min(unknown)}")
+        super().__init__(params, settings)
+
+    def step(self, closure: Any = None) -> Any:
+        with torch.no_grad():
+            for x in (x for group in self.param_groups for x in group["params"] if x.grad is not None):
+                is_small = x.numel() < _LEAST_QUANTIZED_STATE
+                for moment in () if self.state[x] else "12":
+                    self.state[x][f"state{moment}"] = x.new_zeros(
+                        x.shape, dtype=torch.float32 if is_small else torch.uint8
+                    )
+                    if not is_small:
+                        self.state[x][f"absmax{moment}"] = x.new_zeros(
+                            -(-x.numel() // _STATE_BLOCK), dtype=torch.float32
+                        )
+                x.add_(x.grad)

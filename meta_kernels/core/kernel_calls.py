@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -103,6 +104,8 @@ class KernelCall:
 
     def cublas(self) -> None:
         size = (32 << 20) if self.target.capability >= (9, 0) else (8 << 20) + (128 << 10)
+        if buffers := re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", "")):
+            size = sum(int(kib) * int(count) << 10 for kib, count in buffers)
         if KEEPS_CUBLAS_WORKSPACE:
             self.plan.allocate(Buffer(size, self.device, library="cuBLAS"))
         else:

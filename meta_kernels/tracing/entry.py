@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from typing import Any
@@ -98,6 +99,9 @@ def trace(
 
     def attempt(rollback: Rollback) -> Report:
         type_checks.apply(rollback)
+        if gc.isenabled():  # our own garbage would have the program's cycles freed sooner than in eager
+            rollback.add(gc.enable)
+            gc.disable()
         return in_new_scope(run)
 
     while True:

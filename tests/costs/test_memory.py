@@ -1,5 +1,6 @@
 """`report.memory()`, and what `torch.cuda` says of memory during a trace."""
 
+import gc
 import json
 from pathlib import Path
 
@@ -134,6 +135,23 @@ def test_an_option_that_is_not_followed_gives_no_fit(monkeypatch):
     assert not memory.fits({"B": 10**8}) and memory.warnings[0].endswith("not followed: backend.")
     with pytest.raises(UnsupportedOp, match="backend"):
         memory.fits({"B": 1})
+
+
+def test_the_size_of_cublas_workspace_follows_the_environment(monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8:16:2")
+    assert trace(lambda x: x @ x, rows(1024)).memory().requested() == 40 * MIB + 32 * 1024
+
+
+def test_a_cycle_keeps_its_tensor_until_the_program_collects():
+    def leak(x, collects):
+        for _ in range(100):
+            cycle = [x.sin(), *[[] for _ in range(100)]]
+            cycle.append(cycle)
+            del cycle
+            if collects:
+                gc.collect(0)
+
+    assert [trace(leak, rows(1), collects).memory().requested() // ROW for collects in (False, True)] == [101, 2]
 
 
 def test_nccl_gets_room():

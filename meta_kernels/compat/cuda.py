@@ -16,7 +16,7 @@ ACCELERATOR = torch._C, "_get_accelerator"
 SET_STREAM_BY_ID = torch.cuda, "_set_stream_by_id"
 SNAPSHOT, RECORD_HISTORY = ((torch.cuda.memory, name) for name in ("_snapshot", "_record_memory_history"))
 LEGACY_STORAGE = getattr(torch.cuda, "FloatStorage", object).__base__
-CUDA_VERSION, CUDNN_VERSION = "13.0", 92_000
+CUDA_VERSION, CUDNN_VERSION, NCCL_VERSION = "13.0", 92_000, (2, 28, 9)
 
 
 def cudnn_probes() -> list[Site]:

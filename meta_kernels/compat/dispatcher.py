@@ -104,6 +104,12 @@ def has_mode_above(mode: Any) -> bool:
     return count > 1 and type(_C._get_dispatch_stack_at(count - 1)) is not type(mode)
 
 
+def has_other_modes(mode: Any) -> bool:
+    """Whether any dispatch mode but this one is on, a compiler's included."""
+    count = _C._len_torch_dispatch_stack()
+    return count > 1 or (count == 1 and _C._get_dispatch_stack_at(0) is not mode)
+
+
 def is_alone(mode: Any) -> bool:
     """Whether a call goes straight to this dispatch mode: no other mode, cast, transform or backward pass is on."""
     return (

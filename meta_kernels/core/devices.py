@@ -48,8 +48,11 @@ def common_device(*tensors: TensorSpec) -> torch.device:
 
 
 def refuse_devices(a: Named, b: Named) -> NoReturn:
-    values = a[0], a[1].device, b[0], b[1].device
+    raise _mismatch((a[0], a[1].device, b[0], b[1].device))  # a local would tie the error to its own traceback
+
+
+def _mismatch(values: tuple[object, ...]) -> Exception:
     reason = "expected all tensors on the same device, but {} is on {} and {} is on {}"
     error = refusal(reason.format(*values), values=values)
     error.eager_start = "Expected all tensors to be on the same device"
-    raise error
+    return error

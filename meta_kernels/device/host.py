@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,8 @@ from meta_kernels.core.spec import CPU, TensorSpec, with_grad
 from meta_kernels.device.threads import THREAD
 from meta_kernels.program import contents
 from meta_kernels.program.interpreter import for_real
-from meta_kernels.tensors.subclasses import spec_tensors_in, twin_of
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
+from meta_kernels.tensors.subclasses import is_wrapper, spec_tensors_in, twin_of
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import tensors_in
 
@@ -53,7 +55,7 @@ class Host:
         if kind_of(type(x)) is not Kind.WRAPPER:
             return twin_of(x) is None
         with compat.without_torch_function():
-            return self.has_real_weights and x.is_cpu and not list(spec_tensors_in(x))
+            return self.has_real_weights and not list(spec_tensors_in(x))
 
     def tensors(self, func: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor] | None:
         """The tensors of a call, if it is one that runs for real."""
@@ -87,7 +89,7 @@ class Host:
                 if not self.keeps(value):
                     return False
                 found.append(value)
-            elif kind is torch.SymInt or kind is torch.SymFloat or kind is torch.SymBool:
+            elif kind in SYMBOLIC_TYPES and hasattr(value.node, "value"):  # not a symbol of torch's own compilers
                 return False
         return True
 
@@ -97,7 +99,9 @@ class Host:
         written += tensors_in(args[:1]) if name.startswith(("__setitem", "__i")) else tensors_in(kwargs.get("out"))
         for x in written:
             self._session.will_write(x)
-        with dispatcher.without_interception():
+        # The quick way turns off all dispatch to Python, which a wrapper or another mode needs.
+        is_alone = not dispatcher.has_other_modes(self._session.mode) and not any(map(is_wrapper, tensors))
+        with dispatcher.without_interception() if is_alone else contextlib.nullcontext():
             if func is Tensor.is_pinned or (func is Tensor.pin_memory and _has(args[0], _PINNED)):
                 return _has(args[0], _PINNED) if func is Tensor.is_pinned else args[0]
             if func is Tensor.pin_memory or kwargs.get("pin_memory"):  # that would need a driver
@@ -128,10 +132,28 @@ class Host:
         borrowed = THREAD.lane.borrowed
         while len(borrowed) > start:
             real, stand_in = borrowed.pop()
-            if stand_in.record.storage.version:
-                self.fill(real, stand_in)
-            result = real if result is stand_in else result
+            storage = stand_in.record.storage
+            if storage.version:
+                self._write_back(real, stand_in)
+            if result is stand_in:
+                result = real
+            elif type(result) is SpecTensor and result.record.storage is storage and result.dtype is stand_in.dtype:
+                spec = result.spec  # of a view, through which the real tensor may be written
+                with compat.without_torch_function(), dispatcher.without_interception():
+                    result = real.as_strided(spec.shape, spec.stride, spec.storage_offset)  # type: ignore[arg-type]
         return result
+
+    def _write_back(self, real: torch.Tensor, stand_in: SpecTensor) -> None:
+        with compat.without_torch_function():
+            if stand_in.grad_fn is not None and torch.is_grad_enabled():
+                copy = self.real_copy(stand_in)
+                with dispatcher.without_interception():
+                    real.copy_(copy)
+        self.fill(real, stand_in)
+
+    def real_copy(self, x: SpecTensor) -> Any:
+        """It passes its gradient on to `x`."""
+        return _Return.apply(self, x)  # type: ignore[no-untyped-call]
 
     def fill(self, real: torch.Tensor, source: SpecTensor) -> torch.Tensor:
         values, is_typical = self._session.estimates.values(source.record.now())
@@ -215,9 +237,22 @@ class _Borrow(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Any) -> Any:
+        return None, ctx.host.real_copy(grad) if type(grad) is SpecTensor else grad
+
+
+class _Return(torch.autograd.Function):
+    """The inverse of `_Borrow`."""
+
+    @staticmethod
+    def forward(ctx: Any, host: Host, x: SpecTensor) -> Any:
+        ctx.host = host
         with for_real():
-            real = torch.empty(grad.shape, dtype=grad.dtype, device=CPU)
-        return None, ctx.host.fill(real, grad) if type(grad) is SpecTensor else grad
+            real = torch.empty(x.shape, dtype=x.dtype, device=CPU)
+        return host.fill(real, x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> Any:
+        return None, _Borrow.apply(ctx.host, grad) if ctx.host.keeps(grad) else grad  # type: ignore[no-untyped-call]
 
 
 def _is_large(args: Any, kwargs: dict[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread  # noqa: PLC2701
 import os
 import threading
 from collections.abc import Callable
@@ -79,6 +80,10 @@ def _start(session: Session, original: Any, thread: threading.Thread) -> None:
     original(thread)
 
 
+def _start_bare(session: Session, original: Any, work: Any, /, *args: Any) -> Any:
+    return original(_joining(session, work), *args)
+
+
 def _submit(session: Session, original: Any, pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The pool's threads may be older than the session, or outlive it, so each task joins on its own."""
     return off_device(partial(original, pool, _joining(session, work), *args, **kwargs))
@@ -104,6 +109,7 @@ FEATURE = Feature(
     "Threads",
     lambda: [
         Patch(threading.Thread, "start", on_device(_start)),
+        Patch(_thread, "start_new_thread", on_device(_start_bare)),
         Patch(ThreadPoolExecutor, "submit", on_device(_submit)),
     ],
 )

@@ -199,6 +199,9 @@ class Session:
     def note_math_attention(self, specs: Any) -> None:
         """No fused kernel takes this query, key, value and mask."""
 
+    def note_doubt(self, reason: str) -> None:
+        """The program could tell that it is not on a card, though no shape would differ."""
+
     def note_draw(self) -> None:
         """A loader has drawn from torch's generator."""
 

@@ -109,6 +109,22 @@ def test_passed_on_the_cpu(tmp_path):
     torch.save(model.state_dict(), tmp_path / "model.pt")
     torch.testing.assert_close(torch.load(tmp_path / "model.pt"), copy.deepcopy(model).state_dict())
 
+def test_passed_torchs_tools_on_the_cpu():
+    from torch.testing._internal.two_tensor import TwoTensor
+    from torch.utils.flop_counter import FlopCounterMode
+
+    model, x = nn.Linear(4, 2), torch.randn(3, 4)
+    with FlopCounterMode(display=False) as counter:
+        y = model(x)
+    assert counter.get_total_flops() == 48 and torch.equal((TwoTensor(x, -x) + 1).b, 1 - x)
+    assert torch.equal(torch.export.export(model, (x,)).module()(x), y)
+    assert torch.autograd.gradcheck(torch.sin, x.double().requires_grad_())
+
+def test_skipped_compiler():
+    graphs = []
+    torch.compile(lambda x: x + 1, backend=lambda graph, inputs: graphs.append(graph) or graph)(torch.ones(1))
+    assert graphs
+
 def test_failed_on_the_cpu():
     torch.testing.assert_close(nn.Linear(2, 2).weight, nn.Linear(2, 2).weight)
 

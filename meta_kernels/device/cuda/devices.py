@@ -83,7 +83,7 @@ def _count(session: Session) -> int:
 
 
 def _current(session: Session) -> int:
-    return CURRENT_GPU.index
+    return gpu(session).index if session.driver.is_visible else CURRENT_GPU.index
 
 
 def _set_device(session: Session, device: Any) -> None:
@@ -158,7 +158,21 @@ def _properties(session: Session, device: Any = None) -> SimpleNamespace:
 
 def _generator(session: Session, original: Any, device: Any = "cpu") -> Any:
     place = revealed(shown(device))
-    return generators.stand_in(session.driver.use(place.index)) if place.type == "cuda" else original("cpu")
+    if place.type == "cuda":
+        return generators.stand_in(session.driver.use(place.index))
+    return _HostGenerator()
+
+
+class _HostGenerator(torch.Generator):
+    """Its state may have become a spec tensor, whose memory C++ would read."""
+
+    def set_state(self, new_state: torch.Tensor) -> Any:
+        if new_state.is_cuda:
+            raise TypeError("RNG state must be a torch.ByteTensor")
+        return super().set_state(session.real(new_state) if (session := active()) else new_state)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return _HostGenerator().set_state(self.get_state())
 
 
 class _DefaultGenerators:

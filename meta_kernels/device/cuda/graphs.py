@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from typing import Any
 
 import torch
@@ -30,6 +31,8 @@ class Graph:
         self._pool = pool
         self._filled: set[Storage] | None = None  # what a replay writes
         self.is_spoilt = False
+        # For each stream of the capture, the first being its own: how many kernels of each stream it has waited for.
+        self._work: dict[Stream, Counter[Stream]] = {}
 
     def capture_begin(self, pool: Any = None, *args: Any, **options: Any) -> None:
         session = running()
@@ -39,6 +42,7 @@ class Graph:
             fail("this graph has been captured already, or another is being captured")
         session.follow_calls()
         self._pool, self._filled, session.driver.capture = pool or self._pool or _new_pool(), set(), self
+        self._work = {stream: Counter()}
         set_stream(session, stream)
 
     def capture_end(self) -> None:
@@ -50,6 +54,18 @@ class Graph:
         if self.is_spoilt:
             self.reset()
             fail("CUDA error: operation failed due to a previous error during capture")
+        joined = next(iter(self._work.values()))
+        if any(work[stream] > joined[stream] for stream, work in self._work.items()):
+            self.reset()
+            fail("CUDA error: capturing stream has unjoined work")
+
+    def work_before(self, stream: Stream) -> Counter[Stream] | None:
+        return self._work[stream].copy() if stream in self._work else None
+
+    def join(self, stream: Stream, work: Counter[Stream] | None) -> None:
+        """The stream waits for an event. One of the capture's brings it into the capture."""
+        if work is not None:
+            self._work[stream] = self._work.get(stream, Counter()) | work
 
     def key_for(self, stream: Stream) -> PrivateStream:
         return PrivateStream(stream, self._pool)
@@ -61,6 +77,8 @@ class Graph:
             if x.spec.is_cuda and self._filled is not None:
                 x.storage.contents = None
                 self._filled.add(x.storage)
+                if "empty" not in step.op and (stream := current_stream(running())) in self._work:
+                    self._work[stream][stream] += 1
 
     def replay(self) -> None:
         if self._filled is None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.cuda.nccl
 
 from meta_kernels.compat import cuda as compat
 from meta_kernels.compat.patching import Change, Patch, Rollback
@@ -28,6 +29,9 @@ def patches() -> list[Patch]:
         Patch(cudnn, "version", if_visible(lambda session: compat.CUDNN_VERSION)),
         *[Patch(*site, if_visible(lambda session: True)) for site in compat.cudnn_probes()],
         *[Patch(*site, lambda _, call=call: call, adds=True) for site, call in compat.missing_cudnn_switches()],  # type: ignore[misc]
+        Patch(torch.cuda.nccl, "version", if_visible(lambda session: compat.NCCL_VERSION)),
+        *answers(cuda.cuFFTPlanCache, {"clear": nothing}),
+        Patch(cuda.cuFFTPlanCacheAttrContextProp, "__set__", on_device(nothing)),
         Patch(profiler.profile, "__init__", on_device(_profile_cpu)),
         *answers(profiler.emit_nvtx, {"__enter__": lambda session, context: context, "__exit__": nothing}),
     ]

@@ -36,6 +36,7 @@ def patches() -> list[Patch]:
         *[Patch(cuda, name, lookalike(partial(_refuse, f"torch.cuda.{name}"))) for name in kinds],
         *[built_by(kind, partial(_refuse, "typed storage")) for kind in filter(None, [compat.LEGACY_STORAGE])],
         *answers(comm, {name: partial(_refuse, f"torch.cuda.comm.{name}") for name in _COPIES.split()}),
+        Patch(torch.backends.cuda.cuFFTPlanCacheAttrContextProp, "__get__", on_device(partial(_refuse, "plan cache"))),
         Patch(torch, "set_default_tensor_type", on_device(_set_default_type)),
         Patch(torch.nn.DataParallel, "forward", on_device(_on_one_gpu)),
     ]

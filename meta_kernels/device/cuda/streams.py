@@ -8,7 +8,7 @@ import torch
 
 from meta_kernels.compat import cuda as compat
 from meta_kernels.compat.patching import Patch
-from meta_kernels.device.cuda.answers import answers, built_by, gpu, nothing
+from meta_kernels.device.cuda.answers import answers, built_by, gpu
 from meta_kernels.device.session import Session
 from meta_kernels.device.threads import THREAD, active, lookalike, on_device
 from meta_kernels.tensors.tensor import CURRENT_GPU
@@ -49,7 +49,11 @@ class Stream:
             CURRENT_GPU.index, streams = self._outer.pop()
             make_current(session, streams)
 
-    wait_event = wait_stream = nothing
+    def wait_event(self, event: Any) -> None:
+        event.wait(self)
+
+    def wait_stream(self, stream: Any) -> None:
+        self.wait_event(stream.record_event())
 
     def record_event(self, event: Any = None) -> Any:
         (event := event or Event()).record(self)
@@ -77,20 +81,32 @@ class Event:
     """`isinstance` takes it for a `torch.cuda.Event`."""
 
     __class__ = torch.cuda.Event  # type: ignore[assignment]
-    wait = nothing
 
     def __init__(self, enable_timing: bool = False, *args: Any, **options: Any) -> None:
         self._is_timed, self.cuda_event, self.event_id = enable_timing, 0, 0
         self.device: torch.device | None = None
         self._time: float | None = None
+        self._capture: Any = None  # the graph in which it was recorded, with the work that it stands for
 
     def record(self, stream: Any = None) -> None:
         if session := active():
-            session.driver.ticks += 1
-            self.device, self.cuda_event = (stream or current_stream(session)).device, session.driver.ticks
-            self._time = (len(session.log.run.steps) + session.driver.ticks) * _TICK
+            stream, driver = stream or current_stream(session), session.driver
+            if self.device not in (None, stream.device):
+                raise RuntimeError(
+                    f"Event device {self.device} does not match recording stream's device {stream.device}."
+                )
+            driver.ticks += 1
+            self.device, self.cuda_event = stream.device, driver.ticks
+            self._time = (len(session.log.run.steps) + driver.ticks) * _TICK
+            self._capture = driver.capture and (driver.capture, driver.capture.work_before(stream))
+
+    def wait(self, stream: Any = None) -> None:
+        if (session := active()) and self._capture and self._capture[0] is session.driver.capture:
+            session.driver.capture.join(stream or current_stream(session), self._capture[1])
 
     def query(self) -> bool:
+        if (session := active()) and self._capture and self._capture[0] is session.driver.capture:
+            self.synchronize()
         return True
 
     def synchronize(self) -> None:

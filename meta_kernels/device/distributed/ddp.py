@@ -41,6 +41,8 @@ def _int(number: Any) -> Any:
 
 
 def _init(session: Session, original: Any, ddp: Any, parameters: Any, sparse: Any, names: Any, is_static: bool) -> None:
+    for real in filter(session.host.keeps, parameters):
+        session.host.give_up(real)
     ddp.reducer, ddp.logger = Reducer(session, ddp, is_static), _Silent()
     compat.finish_ddp_init(ddp)
 

@@ -38,6 +38,7 @@ def _changes() -> list[Change]:
         Patch(*compat.OPEN_ZIP, on_device(_open_zip)),
         Patch(*compat.OPEN_FILE, on_device(_open_file)),
         Everywhere([Patch(torch, "load", on_device(_load))]),
+        Patch(torch, "from_file", on_device(_from_file)),
         Patch(SpecTensor, "__reduce_ex__", on_device(_reduce_spec_tensor)),
         Patch(*compat.REDUCE, on_device(_reduce)),
         Patch(torch.serialization, "default_restore_location", on_device(_restore_location)),
@@ -113,6 +114,12 @@ def _load(session: Session, original: Any, f: Any, map_location: Any = None, *ar
         return on_host(partial(original, f, map_location, *args, **options))
     finally:
         _MAP_LOCATION.reset(token)
+
+
+def _from_file(session: Session, original: Any, filename: str, shared: Any = None, *args: Any, **options: Any) -> Any:
+    if shared and (overlay := session.log.overlay):
+        return original(off_device(lambda: overlay.writable(overlay.resolve(filename))), shared, *args, **options)
+    return original(real_path(session, filename), shared, *args, **options)
 
 
 def _restore_location(session: Session, original: Any, storage: Any, location: Any) -> Any:

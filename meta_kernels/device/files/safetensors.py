@@ -119,7 +119,7 @@ class _File:
         real = on_host(partial(self._file.get_tensor, name))  # it is mapped, and not read
         with for_real():
             shape, dtype = self._shapes.get(name, list(real.shape)), real.dtype
-        is_kept = name not in self._shapes and not _is_weight(shape, dtype)
+        is_kept = name not in self._shapes and (self.session.host.has_real_weights or not _is_weight(shape, dtype))
         return real if is_kept else self.session.new_tensor("load", TensorSpec(shape, dtype))
 
 

@@ -92,7 +92,8 @@ def _is_pinned(mode: FunctionMode, func: Any, x: Any, device: Any = None) -> Any
 @handles(Tensor.share_memory_)
 def _share_memory(mode: FunctionMode, func: Any, x: Any) -> Any:
     if device_of(x) is CPU:  # another process may write it from now on
-        x.memory.is_shared, x.record.storage.contents = True, None
+        x.memory.is_shared = True
+        x.record.storage.write()
     return x
 
 
@@ -130,6 +131,8 @@ def from_data(mode: FunctionMode, func: Any, data: Any, *args: Any, device: Any 
     is_pinned = options.pop("pin_memory", False)
     items = leaves(data)
     is_open = any(isinstance(item, (*SYMBOLIC_TYPES, SpecTensor)) for item in items)
+    if is_open and any(type(item) is SpecTensor and item.is_cuda for item in items):
+        mode.session.driver.wait()
     tensor = func(map_tree(_placeholder, data) if is_open else data, *args, device=CPU, **options)
     if any(type(item) is SpecTensor and contents.value_of(item) is None for item in items) or any(
         isinstance(item, SYMBOLIC_TYPES) for item in items
@@ -242,6 +245,8 @@ def _numpy(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) ->
         )
         require(not (x.is_conj() or x.is_neg()), "a conjugate or negative view cannot become an array")
         require(device_of(x) is CPU, "a tensor on {} cannot become an array", device_of(x), like=TypeError)
+    if x.is_cuda:
+        mode.session.driver.wait()
     has_dtype = x.dtype not in (torch.bfloat16, torch.complex32) and not (x.is_floating_point() and x.itemsize == 1)
     require(has_dtype, "NumPy has no {}", x.dtype, like=TypeError)
     if (values := contents.value_of(x)) is None and type(x) is SpecTensor:

@@ -25,7 +25,8 @@ from meta_kernels.tensors.trees import leaves, map_tree
 
 _PLAIN = frozenset({int, float, bool, type(None), str, slice, torch.dtype, torch.Size, *SYMBOLIC_TYPES})
 _UNLOCKED = contextlib.nullcontext()
-_SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
+_SET_DATA, _SET_GRAD = (getattr(torch.Tensor, name).__set__ for name in ("data", "grad"))
+_ON_DEVICE = object()
 _OPS = (OpOverload, OpOverloadPacket)
 
 Handler = Callable[..., Any]  # it gets the mode and the function before the call's own arguments
@@ -61,10 +62,8 @@ class FunctionMode(DeviceMode):
             result = self._repeats.call(self._on_stand_ins, func, types, args, kwargs)
             return args[0] if type(result) is SpecTensor and args and _stands_for(result, args[0]) else result
         kwargs = kwargs or {}
-        if lane.is_host and (reals := session.host.tensors(func, args, kwargs)) is not None:
-            return session.host.call(func, args, kwargs, reals)
-        if lane.is_host and func == _SET_DATA and session.host.keeps(args[0]):
-            session.host.give_up(args[0])
+        if lane.is_host and (result := self._on_host(func, types, args, kwargs)) is not _ON_DEVICE:
+            return result
         # A backward pass runs hooks, which may wait for other threads.
         with _UNLOCKED if func in subclasses.RUN_OTHER_CODE else session.mode.lock:
             start, result = len(lane.borrowed), None
@@ -86,7 +85,23 @@ class FunctionMode(DeviceMode):
                 raise
         return args[0] if type(result) is SpecTensor and args and _stands_for(result, args[0]) else result
 
+    def _on_host(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        host = self.session.host
+        if types and not all(issubclass(kind, torch.Tensor) for kind in types):
+            return NotImplemented  # the object may hold any tensors, and its calls on them come back here
+        if (reals := host.tensors(func, args, kwargs)) is not None:
+            if func in subclasses.RUN_OTHER_CODE:  # the graph or its hooks may lead to the GPU
+                return self.call(func, args, kwargs)
+            return host.call(func, args, kwargs, reals)
+        if func == _SET_DATA and host.keeps(args[0]):
+            host.give_up(args[0])
+        elif func == _SET_GRAD and host.keeps(args[0]) and type(args[1]) is SpecTensor and not args[1].is_cuda:
+            return func(args[0], host.real_copy(args[1]))
+        return _ON_DEVICE
+
     def _on_stand_ins(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if func in subclasses.RUN_OTHER_CODE and self._log.run.is_concrete:  # a real tensor is in the graph itself
+            return self.answer(func, *map_tree(self.session.operand, (args, kwargs)))
         args = self.stand_ins(args)
         kwargs = dict(zip(kwargs, self.stand_ins(kwargs.values()), strict=True)) if kwargs else {}
         if self._met:
@@ -112,9 +127,13 @@ class FunctionMode(DeviceMode):
                 return handler(self, func, args, kwargs)
             return self.call(func, args, kwargs)
         except ShapeError as error:
-            if (seen := self.session.as_in_eager(error)) is error:
-                raise
-            raise seen from None
+            seen = self.session.as_in_eager(error)
+            try:
+                if seen is error:
+                    raise
+                raise seen from None
+            finally:
+                del seen  # a cycle would keep the operands' memory until the next collection
         except RuntimeError as error:
             if handler or func in subclasses.RUN_OTHER_CODE or not needs_known_sizes(error):
                 raise

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from meta_kernels.compat import dispatcher
-from meta_kernels.compat import tensors as compat
 from meta_kernels.core.checks import require_equal
 from meta_kernels.device.functions import keep_symbolic
 from meta_kernels.device.functions.mode import FunctionMode, handles
 from meta_kernels.program import contents
+from meta_kernels.program.interpreter import for_real
 
 _FUNCTIONS: Any = dispatcher.NAMESPACES[0]
 
@@ -21,7 +21,7 @@ def _pack(mode: FunctionMode, func: Any, x: Any, lengths: Any, batch_first: bool
     data, batch_sizes = func(x, lengths, batch_first)
     batch_sizes.first = lengths.shape[0]
     if (values := contents.value_of(lengths)) is not None:
-        with compat.without_dispatch_modes():
+        with for_real():
             tokens, counts = func(torch.empty(max(int(values.max()), 1), len(values)), values, False)
         batch_sizes.record.storage.contents = contents.held(counts)
         require_equal(batch_sizes.spec.shape[0], len(counts), "the longest length and the steps")
@@ -35,7 +35,7 @@ def _pad(mode: FunctionMode, func: Any, data: Any, batch_sizes: Any, *options: A
     if batch_sizes.first is not None:
         torch._check(lengths.shape[0] == batch_sizes.first)
     if (values := contents.value_of(batch_sizes)) is not None:
-        with compat.without_dispatch_modes():
+        with for_real():
             counts = func(torch.empty(int(values.sum())), values, False, 0.0, -1)[1]
         lengths.record.storage.contents = contents.held(counts)
     return padded, lengths

@@ -52,6 +52,11 @@ class SpecStorage(torch.UntypedStorage):
     def data_ptr(self) -> int:
         return 0 if self.memory.nbytes == 0 else _address(self.memory)
 
+    def _refuse(self, *args: Any, **options: Any) -> Any:
+        raise UnsupportedOp("the bytes of a storage without data cannot be read or written; use its tensor")
+
+    cpu = to = clone = copy_ = fill_ = tolist = __getitem__ = __setitem__ = _refuse
+
     def is_pinned(self, device: Any = None) -> bool:
         return bool(self.memory.storage.is_pinned)
 

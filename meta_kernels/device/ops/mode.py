@@ -63,7 +63,7 @@ class RecordingMode(SpecMode):
         lane, kwargs = THREAD.lane, kwargs or {}
         if lane.session is None and self.log.run.has_ended:  # in a thread that has outlived the session
             return op(*args, **kwargs)
-        reals = self._host.tensors(op, args, kwargs) if lane.is_host and not types else None
+        reals = self._host.tensors(op, args, kwargs) if lane.is_host and types != _OWN_TYPES else None
         # Inside a call on spec tensors, what C++ makes is a spec tensor too.
         if reals is not None and (not lane.depth or (reals and op is not _LIFT)):
             with compat.without_torch_function():

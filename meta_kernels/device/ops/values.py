@@ -21,6 +21,7 @@ from symbolic import Cond, Expr, Size, eq
 from symbolic.expr import Unknown
 from symbolic.floats import OpaqueFloat
 
+_PACKING = "aten._pack_padded_sequence", "aten._pad_packed_sequence"
 _MASKS = (torch.bool, torch.uint8)
 
 
@@ -50,6 +51,9 @@ def concrete_result(run: Run, step: Step, made: Sequence[Unknown], estimates: Es
                 count, is_typical = _count(values) * copies, is_typical or is_guess
                 if not is_guess or scope.is_possible(eq(symbol, count)):
                     require_equal(symbol, count, "the elements picked and the mask's count")
+        elif packed := _packed_sizes(step):
+            for size, value in packed:
+                require_equal(size, value, "a packed sequence's size and its lengths")
         elif not step.operator.asks_library:
             found = run.flow.result(step)
             is_typical = not found or found[1]
@@ -68,6 +72,16 @@ def concrete_result(run: Run, step: Step, made: Sequence[Unknown], estimates: Es
         scope.forget_values()
         if is_typical:
             estimates.note_read(is_size=not isinstance(step.result, (Cond, Expr, OpaqueFloat)))
+
+
+def _packed_sizes(step: Step) -> list[tuple[Size, int]]:
+    """The sizes of a packed sequence follow from its lengths alone, whatever its data."""
+    if step.op not in _PACKING or (counts := contents.values_of(step.operands[1])) is None:
+        return []
+    with for_real():
+        total, most = int(counts.sum()), int(counts.max())
+    data, other = step.result
+    return [(other.shape[0], most), *[(data.shape[0], total)] * (step.op == _PACKING[0])]
 
 
 def _mask_counts(step: Step, made: Sequence[Unknown]) -> dict[Unknown, tuple[Tensor, Size]]:

@@ -27,7 +27,10 @@ def _stance(default: str) -> property:
     """A compiled function runs as it is written."""
 
     def read(stance: Any) -> Any:
-        return vars(stance)["stance"] if active() is None else "force_eager"
+        if (session := active()) is None:
+            return vars(stance)["stance"]
+        session.note_doubt("torch.compile runs a function as it is written")
+        return "force_eager"
 
     return property(read, lambda stance, value: vars(stance).update(stance=value))
 

@@ -21,6 +21,7 @@ from meta_kernels.device.session import Session
 from meta_kernels.device.threads import active, on_device, refusing
 from meta_kernels.program import contents
 from meta_kernels.tensors.tensor import SpecTensor, revealed
+from meta_kernels.tensors.trees import tensors_in
 from symbolic import Undecided
 
 
@@ -42,7 +43,18 @@ def _changes() -> list[Change]:
 
 def _without_values(name: str, find: Callable[[], list[sites.Site]], replacement: Callable[..., Any]) -> Feature:
     """Without this patch torch reads values there, which is undecided, and no wrong answer."""
-    return Feature(name, lambda: [Patch(*site, on_device(replacement)) for site in find()], refusals=switched_off)
+
+    def answer(session: Session, original: Any, *args: Any, **kwargs: Any) -> Any:
+        if _are_real(session, [*args, *kwargs.values()]):
+            return original(*args, **kwargs)
+        return replacement(session, original, *args, **kwargs)
+
+    return Feature(name, lambda: [Patch(*site, on_device(answer)) for site in find()], refusals=switched_off)
+
+
+def _are_real(session: Session, values: Any) -> bool:
+    tensors = tensors_in(values)
+    return bool(tensors) and all(map(session.host.keeps, tensors))
 
 
 def _with_plain_flags(session: Session, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -63,7 +75,13 @@ def _has_torch_function(original: Callable[[Any], bool]) -> Callable[[Any], bool
     """The attention layers take their fused path, as in eager. The encoder's own would make nested tensors."""
 
     def has_torch_function(operands: Any) -> bool:
-        return not (sys._getframe(1).f_code in sites.FUSED_LAYERS and active() is not None) and original(operands)
+        if (session := active()) is None:
+            return original(operands)
+        if (caller := sys._getframe(1).f_code) is nn.TransformerEncoder.forward.__code__ and _are_real(
+            session, operands
+        ):
+            return False
+        return caller not in sites.FUSED_LAYERS and original(operands)
 
     return has_torch_function
 
@@ -79,8 +97,6 @@ def _swap_stand_ins(session: Session, original: Any, a: torch.Tensor, b: torch.T
 
 def _truncated_normal(session: Session, original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """torch draws again until the values are in range."""
-    if session.host.keeps(tensor):
-        return original(tensor, *args, **kwargs)
     with torch.no_grad():
         return tensor.normal_()
 
@@ -106,6 +122,8 @@ def _false_if_undecided(session: Session, original: Any, *args: Any, **kwargs: A
 
 def _check_square(session: Session, original: Any, constraint: Any, matrix: torch.Tensor) -> Any:
     """The checks of symmetry branch on values, on their way to an assertion."""
+    if session.log.run.is_concrete and contents.value_of(matrix) is not None:
+        return original(constraint, matrix)
     return sites.check_square(constraint, matrix)
 
 
@@ -116,6 +134,8 @@ def _enter_inference(session: Session, original: Any, context: Any) -> Any:
 
 
 def _set_anomaly(session: Session, original: Any, enabled: bool, check_nan: bool = True) -> None:
+    if enabled and check_nan:
+        session.note_doubt("anomaly detection does not look for NaN")
     original(enabled, check_nan and not enabled)
 
 

@@ -337,3 +337,32 @@ def test_profiles_and_scripts_stay_off_the_disk(tmp_path):
 def test_what_is_not_served_is_refused(call):
     with virtual_gpu(), pytest.raises(UnsupportedOp, match="virtual GPU has no"):
         call()
+
+
+@on_both
+def test_a_capture_must_join_the_streams_that_it_forks():
+    def capture(is_joined):
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                x + 1
+            if is_joined:
+                torch.cuda.current_stream().wait_stream(side)
+
+    side, x = torch.cuda.Stream(), torch.ones(2, device="cuda")
+    capture(True)
+    with pytest.raises(RuntimeError, match="unjoined"):
+        capture(False)
+
+
+@pytest.mark.parametrize(
+    "read", [lambda x: x.numpy(force=True), lambda x: torch.tensor([x, x]), lambda x: torch.cuda.Event()]
+)
+def test_more_that_a_capture_refuses(read):
+    with virtual_gpu(), pytest.raises(RuntimeError, match="capturing"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        torch.cuda.current_stream().record_event(read(torch.ones((), device="cuda"))).query()
+
+
+def test_an_event_stays_on_its_gpu():
+    with virtual_gpu(count=2), pytest.raises(RuntimeError, match="does not match"):
+        torch.cuda.current_stream().record_event().record(torch.cuda.Stream(1))

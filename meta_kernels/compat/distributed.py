@@ -189,3 +189,9 @@ def test_dtensor() -> None:
     sites = dtensor_sites()
     expect_parameters(getattr(*sites["global result"]), "self op_schema")
     expect_parameters(getattr(*sites["sharding"]), "self op_call args kwargs op_info try_cache")
+
+
+def checkpoint_sites() -> tuple[type, tuple[Any, str]]:
+    """The class through which a distributed checkpoint reaches other ranks, and the check of its plan."""
+    utils, planner = (sys.modules[f"torch.distributed.checkpoint.{name}"] for name in ("utils", "default_planner"))
+    return utils._DistWrapper, (planner, "_validate_global_plan")

@@ -137,6 +137,10 @@ class Session:
             error.origin = error.origin or self.log.origin(steps[at])
             raise self.as_in_eager(error) from None
 
+    def skip_following(self) -> None:
+        """The driver is not to see the steps since the last call, as eager has one kernel for them."""
+        self._followed = len(self.log.run.steps)
+
     def meter(self) -> Meter:
         """The allocator, up to date. Its counts are no formulas, so this pins the sizes that they depend on."""
         run, meter, self._meter = self.log.run, self._meter, None  # one that raises is dropped

@@ -23,6 +23,7 @@ MAX_ELEMENTS = 1 << 24  # of any one tensor that is computed
 _COPIED = 1 << 16  # a real tensor of more elements is read where it lies, unless it has changed by then
 _MAX_WORK = 1 << 27  # elements that one read may compute
 _MAX_DEPTH = 512  # of calls that wait for each other, so that a counter in a long loop holds no history
+_SOFTMAXES = ("aten._softmax", "aten.softmax.int")
 _SYMBOLS = (Expr, Cond, OpaqueFloat)
 
 
@@ -174,7 +175,11 @@ class Flow:
             if (contents := x.storage.contents) is None:
                 if operator.info.overwrites and not found and not _is_float(x.spec) and x.spec == x.storage.spec:
                     contents = _blank(x.spec)
-                elif self.sample and (is_read or _is_discrete(step)) and is_affordable(x.storage):
+                elif (
+                    self.sample
+                    and (is_read or _is_discrete(step) or _is_distribution(step))
+                    and is_affordable(x.storage)
+                ):
                     contents = self.sample(x)
                 else:
                     return None
@@ -242,6 +247,11 @@ def _is_discrete(step: Step) -> bool:
     if step.operator.is_view:
         return False
     return any(type(x) is TensorSpec and not _is_float(x) for x in flat(step.result))
+
+
+def _is_distribution(step: Step) -> bool:
+    """Whether it makes a few probabilities, which the program may need to add up to 1."""
+    return step.op in _SOFTMAXES and _elements(step.operands[0].spec) <= _COPIED
 
 
 def is_affordable(storage: Storage) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from types import CodeType, FrameType
@@ -42,6 +43,31 @@ class Reads:
             if is_last:
                 return is_passed or any(_spans(part, lines) for part in _head(statement))
         return False
+
+    def skip(self, frames: list[tuple[FrameType, int]], *, is_file: bool) -> bool:
+        """Whether they decide a branch that writes the file, or sets the variable, that a statement needs."""
+        for frame, line in frames if self._within else ():
+            lines = self._within.get(frame.f_code, set())
+            for statement in executing.Source.for_frame(frame).statements_at_line(line):
+                scope = _scope_of(statement)
+                names = _reached(scope, lines, is_passed=False)
+                needed = set().union(*[(_paths if is_file else _names)(part) for part in _head(statement)])
+                for branch in [each for each in ast.walk(scope) if isinstance(each, ast.If)]:
+                    is_decided = _uses(branch.test, names) or _spans(branch.test, lines)
+                    made = _paths(branch) if is_file else {name for x in ast.walk(branch) for name, _ in _flows(x)}
+                    if is_decided and needed & made and branch not in _parents(statement):
+                        return True
+        return False
+
+
+def _paths(node: ast.AST) -> set[str]:
+    """The arguments that may name a file."""
+    arguments = [each for call in ast.walk(node) if isinstance(call, ast.Call) for each in call.args]
+    return {ast.unparse(each) for each in arguments if not re.fullmatch(r"'[rwabt+]+'|\d+", ast.unparse(each))}
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {ast.unparse(each) for each in ast.walk(node) if isinstance(each, (ast.Name, ast.Attribute))}
 
 
 def _scope_of(node: ast.AST) -> ast.AST:

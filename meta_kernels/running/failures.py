@@ -120,8 +120,13 @@ def _follows_from_values(error: BaseException, evidence: Evidence) -> bool:
         return False
     if any(isinstance(each, ShapeError) for each in chain(error)):
         return is_scripts(frames[-1][0].f_code.co_filename) and evidence.sizes.decide(frames, is_test=False)
+    is_file = isinstance(error, FileNotFoundError)
+    if is_file or isinstance(error, NameError) or "NoneType" in str(error):
+        return evidence.values.skip(frames, is_file=is_file)
     statements = executing.Source.for_frame(frames[-1][0]).statements_at_line(frames[-1][1])
     if isinstance(error, SystemExit) or any(isinstance(each, (ast.Raise, ast.Assert)) for each in statements):
         return evidence.values.decide(frames, is_test=True)
     is_of_numbers = isinstance(error, (ArithmeticError, IndexError, AssertionError)) or "math domain" in str(error)
+    if isinstance(error, ValueError) and not statements:  # native code has checked its arguments
+        return evidence.values.decide(frames[:-1], is_test=False)
     return is_of_numbers and evidence.values.decide(frames, is_test=False)

@@ -21,7 +21,7 @@ _WORKER = os.path.join(os.path.dirname(__file__), "worker.py")
 
 def is_scripts(file: str) -> bool:
     """Whether the file is the user's own, and no part of an installed library."""
-    return not (file.startswith(("<", _STANDARD)) or _INSTALLED.match(file) or is_ours(file))
+    return os.path.isabs(file) and not (file.startswith(_STANDARD) or _INSTALLED.match(file) or is_ours(file))
 
 
 def short_place(file: str | None, line: int | None) -> str:

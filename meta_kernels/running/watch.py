@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from meta_kernels.core.errors import Origin
 from meta_kernels.core.scope import Scope
 from meta_kernels.device.gpu import ConcreteSession
 from meta_kernels.running import environment
@@ -24,7 +23,7 @@ from meta_kernels.running.outcome import Holding, Memory, Note, Outcome, Sample
 from meta_kernels.running.places import running_frames
 from meta_kernels.running.recorder import Recorder
 
-_OFTEN = 0.5  # waits in a step, from which a line is reported
+_OFTEN = 0.4  # the share of the steps in which a line must wait, to be reported
 
 
 class Watch(ConcreteSession):
@@ -43,8 +42,8 @@ class Watch(ConcreteSession):
         self._history = History()
         self._growing: tuple[Holding, ...] = ()
         self._math: dict[tuple[str | None, int | None], str] = {}
-        self._first_waits = Counter[Origin]()
-        self._last_waits = Counter[Origin]()
+        self._waited = Counter[Note]()  # how often each line has, since the first step
+        self._steps_waited = Counter[Note]()  # in how many steps
 
     def after_call(self) -> None:
         super().after_call()
@@ -60,9 +59,7 @@ class Watch(ConcreteSession):
     def note_step(self) -> None:
         meter = self._allocator
         self.steps += 1
-        self._last_waits = self.driver.waits.copy()
-        if self.steps == 1:
-            self._first_waits = self._last_waits
+        self._count_waits()
         if (gpu := meter.fullest()) is None:
             return
         card = meter.card(gpu)
@@ -109,10 +106,17 @@ class Watch(ConcreteSession):
         if shortage:
             memory.holdings = holdings(meter, shortage.alive, frames)
 
-    def _waits(self) -> tuple[tuple[Note, float], ...]:
-        """Between the first step and the last, so that loading the model does not count."""
+    def _count_waits(self) -> None:
+        """Those before the first step's end are left out, as they load the model."""
         lines = Counter[Note]()
-        for origin, count in (self._last_waits - self._first_waits).items():
+        for origin, count in self.driver.waits.items() if self.steps > 1 else ():
             lines[Note(origin.code or "", origin.file, origin.line)] += count
-        rates = [(note, count / (self.steps - 1)) for note, count in lines.most_common()]
-        return tuple((note, round(rate, 1)) for note, rate in rates if rate >= _OFTEN)
+        self.driver.waits.clear()
+        self._waited.update(lines)
+        self._steps_waited.update(lines.keys())
+
+    def _waits(self) -> tuple[tuple[Note, float], ...]:
+        """Two optimizers may take turns, so not every step need have the line."""
+        least = max(_OFTEN * (self.steps - 1), min(self.steps - 1, 2))
+        often = {note: count for note, count in self._steps_waited.items() if count >= least}
+        return tuple((note, round(n / often[note], 1)) for note, n in self._waited.most_common() if note in often)

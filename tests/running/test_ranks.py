@@ -35,7 +35,8 @@ def test_values_objects_and_files_reach_the_other_ranks(run):
         dist.all_gather_object(draws, torch.rand(1).item())
         dist.gather_object(rank, None if rank else gathered)
         assert (count.item(), sizes, names, draws[0]) == (3, [5, 6], ["run-7"], draws[1])
-        assert rank or gathered == [0, 1]
+        dist.scatter_object_list(names, None if rank else ["a", "b"])
+        assert names == ["ab"[rank]] and (rank or gathered == [0, 1])
         if rank == 0:
             torch.save(model.state_dict(), "model.pt")
         dist.barrier()
@@ -78,3 +79,17 @@ def test_ranks_that_the_script_spawns(run, test, status):
     """
     outcome = run(script, gpus=4)
     assert (outcome.status, outcome.ranks) == (status, (0, 3))
+
+
+def test_a_sharded_checkpoint_loads_back(run):
+    script = """
+        import torch.distributed.checkpoint as dcp
+        from torch.distributed.fsdp import fully_shard
+        fully_shard(model)
+        dcp.save({"model": model.state_dict(), "step": 7, "plain": y}, checkpoint_id="saved")
+        state = {"model": model.state_dict(), "step": 0, "plain": y}
+        dcp.load(state, checkpoint_id="saved")
+        assert state["step"] == 7
+    """
+    outcome = run(script, prelude=JOINED, world_size=4)
+    assert outcome.failure is None and len(outcome.files) == 3

@@ -152,3 +152,17 @@ def test_a_failure_has_the_scripts_own_stack(run):
     assert (outcome.status, outcome.failure.type, outcome.optimizer_steps) == ("fails", "RuntimeError", 1)
     assert lines(outcome) == [5, 3, 1]
     assert not any("meta_kernels" in frame.file for frame in outcome.failure.stack)
+
+
+def test_known_lengths_size_a_packed_sequence(run):
+    script = """
+        from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+        packed = pack_padded_sequence(torch.ones(3, 9, 1 << 20, device="cuda"), [2, 7, 4], True, False)
+        padded, lengths = pad_packed_sequence(packed, True)
+        assert (len(packed.data), padded.shape[:2], lengths.tolist()) == (13, (3, 7), [2, 7, 4])
+    """
+    assert run(script).failure is None
+
+
+def test_typical_probabilities_add_up_to_one(run):
+    assert run("assert abs(sum(model(x.cuda()).softmax(1)[0].tolist()) - 1) < 1e-5").failure is None

@@ -50,6 +50,7 @@ def _changes() -> list[Change]:
         "all_gather_object": _gather_object,
         "gather_object": _gather_object_on_one,
         "broadcast_object_list": _broadcast_objects,
+        "scatter_object_list": _scatter_objects,
         "init_process_group": _start,
         "destroy_process_group": _end,
         "get_backend": _backend,
@@ -170,6 +171,22 @@ def _broadcast_objects(
         raise UnsupportedOp("broadcast_object_list receives objects that only another rank knows; trace the source")
     if own is None:
         object_list[:] = given[root]
+
+
+def _scatter_objects(
+    session: Session,
+    original: Any,
+    scatter_object_output_list: Any,
+    scatter_object_input_list: Any = None,
+    src: Any = None,
+    group: Any = None,
+    group_src: Any = None,
+    **_: Any,
+) -> None:
+    if (place := dist.get_rank(group)) >= 0:
+        objects = [scatter_object_input_list]
+        _broadcast_objects(session, original, objects, src, group, group_src=group_src)
+        scatter_object_output_list[0] = objects[0][place]
 
 
 def _start(session: Session, original: Any, backend: Any = None, *args: Any, **options: Any) -> None:

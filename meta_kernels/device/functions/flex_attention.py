@@ -130,6 +130,8 @@ def _as_one_kernel(session: Session, is_fused: bool) -> Iterator[None]:
     try:
         yield
     finally:
+        if is_fused:
+            session.skip_following()
         session.log.run.mark(Mark.FUSED, False)
 
 

@@ -14,13 +14,19 @@ from meta_kernels.compat import imports
 from meta_kernels.compat.patching import Change, SharedChanges
 from meta_kernels.compat.tensors import without_dispatch_modes, without_torch_function
 from meta_kernels.device import cuda, distributed, lanes, sparse
+from meta_kernels.device.distributed import checkpoints as sharded_checkpoints
 from meta_kernels.device.files import checkpoints, safetensors
 from meta_kernels.device.functions import triton
 from meta_kernels.device.patches import data, dynamo, jagged, library, modules, printing, subclasses
 from meta_kernels.device.threads import off_device
 
 _OTHER_LIBRARIES = imports.OnImport(
-    {"triton": triton.feature, "safetensors": safetensors.reading, "safetensors.torch": safetensors.writing}
+    {
+        "triton": triton.feature,
+        "safetensors": safetensors.reading,
+        "safetensors.torch": safetensors.writing,
+        "torch.distributed.checkpoint": sharded_checkpoints.feature,
+    }
 )
 
 

@@ -10,13 +10,13 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from compile_backend.elementwise import LIST, NUMBERS, Member
-from compile_backend.plan import Plan
+from compile_backend.plan import GroupingPlan
 from compile_backend.splitting import taken
 from meta_kernels import TensorSpec
 from meta_kernels.compat.dynamo import name_of
 
 
-def emit(plan: Plan) -> Graph:
+def emit(plan: GroupingPlan) -> Graph:
     writer = _Writer(plan)
     for step in plan.steps():
         if isinstance(step, list):
@@ -30,7 +30,7 @@ def emit(plan: Plan) -> Graph:
 
 
 class _Writer:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: GroupingPlan) -> None:
         self.plan, self.graph = plan, Graph()
         self._new: dict[Node, Any] = {}  # a list of nodes for a call that was split
 

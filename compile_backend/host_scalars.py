@@ -15,7 +15,7 @@ from torch.fx import Graph, Node
 from compile_backend import plan, routes
 from compile_backend.elementwise import SCALES
 from compile_backend.scalar_program import COMPARISONS, OPS, ScalarProgram
-from compile_backend.updates import Call, Updates, Variable
+from compile_backend.updates import UpdateCall, Updates, Variable
 from meta_kernels import TensorSpec
 from meta_kernels.compat import dynamo as compat
 
@@ -73,7 +73,7 @@ class HostScalars:
                 inputs[number.target].replace_all_uses_with(graph.call_function(operator.getitem, (numbers, at)))
                 graph.erase_node(inputs[number.target])
 
-    def _runs_on_host(self, call: Call) -> bool:
+    def _runs_on_host(self, call: UpdateCall) -> bool:
         if not all(map(self._is_number, call.operands)):
             if call.result in self._slots:
                 raise _NeedsTensor
@@ -85,7 +85,7 @@ class HostScalars:
         self._slots[call.result] = self._program.apply(call.name, *map(self._slot, call.operands))
         return True
 
-    def _emit(self, node: Node, calls: list[Call], is_foreach: bool) -> None:
+    def _emit(self, node: Node, calls: list[UpdateCall], is_foreach: bool) -> None:
         name, first = calls[0].name, calls[0]
         rows = [list(call.operands) for call in calls]
         is_in_place = first.writes and first.result is first.operands[0]
@@ -133,7 +133,7 @@ class HostScalars:
             call = self.graph.call_method(name, tuple(args), kwargs)
         self._keep(call, results, is_foreach)
 
-    def _copy(self, node: Node, calls: list[Call], is_foreach: bool) -> None:
+    def _copy(self, node: Node, calls: list[UpdateCall], is_foreach: bool) -> None:
         """The call as it was, less the members that run on the host."""
         given = iter(zip(*[call.operands for call in calls], strict=True))
 
@@ -174,7 +174,7 @@ class HostScalars:
         return self._slots[x] if x in self._slots else self._program.constant(x.term)
 
 
-def _in_parts(calls: list[Call]) -> Iterator[list[Call]]:
+def _in_parts(calls: list[UpdateCall]) -> Iterator[list[UpdateCall]]:
     """Runs of calls whose results together are within the bound on temporaries."""
     start, room = 0, float(plan.MAX_TEMPORARIES)
     for at, call in enumerate(calls):

@@ -29,7 +29,7 @@ MAX_TEMPORARIES = 128 << 20
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int64)
 
 
-class Plan:
+class GroupingPlan:
     def __init__(self, check: Check) -> None:
         self.check, self.report = check, check.report
         self.nodes: list[Node] = list(check.module.graph.nodes)

@@ -22,7 +22,7 @@ class Rewrite:
 
     def __init__(self, check: Check, example_inputs: Sequence[Any]) -> None:
         self.module: GraphModule | None = None
-        self.plan: plan.Plan | None = None
+        self.plan: plan.GroupingPlan | None = None
         self.notes: list[str] = []
         self._written: set[Node] = set()  # the inputs that a call which was changed or moved writes
         self.waits_for_gpu = False
@@ -43,7 +43,7 @@ class Rewrite:
             self.tensors[at] = check.report[node], node in self._written or (at in self.tensors and self.tensors[at][1])
 
     def _planned(self, check: Check) -> Graph | None:
-        self.plan = plan.Plan(check)
+        self.plan = plan.GroupingPlan(check)
         if not self.plan.rewrites:
             return None
         self._written = self._written or self.plan.effects.written_inputs()

@@ -27,7 +27,7 @@ class Variable:
     spec: Any  # what the check found it to be
 
 
-class Call(NamedTuple):
+class UpdateCall(NamedTuple):
     """An ordinary call, or one member of a foreach call."""
 
     name: str
@@ -46,7 +46,7 @@ class Updates:
     def __init__(self, nodes: list[Node], report: Report) -> None:
         self._report = report
         self.inputs: dict[Node, Variable] = {}
-        self.calls: dict[Node, list[Call]] = {}
+        self.calls: dict[Node, list[UpdateCall]] = {}
         self.variables: dict[Node, Any] = {}  # a list of them for a foreach call
         for node in nodes:
             self._read(node)
@@ -107,16 +107,16 @@ class Updates:
             raise _NoUpdate
         return operand
 
-    def _call(self, name: str, operands: list[Any], target: Any, spec: Any) -> Call:
+    def _call(self, name: str, operands: list[Any], target: Any, spec: Any) -> UpdateCall:
         variables = tuple(map(self._variable, operands))
         term = variables[0].term if name == "item" else (name, *[x.term for x in variables])
         if target is None:
-            return Call(name, variables, Variable(term, spec), False)
+            return UpdateCall(name, variables, Variable(term, spec), False)
         result = self._variable(target)
         if spec is not None and spec.shape != result.spec.shape:  # `out=` would resize it
             raise _NoUpdate
         result.term = term
-        return Call(name, variables, result, True)
+        return UpdateCall(name, variables, result, True)
 
     def _variable(self, operand: Any) -> Variable:
         if type(operand) in (int, float):

@@ -57,7 +57,7 @@ def batch_dims(tensor: torch.Tensor) -> list[int]:
     return [*batch_dims(_C._functorch.get_unwrapped(tensor)), _C._functorch.maybe_get_bdim(tensor)]
 
 
-def is_machinery(function: Any) -> bool:
+def is_non_tensor_call(function: Any) -> bool:
     """Whether it is a function of torch's that is no op on tensors. It may switch a mode, a stream or a transform."""
     module = getattr(function, "__module__", None) or ""
     if module == "torch":

@@ -49,7 +49,7 @@ def share_a_version(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Only a write tells, so one is counted and taken back."""
     if a.is_inference() or b.is_inference() or a._version != b._version:
         return False
-    with torch.autograd._unsafe_preserve_version_counter(a):
+    with torch.autograd.grad_mode._unsafe_preserve_version_counter(a):
         torch.autograd.graph.increment_version(a)
         return a._version == b._version
 

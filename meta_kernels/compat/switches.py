@@ -75,7 +75,7 @@ def _pair(getter: str, setter: str) -> tuple[Callable[[], Any], Callable[[Any], 
 
 
 # The rest of the settings that a program may leave changed, each with its getter and setter.
-_OTHERS = (
+_OTHERS: tuple[tuple[Any, Any], ...] = (
     (lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()), lambda x: _C.set_anomaly_enabled(*x)),
     *[_pair(f"_get_{name}", f"_set_{name}") for name in ("cudnn_benchmark", "cudnn_deterministic", "mkldnn_enabled")],
     _pair("_get_deterministic_fill_uninitialized_memory", "_set_deterministic_fill_uninitialized_memory"),

@@ -155,7 +155,7 @@ def _formats_differ(shape: Sequence[Size]) -> Cond:
 
 
 def _formats_agree(generic: bool, here: bool, layouts: tuple[Layout, ...]) -> bool:
-    """Where channels-last fits, eager's answer hangs on strides of size-1 dimensions, so "no" is not safe."""
+    """Where channels-last fits, eager's answer depends on strides of size-1 dimensions, so "no" is not safe."""
     ((shape, stride),) = layouts
     if generic:
         return here or not _formats_differ(shape)

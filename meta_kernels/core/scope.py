@@ -89,7 +89,7 @@ class NeedsExactCopies(BaseException):
 
 
 class PinRefused(Exception):
-    """A size would have been pinned while `Scope.is_rehearsing` was set."""
+    """A size would have been pinned while `Scope.is_trying_decomposition` was set."""
 
 
 class Scope:
@@ -112,8 +112,8 @@ class Scope:
         self.deferred: list[Condition] | None = None  # where guards on layouts go, if not into `guards`
         self.views: set[tuple[Size, Shape]] = set()  # the batch and strides of views that look channels-last
         self.has_exact_copies = False  # `contiguous` branches on whether it copies
-        self.rehearsal_needs: list[Cond] | None = None  # where requirements go that follow only from moot guards
-        self.is_rehearsing = False  # running code whose answer a rule has given, so that its guards are moot
+        self.decomposition_needs: list[Cond] | None = None  # where requirements go that follow only from moot guards
+        self.is_trying_decomposition = False  # running code whose answer a rule has given, so that its guards are moot
         self.refusal: Exception | None = None  # if set, it is raised in place of recording a condition on a dimension
         self._hints = Hints(self.dims, expected, count)
         self._unmet: Cond | None = None  # the last requirement that earlier conditions ruled out
@@ -174,8 +174,8 @@ class Scope:
     ) -> None:
         """For a condition that the facts leave open."""
         self._check_at_hints(needed, text, like, values)
-        if self.rehearsal_needs is not None and not depends_on_values(needed):
-            return self.rehearsal_needs.append(needed)
+        if self.decomposition_needs is not None and not depends_on_values(needed):
+            return self.decomposition_needs.append(needed)
         try:
             self._record(self.requirements, needed, text, Cause.CAUGHT if self.is_caught(like) else cause)
         except Contradiction:
@@ -227,7 +227,7 @@ class Scope:
         if at_hints is TRUE or at_hints is FALSE:
             self._guard(open_question if at_hints is TRUE else ~open_question, "a branch", Cause.BRANCH)
             return at_hints is TRUE
-        if self.chooser and not self.is_rehearsing and (side := self.chooser.side(open_question)) is not None:
+        if self.chooser and not self.is_trying_decomposition and (side := self.chooser.side(open_question)) is not None:
             return side
         if floats := [s for s in at_hints.symbols if isinstance(s, Unknown) and s.name == FLOAT_TEST]:
             raise Undecided(
@@ -303,11 +303,15 @@ class Scope:
         if isinstance(simple, int):
             return simple
         if unknowns := sorted([symbol for symbol in simple.symbols if isinstance(symbol, Unknown)], key=str):
-            if self.chooser and not self.is_rehearsing and (chosen := self.chooser.value(unknowns[0])) is not None:
+            if (
+                self.chooser
+                and not self.is_trying_decomposition
+                and (chosen := self.chooser.value(unknowns[0])) is not None
+            ):
                 return int(substitute(simple, {unknowns[0]: chosen}))
             raise self._undecided(f"`{simple}` is needed as a Python int", simple, f"torch._check({simple} == ...)")
         self.hints(simple)
-        if not self.is_rehearsing:
+        if not self.is_trying_decomposition:
             self._hints.shrink(simple, _on_dims(self.requirements + self.guards))
         hints, largest = self.hints(simple), LARGEST_PINNED.get()
         if largest is not None and any(hints[dim] > largest for dim in simple.symbols):
@@ -383,7 +387,7 @@ class Scope:
     def _guard(self, condition: Cond, reason: str, cause: Cause, origin: Origin | None = None) -> None:
         if condition is TRUE:  # `2*n // n` is 2 wherever it is defined
             return
-        if self.is_rehearsing:
+        if self.is_trying_decomposition:
             parts = condition.parts if type(condition) is And else (condition,)
             if any(type(part) is Comparison and part.relation == "==" for part in parts):
                 raise PinRefused

@@ -281,7 +281,7 @@ def result_at(leaf: Any, values: Mapping[Dim, Size]) -> Any:
 
 
 def is_contiguous(x: TensorSpec, memory_format: torch.memory_format = torch.contiguous_format) -> Truth:
-    """The exact condition, which for symbolic sizes may hang on some of them being 1."""
+    """The exact condition, which for symbolic sizes may depend on some of them being 1."""
     shape, stride = x.shape, x.stride
     if memory_format is torch.contiguous_format:
         if stride == contiguous_strides(shape):

@@ -38,7 +38,7 @@ def analysis_scope(scope: Scope) -> Scope:
     copy = Scope()
     copy.facts, copy.requirements, copy.guards = scope.facts.copy(), scope.requirements[:], scope.guards[:]
     copy.dims.update(scope.dims)
-    copy.unknowns, copy.target, copy.is_rehearsing = scope.unknowns[:], scope.target, True
+    copy.unknowns, copy.target, copy.is_trying_decomposition = scope.unknowns[:], scope.target, True
     return copy
 
 

@@ -39,7 +39,7 @@ class Estimates:
 
     def scalar(self, step: Step) -> Any:
         """The number that an op such as `item` reads."""
-        if len(step.operands) == 1 and (reading := values.settle(self._run, step.operands[0])) is not None:
+        if len(step.operands) == 1 and (reading := values.scalar_value(self._run, step.operands[0])) is not None:
             return self._evaluate(reading.value)
         if found := self._run.flow.result(step):  # of draws
             return found[0]

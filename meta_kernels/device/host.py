@@ -140,7 +140,7 @@ class Host:
             elif type(result) is SpecTensor and result.record.storage is storage and result.dtype is stand_in.dtype:
                 spec = result.spec  # of a view, through which the real tensor may be written
                 with compat.without_torch_function(), dispatcher.without_interception():
-                    result = real.as_strided(spec.shape, spec.stride, spec.storage_offset)  # type: ignore[arg-type]
+                    result = real.as_strided(spec.shape, spec.stride, spec.storage_offset)
         return result
 
     def _write_back(self, real: torch.Tensor, stand_in: SpecTensor) -> None:

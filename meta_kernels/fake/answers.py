@@ -11,7 +11,7 @@ from meta_kernels.compat import fake as compat
 from meta_kernels.core import registry
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.fake import constants, guards
-from meta_kernels.fake.calls import Call, ForeignTensor
+from meta_kernels.fake.calls import FakeCall, ForeignTensor
 from meta_kernels.fake.formulas import forget_plans, formulas_of
 from meta_kernels.fake.planning import Planner
 from meta_kernels.fake.plans import OutputPlan, View
@@ -31,7 +31,7 @@ def answer_in_mode(mode: Any, traits: OpTraits, args: Any, kwargs: Any) -> Any:
     """For a call that the dispatcher has brought down to the mode."""
     with compat.without_torch_function():
         try:
-            call = Call(mode, traits.op, args, kwargs)
+            call = FakeCall(mode, traits.op, args, kwargs)
         except ForeignTensor:
             return _answer_with_real_inputs(mode, traits, args, kwargs)
         except UnsupportedOp:
@@ -57,7 +57,7 @@ def answer_directly(mode: Any, traits: OpTraits, args: Any, kwargs: Any, *, has_
     """
     with compat.without_torch_function():
         try:
-            call = Call(mode, traits.op, args, kwargs)
+            call = FakeCall(mode, traits.op, args, kwargs)
         except UnsupportedOp:
             return DECLINED
         needs_graph, has_constant = has_history and torch.is_grad_enabled(), False
@@ -83,7 +83,7 @@ def answer_directly(mode: Any, traits: OpTraits, args: Any, kwargs: Any, *, has_
 _VIEW = torch.ops.aten.view.default
 
 
-def _output_plan(traits: OpTraits, call: Call) -> OutputPlan | None:
+def _output_plan(traits: OpTraits, call: FakeCall) -> OutputPlan | None:
     env = call.mode.shape_env
     if compat.is_audited(call.mode) or (traits.is_convolution and not compat.has_convolution_libraries()):
         return None
@@ -109,7 +109,7 @@ def _output_plan(traits: OpTraits, call: Call) -> OutputPlan | None:
     return plan
 
 
-def _build(traits: OpTraits, call: Call, plan: OutputPlan) -> Any:
+def _build(traits: OpTraits, call: FakeCall, plan: OutputPlan) -> Any:
     for answered, _ in tallies:
         answered[traits.name] += 1
     return plan.build(call)

@@ -22,7 +22,7 @@ class ForeignTensor(UnsupportedOp):
     """An argument is a tensor, but no FakeTensor of this mode."""
 
 
-class Call:
+class FakeCall:
     """Raises `UnsupportedOp` for an argument that the rules cannot take."""
 
     __slots__ = ("args", "key", "kwargs", "mode", "numbers", "states", "tensors")
@@ -35,7 +35,7 @@ class Call:
         key: list[Any] = [id(op)]
         self._read(args, key)
         if kwargs:
-            key += (Call, *kwargs)
+            key += (FakeCall, *kwargs)
             self._read(kwargs.values(), key)
         self.key = tuple(key)
 

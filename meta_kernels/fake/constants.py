@@ -6,13 +6,13 @@ from typing import Any
 
 from meta_kernels.compat import fake as compat
 from meta_kernels.core.spec import CPU
-from meta_kernels.fake.calls import Call
+from meta_kernels.fake.calls import FakeCall
 from meta_kernels.fake.plans import OutputPlan
 from meta_kernels.fake.traits import OpTraits
 from meta_kernels.tensors.trees import map_tree, tensors_in
 
 
-def is_computable(traits: OpTraits, call: Call) -> bool:
+def is_computable(traits: OpTraits, call: FakeCall) -> bool:
     """Whether eager could make the call for real."""
     if call.numbers or traits.is_random or (traits.is_inplace_view and traits.name != "aten.detach_"):
         return False
@@ -21,7 +21,7 @@ def is_computable(traits: OpTraits, call: Call) -> bool:
     return all(state.constant is not None for state in call.states)
 
 
-def carry(traits: OpTraits, call: Call, plan: OutputPlan, result: Any) -> None:
+def carry(traits: OpTraits, call: FakeCall, plan: OutputPlan, result: Any) -> None:
     """Gives the results their values where those are known, and makes overwritten tensors forget theirs."""
     outputs = tensors_in(result)
     if is_computable(traits, call):

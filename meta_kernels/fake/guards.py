@@ -11,14 +11,14 @@ from contextvars import ContextVar
 from typing import Any
 
 from meta_kernels.compat import fake as compat
-from meta_kernels.fake.calls import Call
+from meta_kernels.fake.calls import FakeCall
 from meta_kernels.fake.traits import OpTraits
 from meta_kernels.tensors.trees import map_tree
 
 asked: ContextVar[tuple[OpTraits, ...]] = ContextVar("asked", default=())  # the ops that torch is answering for this
 
 
-def add_torchs(traits: OpTraits, call: Call) -> bool:
+def add_torchs(traits: OpTraits, call: FakeCall) -> bool:
     """Whether the env learnt anything. The call is made on copies, and its result or failure is dropped."""
     mode, env = call.mode, call.mode.shape_env
 

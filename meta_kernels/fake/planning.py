@@ -13,7 +13,7 @@ from meta_kernels.core.errors import NoKernelError, ShapeError, UnsupportedOp
 from meta_kernels.core.reshaping import reshape_strides
 from meta_kernels.core.spec import TensorSpec, storage_bytes
 from meta_kernels.fake import unbacked
-from meta_kernels.fake.calls import Call
+from meta_kernels.fake.calls import FakeCall
 from meta_kernels.fake.formulas import Formulas
 from meta_kernels.fake.meta import answer_as_on_cuda
 from meta_kernels.fake.plans import Argument, Item, Layout, New, Number, OutputPlan, Several, Slot, View
@@ -24,7 +24,7 @@ from symbolic import Cond, Expr, Facts, Size, TooComplex, Undecided
 
 
 class Planner:
-    def __init__(self, traits: OpTraits, call: Call, formulas: Formulas) -> None:
+    def __init__(self, traits: OpTraits, call: FakeCall, formulas: Formulas) -> None:
         self.traits, self.call, self.formulas = traits, call, formulas
         self.env = call.mode.shape_env
         self.output_plan = OutputPlan()

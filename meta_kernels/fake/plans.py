@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from meta_kernels.compat import fake as compat
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.fake.calls import Call
+from meta_kernels.fake.calls import FakeCall
 from meta_kernels.fake.scope import Claim
 
 
@@ -35,7 +35,7 @@ class New(NamedTuple):
     layout: Layout
     copies_storage: bool = False  # it is as large as the first tensor's
 
-    def build(self, call: Call, symbolic: list[Any]) -> Any:
+    def build(self, call: FakeCall, symbolic: list[Any]) -> Any:
         spec = self.layout.spec
         shape, stride, offset, nbytes = self.layout.resolve(symbolic)
         if self.copies_storage:
@@ -52,7 +52,7 @@ class View(NamedTuple):
     layout: Layout
     changes_bits: bool
 
-    def build(self, call: Call, symbolic: list[Any]) -> Any:
+    def build(self, call: FakeCall, symbolic: list[Any]) -> Any:
         spec = self.layout.spec
         shape, stride, offset, _ = self.layout.resolve(symbolic)
         tensor = compat.new_view(call.tensors[0], spec.dtype, shape, stride, offset)
@@ -68,7 +68,7 @@ class Argument(NamedTuple):
     name: str
     layout: Layout | None = None
 
-    def build(self, call: Call, symbolic: list[Any]) -> Any:
+    def build(self, call: FakeCall, symbolic: list[Any]) -> Any:
         tensor = call.argument(self.at, self.name)
         if self.layout:
             shape, stride, offset, _ = self.layout.resolve(symbolic)
@@ -80,14 +80,14 @@ class Argument(NamedTuple):
 class Number(NamedTuple):
     value: Any
 
-    def build(self, call: Call, symbolic: list[Any]) -> Any:
+    def build(self, call: FakeCall, symbolic: list[Any]) -> Any:
         return symbolic[self.value.place] if type(self.value) is Slot else self.value
 
 
 class Item:
     """The one value of the call's tensor."""
 
-    def build(self, call: Call, symbolic: list[Any]) -> Any:
+    def build(self, call: FakeCall, symbolic: list[Any]) -> Any:
         state = call.states[0]
         if state.constant is not None:
             with compat.without_dispatch_modes():
@@ -102,7 +102,7 @@ class Several(NamedTuple):
     kind: type
     parts: list[Any]
 
-    def build(self, call: Call, symbolic: list[Any]) -> Any:
+    def build(self, call: FakeCall, symbolic: list[Any]) -> Any:
         return self.kind([part.build(call, symbolic) for part in self.parts])
 
 
@@ -115,7 +115,7 @@ class OutputPlan:
     claims: list[Claim] = field(default_factory=list)  # those that the env has not recorded yet
     is_small: bool = True  # every result could hold a constant
 
-    def build(self, call: Call) -> Any:
+    def build(self, call: FakeCall) -> Any:
         numbers, env = call.numbers, call.mode.shape_env
         symbolic = [numbers[n] if type(n) is int else compat.number(env, *n) for n in self.sizes]  # type: ignore[misc]
         return self.result.build(call, symbolic)

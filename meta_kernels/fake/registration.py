@@ -9,7 +9,7 @@ from meta_kernels.compat.patching import Rollback, with_rollback
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.registry import as_overload
 from meta_kernels.fake import hooks
-from meta_kernels.fake.calls import Call
+from meta_kernels.fake.calls import FakeCall
 from meta_kernels.fake.formulas import formulas_of
 from meta_kernels.fake.meta import answer_on_meta
 from meta_kernels.fake.planning import Planner
@@ -35,12 +35,12 @@ def register(op: Any, /) -> None:
         if mode is None:
             return answer_on_meta(traits, args, kwargs)
         with compat.without_torch_function():
-            return with_rollback(lambda rollback: _answer(traits, Call(mode, op, args, kwargs), rollback))
+            return with_rollback(lambda rollback: _answer(traits, FakeCall(mode, op, args, kwargs), rollback))
 
     compat.register_fake(op, kernel)
 
 
-def _answer(traits: OpTraits, call: Call, rollback: Rollback) -> Any:
+def _answer(traits: OpTraits, call: FakeCall, rollback: Rollback) -> Any:
     hooks.users_lines.use(rollback)
     env = call.mode.shape_env
     planner = Planner(traits, call, formulas_of(env))

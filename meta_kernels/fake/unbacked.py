@@ -10,7 +10,7 @@ import torch
 from meta_kernels.compat import fake as compat
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.fake.calls import Call
+from meta_kernels.fake.calls import FakeCall
 from meta_kernels.fake.scope import EnvScope
 from meta_kernels.fake.traits import OpTraits
 from meta_kernels.tensors.trees import leaves
@@ -25,7 +25,7 @@ _MEMOS = {
 }
 
 
-def memos(traits: OpTraits, call: Call) -> list[tuple[Any, str]]:
+def memos(traits: OpTraits, call: FakeCall) -> list[tuple[Any, str]]:
     """Where torch keeps the counts that the rule will ask for, so that `x[mask]` and `y[mask]` have one size."""
     if not traits.may_make_sizes:
         return []
@@ -45,7 +45,7 @@ def is_wrapped_by_values(traits: OpTraits, args: Any, scope: EnvScope) -> bool:
     return any(sign is not TRUE and sign is not FALSE and scope.is_up_to_values(sign) for sign in signs)
 
 
-def bind(traits: OpTraits, call: Call, scope: EnvScope, answer: Any, kept: list[tuple[Any, str]]) -> None:
+def bind(traits: OpTraits, call: FakeCall, scope: EnvScope, answer: Any, kept: list[tuple[Any, str]]) -> None:
     """Gives the env a symbol for each new size in the answer. Raises `UnsupportedOp` if the call is torch's."""
     if not scope.value_reads:
         return

@@ -42,7 +42,7 @@ class Feed:
         return self.inner[body]
 
     def note_write(self) -> None:
-        """From here on, what a tensor holds may hang on any earlier node, and not only on those that made it."""
+        """From here on, what a tensor holds may depend on any earlier node, and not only on those that made it."""
         self._top._has_writes = True  # noqa: SLF001
 
     def check(self, node: Node, result: Any) -> None:

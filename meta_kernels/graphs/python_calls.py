@@ -128,7 +128,7 @@ class PythonCalls:
 
 
 def require_runnable(function: Any, allowed: tuple[Any, ...] = ()) -> None:
-    if function not in allowed and compat.is_machinery(function):
+    if function not in allowed and compat.is_non_tensor_call(function):
         raise UnsupportedOp(f"{function.__name__} works on torch's own state, and is not run")
 
 

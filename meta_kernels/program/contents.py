@@ -32,7 +32,7 @@ class Contents:
 
     __slots__ = ("_load", "_memory", "call", "is_typical", "shift")
 
-    def __init__(self, load: Callable[[], Any], call: Call | None = None, *, is_typical: bool = False) -> None:
+    def __init__(self, load: Callable[[], Any], call: PendingOp | None = None, *, is_typical: bool = False) -> None:
         self._load: Callable[[], Any] | None = load  # it gives an `UntypedStorage`, or None
         self._memory: Any = None
         self.call = call  # that has to be computed first
@@ -59,7 +59,7 @@ def held(real: torch.Tensor, *, is_steady: bool = False) -> Contents:
     return Contents(lambda: real.untyped_storage() if real.is_cpu and version_of(real) == version else None)
 
 
-class Call:
+class PendingOp:
     """An op on contents. `outputs` has, for each storage that it fills, the place of a result or `~` of an operand."""
 
     __slots__ = ("args", "depth", "kwargs", "memories", "op", "operands", "outputs", "seed", "specs", "work")
@@ -130,7 +130,7 @@ def _laid_out(real: torch.Tensor, spec: Any) -> Any:
 
 def _run_before(operands: Sequence[Contents | None]) -> bool:
     """Computes the calls that they wait for, unless that is too much work."""
-    found: set[Call] = set()
+    found: set[PendingOp] = set()
     pending = list(operands)
     while pending:
         call = (contents := pending.pop()) and contents.call
@@ -207,7 +207,7 @@ class Flow:
             is_initialiser = any(_is_float(x.spec) for x in step.written)  # weights are never drawn
             if is_initialiser or not self.seed or (seed := self.seed(step)) is None:
                 return
-        call = Call(step, operands, list(storages.values()), seed)
+        call = PendingOp(step, operands, list(storages.values()), seed)
         if call.depth > _MAX_DEPTH:
             with for_real():
                 if call.work > _COPIED or not _run_before(operands):
@@ -228,12 +228,12 @@ class Flow:
             with for_real():
                 if not _run_before(operands):
                     return None
-                return Call(step, operands, [], None).result({}), any(x and x.is_typical for x in operands)
+                return PendingOp(step, operands, [], None).result({}), any(x and x.is_typical for x in operands)
         except REFUSALS:
             return None
 
 
-def _output(call: Call, index: int, is_typical: bool) -> Contents:
+def _output(call: PendingOp, index: int, is_typical: bool) -> Contents:
     return Contents(lambda: call.memories and call.memories[index], call, is_typical=is_typical)
 
 

@@ -1,6 +1,6 @@
 """Copies that eager spares at some sizes, as in `contiguous` and `reshape`.
 
-Whether there is one shows only when either side is written, so the guards that settle it wait until then.
+Whether there is one shows only when either side is written, so the guards that guard_no_alias it wait until then.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def note(result: Storage, source: Storage, guards: Iterable[Guard], *, is_watche
     result.is_watched |= is_watched or result is source
 
 
-def settle(scope: Scope, written: Storage) -> None:
+def guard_no_alias(scope: Scope, written: Storage) -> None:
     """Call it before the storage is written."""
     group = {each: None for source in (written, *written.may_be) for each in (source, *source.may_hold)}
     if not any(each.is_watched or (each is not written and each.freed is None) for each in group):

@@ -58,7 +58,7 @@ class Storage:
             source.may_hold += (self,)
 
     def unlink(self) -> None:
-        """Notes that it is no other storage."""
+        """Marks the storage as unaliased."""
         for source in self.may_be:
             source.may_hold = tuple([each for each in source.may_hold if each is not self])
         for later in self.may_hold:

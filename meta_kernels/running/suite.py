@@ -73,7 +73,7 @@ class Suite:
         try:
             if len(mark.args) > 1:
                 raise TypeError("count and capacity are keywords")
-            return Machine.of(**flags | dict(zip(["gpu"], mark.args, strict=False)) | dict(mark.kwargs))  # type: ignore[arg-type]
+            return Machine.of(**flags | dict(zip(["gpu"], mark.args, strict=False)) | dict(mark.kwargs))
         except (TypeError, ValueError) as error:
             raise pytest.fail.Exception(f"bad virtual_gpu marker: {error}", pytrace=False) from None
 

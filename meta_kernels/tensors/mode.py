@@ -14,7 +14,7 @@ from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.subclasses import spec_of
-from meta_kernels.tensors.tensor import Memory, SpecTensor, disguised, respecify, revealed, wrap
+from meta_kernels.tensors.tensor import SpecTensor, StorageRef, disguised, respecify, revealed, wrap
 
 _PLAIN = frozenset({int, bool, float, type(None), str, torch.dtype, torch.memory_format, torch.layout})
 
@@ -92,7 +92,7 @@ def answer_query(operator: Operator, x: TensorSpec) -> Any:
     return int(x.storage_offset) if operator.name == "aten.storage_offset" else math.prod(map(int, x.shape))
 
 
-def from_specs(value: Any, memory: Memory | None = None) -> Any:
+def from_specs(value: Any, memory: StorageRef | None = None) -> Any:
     """Arguments or results as torch takes them."""
     if type(value) is TensorSpec:
         return wrap(value, memory)

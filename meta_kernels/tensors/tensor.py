@@ -29,7 +29,7 @@ class _CurrentGpu(threading.local):
 CURRENT_GPU = _CurrentGpu()
 
 
-class Memory:
+class StorageRef:
     """Held by a tensor and its views, so that it lives exactly as long as eager would keep their memory."""
 
     __slots__ = ("handle", "is_inference", "is_shared", "mapping", "nbytes", "on_free", "storage")
@@ -53,7 +53,7 @@ class Memory:
 
 class SpecTensor(torch.Tensor):
     spec: TensorSpec
-    memory: Memory
+    memory: StorageRef
     # A trace sets these: its log, the run's record of the tensor, and the guards that the strides need.
     owner: object = None
     record: Any = None
@@ -116,7 +116,7 @@ class SpecTensor(torch.Tensor):
 FIELDS = frozenset(SpecTensor.__annotations__)  # the attributes that are not the program's
 
 
-def wrap(spec: TensorSpec, memory: Memory | None = None) -> SpecTensor:
+def wrap(spec: TensorSpec, memory: StorageRef | None = None) -> SpecTensor:
     if memory is not None and memory.is_inference != torch.is_inference_mode_enabled():
         with torch.inference_mode(memory.is_inference):  # a view is an inference tensor just if its base is one
             return wrap(spec, memory)
@@ -125,7 +125,7 @@ def wrap(spec: TensorSpec, memory: Memory | None = None) -> SpecTensor:
         tensor: SpecTensor = compat.fresh_copy(SpecTensor, template)
     else:
         tensor = compat.wrapper_subclass(SpecTensor, *arguments)
-    tensor.spec, tensor.memory = spec, memory or Memory()
+    tensor.spec, tensor.memory = spec, memory or StorageRef()
     if spec.is_conj or spec.is_neg:
         compat.set_bits(tensor, spec.is_conj, spec.is_neg)
     return tensor

@@ -22,7 +22,7 @@ from meta_kernels.testing.points import is_small
 from meta_kernels.testing.solver import Point
 from meta_kernels.testing.subject import Outcome, Subject
 from meta_kernels.tracing.state.errors import our_last_call
-from meta_kernels.tracing.values.plans import Answer, Choice, Key, Kind, Plan
+from meta_kernels.tracing.values.plans import Answer, BranchPlan, Choice, Key, Kind
 from meta_kernels.tracing.values.replay import Data
 from symbolic import TooComplex, Undecided
 
@@ -105,13 +105,13 @@ class Failures:
         return outcome
 
     def _run(self, point: Any, script: Any) -> Outcome:
-        return self._subject.run_at(dict(point), Plan(dict(script)), is_watched=True)
+        return self._subject.run_at(dict(point), BranchPlan(dict(script)), is_watched=True)
 
     def _on_every_side(self, point: Point, first: Outcome) -> Failure | None:
         if (found := self._failure(point, first)) is None:
             return None
         if first.has_read_numbers:  # the code may have refused only the symbols that stood for them
-            again = self._failure(point, self._subject.run_at(point, Plan(reads_numbers=True)))
+            again = self._failure(point, self._subject.run_at(point, BranchPlan(reads_numbers=True)))
             if again is None or again.origin != found.origin:
                 return None
         pending: list[tuple[Mapping[Key, Answer], Outcome]] = [({}, first)]
@@ -130,7 +130,7 @@ class Failures:
         return found
 
     def _on_data(self, point: Point, data: Data) -> Failure | None:
-        outcome = self._subject.run_at(point, Plan(data=data, reads_numbers=True))
+        outcome = self._subject.run_at(point, BranchPlan(data=data, reads_numbers=True))
         deadline.check()
         found = self._failure(point, outcome)
         if found is None or (found.error is not None and is_raised_by_users_check(found.error)):

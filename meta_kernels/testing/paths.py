@@ -113,7 +113,7 @@ class Exploration:
             heapq.heappush(self._queue, (start.flips, sum(point.values()), next(self._serials), start, point))
 
     def _visit(self, start: Start, smallest: Point, known: Sequence[Dim] = ()) -> None:
-        point = points.roomy(smallest, (*self.assumed, *start.region), self._pinned)
+        point = points.generic_sizes(smallest, (*self.assumed, *start.region), self._pinned)
         if not start.flips:
             self._at.plain(point, start.script)  # it shows which functions ask for types
         outcome = self.subject.explore(point, known, start.script)

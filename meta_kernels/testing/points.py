@@ -25,7 +25,7 @@ def is_small(point: Point) -> bool:
     return max(point.values(), default=0) <= LONGEST_LOOP
 
 
-def roomy(smallest: Point, conditions: Sequence[Cond], kept: Collection[Dim] = ()) -> Point:
+def generic_sizes(smallest: Point, conditions: Sequence[Cond], kept: Collection[Dim] = ()) -> Point:
     return _grown(smallest, conditions, _ROOMY, kept)
 
 

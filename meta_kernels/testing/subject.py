@@ -24,7 +24,7 @@ from meta_kernels.testing.masks import mask_facts
 from meta_kernels.testing.points import LONGEST_LOOP
 from meta_kernels.testing.type_tests import Footprint, TypeTests
 from meta_kernels.tracing.entry import trace
-from meta_kernels.tracing.values.plans import PLAN, Answer, Choice, Key, Plan
+from meta_kernels.tracing.values.plans import PLAN, Answer, BranchPlan, Choice, Key
 from symbolic import Cond, Dim
 
 
@@ -71,9 +71,9 @@ class Subject:
         """The same, with answers for branches on values. The `known` dimensions are passed as plain ints."""
         part = Subject(self.fn, *self.inputs_at({dim: point[dim] for dim in known})) if known else self
         hints = {dim.name: point[dim] for dim in part.dims}
-        return self._run(part.inputs, part.kwargs, hints, Plan(script), self.type_tests.are_present)
+        return self._run(part.inputs, part.kwargs, hints, BranchPlan(script), self.type_tests.are_present)
 
-    def run_at(self, point: Mapping[Dim, int], plan: Plan, *, is_watched: bool = False) -> Outcome:
+    def run_at(self, point: Mapping[Dim, int], plan: BranchPlan, *, is_watched: bool = False) -> Outcome:
         """With no symbol in the inputs, so that nothing rests on reasoning about them."""
         return self._run(*self.inputs_at(point), None, plan, is_watched)
 
@@ -85,7 +85,7 @@ class Subject:
         inputs: tuple[Any, ...],
         kwargs: dict[str, Any],
         hints: dict[str, int] | None,
-        plan: Plan | None,
+        plan: BranchPlan | None,
         is_watched: bool,
     ) -> Outcome:
         """A failure of the call itself, such as a bad `device`, is raised."""
@@ -107,7 +107,7 @@ class Subject:
                 return report
 
         report = copy_context().run(with_rollback, run)
-        plan = plan or Plan()
+        plan = plan or BranchPlan()
         facts = mask_facts(plan.run) if plan.run and report.unknowns else []
         return Outcome(
             report, plan.made, plan.has_read_numbers, len(plan.run.steps) if plan.run else 0, facts, footprint

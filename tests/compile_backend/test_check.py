@@ -254,7 +254,7 @@ def test_checked_backends_are_equal_and_reset_is_passed_on():
     assert checked("eager") == checked("eager") != checked("aot_eager")
 
 
-@pytest.mark.parametrize("part", ["check.propagate", "backend.restored", "plan.Plan"])
+@pytest.mark.parametrize("part", ["check.propagate", "backend.restored", "plan.GroupingPlan"])
 @pytest.mark.parametrize("backend", ["meta_eager", checked("eager")])
 def test_a_failure_of_ours_does_not_stop_the_program(part, backend, monkeypatch):
     monkeypatch.setattr(f"compile_backend.{part}", lambda *args, **kwargs: [][0])

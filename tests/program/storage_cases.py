@@ -1,4 +1,4 @@
-"""Programs whose outcome hangs on what shares memory. Each takes float32[B, S, 4]."""
+"""Programs whose outcome depends on what shares memory. Each takes float32[B, S, 4]."""
 
 import torch
 import torch.nn.functional as F

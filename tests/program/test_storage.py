@@ -1,4 +1,4 @@
-"""What hangs on shared memory comes out as in eager: at generic hints, and where a size is 1."""
+"""What depends on shared memory comes out as in eager: at generic hints, and where a size is 1."""
 
 import itertools
 

@@ -7,7 +7,7 @@ ON, OFF = torch.ones(1, dtype=torch.int64), torch.zeros(1, dtype=torch.int64)
 
 def observe(name, x, flag, count, *options):
     statistics = (T(count), T(count), T(count), T(count, dtype=i32))
-    # Which dtypes and sizes eager checks hangs on the values of the flags.
+    # Which dtypes and sizes eager checks depends on the values of the flags.
     return call(name, x, flag, flag, *statistics, 0.01, 0, 255, *options).trusting().without("dtype", "symbolic")
 
 

@@ -68,7 +68,7 @@ CALLS = [
     ],
     call("matmul", T(), T(3)),
     call("matmul", T(5, 2, 0), T(0, 4, dtype=f64)),
-    call("matmul", T(5, 2, 3, dtype=f8), T(3, 4, dtype=f8)).without("symbolic"),  # the route hangs on exact strides
+    call("matmul", T(5, 2, 3, dtype=f8), T(3, 4, dtype=f8)).without("symbolic"),  # the route depends on exact strides
     call("matmul", T(5, 2, 3, dtype=f8), T(5, 3, 4, dtype=f8)),
     call("matmul.out", T(5, 2, 3), T(3, 4), out=T(5, 2, 4, order=(1, 0, 2))),
     call("linalg_matmul.out", T(2, 3), T(3, 4), out=T(0)),

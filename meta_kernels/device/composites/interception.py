@@ -117,7 +117,7 @@ def _intercept(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> A
         may_alias, needs_grad = operator.aliasing is not Aliasing.FRESH, needs_grad and torch.is_grad_enabled()
         if not (needs_grad or may_alias):
             return session.mode.run(operator, args, kwargs)
-        if (result := _rehearsed(session.mode, operator, args, kwargs, carry_on)) is not None:
+        if (result := _try_decomposition(session.mode, operator, args, kwargs, carry_on)) is not None:
             return result
         return _by_rule(session.mode, operator, args, kwargs)
 
@@ -156,17 +156,19 @@ def _recurrent_gradient(sequence: Any, batch_first: bool, x: Any) -> Any:
     return x.new_empty(x.shape)
 
 
-def _rehearsed(mode: RecordingMode, operator: Operator, args: Any, kwargs: Any, composite: Callable[[], Any]) -> Any:
+def _try_decomposition(
+    mode: RecordingMode, operator: Operator, args: Any, kwargs: Any, composite: Callable[[], Any]
+) -> Any:
     """torch's definition, for its real backward and aliases. None if that pins a size or differs from the rule."""
     *_, expected, guards = mode.answer(operator, args, kwargs, [])
     scope, count = mode.scope, len(mode.log.run.steps)
-    outer, needs = (scope.is_rehearsing, scope.rehearsal_needs), list[Cond]()
+    outer, needs = (scope.is_trying_decomposition, scope.decomposition_needs), list[Cond]()
     try:
-        scope.is_rehearsing, scope.rehearsal_needs = True, needs
+        scope.is_trying_decomposition, scope.decomposition_needs = True, needs
         try:
             result = composite()
         finally:
-            scope.is_rehearsing, scope.rehearsal_needs = outer
+            scope.is_trying_decomposition, scope.decomposition_needs = outer
             if needs:  # answers were remembered whose conditions were not recorded
                 mode.forget_answers()
         _guard_needs(mode, needs, result)
@@ -193,10 +195,10 @@ def _guard_needs(mode: RecordingMode, needs: list[Cond], result: Any) -> None:
     scope, needed = mode.scope, all_of(needs)
     if not any(x.requires_grad for x in tensors_in(result)) or not scope.is_hinted(needed):
         raise PinRefused
-    if scope.rehearsal_needs is None:
+    if scope.decomposition_needs is None:
         scope.branch(needed)
     else:
-        scope.rehearsal_needs.append(needed)
+        scope.decomposition_needs.append(needed)
 
 
 def _is_alike(got: list[Any], expected: list[Any]) -> bool:

@@ -15,7 +15,7 @@ from meta_kernels.core.info import Aliasing
 from meta_kernels.core.operators import operator_for
 from meta_kernels.core.target import Target
 from meta_kernels.device.composites.interception import is_answered_whole
-from meta_kernels.device.functions.outcomes import Call, Kind, Outcome
+from meta_kernels.device.functions.outcomes import Kind, Outcome, RecordedStep
 from meta_kernels.device.ops.mode import RecordingMode
 from meta_kernels.program.steps import with_operands
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
@@ -50,7 +50,7 @@ def outcome_for(seen: Outcome, mode: RecordingMode, tensors: Sequence[Any]) -> O
     given, kwargs = with_operands(args, kwargs, [x.spec for x in operands])
     args = list(given)
     result, guards = mode.answer_specs(operator, args, kwargs, operands)
-    call = Call(operator, args, kwargs, result, places)
+    call = RecordedStep(operator, args, kwargs, result, places)
     return Outcome(seen.kind, seen.returned, [x.spec for x in tensors], (call,), seen.marks, (), None, guards)
 
 

@@ -33,7 +33,7 @@ class Kind(Enum):
     VIEW = auto()  # of its first tensor
 
 
-class Call(NamedTuple):
+class RecordedStep(NamedTuple):
     """A step, with places for its operands."""
 
     operator: Operator
@@ -49,7 +49,7 @@ class Outcome(NamedTuple):
     kind: Kind
     returned: int
     given: list[TensorSpec]
-    calls: Sequence[Call] = ()
+    calls: Sequence[RecordedStep] = ()
     marks: Sequence[tuple[Mark, int]] = ()  # each with the tensor whose storage it is about
     frees: Sequence[tuple[int, int]] = ()  # each temporary, and how many steps it outlasts
     copy_guards: frozenset[Any] | None = None  # if the result may or may not be a copy of the first tensor
@@ -100,7 +100,7 @@ def observe(log: Log, func: Any, call: Callable[[], Any], tensors: list[Any]) ->
     return result, Outcome(kind, returned, specs, calls, marked, frees, copy_guards, result.deferred_guards)
 
 
-def _wired(steps: list[Step], records: list[Tensor]) -> list[Call]:
+def _wired(steps: list[Step], records: list[Tensor]) -> list[RecordedStep]:
     """Each step with the places of its operands, or nothing if one cannot be repeated. It extends `records`."""
     places, unused, wired = {x: place for place, x in enumerate(records)}, set(records), []
     for step in steps:
@@ -109,7 +109,7 @@ def _wired(steps: list[Step], records: list[Tensor]) -> list[Call]:
             return []
         if checks.needs_more_than_specs(operator) or not places.keys() >= {*step.operands}:
             return []
-        wired.append(Call(operator, step.args, step.kwargs, step.result, [places[x] for x in step.operands]))
+        wired.append(RecordedStep(operator, step.args, step.kwargs, step.result, [places[x] for x in step.operands]))
         unused.difference_update(step.operands)
         for x in step.results:
             places[x] = len(records)

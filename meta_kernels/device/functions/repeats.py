@@ -66,7 +66,7 @@ class Repeats:
         if kwargs and is_plain:
             parts += kwargs
             is_plain = self._describe(kwargs.values(), parts, tensors)
-        if not (is_plain and tensors) or scope.deferred is not None or scope.is_rehearsing:
+        if not (is_plain and tensors) or scope.deferred is not None or scope.is_trying_decomposition:
             return long_way(func, types, args, kwargs)
         general = len(parts)
         for x in tensors:

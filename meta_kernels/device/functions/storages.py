@@ -20,7 +20,7 @@ from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage
 from meta_kernels.program.values.recipes import family
 from meta_kernels.tensors.sizes import to_torch
-from meta_kernels.tensors.tensor import Memory, SpecTensor
+from meta_kernels.tensors.tensor import SpecTensor, StorageRef
 from meta_kernels.tensors.trees import flat
 from symbolic import Size, from_symint, maximum
 
@@ -32,7 +32,7 @@ _UNCHECKED = frozenset({"alias", "detach", "view", "_unsafe_view", "_reshape_ali
 class SpecStorage(torch.UntypedStorage):
     """It has the size of the storage that eager would have, and no bytes."""
 
-    memory: Memory
+    memory: StorageRef
     run: Run
 
     def nbytes(self) -> Any:
@@ -150,7 +150,7 @@ def _data_ptr(mode: FunctionMode, func: Any, x: Any) -> Any:
     return _address(x.memory) + to_torch(x.spec.storage_offset) * x.dtype.itemsize
 
 
-def _address(memory: Memory) -> int:
+def _address(memory: StorageRef) -> int:
     """Native code may read it, so it is that of real pages. They take no memory until they are written."""
     size = memory.storage.nbytes if memory.nbytes is None else memory.nbytes
     size = max(size, 1) if type(size) is int else _ANY_SIZE

@@ -47,7 +47,7 @@ def _layer_norm(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any
 
 @handles(torch.linalg.pinv, torch.nn.functional.affine_grid, torch.affine_grid_generator, repeatable=True)
 def _cast_inside(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any:
-    """A transform hides these from the level that tells of autocast."""
+    """Under functorch these ops bypass our autocast key."""
     if dispatcher.is_under_transform() and (tensors := tensors_in(leaves((args, kwargs)))):
         return inner_casts.call(dispatcher.unwrapped(tensors[0]), partial(mode.call, func, args, kwargs))
     return mode.call(func, args, kwargs)

@@ -55,7 +55,7 @@ def note_copy(result: SpecTensor, source: SpecTensor, guards: frozenset[Any]) ->
     is_watched = source.requires_grad or source.memory.is_inference != result.memory.is_inference
     copies.note(result.record.storage, source.record.storage, guards - {UNKNOWN_LAYOUT}, is_watched=is_watched)
     if source.memory.is_inference and not result.memory.is_inference:  # autograd may save the one, and not the other
-        copies.settle(current_scope(), result.record.storage)
+        copies.guard_no_alias(current_scope(), result.record.storage)
 
 
 def merges_dimensions(x: TensorSpec, view: TensorSpec) -> bool:

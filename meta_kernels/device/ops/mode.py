@@ -184,11 +184,11 @@ class RecordingMode(SpecMode):
             self.commit_guards(tensors[0])
         if operator.writes:
             writes.prepare(self.log.run, step, tensors, self.commit_guards)
-        needs, self.scope.rehearsal_needs = self.scope.rehearsal_needs, None  # no rule has made these checks
+        needs, self.scope.decomposition_needs = self.scope.decomposition_needs, None  # no rule has made these checks
         try:
             checks.check(self.log.run, step)
         finally:
-            self.scope.rehearsal_needs = needs
+            self.scope.decomposition_needs = needs
 
     def answer(
         self, operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[SpecTensor]

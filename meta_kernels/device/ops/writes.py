@@ -23,7 +23,7 @@ def prepare(run: Run, step: Step, tensors: list[SpecTensor], commit_guards: Call
         hidden_views.check_write(run, operator, tensors)
     if any(x.storage.guards or x.storage.may_hold for x in step.operands):
         for x in operator.written_arguments(*step.arguments()):
-            copies.settle(run.scope, x.storage)
+            copies.guard_no_alias(run.scope, x.storage)
     for *pair, _ in overlap.shared(step):
         for x in pair:
             commit_guards(tensors[step.operands.index(x)])

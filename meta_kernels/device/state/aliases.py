@@ -13,13 +13,13 @@ from meta_kernels.core.operators import operator_for
 from meta_kernels.core.spec import TensorSpec, unrecorded_spec
 from meta_kernels.device.state.log import Log
 from meta_kernels.program.steps import Step, Tensor
-from meta_kernels.tensors.tensor import Memory, SpecTensor, wrap
+from meta_kernels.tensors.tensor import SpecTensor, StorageRef, wrap
 
 
 @dataclass
 class _Shared:
     whole: Tensor  # the record of a tensor that covers the storage
-    memory: Memory
+    memory: StorageRef
     counters: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)  # each with a real tensor
 
 

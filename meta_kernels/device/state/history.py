@@ -18,7 +18,7 @@ def original_of(value: Any) -> Any:
     return value if type(value) is not SpecTensor or value.original is None else value.original
 
 
-def carry_hooks(real: torch.Tensor, stand_in: SpecTensor, will_change: Callable[[Any], None]) -> None:
+def carry_hooks(real: torch.Tensor, stand_in: Any, will_change: Callable[[Any], None]) -> None:
     """They stay in the real tensor's dicts, from which a handle may still remove them."""
     on_gradient, after = compat.hooks_of(real)
     if on_gradient:
@@ -56,7 +56,7 @@ class _EarlierGraph(torch.autograd.Function):
         return result[0]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Any) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Any) -> Any:
         if ctx.keeps_state:
             raise UnsupportedOp(
                 "backward reaches a graph that was made before the run; compute that tensor inside it, or detach it"

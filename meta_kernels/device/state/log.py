@@ -18,7 +18,7 @@ from meta_kernels.program.marks import BackwardNode, Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage, Tensor
 from meta_kernels.report.rows import FileChange, Row
-from meta_kernels.tensors.tensor import Memory, SpecTensor
+from meta_kernels.tensors.tensor import SpecTensor, StorageRef
 
 _KEPT_NODES = 1 << 15
 
@@ -100,9 +100,9 @@ class Log:
                     else:
                         x.memory = self.memory_for(storage)
 
-    def memory_for(self, storage: Storage) -> Memory:
+    def memory_for(self, storage: Storage) -> StorageRef:
         self.alive.add(storage)
-        return Memory(storage, self._free)
+        return StorageRef(storage, self._free)
 
     def _free(self, storage: Storage) -> None:
         self.alive.discard(storage)

@@ -19,7 +19,7 @@ from meta_kernels.program import contents
 from meta_kernels.program.steps import Tensor
 from meta_kernels.tensors import sparse
 from meta_kernels.tensors.subclasses import is_subclassed
-from meta_kernels.tensors.tensor import Memory, SpecTensor, revealed, wrap
+from meta_kernels.tensors.tensor import SpecTensor, StorageRef, revealed, wrap
 
 if TYPE_CHECKING:
     from meta_kernels.device.session import Session
@@ -110,7 +110,7 @@ class StandIns:
     def new_input(self, spec: TensorSpec, values: Any, is_inference: bool) -> SpecTensor:
         """Call it without the function mode."""
         self._session.driver.is_used |= spec.is_cuda
-        memory = Memory()
+        memory = StorageRef()
         memory.is_inference = is_inference
         tensor = wrap(with_grad(spec, False) if spec.requires_grad else spec, memory)
         _set_requires_grad(tensor, spec.requires_grad)

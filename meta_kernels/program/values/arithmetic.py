@@ -14,7 +14,7 @@ from meta_kernels.core.checks import known
 from meta_kernels.program.values import numbers
 from meta_kernels.program.values.moves import joined
 from meta_kernels.program.values.numbers import ONE, ZERO, Number, combined, negative, product, quotient
-from meta_kernels.program.values.reader import RULES, Call, Reader, element
+from meta_kernels.program.values.reader import RULES, Reader, StepResult, element
 from meta_kernels.program.values.variables import Index
 from symbolic import eq, maximum, minimum, ne
 from symbolic.conditions import Truth, all_of, any_of
@@ -32,7 +32,7 @@ _BOUNDED = {"sigmoid": (0, 1), "tanh": (-1, 1), "sin": (-1, 1), "cos": (-1, 1), 
 _BOUNDED |= dict.fromkeys(("softmax", "_softmax"), (0, 1)) | {"frac": (-1, 1)}
 
 
-def _read(reader: Reader, call: Call, index: Index, *names: str) -> list[Number]:
+def _read(reader: Reader, call: StepResult, index: Index, *names: str) -> list[Number]:
     return [reader.operand(call[name], index, call.shape) for name in names]
 
 
@@ -41,27 +41,27 @@ def _sum(a: Number, b: Number) -> Number:
 
 
 @element("zeros zeros_like new_zeros zero _efficientzerotensor")
-def _zeros(reader: Reader, call: Call, index: Index) -> Number:
+def _zeros(reader: Reader, call: StepResult, index: Index) -> Number:
     return ZERO
 
 
 @element("ones ones_like new_ones")
-def _ones(reader: Reader, call: Call, index: Index) -> Number:
+def _ones(reader: Reader, call: StepResult, index: Index) -> Number:
     return ONE
 
 
 @element("full full_like new_full scalar_tensor")
-def _full(reader: Reader, call: Call, index: Index) -> Number:
+def _full(reader: Reader, call: StepResult, index: Index) -> Number:
     return reader.operand(call.get("fill_value", call["s"]), ())
 
 
 @element("eye")
-def _eye(reader: Reader, call: Call, index: Index) -> Number:
+def _eye(reader: Reader, call: StepResult, index: Index) -> Number:
     return Number(reader.variables.indicator(eq(*index)))
 
 
 @element("arange range")
-def _arange(reader: Reader, call: Call, index: Index) -> Number:
+def _arange(reader: Reader, call: StepResult, index: Index) -> Number:
     start, step = (reader.operand(call.get(name, default), ()) for name, default in (("start", 0), ("step", 1)))
     if not call.dtype.is_floating_point:
         start, step = (a if a.is_whole else Number(numbers.trunc(reader.variables, a)) for a in (start, step))
@@ -69,7 +69,7 @@ def _arange(reader: Reader, call: Call, index: Index) -> Number:
 
 
 @element("linspace")
-def _linspace(reader: Reader, call: Call, index: Index) -> Number | None:
+def _linspace(reader: Reader, call: StepResult, index: Index) -> Number | None:
     """The ends are exact."""
     start, end = (reader.operand(call[name], ()) for name in ("start", "end"))
     if not call.dtype.is_floating_point:
@@ -85,36 +85,36 @@ def _linspace(reader: Reader, call: Call, index: Index) -> Number | None:
 
 
 @element("add sub subtract rsub")
-def _added(reader: Reader, call: Call, index: Index) -> Number:
+def _added(reader: Reader, call: StepResult, index: Index) -> Number:
     a, b = _read(reader, call, index, "self", "other")[:: -1 if call.name == "rsub" else 1]
     b = b if call["alpha"] is None else product(b, reader.operand(call["alpha"], ()))
     return _sum(a, b if call.name == "add" else negative(b))
 
 
 @element("mul multiply")
-def _multiplied(reader: Reader, call: Call, index: Index) -> Number:
+def _multiplied(reader: Reader, call: StepResult, index: Index) -> Number:
     return product(*_read(reader, call, index, "self", "other"))
 
 
 @element("neg negative")
-def _negated(reader: Reader, call: Call, index: Index) -> Number:
+def _negated(reader: Reader, call: StepResult, index: Index) -> Number:
     return negative(reader.at(call.x, index))
 
 
 @element("abs absolute")
-def _absolute(reader: Reader, call: Call, index: Index) -> Number:
+def _absolute(reader: Reader, call: StepResult, index: Index) -> Number:
     a = reader.at(call.x, index)
     return a._replace(top=reader.variables.where(a.top >= 0, a.top, -a.top))
 
 
 @element("sign sgn")
-def _sign(reader: Reader, call: Call, index: Index) -> Number:
+def _sign(reader: Reader, call: StepResult, index: Index) -> Number:
     top = reader.at(call.x, index).top
     return Number(reader.variables.choice((top > 0, 1), (top < 0, -1), (eq(top, 0), 0)))
 
 
 @element("pow square")
-def _power(reader: Reader, call: Call, index: Index) -> Number | None:
+def _power(reader: Reader, call: StepResult, index: Index) -> Number | None:
     exponent = call.get("exponent", 2)
     if type(exponent) not in (int, float) or exponent not in (1, 2, 3):
         return None
@@ -132,14 +132,14 @@ def _whole_quotient(reader: Reader, a: Number, b: Number, is_floored: bool) -> N
 
 
 @element("div divide true_divide floor_divide")
-def _divided(reader: Reader, call: Call, index: Index) -> Number | None:
+def _divided(reader: Reader, call: StepResult, index: Index) -> Number | None:
     a, b = _read(reader, call, index, "self", "other")
     mode = "floor" if call.name == "floor_divide" else call["rounding_mode"]
     return quotient(a, b) if mode is None else _whole_quotient(reader, a, b, mode == "floor")
 
 
 @element("remainder fmod")
-def _remainder(reader: Reader, call: Call, index: Index) -> Number | None:
+def _remainder(reader: Reader, call: StepResult, index: Index) -> Number | None:
     a, b = _read(reader, call, index, "self", "other")
     if not known(b.top > 0) or b.is_rounded:
         return None
@@ -151,7 +151,7 @@ def _remainder(reader: Reader, call: Call, index: Index) -> Number | None:
 
 
 @element("floor ceil trunc fix round")
-def _rounded(reader: Reader, call: Call, index: Index) -> Number | None:
+def _rounded(reader: Reader, call: StepResult, index: Index) -> Number | None:
     a, variables = reader.at(call.x, index), reader.variables
     if a.is_whole or call["decimals"]:
         return None if call["decimals"] else a
@@ -165,7 +165,7 @@ def _rounded(reader: Reader, call: Call, index: Index) -> Number | None:
 
 
 @element("clamp clip clamp_min clamp_max relu hardtanh")
-def _clamped(reader: Reader, call: Call, index: Index) -> Number:
+def _clamped(reader: Reader, call: StepResult, index: Index) -> Number:
     found = reader.operand(call["self"], index, call.shape)
     limits = {"relu": (0, None), "hardtanh": (call.get("min_val", -1), call.get("max_val", 1))}
     for limit, pick in zip(limits.get(call.name, (call["min"], call["max"])), (maximum, minimum), strict=True):
@@ -179,12 +179,12 @@ def _extreme(reader: Reader, pick: Any, a: Number, b: Number) -> Number:
 
 
 @element("maximum minimum fmax fmin")
-def _extremum(reader: Reader, call: Call, index: Index) -> Number:
+def _extremum(reader: Reader, call: StepResult, index: Index) -> Number:
     return _extreme(reader, maximum if "max" in call.name else minimum, *_read(reader, call, index, "self", "other"))
 
 
 @element("where")
-def _where(reader: Reader, call: Call, index: Index) -> Number | None:
+def _where(reader: Reader, call: StepResult, index: Index) -> Number | None:
     if call["self"] is None:
         return None
     mask, a, b = _read(reader, call, index, "condition", "self", "other")
@@ -192,13 +192,13 @@ def _where(reader: Reader, call: Call, index: Index) -> Number | None:
 
 
 @element("masked_fill")
-def _masked_fill(reader: Reader, call: Call, index: Index) -> Number:
+def _masked_fill(reader: Reader, call: StepResult, index: Index) -> Number:
     mask, a, b = _read(reader, call, index, "mask", "value", "self")
     return numbers.where(reader.variables, reader.truth(mask), a, b)
 
 
 @element(" ".join(_RELATIONS))
-def _compared(reader: Reader, call: Call, index: Index) -> Number:
+def _compared(reader: Reader, call: StepResult, index: Index) -> Number:
     a, b = _read(reader, call, index, "self", "other")
     variables, relation = reader.variables, _RELATIONS[call.name]
     if a.is_whole and b.is_whole and type(b.top) is int:
@@ -207,14 +207,14 @@ def _compared(reader: Reader, call: Call, index: Index) -> Number:
 
 
 @element("isnan isinf isfinite")
-def _is_special(reader: Reader, call: Call, index: Index) -> Number | None:
+def _is_special(reader: Reader, call: StepResult, index: Index) -> Number | None:
     return (
         None if call.x.spec.dtype.is_floating_point or call.x.spec.dtype.is_complex else Number(int("fin" in call.name))
     )
 
 
 @element("logical_not bitwise_not")
-def _inverted(reader: Reader, call: Call, index: Index) -> Number:
+def _inverted(reader: Reader, call: StepResult, index: Index) -> Number:
     a = reader.at(call.x, index)
     if call.name == "logical_not" or call.dtype is torch.bool:
         return Number(reader.variables.indicator(~reader.truth(a)))
@@ -222,7 +222,7 @@ def _inverted(reader: Reader, call: Call, index: Index) -> Number:
 
 
 @element("logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor and or xor")
-def _logic(reader: Reader, call: Call, index: Index) -> Number | None:
+def _logic(reader: Reader, call: StepResult, index: Index) -> Number | None:
     a, b = _read(reader, call, index, "self", "other")
     kind, variables = call.name.rpartition("_")[2], reader.variables
     if call.name.startswith("logical") or call.dtype is torch.bool:
@@ -236,7 +236,7 @@ def _logic(reader: Reader, call: Call, index: Index) -> Number | None:
 
 
 @element("lshift rshift bitwise_left_shift bitwise_right_shift")
-def _shifted(reader: Reader, call: Call, index: Index) -> Number | None:
+def _shifted(reader: Reader, call: StepResult, index: Index) -> Number | None:
     a, b = _read(reader, call, index, "self", "other")
     if type(b.top) is not int or not 0 <= b.top < 32 or not a.is_whole:
         return None
@@ -244,7 +244,7 @@ def _shifted(reader: Reader, call: Call, index: Index) -> Number | None:
 
 
 @element("log log2 log10 log1p sqrt")
-def _concave(reader: Reader, call: Call, index: Index) -> Number:
+def _concave(reader: Reader, call: StepResult, index: Index) -> Number:
     """From its root on, each lies between 0 and a line."""
     a, variables = reader.at(call.x, index), reader.variables
     past_root = a.top if call.name in ("sqrt", "log1p") else a.top - a.bottom
@@ -253,7 +253,7 @@ def _concave(reader: Reader, call: Call, index: Index) -> Number:
     return numbers.where(variables, all_of([past_root >= 0]), value, numbers.unknown(variables))
 
 
-def _bounded(ends: tuple[float, float], reader: Reader, call: Call, index: Index) -> Number | None:
+def _bounded(ends: tuple[float, float], reader: Reader, call: StepResult, index: Index) -> Number | None:
     return None if call.dtype.is_complex else numbers.unknown(reader.variables, *ends, source=call.result)
 
 
@@ -261,12 +261,12 @@ RULES.update({name: partial(_bounded, ends) for name, ends in _BOUNDED.items()})
 
 
 @element("one_hot")
-def _one_hot(reader: Reader, call: Call, index: Index) -> Number:
+def _one_hot(reader: Reader, call: StepResult, index: Index) -> Number:
     return Number(reader.variables.indicator(eq(reader.at(call.x, index[:-1]).top, index[-1])))
 
 
 @element("diff")
-def _difference(reader: Reader, call: Call, index: Index) -> Number | None:
+def _difference(reader: Reader, call: StepResult, index: Index) -> Number | None:
     if call.get("n", 1) != 1 or call.dtype is torch.bool:
         return None
     dim, parts = call.dim(default=-1), [x for x in (call["prepend"], call.x, call["append"]) if x is not None]

@@ -149,7 +149,7 @@ class _Check:
         return [too_large, use.low is not None and all_of([value < use.low, is_counted])]
 
     def _require_never(self, value: Size, at: int) -> Cond:
-        """Returns where the fault is neither ruled out nor required away."""
+        """Returns the condition under which the check may still fail."""
         variables, is_wrong = self._reader.variables, all_of([self._faults(value)[at], self._is_used])
         if (maybe := possible(variables, is_wrong)) is FALSE:
             return FALSE
@@ -180,7 +180,7 @@ class _Check:
             return []
         if self._is_looked_at({variable.source for variable in behind if variable.role not in (None, Role.TOKEN)}):
             return []
-        # Two picks may hang on one another. The caller's integers are a mask only where they are summed for a table.
+        # Two picks may depend on one another. The caller's integers are a mask only where they are summed for a table.
         kinds = [Data.NEGATIVE, Data.POSITIVE] if roles.count(Role.PICK) < 2 else []
         is_mask = Role.TOKEN_SUM in roles and type(self._use.size) is int
         has_bare_tokens = any(v.role is Role.TOKEN for v in self._reader.variables.behind(value, stops_at_usual=True))

@@ -13,7 +13,7 @@ from meta_kernels.core.spec import contiguous_strides
 from meta_kernels.program.steps import Tensor
 from meta_kernels.program.values import numbers
 from meta_kernels.program.values.numbers import ZERO, Number
-from meta_kernels.program.values.reader import Call, Reader, element, flat_index, move
+from meta_kernels.program.values.reader import Reader, StepResult, element, flat_index, move
 from meta_kernels.program.values.variables import Data, Index, Role
 from symbolic import Size, eq, maximum
 from symbolic.conditions import FALSE, all_of
@@ -38,12 +38,12 @@ def wrapped(reader: Reader, at: Size, size: Size) -> Size:
 
 
 @move("alias detach clone contiguous lift lift_fresh _to_copy to type_as resolve_conj resolve_neg _pin_memory positive")
-def _same(reader: Reader, call: Call, index: Index) -> Index:
+def _same(reader: Reader, call: StepResult, index: Index) -> Index:
     return index
 
 
 @move("view _unsafe_view reshape view_as reshape_as flatten unflatten ravel squeeze unsqueeze")
-def _reshaped(reader: Reader, call: Call, index: Index) -> Index | None:
+def _reshaped(reader: Reader, call: StepResult, index: Index) -> Index | None:
     """Each run of dimensions that holds as many elements on both sides is mapped by itself."""
     if call.x.spec.dtype is not call.dtype:
         return None
@@ -65,7 +65,7 @@ def _reshaped(reader: Reader, call: Call, index: Index) -> Index | None:
 
 
 @move("t transpose swapaxes swapdims permute numpy_T mT")
-def _permuted(reader: Reader, call: Call, index: Index) -> Index:
+def _permuted(reader: Reader, call: StepResult, index: Index) -> Index:
     rank = len(index)
     if call.name == "permute":
         order = [dim % rank for dim in call["dims"]]
@@ -79,12 +79,12 @@ def _permuted(reader: Reader, call: Call, index: Index) -> Index:
 
 
 @move("expand expand_as broadcast_to")
-def _expanded(reader: Reader, call: Call, index: Index) -> Index:
+def _expanded(reader: Reader, call: StepResult, index: Index) -> Index:
     return reader.broadcast(index, call.x.spec.shape, call.shape)
 
 
 @move("repeat tile")
-def _repeated(reader: Reader, call: Call, index: Index) -> Index:
+def _repeated(reader: Reader, call: StepResult, index: Index) -> Index:
     old = call.x.spec.shape
     pairs = zip(index[len(index) - len(old) :], call.shape[len(index) - len(old) :], old, strict=True)
     return tuple([at if new == size else at % _divisor(size) for at, new, size in pairs])
@@ -98,7 +98,7 @@ def _start(reader: Reader, start: Size, size: Size) -> Size:
 
 
 @move("slice narrow")
-def _sliced(reader: Reader, call: Call, index: Index) -> Index | None:
+def _sliced(reader: Reader, call: StepResult, index: Index) -> Index | None:
     """A start past the end leaves no element to ask for."""
     if type(start := call.get("start", 0)) is Tensor:
         return None
@@ -107,25 +107,25 @@ def _sliced(reader: Reader, call: Call, index: Index) -> Index | None:
 
 
 @move("select unbind")
-def _selected(reader: Reader, call: Call, index: Index) -> Index:
+def _selected(reader: Reader, call: StepResult, index: Index) -> Index:
     dim = call.dim()
     return (*index[:dim], wrapped(reader, call.get("index", call.number), call.x.spec.shape[dim]), *index[dim:])
 
 
 @move("split split_with_sizes unsafe_split unsafe_split_with_sizes chunk unsafe_chunk")
-def _part(reader: Reader, call: Call, index: Index) -> Index:
+def _part(reader: Reader, call: StepResult, index: Index) -> Index:
     dim = call.dim()
     return replaced(index, dim, index[dim] + sum([part.spec.shape[dim] for part in call.step.results[: call.number]]))
 
 
 @move("flip")
-def _flipped(reader: Reader, call: Call, index: Index) -> Index:
+def _flipped(reader: Reader, call: StepResult, index: Index) -> Index:
     dims = {dim % max(len(index), 1) for dim in call["dims"]}
     return tuple([call.shape[dim] - 1 - at if dim in dims else at for dim, at in enumerate(index)])
 
 
 @move("roll")
-def _rolled(reader: Reader, call: Call, index: Index) -> Index:
+def _rolled(reader: Reader, call: StepResult, index: Index) -> Index:
     if not call["dims"]:
         place = flat_index(index, call.shape) - call["shifts"][0]
         return unravelled(place % _divisor(product(call.shape)), call.shape)
@@ -136,20 +136,20 @@ def _rolled(reader: Reader, call: Call, index: Index) -> Index:
 
 
 @move("unfold")
-def _window(reader: Reader, call: Call, index: Index) -> Index:
+def _window(reader: Reader, call: StepResult, index: Index) -> Index:
     dim = call.dim("dimension")
     return replaced(index[:-1], dim, index[dim] * call["step"] + index[-1]) if call.x.spec.ndim else ()
 
 
 @move("diagonal")
-def _diagonal(reader: Reader, call: Call, index: Index) -> Index:
+def _diagonal(reader: Reader, call: StepResult, index: Index) -> Index:
     offset, rest = call.get("offset", 0), iter(index[:-1])
     own = {call.dim("dim1", 0): index[-1] + maximum(-offset, 0), call.dim("dim2", 1): index[-1] + maximum(offset, 0)}
     return tuple([own[dim] if dim in own else next(rest) for dim in range(call.x.spec.ndim)])
 
 
 @element("cat concat concatenate")
-def _cat(reader: Reader, call: Call, index: Index) -> Number | None:
+def _cat(reader: Reader, call: StepResult, index: Index) -> Number | None:
     return joined(reader, call["tensors"], call.get("dim", 0) % len(index), index)
 
 
@@ -169,13 +169,13 @@ def joined(reader: Reader, tensors: Sequence[Tensor], dim: int, index: Index) ->
 
 
 @element("stack")
-def _stacked(reader: Reader, call: Call, index: Index) -> Number:
+def _stacked(reader: Reader, call: StepResult, index: Index) -> Number:
     dim = call.get("dim", 0) % len(index)
     return reader.listed([reader.at(part, replaced(index, dim)) for part in call["tensors"]], index[dim])
 
 
 @element("constant_pad_nd pad")
-def _padded(reader: Reader, call: Call, index: Index) -> Number:
+def _padded(reader: Reader, call: StepResult, index: Index) -> Number:
     if call.get("mode", "constant") != "constant":
         return reader.anywhere(call.x)
     before = [*[0] * len(index), *call["pad"][-2::-2]][-len(index) :]
@@ -193,14 +193,14 @@ def _padded(reader: Reader, call: Call, index: Index) -> Number:
 
 
 @element("tril triu")
-def _triangle(reader: Reader, call: Call, index: Index) -> Number:
+def _triangle(reader: Reader, call: StepResult, index: Index) -> Number:
     above = index[-1] - index[-2] - call.get("diagonal", 0)
     is_kept = all_of([above <= 0 if call.name == "tril" else above >= 0])
     return numbers.where(reader.variables, is_kept, reader.at(call.x, index), ZERO)
 
 
 @element("repeat_interleave")
-def _interleaved(reader: Reader, call: Call, index: Index) -> Number:
+def _interleaved(reader: Reader, call: StepResult, index: Index) -> Number:
     repeats, dim = call["repeats"], call["dim"]
     if call["self"] is None:
         return Number(reader.variables.between(0, repeats.spec.shape[0] - 1))
@@ -212,14 +212,14 @@ def _interleaved(reader: Reader, call: Call, index: Index) -> Number:
 
 
 @element("gather take_along_dim")
-def _gathered(reader: Reader, call: Call, index: Index) -> Number:
+def _gathered(reader: Reader, call: StepResult, index: Index) -> Number:
     if call.name == "gather" and call.x.spec.ndim == len(index) > 0:
         return reader.at(call.x, replaced(index, call.dim(), reader.at(call["index"], index).top))
     return reader.anywhere(call.x)
 
 
 @element("index_select")
-def _rows(reader: Reader, call: Call, index: Index) -> Number:
+def _rows(reader: Reader, call: StepResult, index: Index) -> Number:
     if not index:
         return reader.at(call.x, ())
     dim = call.dim()
@@ -229,12 +229,12 @@ def _rows(reader: Reader, call: Call, index: Index) -> Number:
 
 
 @element("embedding")
-def _looked_up(reader: Reader, call: Call, index: Index) -> Number:
+def _looked_up(reader: Reader, call: StepResult, index: Index) -> Number:
     return reader.at(call["weight"], (reader.at(call["indices"], index[:-1]).top, index[-1]))
 
 
 @element("take")
-def _taken(reader: Reader, call: Call, index: Index) -> Number:
+def _taken(reader: Reader, call: StepResult, index: Index) -> Number:
     shape = call.x.spec.shape
     return reader.at(call.x, unravelled(wrapped(reader, reader.at(call["index"], index).top, product(shape)), shape))
 
@@ -250,14 +250,14 @@ def where_true(reader: Reader, mask: Tensor, value_at: Callable[[Index], Number]
 
 
 @element("masked_select")
-def _masked(reader: Reader, call: Call, index: Index) -> Number:
+def _masked(reader: Reader, call: StepResult, index: Index) -> Number:
     if call.x.spec.shape != call["mask"].spec.shape:
         return reader.anywhere(call.x)
     return where_true(reader, call["mask"], partial(reader.at, call.x))
 
 
 @element("index _unsafe_index")
-def _subscripted(reader: Reader, call: Call, index: Index) -> Number:
+def _subscripted(reader: Reader, call: StepResult, index: Index) -> Number:
     x, shape = call.x, call.x.spec.shape
     given = {dim: each for dim, each in enumerate(call["indices"]) if each is not None}
     if any(each.spec.dtype in MASKS for each in given.values()):
@@ -278,12 +278,12 @@ def _subscripted(reader: Reader, call: Call, index: Index) -> Number:
 
 
 @element("copy fill")
-def _copied(reader: Reader, call: Call, index: Index) -> Number:
+def _copied(reader: Reader, call: StepResult, index: Index) -> Number:
     return reader.operand(call.get("src", call["value"]), index, call.shape)
 
 
 @element("select_scatter slice_scatter")
-def _with_part(reader: Reader, call: Call, index: Index) -> Number:
+def _with_part(reader: Reader, call: StepResult, index: Index) -> Number:
     dim, src = call.dim(), call["src"]
     if call.name == "select_scatter":
         is_inside, source = eq(index[dim], wrapped(reader, call["index"], call.shape[dim])), replaced(index, dim)
@@ -295,7 +295,7 @@ def _with_part(reader: Reader, call: Call, index: Index) -> Number:
 
 
 @element("scatter index_copy index_fill index_put _index_put_impl _unsafe_index_put put masked_scatter")
-def _overwritten(reader: Reader, call: Call, index: Index) -> Number | None:
+def _overwritten(reader: Reader, call: StepResult, index: Index) -> Number | None:
     if call["accumulate"] or call["reduce"]:
         return None
     new: Any = next(call[name] for name in ("src", "source", "values", "value") if call[name] is not None)

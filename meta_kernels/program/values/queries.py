@@ -29,7 +29,7 @@ class Reading(NamedTuple):
     is_exact: bool  # it is so at all sizes; else only at the hints
 
 
-def settle(run: Run, x: Tensor | None) -> Reading | None:
+def scalar_value(run: Run, x: Tensor | None) -> Reading | None:
     """The value of a tensor of one element, unless data decides it. Records nothing."""
     if x is None or run.is_concrete or not known(eq(numel(x.spec), 1)):
         return None

@@ -37,7 +37,7 @@ _NARROW = (torch.uint8, torch.int8, torch.int16)
 _WHOLE_UP_TO = {torch.float16: 2048, torch.bfloat16: 256}
 
 
-class Call:
+class StepResult:
     """A step, as a rule for one of its results sees it. Arguments that were not given are None."""
 
     def __init__(self, step: Step, result: Tensor) -> None:
@@ -62,8 +62,8 @@ class Call:
         return int(self.get(name, default) % max(self.x.spec.ndim, 1))
 
 
-Rule = Callable[["Reader", Call, Index], "Number | None"]
-Move = Callable[["Reader", Call, Index], "Index | None"]
+Rule = Callable[["Reader", StepResult, Index], "Number | None"]
+Move = Callable[["Reader", StepResult, Index], "Index | None"]
 RULES: dict[str, Rule] = {}  # by family; None stands for a value that is not followed
 MOVES: dict[str, Move] = {}  # for ops that only move elements: where in the first operand an element comes from
 
@@ -211,7 +211,7 @@ class Reader:
             return self._after_writes(x, index) if x.first else None
         if step.operator is None or step.operator.info.rebinds:
             return None
-        call = Call(step, x)
+        call = StepResult(step, x)
         if call.name in MOVES:
             source = MOVES[call.name](self, call, index)
             found = None if source is None else self.at(call.x, source)
@@ -331,7 +331,7 @@ class Reader:
                 return None
             if x.step == storage.made:
                 return x, index
-            call = Call(step, x)
+            call = StepResult(step, x)
             if call.name not in MOVES or (source := MOVES[call.name](self, call, index)) is None:
                 return None
             x, index = call.x, source

@@ -14,7 +14,7 @@ from meta_kernels.program.values import numbers
 from meta_kernels.program.values.elimination import certain, implies, possible
 from meta_kernels.program.values.moves import where_true
 from meta_kernels.program.values.numbers import Number
-from meta_kernels.program.values.reader import RULES, Call, Reader, element
+from meta_kernels.program.values.reader import RULES, Reader, StepResult, element
 from meta_kernels.program.values.variables import Data, Index, Role, Variables
 from symbolic import Expr, Size, eq, maximum, minimum
 from symbolic.conditions import FALSE, all_of
@@ -25,7 +25,7 @@ _MAX_EDGES = 16
 Along = Callable[[Index], Number]  # an element, by its place along the dimensions that are read
 
 
-def _reduced(reader: Reader, call: Call, index: Index) -> tuple[Along, list[Size]]:
+def _reduced(reader: Reader, call: StepResult, index: Index) -> tuple[Along, list[Size]]:
     shape, given = call.x.spec.shape, call["dim"]
     given = (given,) if type(given) is int else given or range(len(shape))
     dims = sorted({dim % len(shape) for dim in given}) if shape else []
@@ -38,7 +38,7 @@ def _reduced(reader: Reader, call: Call, index: Index) -> tuple[Along, list[Size
     return along, [shape[dim] for dim in dims]
 
 
-def _scanned(reader: Reader, call: Call, index: Index) -> tuple[Along, list[Size]]:
+def _scanned(reader: Reader, call: StepResult, index: Index) -> tuple[Along, list[Size]]:
     if not index:
         return lambda places: reader.at(call.x, ()), []
     dim = call.dim()
@@ -46,7 +46,7 @@ def _scanned(reader: Reader, call: Call, index: Index) -> tuple[Along, list[Size
 
 
 @element("sum cumsum count_nonzero")
-def _total(reader: Reader, call: Call, index: Index) -> Number | None:
+def _total(reader: Reader, call: StepResult, index: Index) -> Number | None:
     read, sizes = (_scanned if call.name == "cumsum" else _reduced)(reader, call, index)
     variables = reader.variables
     if call.dtype in (torch.float16, torch.bfloat16):
@@ -91,7 +91,7 @@ def _closed_sum(variables: Variables, term: Size, places: Index, sizes: Sequence
 
 
 @element("any all")
-def _tested(reader: Reader, call: Call, index: Index) -> Number:
+def _tested(reader: Reader, call: StepResult, index: Index) -> Number:
     along, sizes = _reduced(reader, call, index)
     variables, since = reader.variables, len(reader.variables)
     holds = reader.truth(along(variables.positions(sizes)))
@@ -121,7 +121,7 @@ def _extreme(reader: Reader, along: Along, sizes: Sequence[Size], is_max: bool) 
 
 
 @element("max min amax amin aminmax cummax cummin")
-def _extremes(reader: Reader, call: Call, index: Index) -> Number | None:
+def _extremes(reader: Reader, call: StepResult, index: Index) -> Number | None:
     if call["other"] is not None:
         return RULES["maximum"](reader, call, index)
     along, sizes = (_scanned if call.name.startswith("cum") else _reduced)(reader, call, index)
@@ -130,7 +130,7 @@ def _extremes(reader: Reader, call: Call, index: Index) -> Number | None:
     return picked(reader, call, product(sizes))
 
 
-def picked(reader: Reader, call: Call, count: Size, *, is_any: bool = False) -> Number:
+def picked(reader: Reader, call: StepResult, count: Size, *, is_any: bool = False) -> Number:
     """One of `count` places. `is_any` if it is known that it may be any of them."""
     is_any = is_any or not call.step.operands or reader.is_free(call.x)
     usual = {Data.NEGATIVE: 0, Data.POSITIVE: count - 1} if is_any else None
@@ -138,12 +138,12 @@ def picked(reader: Reader, call: Call, count: Size, *, is_any: bool = False) -> 
 
 
 @element("argmax argmin")
-def _place_of_extreme(reader: Reader, call: Call, index: Index) -> Number:
+def _place_of_extreme(reader: Reader, call: StepResult, index: Index) -> Number:
     return picked(reader, call, product(_reduced(reader, call, index)[1]))
 
 
 @element("sort argsort msort topk kthvalue median nanmedian mode")
-def _ordered(reader: Reader, call: Call, index: Index) -> Number:
+def _ordered(reader: Reader, call: StepResult, index: Index) -> Number:
     shape = call.x.spec.shape
     if not shape or (call.name.endswith("median") and call["dim"] is None):
         return reader.anywhere(call.x) if call.name != "argsort" and not call.number else numbers.ZERO
@@ -157,17 +157,17 @@ def _ordered(reader: Reader, call: Call, index: Index) -> Number:
 
 
 @element("randperm")
-def _shuffled(reader: Reader, call: Call, index: Index) -> Number:
+def _shuffled(reader: Reader, call: StepResult, index: Index) -> Number:
     return picked(reader, call, call.shape[0])
 
 
 @element("multinomial")
-def _drawn(reader: Reader, call: Call, index: Index) -> Number:
+def _drawn(reader: Reader, call: StepResult, index: Index) -> Number:
     return picked(reader, call, call.x.spec.shape[-1])
 
 
 @element("randint randint_like random")
-def _drawn_between(reader: Reader, call: Call, index: Index) -> Number | None:
+def _drawn_between(reader: Reader, call: StepResult, index: Index) -> Number | None:
     low, high = call.get("low", call.get("from", 0)), call.get("high", call["to"])
     if not isinstance(high, (int, Expr)):
         return None
@@ -176,24 +176,24 @@ def _drawn_between(reader: Reader, call: Call, index: Index) -> Number | None:
 
 
 @element("rand rand_like")
-def _fraction(reader: Reader, call: Call, index: Index) -> Number:
+def _fraction(reader: Reader, call: StepResult, index: Index) -> Number:
     return Number(reader.variables.between(0, numbers.GRAIN - 1, source=call.result), numbers.GRAIN)
 
 
 @element("bernoulli")
-def _coin(reader: Reader, call: Call, index: Index) -> Number:
+def _coin(reader: Reader, call: StepResult, index: Index) -> Number:
     return Number(reader.variables.between(0, 1, source=call.result))
 
 
 @element("searchsorted bucketize")
-def _bucket(reader: Reader, call: Call, index: Index) -> Number:
+def _bucket(reader: Reader, call: StepResult, index: Index) -> Number:
     edges = call.get("sorted_sequence", call["boundaries"])
     if (exact := _among_listed(reader, call, edges, index)) is not None:
         return exact
     return Number(reader.variables.between(0, edges.spec.shape[-1], source=call.result))
 
 
-def _among_listed(reader: Reader, call: Call, edges: Tensor, index: Index) -> Number | None:
+def _among_listed(reader: Reader, call: StepResult, edges: Tensor, index: Index) -> Number | None:
     """Among a few sorted edges, the place is the count of those below."""
     (count, *others) = edges.spec.shape
     if others or type(count) is not int or count > _MAX_EDGES or call["sorter"] or reader.recipe(edges).has_data:
@@ -207,13 +207,13 @@ def _among_listed(reader: Reader, call: Call, edges: Tensor, index: Index) -> Nu
 
 
 @element("nonzero argwhere nonzero_numpy")
-def _found(reader: Reader, call: Call, index: Index) -> Number:
+def _found(reader: Reader, call: StepResult, index: Index) -> Number:
     column = call.number if call.name == "nonzero_numpy" else index[1]
     return where_true(reader, call.x, lambda place: reader.listed([*map(Number, place or (0,))], column))
 
 
 @element("unique_dim unique_consecutive unique_dim_consecutive _unique _unique2")
-def _distinct(reader: Reader, call: Call, index: Index) -> Number:
+def _distinct(reader: Reader, call: StepResult, index: Index) -> Number:
     if not call.number:
         return reader.anywhere(call.x)
     is_inverse, count = call.number == 1, call.step.results[0].spec.shape[call.get("dim", 0)]
@@ -222,7 +222,7 @@ def _distinct(reader: Reader, call: Call, index: Index) -> Number:
 
 
 @element("bincount histc")
-def _counted(reader: Reader, call: Call, index: Index) -> Number | None:
+def _counted(reader: Reader, call: StepResult, index: Index) -> Number | None:
     return None if call["weights"] else Number(reader.variables.between(0, numel(call.x.spec), source=call.result))
 
 
@@ -230,14 +230,14 @@ def _counted(reader: Reader, call: Call, index: Index) -> Number | None:
     "max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices "
     "adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d fractional_max_pool2d fractional_max_pool3d"
 )
-def _pooled(reader: Reader, call: Call, index: Index) -> Number | None:
+def _pooled(reader: Reader, call: StepResult, index: Index) -> Number | None:
     rank = int(next(filter(str.isdigit, call.name)))
     area = product(call.x.spec.shape[-rank:])
     return Number(reader.variables.between(0, area - 1, source=call.result)) if call.number else None
 
 
 @element("tril_indices triu_indices")
-def _triangle_places(reader: Reader, call: Call, index: Index) -> Number:
+def _triangle_places(reader: Reader, call: StepResult, index: Index) -> Number:
     variables = reader.variables
     row, column = variables.somewhere((call["row"], call["col"]))
     above = column - row - call.get("offset", 0)

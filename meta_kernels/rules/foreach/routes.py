@@ -23,7 +23,7 @@ from meta_kernels.rules.foreach.members import Member
 
 
 class Need:
-    """A condition of the fast route that is false, or that hangs on symbols. `reason` formats `values`."""
+    """A condition of the fast route that is false, or that depends on symbols. `reason` formats `values`."""
 
     def __init__(self, condition: Truth, reason: str, *values: Any) -> None:
         self.condition, self.reason, self.values = condition, reason, values

@@ -28,7 +28,7 @@ def require_indexable(size: Size, picked: Shape, like: type[Exception] = IndexEr
 
 
 def uses_along(like: type[Exception] | None, named: Arguments, *, wraps: bool = False) -> Iterator[Use]:
-    """Without a class, eager's hangs on the kernel that the rank picks."""
+    """If `like` is None, the exception type depends on the rank."""
     shape = named["self"].spec.shape
     size = shape[named["dim"]] if shape else 1
     like = like or (IndexError if len(shape) < 2 else RuntimeError)

@@ -158,7 +158,7 @@ def _check_scale(name: str, scale: TensorSpec, recipe: Recipe, x: TensorSpec, ou
     elif x.ndim == 3:
         count = swizzled_count(outer, x.shape[1], x.dtype, 16 if recipe is Recipe.BLOCK_16 else 32)
         require_shape(scale, (x.shape[0], count), name)
-    else:  # each group is padded by itself, so the exact size hangs on the offsets
+    else:  # each group is padded by itself, so the exact size depends on the offsets
         require(sizes(scale, 2, name)[0] >= outer, "{} must have at least {} rows", name, outer)
 
 

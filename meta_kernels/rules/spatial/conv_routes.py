@@ -1,6 +1,6 @@
 """Which library eager hands a convolution to, as far as that shows in dtypes and layouts.
 
-oneDNN is taken to be switched on. A route hangs on sizes, so ask for it only where it matters.
+oneDNN is taken to be switched on. A route depends on sizes, so ask for it only where it matters.
 """
 
 from __future__ import annotations

@@ -84,7 +84,7 @@ class Choice:
 
 
 @dataclass
-class Plan:
+class BranchPlan:
     """How one of `verify`'s traces answers: as the script says, else by the data, else typically."""
 
     script: Mapping[Key, Answer] = field(default_factory=dict)
@@ -96,4 +96,4 @@ class Plan:
     run: Run | None = None
 
 
-PLAN: ContextVar[Plan | None] = ContextVar("plan", default=None)
+PLAN: ContextVar[BranchPlan | None] = ContextVar("plan", default=None)

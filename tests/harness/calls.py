@@ -14,7 +14,7 @@ T, spec_of = calls.dense, calls.spec_of
 
 
 @dataclass(frozen=True)
-class Call(calls.FakeCall):
+class Call(calls.Call):
     """A call, with what the tests may vary and what they expect."""
 
     varies: frozenset = frozenset({"layout", "dtype", "shape", "argument", "symbolic", "form", "cuda"})

@@ -41,5 +41,10 @@ def in_other_threads(work: Callable[[], None], rollback: Rollback) -> None:
             state = _api("PyThreadState_Next", state)
 
 
+def is_forked(process: Any) -> bool:
+    """For one of `multiprocessing` that has started."""
+    return bool(getattr(process._popen, "method", None) == "fork")
+
+
 def _api(name: str, *pointers: int | None) -> Any:
     return ctypes.PYFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * len(pointers))((name, ctypes.pythonapi))(*pointers)

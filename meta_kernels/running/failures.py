@@ -21,10 +21,11 @@ from meta_kernels.running.places import as_stack, is_scripts, without_ours
 from meta_kernels.tensors.tensor import NO_VALUES
 from symbolic import TooComplex, Undecided
 
-_NEEDS_A_GPU = re.compile(
+NEEDS_A_GPU = re.compile(
     r"libcuda\b|libnvidia|NVIDIA driver|CUDA driver|cudaErrorInsufficientDriver|NVML|not compiled with CUDA|"
     r"No CUDA GPUs|active drivers|CUDA_HOME|[Cc]annot access (data pointer|storage)|data is not allocated yet|"
-    + NO_VALUES
+    r"not linked with support for cuda|without ATen_cuda|'torch._C' has no attribute '_cuda_\w+'|"
+    r"Storage device not recognized: cuda|" + NO_VALUES
 )
 _REFUSED_WRITE = re.compile(r"Permission denied|[Rr]ead-?only (file system|database)")
 _HOST_MEMORY = re.compile(r"DefaultCPUAllocator|is killed by signal|unable to (mmap|allocate shared memory)")
@@ -75,7 +76,7 @@ def _doubt(error: BaseException, evidence: Evidence) -> str | None:
         if isinstance(each, (UnsupportedOp, Undecided, TooComplex)) or "UnsupportedOp: " in str(each):
             return "meta-kernels has no answer here." if each is error else f"meta-kernels has no answer for: {each}"
     text = " ".join(map(str, chain(error)))
-    if _NEEDS_A_GPU.search(text):
+    if NEEDS_A_GPU.search(text):
         return "Native code needs a real GPU, or a tensor's data."
     if isinstance(error, MemoryError) or _HOST_MEMORY.search(text):
         return "This machine ran out of host memory, or lost a process."

@@ -17,9 +17,11 @@ from meta_kernels.costs.memory import CUDA_CONTEXT
 from meta_kernels.costs.units import parse_bytes
 from meta_kernels.device.gpu import running_on
 from meta_kernels.device.state.frames import innermost
+from meta_kernels.running.failures import NEEDS_A_GPU
 from meta_kernels.running.suite_session import GAPS, Stop, SuiteSession
 
 _RUNNERS = frozenset({"_pytest", "pluggy", "unittest"})
+_NO_CUDA_BUILD = "Torch not compiled with CUDA"  # torch raises it as an AssertionError
 _NOT_RAISED = re.compile(r"DID NOT RAISE|\w+ not raised")  # pytest's words, and unittest's
 _NOT_WARNED = re.compile(r"DID NOT WARN|\w+ not triggered")
 
@@ -162,9 +164,14 @@ class Suite:
         """Why the failure may not be one on the card."""
         if isinstance(failure, GAPS):  # a wider fixture's error is raised again for each test
             return Stop.at(failure) if getattr(failure, "report", None) is None else None
-        if not isinstance(failure, (AssertionError, pytest.fail.Exception)):
-            return None
         places = Stop.at(failure).places
+        if not isinstance(failure, (Exception, pytest.fail.Exception)):
+            return None
+        if session.has_spawned:
+            return Stop("a process that is spawned has no virtual GPU", places)
+        if not isinstance(failure, (AssertionError, pytest.fail.Exception)) or _NO_CUDA_BUILD in str(failure):
+            found = NEEDS_A_GPU.search(str(failure))
+            return Stop(f"the test needs a real GPU: {found[0]}", places) if found else None
         if _NOT_RAISED.match(str(failure)) and (trusted := next(reversed(session.scope.assumptions), None)):
             return Stop(f"it could not be checked that {trusted.reason}", places)
         if _NOT_WARNED.match(str(failure)) and len(session.log.run.steps) > self._steps:

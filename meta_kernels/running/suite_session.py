@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import mmap
+import os
 import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import pytest
 
 from meta_kernels.compat.patching import Patch, Rollback
+from meta_kernels.compat.threads import is_forked
 from meta_kernels.core.errors import ShapeError, UnsupportedOp, eager_class
 from meta_kernels.core.scope import Scope
 from meta_kernels.device.gpu import ConcreteSession
 from meta_kernels.device.state.frames import Place, is_ours
-from meta_kernels.device.threads import active
+from meta_kernels.device.threads import active, on_device
 from symbolic import TooComplex, Undecided
 
 GAPS = (UnsupportedOp, Undecided, TooComplex)  # eager raises none of these
@@ -51,18 +55,23 @@ class SuiteSession(ConcreteSession):
         self.is_watching = False  # a test or a fixture is running, and not pytest's report of it
         self.stopped: Stop | None = None  # whatever the test does after it, it is skipped
         self.doubt: Stop | None = None  # if the test fails after it, it is skipped
+        self.has_spawned = False  # a process that is not a fork, and so has no GPU
         self._gaps: list[BaseException] = []
+        self._in_a_fork = mmap.mmap(-1, 1)  # forked processes share it, and set it when they stop
+        self._pid = os.getpid()
 
     def watch(self, rollback: Rollback) -> None:
         """Hears of our own errors, which a test may catch, until `rollback` runs."""
         for kind in GAPS:
             Patch(kind, "__init__", _noting)(rollback)
         Patch(ShapeError, "__str__", _doubting)(rollback)
+        Patch(BaseProcess, "start", on_device(_start_process))(rollback)
 
     def stop(self, reason: str) -> None:
         """pytest's exception is no `Exception`. It may be caught all the same, or end another thread."""
         if self.is_watching:
             self.stopped = self.stopped or Stop.here(reason)
+            self._in_a_fork[0] |= os.getpid() != self._pid
             pytest.skip(f"virtual GPU: {reason}", allow_module_level=True)
 
     def note_doubt(self, reason: str) -> None:
@@ -78,11 +87,12 @@ class SuiteSession(ConcreteSession):
         for gap in self._gaps:
             if (entry := gap.__traceback__) and not is_ours(entry.tb_frame.f_code.co_filename):
                 return Stop.at(gap)
-        return self.stopped
+        return self.stopped or (Stop("a forked process needs made-up values", []) if self._in_a_fork[0] else None)
 
     def forget_stops(self) -> None:
         self.stopped = self.doubt = None
         self._gaps.clear()
+        self._in_a_fork[0], self._pid, self.has_spawned = 0, os.getpid(), False
 
     def as_in_eager(self, error: ShapeError) -> Exception:
         return error.in_eager or (RuntimeError if error.is_device_assert else eager_class(error))(_Words(error))
@@ -129,6 +139,12 @@ def _reading_session(depth: int) -> SuiteSession | None:
     session, frame = active(), sys._getframe(depth)
     is_shown = is_ours(frame.f_code.co_filename) or str(frame.f_globals.get("__name__")).startswith(_REPORTERS)
     return session if isinstance(session, SuiteSession) and session.is_watching and not is_shown else None
+
+
+def _start_process(session: Any, original: Any, process: BaseProcess) -> None:
+    original(process)
+    if isinstance(session, SuiteSession) and not is_forked(process):
+        session.has_spawned = True
 
 
 def _noting(original: Callable[..., None]) -> Callable[..., None]:

@@ -10,7 +10,7 @@ import pytest
 
 CONFTEST = "import torch\nassert torch.cuda.is_available()"
 WITH_FLAG = """
-import copy, gc, threading, unittest, warnings
+import copy, gc, multiprocessing, sys, threading, unittest
 import pytest, torch
 import torch.nn.functional as F
 from torch import nn
@@ -119,6 +119,28 @@ def test_passed_torchs_tools_on_the_cpu():
     assert counter.get_total_flops() == 48 and torch.equal((TwoTensor(x, -x) + 1).b, 1 - x)
     assert torch.equal(torch.export.export(model, (x,)).module()(x), y)
     assert torch.autograd.gradcheck(torch.sin, x.double().requires_grad_())
+
+def test_skipped_export_from_the_gpu():
+    torch.export.export(nn.Linear(2, 2).cuda(), (torch.ones(2).cuda(),))
+
+def test_skipped_storage():
+    torch.UntypedStorage(4, device="cuda")
+
+@pytest.mark.filterwarnings("ignore")
+def test_skipped_in_a_fork():
+    x = unknown().cpu()
+    (child := multiprocessing.get_context("fork").Process(target=x.tolist)).start()
+    child.join()
+    assert child.exitcode == 0
+
+def test_skipped_after_a_spawn():
+    (child := multiprocessing.get_context("spawn").Process(target=sys.exit, args=(1,))).start()
+    child.join()
+    assert child.exitcode == 0
+
+def test_passed_the_drivers_words():
+    with pytest.raises(RuntimeError, match="invalid device ordinal"):
+        torch.ones(1).cuda(5)
 
 def test_skipped_compiler():
     graphs = []

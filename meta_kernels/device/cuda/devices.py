@@ -39,6 +39,7 @@ def patches() -> list[Patch]:
                 "is_bf16_supported": _takes_bfloat16,
                 "is_initialized": lambda session: session.driver.has_started() and not session.driver.is_in_bad_fork,
                 "init": lambda session: nothing(gpu(session)),
+                "manual_seed_all": lambda session, seed: session.driver.seed_all(int(seed)),
                 "ipc_collect": nothing,
                 "synchronize": _synchronize,
                 "get_sync_debug_mode": lambda session: session.driver.sync_debug_mode,
@@ -64,7 +65,7 @@ def patches() -> list[Patch]:
         Patch(torch, "get_device_module", on_device(_device_module)),
         Patch(cuda.amp.common, "amp_definitely_not_available", on_device(lambda *_: False)),
         Patch(cuda, "default_generators", _DefaultGenerators),
-        Patch(torch, "Generator", lookalike(_generator)),
+        Patch(torch, "Generator", _generator_class),
         *[Patch(cuda, f"{name}Tensor", _legacy_type(f"{name}Tensor")) for name in _LEGACY.split()],
         *answers(cuda.nvtx, {"range_push": _push_range, "range_pop": _pop_range, "range_start": lambda *_: 0}),
         *answers(cuda.nvtx, {"range_end mark": nothing}),
@@ -163,6 +164,12 @@ def _generator(session: Session, original: Any, device: Any = "cpu") -> Any:
     return _HostGenerator()
 
 
+def _generator_class(original: type) -> type:
+    kind: type = lookalike(_generator)(original)
+    kind.__module__ = "torch"  # where pickle finds it
+    return kind
+
+
 class _HostGenerator(torch.Generator):
     """Its state may have become a spec tensor, whose memory C++ would read."""
 
@@ -171,8 +178,11 @@ class _HostGenerator(torch.Generator):
             raise TypeError("RNG state must be a torch.ByteTensor")
         return super().set_state(session.real(new_state) if (session := active()) else new_state)
 
-    def __deepcopy__(self, memo: Any) -> Any:
-        return _HostGenerator().set_state(self.get_state())
+    def __reduce__(self) -> Any:
+        return torch.Generator, (), (self.initial_seed(), None, self.get_state())
+
+    def __setstate__(self, state: Any) -> None:
+        self.set_state(state[2])
 
 
 class _DefaultGenerators:

@@ -159,6 +159,7 @@ class _SavedStorage:
         self._session, self.tensor, self._dtype = session, x, x.dtype
 
     def __reduce__(self) -> Any:
+        self._session.driver.check_read(self.tensor)
         storage = self.tensor.memory.storage
         whole = TensorSpec((storage.nbytes // self._dtype.itemsize,), self._dtype, storage.spec.device)
         is_kept = storage.contents and not storage.contents.is_typical and type(whole.shape[0]) is int

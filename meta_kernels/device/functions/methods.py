@@ -191,6 +191,7 @@ def _new(mode: FunctionMode, func: Any, x: Any, *args: Any, device: Any = None) 
 def _bool(mode: FunctionMode, func: Any, x: Any) -> bool:
     if type(x) is not SpecTensor:
         return func(x)  # type: ignore[no-any-return]
+    mode.session.driver.check_read(x)
     if contents.value_of(x) is not None:  # inference mode would leave the call to the rule, which reads no values
         return run_composite(aten.is_nonzero.default, (x,), {})  # type: ignore[no-any-return]
     if (value := only_value(mode.session.log.run, x.record)) is None:

@@ -34,6 +34,7 @@ def once(session: Session, x: Any, kind: str, read: Callable[[], Any]) -> Any:
 
 @handles(torch.Tensor.item)
 def item(mode: FunctionMode, func: Any, x: Any) -> Any:
+    mode.session.driver.check_read(x)
     number = once(mode.session, x, "item", x.item)
     return to_torch(mode.session.number(number.node.value)) if isinstance(number, SYMBOLIC_TYPES) else number
 

@@ -6,6 +6,7 @@ import contextlib
 import multiprocessing
 import pickle
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from meta_kernels.device.threads import THREAD, on_device, on_host, refusing
 from meta_kernels.program.interpreter import for_real
 from meta_kernels.tensors.tensor import SpecTensor
 
+_AT_ONCE = 1024  # indices; a sampler may be all but endless
 _SAMPLERS = data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler, data.DistributedSampler
 
 
@@ -48,7 +50,10 @@ def _for_real(session: Session, original: Any, /, *args: Any, **kwargs: Any) -> 
 
 def _sample(session: Session, original: Any, sampler: Any) -> Any:
     """For a sampler that is read without a loader."""
-    return original(sampler) if THREAD.lane.is_host else iter(_for_real(session, lambda: list(original(sampler))))
+    if THREAD.lane.is_host:
+        return original(sampler)
+    indices = _for_real(session, original, sampler)
+    return chain.from_iterable(iter(partial(_for_real, session, lambda: list(islice(indices, _AT_ONCE))), []))
 
 
 def _generator_state() -> list[int]:

@@ -10,13 +10,14 @@ import torch
 
 from meta_kernels.compat import generators
 from meta_kernels.core.checks import fail
-from meta_kernels.core.errors import Origin
+from meta_kernels.core.errors import Origin, ShapeError
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.spec import CPU, as_device
 from meta_kernels.core.target import ambient_target
 from meta_kernels.device.state.log import Log
 from meta_kernels.program.steps import Step
 
+_FIRST_SEED = 67_280_421_310_721  # torch's default
 _COPIES = ("aten._to_copy", "aten.copy_")
 _INDEXING = ("aten.index.Tensor", "aten.index_put_", "aten.index_put")
 
@@ -36,6 +37,7 @@ class Driver:
         self.fractions: dict[torch.device, float] = {}
         self.waits: Counter[Origin] = Counter()  # how often each line has waited for the GPU
         self.ticks = self.streams = self.ranges = 0  # counts of the events, streams and open NVTX ranges
+        self._seed = _FIRST_SEED
         self._generators: dict[int, torch.Generator] = {}
 
     @property
@@ -45,16 +47,22 @@ class Driver:
 
     def use(self, index: int) -> torch.device:
         if self.is_in_bad_fork:
-            fail("Cannot re-initialize CUDA in forked subprocess; use the 'spawn' start method")
+            raise _refused("Cannot re-initialize CUDA in forked subprocess", "; use the 'spawn' start method")
         if index < 0 or (self.count is not None and index >= self.count):
-            fail("CUDA error: invalid device ordinal {}; there are {} GPUs", index, self.count)
+            raise _refused("CUDA error: invalid device ordinal", f" {index}; there are {self.count} GPUs")
         self.is_used, self.named = True, max(self.named, index + 1)
         return as_device(index)
 
     def generator(self, index: int) -> torch.Generator:
         if index not in self._generators:
-            self._generators[index] = generators.stand_in(as_device(index))
+            self._generators[index] = generators.stand_in(as_device(index)).manual_seed(self._seed)
         return self._generators[index]
+
+    def seed_all(self, seed: int) -> None:
+        """Also those of GPUs that the program has not named yet."""
+        self._seed = seed
+        for generator in self._generators.values():
+            generator.manual_seed(seed)
 
     def generator_of(self, step: Step) -> torch.Generator | None:
         """The one that a random op draws from, if that is on a GPU."""
@@ -75,13 +83,18 @@ class Driver:
         """The program waits for the GPU here. `is_explicit` if it asked to."""
         if self.capture:
             self.capture.is_spoilt = True
-            fail("CUDA error: operation not permitted when stream is capturing, as it waits for the GPU")
+            raise _refused("CUDA error: operation not permitted when stream is capturing", ", as it waits for the GPU")
         if self.sync_debug_mode and not is_explicit:
             if self.sync_debug_mode == 2:
-                fail("called a synchronizing CUDA operation")
+                raise _refused("called a synchronizing CUDA operation")
             warnings.warn("called a synchronizing CUDA operation", stacklevel=2)
         if self._log.run.is_concrete:
             self.waits[origin or self._log.locate()] += 1
+
+    def check_read(self, x: Any) -> None:
+        """For a read that may be answered with no step, from what is known already."""
+        if (self.capture or self.sync_debug_mode == 2) and x.is_cuda:
+            self.wait()
 
     def note_read(self, step: Step) -> None:
         """For a step whose result, or what it writes, depends on values in a way that the CPU must know."""
@@ -118,6 +131,12 @@ class Driver:
             host.storage.is_pinned = True
         elif self.capture and not host.storage.is_pinned:
             fail("a copy between the CPU and CUDA can be captured only if the CPU's tensor is pinned")
+
+
+def _refused(eager_start: str, rest: str = "") -> ShapeError:
+    error = ShapeError(eager_start + rest)
+    error.eager_start = eager_start
+    return error
 
 
 def _has_indices_to_copy(step: Step) -> bool:

@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+import io
+import pickle
 import warnings
 
 import pytest
@@ -366,3 +368,20 @@ def test_more_that_a_capture_refuses(read):
 def test_an_event_stays_on_its_gpu():
     with virtual_gpu(count=2), pytest.raises(RuntimeError, match="does not match"):
         torch.cuda.current_stream().record_event().record(torch.cuda.Stream(1))
+
+
+@on_both
+def test_a_capture_refuses_a_read_whose_answer_is_known():
+    x = torch.ones(1, device="cuda")
+    for read in (torch.Tensor.item, lambda x: bool((x > 0).all()), lambda x: torch.save(x, io.BytesIO())):
+        read(x)
+        with pytest.raises(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
+            read(x)
+
+
+@on_both
+def test_seeds_reach_every_gpu_and_a_pickle():
+    torch.cuda.manual_seed_all(4)
+    generator = pickle.loads(pickle.dumps(torch.Generator().manual_seed(3)))
+    assert (generator.initial_seed(), torch.cuda.default_generators[1].initial_seed()) == (3, 4)
+    assert next(iter(torch.utils.data.RandomSampler(range(5), True, 10**12))) < 5

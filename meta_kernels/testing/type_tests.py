@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ast
-import os
 import sys
-import sysconfig
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
@@ -14,13 +12,11 @@ import torch
 
 from meta_kernels.compat.patching import Rollback
 from meta_kernels.core.errors import UnsupportedOp
-from meta_kernels.device.state.frames import is_users, origin_at
+from meta_kernels.device.state.frames import is_own_code, is_users, origin_at
 from meta_kernels.tracing.source.syntax import statements
 from meta_kernels.tracing.state.type_checks import TypeChecks, shadow
 from meta_kernels.tracing.tracer import active_tracer
 
-_STANDARD = (sysconfig.get_path("stdlib"), "<frozen")
-_INSTALLED = frozenset({"site-packages", "dist-packages"})
 _ASKS = frozenset({"isinstance", "type", "__class__", "hasattr"})
 _CLASS_OF = frozenset({"type", "__class__"})
 
@@ -54,14 +50,14 @@ class TypeTests(TypeChecks):
             code = frame.f_code
             if not is_users(code.co_filename) or active_tracer() is None:
                 return None
-            if not _CLASS_OF.isdisjoint(code.co_names) and (_is_own(code.co_filename) or _names_tensor(frame)):
+            if not _CLASS_OF.isdisjoint(code.co_names) and (is_own_code(code.co_filename) or _names_tensor(frame)):
                 self._askers[id(frame.f_globals)] = frame.f_globals
                 if _names_tensor(frame) and (line := _compares_class(code)):
                     raise UnsupportedOp(f"`__class__` shows our own tensors, at {origin_at((code.co_filename, line))}")
                 shadow(frame.f_globals, type, rollback)
-            if not _is_own(code.co_filename) or not _can_tell(code):
+            if not is_own_code(code.co_filename) or not _can_tell(code):
                 return None
-            if not _is_own(str(frame.f_globals.get("__file__"))):  # generated, as a dataclass's methods are
+            if not is_own_code(str(frame.f_globals.get("__file__"))):  # generated, as a dataclass's methods are
                 return None
             self._note(frame)
             frame.f_trace = on_step  # Python 3.13 ignores the next line without it
@@ -78,11 +74,6 @@ class TypeTests(TypeChecks):
         written = [node.value for node in _syntax(frame.f_code) if isinstance(node, ast.Constant)]
         values: list[Any] = [*frame.f_code.co_consts, *written, *named]  # the compiler folds `2**9` into a constant
         self.constants.update(x for x in _members(values) if type(x) is int)
-
-
-@lru_cache(1 << 12)
-def _is_own(file: str) -> bool:
-    return is_users(file) and not file.startswith(_STANDARD) and _INSTALLED.isdisjoint(file.split(os.sep))
 
 
 @lru_cache(1 << 12)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import io
 import itertools
-import pickle
 import random
 import sys
 import threading
@@ -48,8 +47,8 @@ class Generators:
             self._iterators.append((value, _position(value)))
 
     def assumptions(self) -> Iterator[str]:
-        drawn = [each for each, state in self._states.values() if type(each) is not _TORCHS and _state(each) != state]
-        if any(each is not _PYTHONS or not self._is_pythons_patched for each in drawn):
+        unseen = [pair for pair in self._states.values() if pair[0] is not _PYTHONS or not self._is_pythons_patched]
+        if any(type(each) is not _TORCHS and _differ(_state(each), state) for each, state in unseen):
             yield DRAWN
         if any(position is None or _position(each) != position for each, position in self._iterators):
             yield ADVANCED
@@ -79,9 +78,14 @@ def _state(generator: Any) -> Any:
             return generator.get_state()
     if type(generator) is random.Random:
         return generator.getstate()
-    if hasattr(generator, "get_state"):
-        return pickle.dumps(generator.get_state(legacy=False))
-    return pickle.dumps(generator.bit_generator.state)
+    return generator.get_state(legacy=False) if hasattr(generator, "get_state") else generator.bit_generator.state
+
+
+def _differ(a: Any, b: Any) -> bool:
+    """NumPy's states are dicts with arrays in them."""
+    if type(a) is dict:
+        return any(_differ(a[key], b[key]) for key in a)
+    return bool(a.tobytes() != b.tobytes() if hasattr(a, "tobytes") else a != b)
 
 
 def _set_state(generator: Any, state: Any) -> None:
@@ -90,6 +94,6 @@ def _set_state(generator: Any, state: Any) -> None:
     elif type(generator) is random.Random:
         generator.setstate(state)
     elif hasattr(generator, "set_state"):
-        generator.set_state(pickle.loads(state))
+        generator.set_state(state)
     else:
-        generator.bit_generator.state = pickle.loads(state)
+        generator.bit_generator.state = state

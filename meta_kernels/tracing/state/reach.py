@@ -45,7 +45,7 @@ def walk(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
 def _parts(value: Any) -> Iterable[Any]:
     kind = type(value)
     if kind is Parameter or kind is torch.Tensor:
-        return (vars(value),)
+        return (vars(value),) if vars(value) else ()
     if issubclass(kind, Module):
         return _parts_of_module(value)
     if kind is FunctionType:
@@ -67,7 +67,7 @@ def _parts(value: Any) -> Iterable[Any]:
 def _parts_of_module(module: Module) -> Iterable[Any]:
     """Not its own dicts, which are many, and change only through methods that a trace patches."""
     attributes = vars(module)
-    parts = [type(module), *[attributes[name] for name in attributes.keys() - OF_EVERY_MODULE]]
+    parts = [type(module), *map(attributes.get, attributes.keys() - OF_EVERY_MODULE)]
     for held in sites.members_of(module):
         parts += held.values()
     return [*parts, *filter(None, sites.hooks_of(module))]

@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from torch.nn import Module
+from torch.nn import Module, Parameter
 
 from meta_kernels.compat import tensors as compat
 from meta_kernels.device.state.frames import is_own_code
@@ -32,7 +32,7 @@ class UndoLog:
         self._undos: list[Undo] = []
         self._names: dict[int, set[str]] = {}  # by the id of a module's globals: those that reached functions mention
         self._lists: dict[int, tuple[list[Any], int, Undo, list[Mention]]] = {}  # those that variables hold
-        self._lengths: list[tuple[dict[str, Any], int]] = []  # `cached_property` calls no setter
+        self._lengths: list[tuple[dict[str, Any], int]] = []  # of dicts that may gain a name unseen
         self._values: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # real storages, and copies of them
         self._classes: list[tuple[Any, type]] = []
 
@@ -47,7 +47,9 @@ class UndoLog:
             return
         for value in reach.walk(root, self._seen):
             kind = type(value)
-            if issubclass(kind, Module):
+            if kind is Parameter or kind is torch.Tensor:
+                self._lengths.append((vars(value), len(vars(value))))
+            elif issubclass(kind, Module):
                 self.modules.append(value)
                 self._lengths.append((vars(value), len(vars(value))))
             elif kind is FunctionType:

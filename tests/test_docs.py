@@ -1,6 +1,6 @@
 """Runs the Python blocks of each page, in order and in a process of their own.
 
-tests/released holds those of earlier releases. They are never edited, since such programs must keep working.
+tests/released holds those of earlier releases. Such programs must keep working, so only a step of CHANGELOG.md edits one.
 """
 
 import importlib

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType
 
 import executing
@@ -14,6 +14,7 @@ from meta_kernels.running.places import running_frames
 
 _METADATA = frozenset({"shape", "ndim", "dtype", "device", "size", "dim", "numel", "keys"})
 _METADATA_CALLS = frozenset({"len", "isinstance", "type", "hasattr"})
+_DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -27,21 +28,17 @@ class Reads:
         for frame, line in running_frames():
             self._within[frame.f_code].add(line)
 
-    def decide(self, frames: list[tuple[FrameType, int]], *, is_test: bool) -> bool:
-        """Whether they reach the last statement; with `is_test`, the conditions under which it raises."""
-        is_passed = False
-        for at, (frame, line) in enumerate(frames if self._within else ()):
-            statements = executing.Source.for_frame(frame).statements_at_line(line)
-            if not statements:
-                continue
-            statement, is_last = next(iter(statements)), at == len(frames) - 1
-            lines = self._within.get(frame.f_code, set())
-            names = _reached(_scope_of(statement), lines, is_passed=is_passed)
-            if is_last and is_test:
-                return any(_uses(test, names) or _spans(test, lines) for test in _tests(statement))
-            is_passed = any(_uses(part, names) for part in _head(statement))
-            if is_last:
-                return is_passed or any(_spans(part, lines) for part in _head(statement))
+    def decide(self, frames: list[tuple[FrameType, int]], parts: Callable[[ast.AST], Iterable[ast.expr]]) -> bool:
+        """Whether they reach those parts of the last frame's statement."""
+        is_reached = False
+        for at, (frame, line) in enumerate(frames if self._within else (), 1):
+            lines, is_passed = self._within.get(frame.f_code, set()), is_reached
+            for statement in executing.Source.for_frame(frame).statements_at_line(line):
+                names = _reached(_scope_of(statement), lines, is_passed=is_passed)
+                if at < len(frames):
+                    is_reached = any(_uses(part, names) for part in operands(statement))
+                elif any(_uses(part, names) or _spans(part, lines) for part in parts(statement)):
+                    return True
         return False
 
     def skip(self, frames: list[tuple[FrameType, int]], *, is_file: bool) -> bool:
@@ -51,7 +48,7 @@ class Reads:
             for statement in executing.Source.for_frame(frame).statements_at_line(line):
                 scope = _scope_of(statement)
                 names = _reached(scope, lines, is_passed=False)
-                needed = set().union(*[(_paths if is_file else _names)(part) for part in _head(statement)])
+                needed = set().union(*[(_paths if is_file else _names)(part) for part in operands(statement)])
                 for branch in [each for each in ast.walk(scope) if isinstance(each, ast.If)]:
                     is_decided = _uses(branch.test, names) or _spans(branch.test, lines)
                     made = _paths(branch) if is_file else {name for x in ast.walk(branch) for name, _ in _flows(x)}
@@ -79,7 +76,7 @@ def _parents(node: ast.AST) -> Iterator[ast.AST]:
         yield (node := parent)
 
 
-def _tests(statement: ast.AST) -> Iterator[ast.expr]:
+def tests(statement: ast.AST) -> Iterator[ast.expr]:
     """An assertion's own, or that of the nearest branch."""
     for each in (statement, *_parents(statement)):
         if isinstance(each, (ast.Assert, ast.If, ast.While)):
@@ -88,9 +85,20 @@ def _tests(statement: ast.AST) -> Iterator[ast.expr]:
             return
 
 
-def _head(statement: ast.AST) -> list[ast.expr]:
+def operands(statement: ast.AST) -> list[ast.expr]:
     """Its expressions, without those of its body."""
     return [each for each in ast.iter_child_nodes(statement) if isinstance(each, ast.expr)]
+
+
+def divisors(statement: ast.AST) -> list[ast.expr]:
+    nodes = [node for part in operands(statement) for node in ast.walk(part)]
+    found = [node.right for node in nodes if isinstance(node, ast.BinOp) and isinstance(node.op, _DIVISIONS)]
+    is_divided = isinstance(statement, ast.AugAssign) and isinstance(statement.op, _DIVISIONS)
+    return [*found, *operands(statement)[1:]] if is_divided else found
+
+
+def indices(statement: ast.AST) -> list[ast.expr]:
+    return [node.slice for part in operands(statement) for node in ast.walk(part) if isinstance(node, ast.Subscript)]
 
 
 def _reached(scope: ast.AST, lines: set[int], *, is_passed: bool) -> set[str]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
+
 from meta_kernels.running.job import Job
 
 # Each is a setting that its library documents.
 SWITCHED_OFF = {
     "WANDB_MODE": "disabled",
-    "COMET_MODE": "DISABLED",
     "COMET_START_ONLINE": "0",
     "NEPTUNE_MODE": "debug",
     "CLEARML_OFFLINE_MODE": "1",
@@ -22,8 +23,11 @@ SWITCHED_OFF = {
 ASSUMPTIONS = {"transformers": "transformers loads no native kernels from the hub (USE_HUB_KERNELS=0)"}
 
 
-def variables(job: Job, rank: int) -> dict[str, str]:
-    return SWITCHED_OFF | ({} if job.world_size is None else _torchrun(rank, job.world_size, job.gpu_count))
+def variables(job: Job, rank: int, temp: str) -> dict[str, str]:
+    """`temp` is a folder that ends with the run."""
+    # The hub has no switch for uploads alone, but takes none without a token.
+    own = {"TMPDIR": temp, "HF_TOKEN": "", "HUGGING_FACE_HUB_TOKEN": "", "HF_TOKEN_PATH": os.path.join(temp, "token")}
+    return SWITCHED_OFF | own | ({} if job.world_size is None else _torchrun(rank, job.world_size, job.gpu_count))
 
 
 def _torchrun(rank: int, world_size: int, per_node: int) -> dict[str, str]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import os
 import re
+import socket
+import ssl
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -15,6 +17,7 @@ import torch
 
 from meta_kernels.core.errors import ShapeError, UnsupportedOp, eager_class
 from meta_kernels.device.state.frames import is_ours, is_torchs
+from meta_kernels.running import dependence
 from meta_kernels.running.dependence import Reads
 from meta_kernels.running.outcome import Failure, Status
 from meta_kernels.running.places import as_stack, is_scripts, without_ours
@@ -29,6 +32,10 @@ NEEDS_A_GPU = re.compile(
 )
 _REFUSED_WRITE = re.compile(r"Permission denied|[Rr]ead-?only (file system|database)")
 _HOST_MEMORY = re.compile(r"DefaultCPUAllocator|is killed by signal|unable to (mmap|allocate shared memory)")
+_NEEDS_A_TOKEN = re.compile(r"\b401 (Client Error|Unauthorized)|[Tt]oken is required|gated repo")
+_NETWORK = (socket.gaierror, ConnectionRefusedError, ssl.SSLError)
+_NOT_OF_SIZES = re.compile(r"dtype|device|scalar type|float\d|int\d|in-?place", re.IGNORECASE)
+_OF_MATH = re.compile(r"math domain|expected a (positive|nonnegative) input")
 _TORCHRUN = re.compile(r"\b(LOCAL_)?(RANK|WORLD_SIZE)\b")
 _STANDS_IN = re.compile(r"meta_kernels.(device.(?!state|estimates)|compat|tensors|running.(loaders|worker|spawning))")
 _SLIPS = (AttributeError, NameError, LookupError, AssertionError, TypeError)
@@ -84,6 +91,8 @@ def _doubt(error: BaseException, evidence: Evidence) -> str | None:
         return "Native code wrote to the disk, which this run forbids."
     if not _raised_in(error, is_ours) and _misses_a_written_file(text, evidence.written):
         return "Native code looked on the disk for a file that this run has only in its own view."
+    if any(isinstance(each, _NETWORK) for each in chain(error)) or _NEEDS_A_TOKEN.search(text):
+        return "It needs a server that this machine does not reach, or a token, which this run withholds."
     if _is_internal(error):
         return "meta-kernels itself raised this."
     if evidence.full_lengths & {int(number) for number in re.findall(r"\b\d{2,12}\b", str(error).split("\n")[0])}:
@@ -119,15 +128,20 @@ def _follows_from_values(error: BaseException, evidence: Evidence) -> bool:
     frames = [(frame, line) for frame, line in frames_of(error) if not is_torchs(frame.f_code.co_filename)]
     if not frames:
         return False
-    if any(isinstance(each, ShapeError) for each in chain(error)):
-        return is_scripts(frames[-1][0].f_code.co_filename) and evidence.sizes.decide(frames, is_test=False)
+    if refusal := next((each for each in chain(error) if isinstance(each, ShapeError)), None):
+        is_of_sizes = is_scripts(frames[-1][0].f_code.co_filename) and not _NOT_OF_SIZES.search(refusal.reason)
+        return is_of_sizes and evidence.sizes.decide(frames, dependence.operands)
     is_file = isinstance(error, FileNotFoundError)
     if is_file or isinstance(error, NameError) or "NoneType" in str(error):
         return evidence.values.skip(frames, is_file=is_file)
     statements = executing.Source.for_frame(frames[-1][0]).statements_at_line(frames[-1][1])
     if isinstance(error, SystemExit) or any(isinstance(each, (ast.Raise, ast.Assert)) for each in statements):
-        return evidence.values.decide(frames, is_test=True)
-    is_of_numbers = isinstance(error, (ArithmeticError, IndexError, AssertionError)) or "math domain" in str(error)
+        return evidence.values.decide(frames, dependence.tests)
     if isinstance(error, ValueError) and not statements:  # native code has checked its arguments
-        return evidence.values.decide(frames[:-1], is_test=False)
-    return is_of_numbers and evidence.values.decide(frames, is_test=False)
+        return evidence.values.decide(frames[:-1], dependence.operands)
+    if isinstance(error, (ZeroDivisionError, IndexError)):
+        return evidence.values.decide(
+            frames, dependence.indices if isinstance(error, IndexError) else dependence.divisors
+        )
+    is_of_numbers = isinstance(error, (ArithmeticError, AssertionError)) or _OF_MATH.search(str(error))
+    return bool(is_of_numbers) and evidence.values.decide(frames, dependence.operands)

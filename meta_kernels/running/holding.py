@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from types import FrameType, ModuleType
@@ -23,6 +24,7 @@ from meta_kernels.running.places import short_place
 from meta_kernels.tensors.tensor import SpecTensor
 
 _MOST_OBJECTS = 500_000
+_UNEXPLAINED = "the running call, or a graph that no variable names"
 _DEEPEST = 8
 _SEQUENCES = (list, tuple, deque, set)
 _ATOMS = (str, bytes, int, float, type(None), type, ModuleType)
@@ -31,7 +33,10 @@ _ATOMS = (str, bytes, int, float, type(None), type, ModuleType)
 def holdings(meter: Meter, alive: Iterable[Allocation], frames: list[FrameType]) -> tuple[Holding, ...]:
     """The largest first. `frames` are those of the script, from the outermost."""
     with for_real():
-        holders = _holders(frames)
+        holders, alive = _holders(_named_tensors(frames)), list(alive)
+        unexplained = sum(each.handle.nbytes for each in alive if _holder_of(each, meter, holders) == _UNEXPLAINED)
+        if 4 * unexplained > sum(each.handle.nbytes for each in alive):
+            holders = _holders(_listed_tensors()) | holders
     groups: dict[str, list[Allocation]] = defaultdict(list)
     for each in alive:
         groups[_holder_of(each, meter, holders)].append(each)
@@ -56,13 +61,13 @@ def _holder_of(allocation: Allocation, meter: Meter, holders: dict[Storage, str]
         return found
     if not allocation.context.makes_activations:
         return "temporaries of the step"
-    return "the running call, or a graph that no variable names"
+    return _UNEXPLAINED
 
 
-def _holders(frames: list[FrameType]) -> dict[Storage, str]:
+def _holders(tensors: Iterable[tuple[SpecTensor, str]]) -> dict[Storage, str]:
     found: dict[Storage, str] = {}
     graphs = []
-    for x, name in _named_tensors(frames):
+    for x, name in tensors:
         storage = x.memory.storage
         is_small_view = storage is not None and 2 * numel(x.spec) * x.dtype.itemsize <= storage.nbytes
         found.setdefault(storage, f"a view in {name}, which keeps its whole base" if is_small_view else name)
@@ -100,6 +105,13 @@ def _named_tensors(frames: list[FrameType]) -> Iterator[tuple[SpecTensor, str]]:
             pending += [(each, path, name, depth + 1) for each in members]
         else:
             pending += [(each, f"{path}.{name}", container, depth + 1) for name, each in _attributes(value)]
+
+
+def _listed_tensors() -> Iterator[tuple[SpecTensor, str]]:
+    """Such as the list that a comprehension is building. It takes a search of the whole heap."""
+    for members in [each for each in gc.get_objects() if type(each) is list and len(each) > 1]:
+        if type(members[-1]) is SpecTensor:
+            yield from ((x, "a list that has no name yet") for x in members if type(x) is SpecTensor)
 
 
 def _attributes(value: Any) -> list[tuple[str, Any]]:

@@ -124,6 +124,7 @@ def _held(outcome: Outcome) -> list[str]:
         f"{format_bytes(x.nbytes):>10}  {x.holder} ({_counted(x.count, 'tensor')}"
         + (f", most from {x.made_at})" if x.made_at else ")")
         for x in outcome.memory.holdings
+        if outcome.memory.growth_per_step or 1000 * x.nbytes > outcome.memory.holdings[0].nbytes
     ]
     return _listed(f"What held the memory {'then' if outcome.status == 'out_of_memory' else 'as it grew'}", rows)
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from meta_kernels.core.scope import Scope
+from meta_kernels.costs.meter import Meter
 from meta_kernels.device.gpu import ConcreteSession
 from meta_kernels.running import environment
 from meta_kernels.running.attention import why_math
@@ -41,9 +42,18 @@ class Watch(ConcreteSession):
         self.exchange: Callable[..., dict[int, Any] | None] = lambda *_: None
         self._history = History()
         self._growing: tuple[Holding, ...] = ()
+        self._when_full: tuple[Holding, ...] = ()
         self._math: dict[tuple[str | None, int | None], str] = {}
         self._waited = Counter[Note]()  # how often each line has, since the first step
         self._steps_waited = Counter[Note]()  # in how many steps
+
+    def meter(self) -> Meter:
+        try:
+            return super().meter()
+        except torch.OutOfMemoryError:  # once it is raised, some holders are gone
+            assert self.shortage is not None
+            self._when_full = holdings(self._allocator, self.shortage.alive, [frame for frame, _ in running_frames()])
+            raise
 
     def after_call(self) -> None:
         super().after_call()
@@ -104,7 +114,7 @@ class Watch(ConcreteSession):
             memory.runs_out_at_step = None if shortage else self.steps + 1 + int(max(room, 0) / growth.allocated)
             memory.holdings = self._growing or holdings(meter, list(meter.card(gpu).alive), frames)
         if shortage:
-            memory.holdings = holdings(meter, shortage.alive, frames)
+            memory.holdings = self._when_full
 
     def _count_waits(self) -> None:
         """Those before the first step's end are left out, as they load the model."""

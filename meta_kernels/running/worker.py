@@ -81,7 +81,7 @@ class Worker:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
-        os.environ.update(environment.variables(self._job, self._rank), TMPDIR=self._overlay.temp)
+        os.environ.update(environment.variables(self._job, self._rank, self._overlay.temp))
         torch.seed()  # a fork would draw as the other ranks do
 
     def _install(self) -> None:

@@ -19,6 +19,7 @@ library.impl("fused", lambda x: x, "CUDA")
         "if loss < -100:\n    torch.save(x, 'best.pt')\ntorch.load('best.pt')",
         "if loss < -100:\n    best = model.state_dict()\nmodel.load_state_dict(best)",
         "import numpy\nnumpy.random.choice(2, p=[abs(loss), 9])",
+        "[0][1 + int(abs(loss))]",
         "1 / int(loss > 1e9)",
         "y = model(x.cuda())\ny[y > 1e9].max()",
     ],
@@ -36,6 +37,9 @@ def test_what_follows_from_typical_values_is_unknown(run, rest):
         "if loss > -100:\n    model(x.cuda()).detach().numpy()",
         "assert x.sum().item() == 0",
         "if loss > -100:\n    torch.save(x, 'best.pth')\ntorch.load('best.pt')",
+        "count = 0\nloss /= count",
+        "[loss][1]",
+        "y = model(x.cuda())\ny[y > 0] @ y[y > 0].half()",
         "sys.exit('no data')",
         "open('missing/log.txt', 'w')",
         "torch.ones(2).to('gpu')",
@@ -69,6 +73,13 @@ def test_native_code_cannot_write_the_disk(run):
     """
     assert run(script).status == "unknown"
     assert os.listdir() == ["train.py"]
+
+
+def test_the_hubs_token_is_withheld(run, monkeypatch):
+    pytest.importorskip("huggingface_hub")
+    monkeypatch.setenv("HF_TOKEN", "made-up")
+    script = "import importlib, huggingface_hub.constants, huggingface_hub as hub\nimportlib.reload(hub.constants)\nassert hub.get_token() is None"
+    assert run(script).failure is None
 
 
 def test_a_script_for_torchrun_is_told_of_the_flag(run):

@@ -26,6 +26,11 @@ def test_what_holds_a_full_gpu(run, kept, holder):
     assert (largest.holder, largest.made_at) == (holder, "train.py:5") and largest.nbytes > 150 << 20
 
 
+def test_a_comprehension_holds_graphs_too(run):
+    outcome = run(f"[model({LARGE}).sum() for _ in range(99)]", capacity=256 << 20)
+    assert outcome.memory.holdings[0].holder == "the autograd graph of a list that has no name yet"
+
+
 def test_a_leak_runs_out_where_it_was_said_to(run):
     script = """
         def main():

@@ -81,6 +81,11 @@ def test_ranks_that_the_script_spawns(run, test, status):
     assert (outcome.status, outcome.ranks) == (status, (0, 3))
 
 
+def test_ddp_has_an_empty_log(run):
+    script = "assert torch.nn.parallel.DistributedDataParallel(model)._get_ddp_logging_data() == {}"
+    assert run(script, prelude=JOINED, world_size=1).failure is None
+
+
 def test_a_sharded_checkpoint_loads_back(run):
     script = """
         import torch.distributed.checkpoint as dcp

@@ -9,6 +9,7 @@ from __future__ import annotations
 import weakref
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -58,8 +59,10 @@ def _broadcast(session: Session, original: Any, group: Any, tensors: Any, *args:
 
 
 class _Silent:
+    """A logger whose records are empty."""
+
     def __getattr__(self, name: str) -> Any:
-        return lambda *args, **kwargs: None
+        return lambda *args, **kwargs: SimpleNamespace(strs_map={}, ints_map={})
 
 
 @dataclass

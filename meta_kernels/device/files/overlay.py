@@ -254,4 +254,6 @@ def _discard(path: str) -> None:
 def _files_in(folder: str, name: str) -> Iterator[str]:
     """With `name` in place of the folder's."""
     for parent, _, files in os.walk(folder):
-        yield from (os.path.normpath(os.path.join(name, os.path.relpath(parent, folder), file)) for file in files)
+        for file in files:
+            if os.path.isfile(path := os.path.join(parent, file)) or os.path.islink(path):  # and no socket
+                yield os.path.normpath(os.path.join(name, os.path.relpath(path, folder)))

@@ -1,6 +1,6 @@
 """Runs the Python blocks of each page, in order and in a process of their own.
 
-tests/released holds those of earlier releases. Such programs must keep working, so only a step of CHANGELOG.md edits one.
+tests/released holds those of earlier releases. They must keep working, so only an upgrade step edits one.
 """
 
 import importlib

@@ -97,3 +97,10 @@ def test_a_generators_state_may_be_copied_in_a_trace():
         return torch.Generator().set_state(generator.get_state().clone()).initial_seed()
 
     assert trace(seed).outputs == 2
+
+
+def test_a_deep_copy_on_the_gpu_keeps_values_and_views(gpu):
+    x = torch.arange(4, device="cuda")
+    whole, part = copy.deepcopy([x, x[1:]])
+    part.zero_()
+    assert whole.tolist() == [0] * 4 != x.tolist()

@@ -24,7 +24,7 @@ from meta_kernels.device.threads import running
 from meta_kernels.program import contents
 from meta_kernels.program.steps import Step
 from meta_kernels.program.values import only_value, pinned
-from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.tensor import FIELDS, SpecTensor, device_of, disguised, shown, wrap
 from meta_kernels.tensors.trees import leaves, map_tree
 from symbolic import Cond, Undecided, from_symint, ne
@@ -345,7 +345,7 @@ def _deepcopy(mode: FunctionMode, func: Any, x: Any, memo: dict[int, Any]) -> An
     else:
         key: Any = id(x.memory), x.dtype
         if key not in memo:
-            count = x.untyped_storage().nbytes() // x.dtype.itemsize
+            count = to_torch(x.memory.storage.nbytes // x.dtype.itemsize)  # no mode is on to answer for the storage
             memo[key] = x.detach().as_strided((count,), (1,), 0).clone(), x.memory
         copy = memo[key][0].data.as_strided(x.shape, x.stride(), x.storage_offset()).detach()
     memo[id(x)] = copy.requires_grad_() if x.requires_grad else copy

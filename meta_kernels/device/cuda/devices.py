@@ -18,6 +18,7 @@ from meta_kernels.core.target import ambient_target
 from meta_kernels.device.cuda.answers import answers, gpu, if_visible, nothing
 from meta_kernels.device.session import Session
 from meta_kernels.device.threads import active, lookalike, on_device
+from meta_kernels.program.interpreter import for_real
 from meta_kernels.tensors.tensor import CURRENT_GPU, revealed, shown
 
 _ARCHITECTURES = ("sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120")  # of torch's CUDA 13 build
@@ -179,10 +180,12 @@ class _HostGenerator(torch.Generator):
         return super().set_state(session.real(new_state) if (session := active()) else new_state)
 
     def __reduce__(self) -> Any:
-        return torch.Generator, (), (self.initial_seed(), None, self.get_state())
+        with for_real():  # in a trace, a tensor would be unpickled without its values
+            return _HostGenerator, (), bytes(self.get_state().tolist())
 
-    def __setstate__(self, state: Any) -> None:
-        self.set_state(state[2])
+    def __setstate__(self, state: bytes) -> None:
+        with for_real():
+            super().set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
 
 
 class _DefaultGenerators:

@@ -25,6 +25,7 @@ from meta_kernels.core.target import ambient_target
 from meta_kernels.costs.memory import CUDA_CONTEXT, Memory
 from meta_kernels.costs.phases import OPTIMIZER
 from meta_kernels.costs.units import format_bytes, parse_bytes
+from meta_kernels.costs.usage import Usage
 from meta_kernels.distributed import fake_world
 from meta_kernels.program.marks import ACTIVATIONS, TEMPORARIES
 from meta_kernels.report.as_json import FORMAT_VERSION, dump
@@ -50,7 +51,7 @@ def print_plans(subject: Subject, options: argparse.Namespace) -> int:
     search = _Search(subject, options)
     try:
         with output.working("Looking for settings that fit"):
-            plans = list(islice(search.plans(), _PLANS))
+            plans = sorted(islice(search.plans(), _PLANS), key=lambda plan: bool(plan.changes))
     except Exception as error:
         if not hasattr(error, "report"):
             raise
@@ -80,6 +81,12 @@ def _traced(flags: argparse.Namespace, sizes: dict[str, int]) -> Memory:
     return subject_of(models.build(flags), flags).run(sizes).memory()
 
 
+def _may_grow(plan: Plan, usage: Usage, factor: float) -> bool:
+    """A batch of 1 often takes a path of its own, so a guess that the next is too large spares a trace."""
+    growing = usage.by_kind[ACTIVATIONS] + usage.by_kind[TEMPORARIES] * (usage.phase != OPTIMIZER)
+    return plan.needed * (1 + growing / usage.requested * (factor - 1)) <= plan.capacity
+
+
 class _Search:
     def __init__(self, subject: Subject, options: argparse.Namespace) -> None:
         self._asked, self._model = options, subject.model
@@ -100,7 +107,8 @@ class _Search:
         room, found = self._capacity or ambient_target().memory - CUDA_CONTEXT, set[str]()
         for remedy in remedies(self._model, self._asked, self._total, room, takes_floats=self._takes_floats):
             if remedy.kind not in found and remedy.floor <= room and (plan := self._try(remedy)):
-                found.add(remedy.kind)
+                if len(plan.changes) == len(remedy.changes) or remedy.kind != "exact":  # or the next may change less
+                    found.add(remedy.kind)
                 yield plan
                 if remedy.kind == "none" or (remedy.kind == "exact" and not plan.changes):
                     return
@@ -128,20 +136,14 @@ class _Search:
         memory = _traced(flags, sizes)
         if not self._fits(memory, sizes):
             return None
-        best = finest, flags, memory, sizes
-        for cut in coarser[::-1] if coarser and self._may_grow(memory, sizes, finest / coarser[-1]) else ():
+        plan, best = self._plan(remedy, finest, flags, memory, sizes), None
+        for cut in coarser[::-1] if coarser and _may_grow(plan, memory.at(sizes), finest / coarser[-1]) else ():
             larger, sizes = self._cut(options, whole, cut)
             memory = memory if passes(larger) == passes(flags) else _traced(larger, sizes)
             if not self._fits(memory, sizes):
                 break
             best = cut, larger, memory, sizes
-        return self._plan(remedy, *best)
-
-    def _may_grow(self, memory: Memory, sizes: dict[str, int], factor: float) -> bool:
-        """A batch of 1 often takes a path of its own, so a guess that the next is too large spares a trace."""
-        usage = memory.at(sizes)
-        growing = usage.by_kind[ACTIVATIONS] + usage.by_kind[TEMPORARIES] * (usage.phase != OPTIMIZER)
-        return usage.requested + growing * (factor - 1) <= (self._capacity or memory.capacity or 0)
+        return self._plan(remedy, *best) if best else plan
 
     def _is_allowed(self, size: int) -> bool:
         """Batch norm cannot train on one sample."""

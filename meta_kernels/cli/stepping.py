@@ -21,6 +21,8 @@ from meta_kernels.cli.quantized import Adam8bit
 from meta_kernels.cli.specs import parse_dtype, parse_literal, split_items, split_name
 from meta_kernels.cli.status import UsageError
 from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.device.threads import active
+from meta_kernels.program.marks import PARAMETERS
 from meta_kernels.tensors.trees import leaves
 
 _EIGHT_BIT = ("adam8bit", "adamw8bit")
@@ -79,7 +81,11 @@ def _blaming_the_flag(shard: Any, strategy: str, model: nn.Module) -> Any:
 
 
 def _sharded(step: Any, shard: Any, model: nn.Module, /, *inputs: Any, **keywords: Any) -> Any:
-    return step(shard(model), *inputs, **keywords)
+    sharded = shard(model)
+    if session := active():  # the shards are new tensors
+        for name, parameter in model.named_parameters():
+            session.holders.note(parameter, PARAMETERS, name)
+    return step(sharded, *inputs, **keywords)
 
 
 def _forward(casting: Callable[[], Any], is_inference: bool, model: Any, /, *inputs: Any, **keywords: Any) -> Any:

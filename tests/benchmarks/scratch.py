@@ -10,7 +10,6 @@ import warnings
 from functools import partial
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 import meta_kernels
@@ -18,7 +17,7 @@ from meta_kernels import TensorSpec
 from tests.cuda.jobs import run_jobs
 
 SHARE, SMALL = 0.05, 64 << 10  # scratch matters above this share of the operands, and this many bytes
-SAMPLES, ELEMENTS = 4, 1 << 18
+SAMPLES, ELEMENTS, MOST_OPS = 4, 1 << 18, 1000
 
 
 def enlarged(sample, axes):
@@ -58,9 +57,15 @@ def real_peak(program):
     return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
 
 
+def check(pattern, index):
+    from torch.testing._internal.common_methods_invocations import op_db  # it starts CUDA, so only a fork may import it
+
+    wanted = [x for x in op_db[index : index + 1] if re.search(pattern, x.name)]
+    return next((shortfalls(x) for x in wanted if x.supports_dtype(torch.float32, "cuda")), ())
+
+
 def shortfalls(info):
     """The calls that were compared, and a line for the worst of each direction that is too low without a warning."""
-    torch.cuda.init()
     samples = [(x.input, x.args, x.kwargs) for x in itertools.islice(info.sample_inputs("cpu", torch.float32), 60)]
     samples = [x for x in samples if any(isinstance(y, torch.Tensor) and y.numel() > 1 for y in tree_leaves(x))]
     count, worst = 0, {}
@@ -87,11 +92,11 @@ def main(*words):
     torch.set_num_threads(1)
     torch.use_deterministic_algorithms("--deterministic" in words, warn_only=True)
     pattern = next((word for word in words if not word.startswith("--")), "")
-    infos = [x for x in op_db if re.search(pattern, x.name) and x.supports_dtype(torch.float32, "cuda")]
-    found = [row for row in run_jobs(infos, shortfalls, 1) if isinstance(row, list)]
+    rows = run_jobs(range(MOST_OPS), partial(check, pattern))
+    found = [row for row in rows if row]
     print(*[line for _, lines in found for line in lines], sep="\n")
     calls, ops, low = sum(n for n, _ in found), sum(n > 0 for n, _ in found), sum(bool(lines) for _, lines in found)
-    print(f"{calls} calls of {ops} of {len(infos)} ops were compared; {low} ops are too low")
+    print(f"{calls} calls of {ops} of {len(found) + rows.count(None)} ops were compared; {low} ops are too low")
 
 
 if __name__ == "__main__":

@@ -88,6 +88,10 @@ def test_the_cache_is_a_kind_and_bounds_the_batch(ask):
     assert memory["fits"] and memory["at"]["by_kind"]["cache"] == pytest.approx(3 * one, rel=0.001)
 
 
+def test_shards_are_parameters(kinds):
+    assert kinds(LLAMA, f"{SERVE} --world-size 2 --shard tp")["parameters"] >= LAYER + REST
+
+
 def test_a_tower_that_does_not_run_is_not_trained(ask):
     result = ask(VISION_AND_TEXT, "--gpu A100 --train --at B=2,S=8")
     assert result.status == 3 and "--freeze model.vision_tower" in result.err

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from meta_kernels.core import (
     describe,
     guard_layout,
     is_contiguous,
+    known,
     limits,
     ne,
     numel,
@@ -29,12 +31,15 @@ from meta_kernels.core import (
     require_equal,
     rule,
     same_dtype,
+    scratch,
     sizes,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.kernel_limits import GRID_YZ, INT32_MAX, at_most
 from meta_kernels.core.target import SINCE_2_15
 from meta_kernels.rules.common import has_elements, limit_blas, require_contiguous
 from meta_kernels.rules.linalg.matrices import matrices
+from symbolic import eq
 
 _AUTOMATIC, _BY_MATMUL, _DIRECT = range(3)  # `compute_mode`
 _MOST_DIRECT_ROWS = 25
@@ -152,3 +157,33 @@ def euclidean_distances_definition(a: Any, b: Any) -> Any:
 
 
 describe("pdist cdist", autocast="float32")
+
+
+@scratch("_cdist_forward.* cdist")
+def cdist_scratch(call: KernelCall, a: Any) -> None:
+    """It makes each operand contiguous over the whole batch."""
+    for x in (a.x1, a.x2):
+        _whole_batch(call, x, _pairing(a.x1, a.x2)[0])
+
+
+@scratch("_cdist_backward.*")
+def cdist_backward_scratch(call: KernelCall, a: Any) -> None:
+    """It writes each pair's gradient, and then sums them."""
+    batch, rows, other_rows, columns = _pairing(a.x1, a.x2)
+    for x in (a.x1, a.x2, a.cdist, a.grad):
+        _whole_batch(call, x, batch)
+    call.results()
+    call.scratch(math.prod((*batch, rows, other_rows, columns)) * a.x1.dtype.itemsize)
+
+
+@scratch("_pdist_backward.*")
+def pdist_backward_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    call.scratch((a.self.shape[0] - 1) * a.self.nbytes if a.p != 0 else 0)
+
+
+def _whole_batch(call: KernelCall, x: TensorSpec, batch: Shape) -> None:
+    if known(eq(math.prod(batch), math.prod(x.shape[:-2]))):
+        call.contiguous(x)
+    else:
+        call.temporary(contiguous(x, (*batch, *x.shape[-2:])))

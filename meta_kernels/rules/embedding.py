@@ -35,9 +35,9 @@ from meta_kernels.core.kernel_calls import KernelCall, at_least
 from meta_kernels.core.kernel_limits import at_most, whole_blocks
 from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import EXTENDED
-from meta_kernels.rules.indexing.shared import require_indexable
+from meta_kernels.rules.indexing.shared import require_indexable, sort_indices
 from meta_kernels.rules.reductions.common import limit_sorted
-from meta_kernels.rules.reductions.staging import accumulator_bytes, radix_sort
+from meta_kernels.rules.reductions.staging import accumulator_bytes
 
 _UNSORTED = 3072  # the most indices whose gradients are added without sorting them
 _ROWS_A_THREAD = 10
@@ -109,14 +109,6 @@ def sum_by_row(call: KernelCall, indices: TensorSpec, rows: Size, is_sorted: Siz
     parts = indices.numel() // _ROWS_A_THREAD + minimum(indices.numel(), rows)
     if not known(rows <= 4 * call.target.processors):  # a small table is summed atomically
         call.scratch(is_sorted * parts * result.shape[1] * accumulator_bytes(result.dtype))
-
-
-def sort_indices(call: KernelCall, count: Size, itemsize: int) -> None:
-    call.scratch(count * itemsize)
-    call.scratch(count * itemsize)
-    places = call.scratch(count * itemsize)
-    radix_sort(call, count, itemsize)
-    call.free(places)
 
 
 @uses("embedding_renorm.*")

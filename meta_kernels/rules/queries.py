@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NoReturn
 
 import torch
@@ -30,10 +31,12 @@ from meta_kernels.core import (
     require,
     rule,
     same_dtype,
+    scratch,
     unknown_bool,
     unknown_float,
     unknown_size,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.rules.common import existing_dim, require_one_element
 
 
@@ -167,3 +170,15 @@ def sparse_part(self: TensorSpec) -> NoReturn:
 @rule("_indices", "_values", "_nnz")
 def raw_sparse_part(self: TensorSpec) -> NoReturn:
     fail("self must be sparse, but is strided", like=NotImplementedError)
+
+
+@scratch("equal")
+def equal_scratch(call: KernelCall, a: Any) -> None:
+    call.temporary(a.self, torch.bool)
+
+
+@scratch("allclose")
+def allclose_scratch(call: KernelCall, a: Any) -> None:
+    """The allowed error, the actual one and its size, and four masks."""
+    count = math.prod(broadcast_shapes(a.self.shape, a.other.shape))
+    call.scratch(count * (3 * a.self.dtype.itemsize + 4))

@@ -42,8 +42,10 @@ from meta_kernels.core.target import SINCE_2_16
 from meta_kernels.rules.common import DTYPE_REFUSAL, check_kernel, refuse_complex
 from meta_kernels.rules.reductions.common import Pair, limit_sorted, size_along
 from meta_kernels.rules.reductions.staging import radix_sort
+from symbolic import maximum, minimum
 
 SORTABLE = ByDevice(cpu=REAL | BOOL | WIDE_UNSIGNED, cuda=REAL | BOOL)
+_FEW_TESTS, _SORTING_BYTES = 256, 56  # isin's bounds: on those that it compares, and for an element that it sorts
 _SORTED_IN_PLACE = 4096  # the longest row
 
 
@@ -187,3 +189,11 @@ def searchsorted_uses(named: Arguments) -> Iterator[Use]:
 describe("sort.*", overlap="elementwise")
 describe("sort sort.stable topk", max_rank=MAX_CUDA_RANK - 1)
 describe("topk.*", scratch=copies_to_contiguous("self"))
+
+
+@scratch("isin.Tensor_Tensor isin.Tensor_Tensor_out")
+def isin_scratch(call: KernelCall, a: Any) -> None:
+    """It compares each pair where the test elements are few, as this bounds; and else it sorts both together."""
+    call.results()
+    count, tests = a.elements.numel(), a.test_elements.numel()
+    call.scratch(maximum(count * minimum(tests, _FEW_TESTS), at_least(tests, 10) * _SORTING_BYTES * (count + tests)))

@@ -22,8 +22,10 @@ from meta_kernels.core import (
     replaced,
     require,
     rule,
+    scratch,
     unknown_size,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.kernel_limits import INT32_MAX, at_most
 from meta_kernels.core.target import SINCE_2_16
 from meta_kernels.rules.common import existing_dim, has_elements
@@ -103,3 +105,9 @@ def sort_all_limits(result: Any, x: TensorSpec, *options: Any) -> None:
 @limits("unique_consecutive")
 def unique_consecutive_limits(result: Any, x: TensorSpec, inverse: bool, counts: bool, dim: int | None) -> None:
     at_most(numel(x) if dim is None else size_along(x, dim), INT32_MAX, "the number of items that are compared")
+
+
+@scratch("_unique.* _unique2.* unique_consecutive.* unique_dim.* unique_dim_consecutive.*")
+def unique_scratch(call: KernelCall, a: Any) -> None:
+    """A sorted copy and CUB's second buffer. For the inverse, the places are sorted along."""
+    call.scratch(a.self.numel() * (2 * a.self.dtype.itemsize + (24 if a.return_inverse else 0)))

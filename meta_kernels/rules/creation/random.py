@@ -32,6 +32,7 @@ from meta_kernels.core import (
     eq,
     fail,
     iterate,
+    known,
     limits,
     numel,
     preserving,
@@ -41,9 +42,11 @@ from meta_kernels.core import (
     require_fits,
     rule,
     same_dtype,
+    scratch,
     to_real,
     write_out,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.kernel_limits import MAX_CUDA_RANK, at_most
 from meta_kernels.core.target import SINCE_2_14, SINCE_2_16
 from meta_kernels.rules.common import CUDA_FLOAT, check_kernel, require_one_element
@@ -359,3 +362,23 @@ describe("normal.Tensor_Tensor normal.float_Tensor", waits=True)
 describe("rand_like randn_like randint_like randint_like.low_dtype", reads_shapes_only=True)
 describe("random_.*", overwrites=True)
 describe("bernoulli poisson _standard_gamma _sample_dirichlet", max_rank=MAX_CUDA_RANK - 1)
+
+
+@scratch("multinomial.*")
+def multinomial_scratch(call: KernelCall, a: Any) -> None:
+    """Noise to rank by; or for several draws with replacement, a copy, its normalized form and its running sum."""
+    call.results()
+    call.scratch(a.self.nbytes * (3 if a.replacement and not known(eq(a.num_samples, 1)) else 1))
+
+
+@scratch("normal.Tensor_float normal.float_Tensor normal.Tensor_Tensor")
+def normal_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    call.temporary(call.outputs[0])
+
+
+@scratch("randperm.*")
+def randperm_scratch(call: KernelCall, a: Any) -> None:
+    """It sorts a range by random keys, which have 32 bits for a short one."""
+    call.results()
+    call.scratch(2 * call.outputs[0].nbytes + 24 * call.outputs[0].numel())

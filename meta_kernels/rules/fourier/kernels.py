@@ -48,6 +48,7 @@ from meta_kernels.core.ordering import Layout, Order, choose_layout, dense_strid
 from meta_kernels.core.target import SINCE_2_14, SINCE_2_15
 from meta_kernels.rules.common import SAFE, is_power_of_two
 
+_NOT_COUNTED = "cuFFT's scratch is not counted: cuFFT picks its size at run time."
 _CUFFT_MAX_DIMS = 3
 _HAS_MKL = torch.backends.mkl.is_available()
 SIGNALS = ByDevice(cpu=FLOAT32_64, cuda=FLOAT32_64 | (HALF if SINCE_2_14 else {torch.float16}))
@@ -242,4 +243,16 @@ def inverse_real_transform_scratch(call: KernelCall, a: Any) -> None:
     """cuFFT overwrites its input."""
     call.results()
     call.temporary(a.self)
-    call.note("cuFFT's scratch is not counted: cuFFT picks its size at run time.")
+    call.note(_NOT_COUNTED)
+
+
+@scratch("_fft_r2c.* _fft_c2c.*")
+def transform_scratch(call: KernelCall, a: Any) -> None:
+    """cuFFT takes one batch dimension, so others are merged, by a copy unless they are laid out for it."""
+    call.results()
+    x, dims = a.self, sorted(a.dim)
+    if dims != list(range(x.ndim - len(dims), x.ndim)) and x.ndim > 2:
+        call.temporary(call.outputs[0])
+    elif x.ndim > 2:
+        call.contiguous(x)
+    call.note(_NOT_COUNTED)

@@ -52,8 +52,7 @@ from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.core.ordering import Layout, Order, choose_layout, is_static, iteration_order
 from meta_kernels.rules.common import EXTENDED, SAME, check_kernel, is_empty
-from meta_kernels.rules.embedding import sort_indices
-from meta_kernels.rules.indexing.shared import READABLE, require_indexable
+from meta_kernels.rules.indexing.shared import READABLE, put_by_sorting, require_indexable
 from meta_kernels.rules.reductions.common import limit_sorted
 
 Indices: TypeAlias = Sequence[TensorSpec | None]
@@ -269,15 +268,27 @@ def masked_index_put_limits(
 
 @scratch("index_put.* _index_put_impl_.* _unsafe_index_put.*")
 def index_put_scratch(call: KernelCall, a: Any) -> None:
-    """To accumulate, it sorts one index that counts through all the indexed dimensions."""
+    """To accumulate or to be deterministic, it sorts."""
     call.results()
     given = [x for x in a.indices if x is not None]
-    if a.accumulate and given and not any(x.dtype.itemsize == 1 for x in given):
-        count = product(broadcast_shapes(*[x.shape for x in given]))
-        call.contiguous(a.self)
-        call.scratch(8 * count)
-        call.contiguous(a.values)
-        sort_indices(call, count, 8)
+    if (a.accumulate or call.target.switches.determinism) and given and not any(x.dtype.itemsize == 1 for x in given):
+        put_by_sorting(call, a.self, product(broadcast_shapes(*[x.shape for x in given])), a.values)
+
+
+@scratch("_unsafe_masked_index.*")
+def masked_index_scratch(call: KernelCall, a: Any) -> None:
+    """It clamps the indices, gathers, and fills a copy."""
+    for x in (*filter(None, a.indices), call.outputs[0], a.mask):
+        call.temporary(x)
+
+
+@scratch("_unsafe_masked_index_put_accumulate.*")
+def masked_index_put_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    given = [x for x in a.indices if x is not None]
+    for x in (*given, a.values, a.mask):
+        call.temporary(x)
+    put_by_sorting(call, a.self, product(broadcast_shapes((), *[x.shape for x in given])), a.values)
 
 
 @uses("index.* _unsafe_index.* index_put.* _index_put_impl.* _unsafe_index_put.*")

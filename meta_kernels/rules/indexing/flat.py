@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -30,11 +31,13 @@ from meta_kernels.core import (
     require_sizes,
     rule,
     same_dtype,
+    scratch,
     sizes,
     unknown_size,
     uses,
     write_out,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.kernel_limits import MAX_CUDA_RANK, refuse_if_deterministic
 from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import EXTENDED, SAME, check_kernel, write_contiguous
@@ -153,3 +156,22 @@ describe("combinations.*", aliasing=Aliasing.BY_DEFINITION)
 describe("put.*", overlap="update")
 describe("masked_select.* take.*", overlap="gather")
 describe("take put nonzero_static", max_rank=MAX_CUDA_RANK)
+
+
+@scratch("masked_scatter.*")
+def masked_scatter_scratch(call: KernelCall, a: Any) -> None:
+    """A running sum of the mask gives each element's place in the source."""
+    call.results()
+    result = call.outputs[0]
+    call.temporary(result, torch.int64)
+    if a.mask.shape == result.shape:
+        call.contiguous(a.mask)
+    else:
+        call.temporary(result, torch.bool)
+    call.contiguous(a.source)
+
+
+@scratch("masked_select.*")
+def masked_select_scratch(call: KernelCall, a: Any) -> None:
+    """It indexes by the mask's `nonzero`."""
+    call.scratch(8 * max(a.self.ndim, a.mask.ndim, 1) * call.outputs[0].numel())

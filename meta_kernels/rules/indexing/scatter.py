@@ -41,7 +41,7 @@ from meta_kernels.core import (
 from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import SAME, check_kernel, existing_dim, is_empty
-from meta_kernels.rules.indexing.shared import ANY_DTYPE, require_indexable, uses_along
+from meta_kernels.rules.indexing.shared import ANY_DTYPE, put_by_sorting, require_indexable, uses_along
 
 _COPIED = ByDevice(cpu=STANDARD, cuda=ANY_DTYPE)
 _MULTIPLIED = ByDevice(cpu=STANDARD, cuda=REAL)
@@ -140,10 +140,13 @@ def _require_within(index: Shape, shape: Shape, name: str, is_idle: Truth, apart
             require(is_idle | (size <= limit), reason, name, dim, size, limit)
 
 
-@scratch("scatter_reduce.*")
-def scatter_reduce_scratch(call: KernelCall, a: Any) -> None:
+@scratch("scatter.* scatter_add.* scatter_reduce.*")
+def scatter_scratch(call: KernelCall, a: Any) -> None:
     call.results()
-    if a.reduce == "mean":  # it counts what each place is given
+    reduce = getattr(a, "reduce", None)
+    if call.target.switches.determinism and hasattr(a, "src") and reduce in (None, "add", "sum", "mean"):
+        put_by_sorting(call, a.self, a.index.numel(), a.src)
+    if reduce == "mean":  # it counts what each place is given
         call.temporary(a.src)
         call.temporary(a.self)
         call.temporary(a.self, torch.bool)

@@ -12,10 +12,13 @@ from meta_kernels.core import (
     ByDevice,
     Shape,
     Size,
+    TensorSpec,
     require,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import EXTENDED, is_empty
+from meta_kernels.rules.reductions.staging import radix_sort
 
 ANY_DTYPE = frozenset(value for value in vars(torch).values() if isinstance(value, torch.dtype))
 READABLE = ByDevice(cpu=EXTENDED | FLOAT8 | WIDE_UNSIGNED, cuda=EXTENDED | FLOAT8)
@@ -34,3 +37,19 @@ def uses_along(like: type[Exception] | None, named: Arguments, *, wraps: bool = 
     like = like or (IndexError if len(shape) < 2 else RuntimeError)
     others = tuple([n for dim, n in enumerate(shape) if dim != named["dim"] % len(shape)])
     yield Use(named["index"], size, -size if wraps else 0, like, shapes=(others,))
+
+
+def put_by_sorting(call: KernelCall, x: TensorSpec, count: Size, values: TensorSpec) -> None:
+    """The scratch of the `index_put` that sorts one index, which counts through all the indexed dimensions."""
+    call.contiguous(x)
+    call.scratch(8 * count)
+    call.contiguous(values)
+    sort_indices(call, count, 8)
+
+
+def sort_indices(call: KernelCall, count: Size, itemsize: int) -> None:
+    call.scratch(count * itemsize)
+    call.scratch(count * itemsize)
+    places = call.scratch(count * itemsize)
+    radix_sort(call, count, itemsize)
+    call.free(places)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -32,17 +33,19 @@ from meta_kernels.core import (
     rule,
     same_device,
     same_dtype,
+    scratch,
     sizes,
     to_accumulator,
     uses,
     wrap_dim,
 )
 from meta_kernels.core.devices import Named
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.kernel_limits import MAX_CUDA_RANK
 from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import EXTENDED, SAME, check_kernel
 from meta_kernels.rules.indexing.scatter import kernel_for
-from meta_kernels.rules.indexing.shared import ANY_DTYPE, require_indexable, uses_along
+from meta_kernels.rules.indexing.shared import ANY_DTYPE, put_by_sorting, require_indexable, uses_along
 
 # On the CPU, slices of rank 1 or more go through the elementwise kernels, which take more dtypes.
 _SLICE_REDUCTIONS: dict[str, Dtypes] = {
@@ -185,3 +188,20 @@ describe("index_select.*", overlap="gather")
 describe("index_select", strides="ignored")
 describe("index_select index_add index_reduce", max_rank=MAX_CUDA_RANK - 1)
 describe("index_reduce", is_nondeterministic=True)
+
+
+@scratch("index_add.* index_copy.*")
+def slices_scratch(call: KernelCall, a: Any) -> None:
+    """The deterministic kernel is `index_put`'s. To add, it first scales the source."""
+    call.results()
+    if call.target.switches.determinism:
+        source = a.source if "copy" in call.name else call.computed("clone", a.source)
+        put_by_sorting(call, a.self, a.index.numel(), source)
+
+
+@scratch("index_reduce.*")
+def index_reduce_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    if a.reduce == "mean":  # it counts what each place is given
+        call.temporary(a.self)
+        call.temporary(a.source)

@@ -28,6 +28,7 @@ from meta_kernels.rules.linalg.matrices import (
     absent,
     check_inexact_lapack,
     check_lapack,
+    library_scratch,
     matrices,
     per_pivot,
     require_full_precision,
@@ -168,3 +169,10 @@ def ormqr_out(
 
 
 describe("linalg_cholesky", waits=True)
+
+
+describe(
+    "linalg_cholesky_ex.* cholesky.* linalg_lu_factor_ex.* linalg_lu.* linalg_ldl_factor_ex.* _linalg_det.*",
+    "_linalg_slogdet.* linalg_qr.* geqrf.* linalg_householder_product.* ormqr.*",
+    scratch=library_scratch,
+)

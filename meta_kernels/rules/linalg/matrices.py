@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -28,6 +29,7 @@ from meta_kernels.core import (
     require_equal,
     write_out,
 )
+from meta_kernels.core.kernel_calls import KernelCall, tensor_arguments
 from meta_kernels.rules.common import DTYPE_REFUSAL, check_kernel, require_inexact
 
 LAPACK = FLOAT32_64 | COMPLEX
@@ -117,3 +119,11 @@ def write_one(out: TensorSpec, result: TensorSpec) -> TensorSpec:
 
 
 describe("linalg_matrix_power.*", aliasing=Aliasing.BY_DEFINITION)
+
+
+def library_scratch(call: KernelCall, a: Any) -> None:
+    """A solver works on column-major copies, and may call cuBLAS."""
+    call.results()
+    call.temporary(max(tensor_arguments(a), key=lambda x: x.ndim))
+    call.cublas()
+    call.note("cuSOLVER's scratch is not counted: cuSOLVER picks its size at run time.")

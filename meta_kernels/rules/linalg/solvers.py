@@ -50,6 +50,7 @@ from meta_kernels.rules.linalg.matrices import (
     in_order,
     is_vector_rhs,
     is_workable,
+    library_scratch,
     matrices,
     per_pivot,
     require_full_precision,
@@ -249,3 +250,10 @@ def _residual_shape(batch: Shape, count: Size, excess_rows: Size, driver: str) -
 
 
 describe("_linalg_check_errors inverse linalg_inv linalg_solve", waits=True)
+
+
+describe(
+    "linalg_inv_ex.* _linalg_solve_ex.* linalg_lu_solve.* linalg_ldl_solve.* cholesky_solve.* cholesky_inverse.*",
+    "triangular_solve.* linalg_solve_triangular.* linalg_lstsq.* linalg_pinv.*",
+    scratch=library_scratch,
+)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -16,10 +18,12 @@ from meta_kernels.core import (
     minimum,
     require,
     rule,
+    scratch,
     to_complex,
     to_real,
     viewed,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.rules.common import DTYPE_REFUSAL, has_elements, require_inexact
 from meta_kernels.rules.linalg.matrices import (
     Results,
@@ -28,6 +32,7 @@ from meta_kernels.rules.linalg.matrices import (
     check_inexact_lapack,
     check_lapack,
     in_order,
+    library_scratch,
     matrices,
     per_pivot,
     require_full_precision,
@@ -126,3 +131,14 @@ def matrix_exp(self: TensorSpec) -> TensorSpec:
 
 describe("linalg_matrix_sqrth", autocast="float32")
 describe("_linalg_eigh _linalg_svd linalg_eigh linalg_svd", waits=True)
+
+
+describe("_linalg_svd.* _linalg_eigh.* linalg_eig.* _linalg_eigvals.*", scratch=library_scratch)
+
+
+@scratch("linalg_matrix_exp.*")
+def matrix_exp_scratch(call: KernelCall, a: Any) -> None:
+    """The powers of its longest series, and their combinations."""
+    call.results()
+    call.scratch(13 * a.self.nbytes)
+    call.cublas()

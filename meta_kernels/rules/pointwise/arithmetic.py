@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -39,6 +40,7 @@ from meta_kernels.core import (
     same_device,
     same_dtype,
     scalar_dtype,
+    scratch,
     to_accumulator,
     to_complex,
     uses,
@@ -46,6 +48,7 @@ from meta_kernels.core import (
     write_out,
 )
 from meta_kernels.core.errors import UnsupportedOp
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import EXTENDED, SAFE, SAME
@@ -307,3 +310,8 @@ def divisor_uses(named: Arguments) -> Iterator[Use]:
 describe("pow.Tensor_Scalar pow.Scalar", autocast="float32")
 describe("addcdiv addcmul", autocast="widest")
 describe("floor_divide.*", overlap="elementwise")
+
+
+@scratch("ldexp.*")
+def ldexp_scratch(call: KernelCall, a: Any) -> None:
+    call.temporary(a.other, call.outputs[0].dtype)  # the powers of two

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -35,11 +37,13 @@ from meta_kernels.core import (
     require_dtype,
     rule,
     same_dtype,
+    scratch,
     to_floating,
     to_real,
     write_in_place,
     write_out,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.common import ANY, EXTENDED, ORDERED, SAFE, SAME, refuse_complex
 from meta_kernels.rules.pointwise.kernels import (
@@ -223,3 +227,14 @@ register(_test_sign, [(ORDERED | WIDE_UNSIGNED, "signbit isposinf isneginf")], o
 
 
 describe("conj_physical.*", aliasing=Aliasing.BY_DEFINITION)
+
+
+@scratch("mvlgamma.*")
+def mvlgamma_scratch(call: KernelCall, a: Any) -> None:
+    call.scratch(a.p * call.outputs[0].nbytes)
+
+
+@scratch("isinf.*")
+def isinf_scratch(call: KernelCall, a: Any) -> None:
+    if a.self.dtype.is_floating_point:  # its absolute values
+        call.temporary(a.self)

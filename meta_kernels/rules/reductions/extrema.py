@@ -11,6 +11,7 @@ from meta_kernels.core import (
     Out,
     Size,
     TensorSpec,
+    apply,
     check_dtype,
     contiguous,
     describe,
@@ -131,3 +132,16 @@ def extreme_with_index_scratch(call: KernelCall, a: Any) -> None:
 
 describe("kthvalue mode median.dim nanmedian.dim", max_rank=MAX_CUDA_RANK - 1)
 describe("median.dim nanmedian.dim", is_nondeterministic=True)
+
+
+@scratch("median nanmedian")
+def median_scratch(call: KernelCall, a: Any) -> None:
+    """It sorts all the elements, with their places."""
+    call.scratch(a.self.numel() * (2 * a.self.dtype.itemsize + 24))
+
+
+@scratch("mode.*")
+def mode_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    if a.self.ndim:
+        call.contiguous(apply("transpose.int", a.self, a.dim, -1))

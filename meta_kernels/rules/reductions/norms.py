@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -28,11 +29,13 @@ from meta_kernels.core import (
     require_dtype,
     result_type,
     rule,
+    scratch,
     to_real,
     wrap_dim,
     wrap_dims,
     write_out,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.rules.common import check_kernel, require_inexact
 from meta_kernels.rules.reductions.common import Dims, reduced, require_elements, total_dtype
 from meta_kernels.rules.reductions.sums import INEXACT
@@ -143,3 +146,8 @@ describe(
     autocast="float32",
 )
 describe("linalg_vector_norm linalg_matrix_norm linalg_matrix_norm.str_ord", autocast="float32 result")
+
+
+@scratch("dist.*")
+def dist_scratch(call: KernelCall, a: Any) -> None:
+    call.computed("sub.Tensor", a.self, a.other)

@@ -50,6 +50,7 @@ class Block:
         self.after = after.after
         if after.after:
             after.after.before = self
+        after.before = after.after = None  # or a record of an old request would hold every later block
 
 
 class Pool:

@@ -105,6 +105,8 @@ class Run:
             for x in step.written:
                 x.storage.writes = ()
                 (x.first or x).now()  # which lets go of the records between the two
+                if x.first and x.successor:  # an old step that is kept must not hold every later record
+                    x.successor = x.first
         places = [at for at, (start, mark, _) in enumerate(marks, marks.start) if mark is Mark.CONTEXT and start <= end]
         marks.forget(max(places, default=marks.start))
         for storage in [each for each in self.holders if each.freed is not None]:

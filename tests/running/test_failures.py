@@ -78,7 +78,11 @@ def test_native_code_cannot_write_the_disk(run):
 def test_the_hubs_token_is_withheld(run, monkeypatch):
     pytest.importorskip("huggingface_hub")
     monkeypatch.setenv("HF_TOKEN", "made-up")
-    script = "import importlib, huggingface_hub.constants, huggingface_hub as hub\nimportlib.reload(hub.constants)\nassert hub.get_token() is None"
+    script = """
+        import importlib, huggingface_hub.constants
+        importlib.reload(huggingface_hub.constants)
+        assert huggingface_hub.get_token() is None
+    """
     assert run(script).failure is None
 
 

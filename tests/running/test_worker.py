@@ -166,3 +166,21 @@ def test_known_lengths_size_a_packed_sequence(run):
 
 def test_typical_probabilities_add_up_to_one(run):
     assert run("assert abs(sum(model(x.cuda()).softmax(1)[0].tolist()) - 1) < 1e-5").failure is None
+
+
+def test_a_long_loop_keeps_no_more_records(run, monkeypatch):
+    monkeypatch.setattr("meta_kernels.device.gpu._KEPT_STEPS", 16)
+    script = """
+        import gc
+        def records(steps):
+            for _ in range(steps):
+                step(x)
+            gc.collect()
+            ours = [type(each).__name__ for each in gc.get_objects() if "meta_kernels" in str(type(each).__module__)]
+            return sum(map(ours.count, ("Tensor", "Storage", "Step", "Block", "Allocation")))
+        optimizer = torch.optim.Adam(model.parameters())
+        gc.freeze()
+        few, many = records(20), records(150)
+        assert 0 < many < few + 100, (few, many)
+    """
+    assert run(script).failure is None

@@ -63,6 +63,8 @@ class Log:
         return here
 
     def _note_context(self, number: int | None) -> None:
+        if self.run.is_concrete and self._node is not None and number != self._node:
+            self._forward.pop(self._node, None)  # most nodes run once
         self._node, self._target, node = number, self.run.scope.target, None
         if number is not None:
             node = BackwardNode(number, *costs.backward_node())

@@ -88,11 +88,11 @@ def test_constants_keep_their_values():
         assert view.item() == 4
         x.copy_(torch.empty((), dtype=torch.int64))
         assert state_of(x).constant is None
-        assert view.constant is None
+        assert state_of(view).constant is None
         wide = torch.tensor([1.0])
         wide.expand(3)
-        assert wide.constant is None
-        assert torch.tensor(1.0).uniform_().constant is None
+        assert state_of(wide).constant is None
+        assert state_of(torch.tensor(1.0).uniform_()).constant is None
     assert not context.passed_on
 
 

@@ -27,7 +27,8 @@ def finish_as_python_does() -> None:
 
 def saved_by(node: Any) -> Iterator[Any]:
     """What an autograd node keeps for its backward pass. No hook unpacks it."""
-    for name in _saved_names(type(node)):
+    kind: Any = type(node)
+    for name in _saved_names(kind):
         with contextlib.suppress(RuntimeError, AttributeError):  # it has been freed
             saved = getattr(node, name)
             yield from [each.data for each in (saved if isinstance(saved, tuple) else (saved,))]

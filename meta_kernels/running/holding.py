@@ -75,7 +75,7 @@ def _holders(tensors: Iterable[tuple[SpecTensor, str]]) -> dict[Storage, str]:
             graphs.append((x.grad_fn, f"the autograd graph of {name}"))
     seen: set[Any] = set()
     for root, name in graphs:
-        pending = [root]
+        pending: list[Any] = [root]
         while pending:
             if (node := pending.pop()) is not None and node not in seen:
                 seen.add(node)

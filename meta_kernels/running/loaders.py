@@ -26,12 +26,12 @@ class Loaders:
 
     def patches(self) -> list[Patch]:
         counting = [Patch(*compat.NEXT, lambda original: lambda batches: self._next(original, batches))]
-        if self._limit is None:
+        if (limit := self._limit) is None:
             return counting
         return [
             *counting,
             Patch(*compat.INDEX_SAMPLER, lambda original: property(lambda x: self._sampler(original.fget(x), x))),
-            Patch(DataLoader, "__len__", lambda original: lambda loader: min(original(loader), self._limit)),
+            Patch(DataLoader, "__len__", lambda original: lambda loader: min(original(loader), limit)),
         ]
 
     def _sampler(self, sampler: Any, loader: Any) -> Any:

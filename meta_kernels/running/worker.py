@@ -23,7 +23,7 @@ import torch.distributed as dist
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from meta_kernels.compat import scripts as compat
-from meta_kernels.compat.patching import Everywhere, Patch, Rollback
+from meta_kernels.compat.patching import Change, Everywhere, Patch, Rollback
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.target import target
@@ -86,7 +86,7 @@ class Worker:
 
     def _install(self) -> None:
         spawning = [Patch(*site, on_device(self._spawn)) for site in compat.START_PROCESSES]
-        changes = [
+        changes: list[Change] = [
             *self._watch.loaders.patches(),
             Everywhere([Patch(torch, "compile", on_device(_compile)), *spawning]),
             Patch(UnsupportedOp, "__del__", lambda _: lambda error: self._note_caught(error), adds=True),

@@ -27,7 +27,10 @@ def cudnn_probes() -> list[Site]:
 
 def missing_cudnn_switches() -> list[tuple[Site, Callable[..., Any]]]:
     """What `cudnn.flags` calls if cuDNN is there, and a build without it lacks."""
-    calls = {"_cuda_get_cudnn_benchmark_limit": lambda: 10, "_cuda_set_cudnn_benchmark_limit": lambda limit: None}
+    calls: dict[str, Callable[..., Any]] = {
+        "_cuda_get_cudnn_benchmark_limit": lambda: 10,
+        "_cuda_set_cudnn_benchmark_limit": lambda limit: None,
+    }
     return [] if torch._C._has_cudnn else [((torch._C, name), call) for name, call in calls.items()]
 
 

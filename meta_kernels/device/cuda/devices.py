@@ -183,7 +183,7 @@ class _HostGenerator(torch.Generator):
         with for_real():  # in a trace, a tensor would be unpickled without its values
             return _HostGenerator, (), bytes(self.get_state().tolist())
 
-    def __setstate__(self, state: bytes) -> None:
+    def __setstate__(self, state: Any) -> None:
         with for_real():
             super().set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
 

@@ -53,6 +53,8 @@ def _redirects(module: str) -> list[Change]:
     patches = []
     for name, (place, writes) in _TAKE_PATHS[module].items():
         *owners, last = name.split(".")
+        if not owners and not hasattr(sys.modules[module], last):  # this release has no such function
+            continue
         replace = on_overlay(partial(_redirect, place, writes))
         if owners and not place:
             replace = lambda original, replace=replace: staticmethod(replace(getattr(original, "__func__", original)))  # type: ignore[misc]  # noqa: E731

@@ -21,9 +21,10 @@ def _changes() -> list[Change]:
         (torch.jit, "trace"),
         (torch.export, "export"),
         (torch.library, "opcheck"),
-        (torch.jit.RecursiveScriptModule, "__call__"),
+        (getattr(torch.jit, "RecursiveScriptModule", None), "__call__"),
     ]
-    return [Patch(owner, name, on_device(partial(_unless_it_fails, owner, name))) for owner, name in entries]
+    found = [(owner, name) for owner, name in entries if owner and hasattr(owner, name)]  # 2.16 drops TorchScript
+    return [Patch(owner, name, on_device(partial(_unless_it_fails, owner, name))) for owner, name in found]
 
 
 def _unless_it_fails(owner: Any, name: str, session: Session, original: Any, /, *args: Any, **kwargs: Any) -> Any:

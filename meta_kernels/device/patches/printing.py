@@ -58,10 +58,10 @@ def _format(session: Session, x: SpecTensor, format_spec: str) -> str | None:
     return format(x.item(), format_spec) if is_number else None
 
 
+_REPR, _FORMAT = _asked_by_program(_repr), _asked_by_program(_format)
 FEATURE = Feature(
     "Printing tensors",
     lambda: [Patch(SpecTensor, "__repr__", _REPR), Patch(SpecTensor, "__format__", _FORMAT)],
     compat.test,
     switched_off,
 )
-_REPR, _FORMAT = _asked_by_program(_repr), _asked_by_program(_format)

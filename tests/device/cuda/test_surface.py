@@ -318,13 +318,12 @@ def test_cuda_starts_with_its_first_tensor():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_profiles_and_scripts_stay_off_the_disk(tmp_path):
+def test_a_profile_stays_off_the_disk(tmp_path):
     with virtual_gpu() as gpu:
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             torch.ones(2, device="cuda")
         profile.export_chrome_trace(str(tmp_path / "profile.json"))
-        torch.jit.save(torch.jit.script(nn.ReLU()), tmp_path / "model.pt")
-        assert len(list(tmp_path.iterdir())) == 2 and torch.jit.load(tmp_path / "model.pt").original_name == "ReLU"
+        assert (tmp_path / "profile.json").exists()
     assert not list(tmp_path.iterdir()) and "a profile leaves out the GPU" in [each.reason for each in gpu.assumptions]
 
 
@@ -385,3 +384,12 @@ def test_seeds_reach_every_gpu_and_a_pickle():
     generator = pickle.loads(pickle.dumps(torch.Generator().manual_seed(3)))
     assert (generator.initial_seed(), torch.cuda.default_generators[1].initial_seed()) == (3, 4)
     assert next(iter(torch.utils.data.RandomSampler(range(5), True, 10**12))) < 5
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(torch.jit, "save"), reason="this release has no TorchScript")
+def test_a_scripted_module_stays_off_the_disk(tmp_path):
+    with virtual_gpu():
+        torch.jit.save(torch.jit.script(nn.ReLU()), tmp_path / "model.pt")
+        assert torch.jit.load(tmp_path / "model.pt").original_name == "ReLU"
+    assert not list(tmp_path.iterdir())

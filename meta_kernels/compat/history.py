@@ -19,6 +19,20 @@ def hooks_of(tensor: torch.Tensor) -> tuple[Any, Any]:
     return tensor._backward_hooks, tensor._post_accumulate_grad_hooks
 
 
+def accumulator_hooks(leaf: torch.Tensor) -> tuple[Any, Any]:
+    """The dicts of the hooks before and after its `AccumulateGrad`, which exists only while something holds it."""
+    if leaf._use_count() == 1 or leaf.is_inference():
+        return None, None
+    with temporarily_clear_interpreter_stack(), _C._InferenceMode(False), torch.enable_grad():
+        with _C._SetExcludeDispatchKeyGuard(_C.DispatchKey.AutogradFunctionality, False):
+            view = leaf.view_as(leaf)
+        node: Any = view.grad_fn.next_functions[0][0]  # type: ignore[union-attr]
+    before, after = node.register_prehook(print), node.register_hook(print)  # only a handle leads to the dict
+    before.remove()
+    after.remove()
+    return before.hooks_dict_ref(), after.hooks_dict_ref()
+
+
 def nodes_behind(tensor: torch.Tensor) -> Iterator[Any]:
     pending, seen = [tensor.grad_fn], set()
     while pending:
@@ -31,6 +45,10 @@ def nodes_behind(tensor: torch.Tensor) -> Iterator[Any]:
 def keeps_state(node: Any) -> bool:
     """Whether its backward needs what its forward saved."""
     return isinstance(node, torch.autograd.function.FunctionCtx) or any("_raw_saved" in name for name in dir(node))
+
+
+def name_node(function: Any, name: str) -> None:
+    function._backward_cls.__name__ = name
 
 
 def apply_plainly(function: Any, *args: Any) -> Any:
@@ -52,6 +70,12 @@ def share_a_version(a: torch.Tensor, b: torch.Tensor) -> bool:
     with torch.autograd.grad_mode._unsafe_preserve_version_counter(a):
         torch.autograd.graph.increment_version(a)
         return a._version == b._version
+
+
+def carry_version(real: torch.Tensor, new: torch.Tensor) -> None:
+    """Caches compare a tensor's count of writes with one that they have kept."""
+    if not (real.is_inference() or new.is_inference()) and real._version:
+        _C._autograd._unsafe_set_version_counter((new,), (real._version,))
 
 
 def version_counter(tensor: torch.Tensor) -> torch.Tensor:

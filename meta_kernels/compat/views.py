@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 _AUTOGRAD: Any = torch._C._autograd
+BASE: Any = torch.Tensor._base
 
 
 def is_writable_view(x: torch.Tensor) -> bool:

@@ -19,6 +19,7 @@ from meta_kernels.device.estimates import Estimates
 from meta_kernels.device.host import Host
 from meta_kernels.device.ops.layout_guards import UNKNOWN_LAYOUT
 from meta_kernels.device.ops.mode import RecordingMode
+from meta_kernels.device.state.arrays import SharedArrays
 from meta_kernels.device.state.driver import Driver
 from meta_kernels.device.state.holders import Holders
 from meta_kernels.device.state.log import Log
@@ -58,6 +59,7 @@ class Session:
         self.lanes: set[Lane] = set()
         self.capacity: int | None = None  # of each GPU's allocator, if the program can run out of memory
         self.is_followed = False  # each call ends in `after_call`
+        self.arrays = SharedArrays(self)
         self.saved: dict[str, Any] = {}  # the symbolic sizes that checkpoints refer to
         self._followed = 0  # steps
         self._last_streams: Any = None
@@ -170,6 +172,7 @@ class Session:
         self.holders.close()
         self.stand_ins.table.clear()
         self.stand_ins.aliases.clear()
+        self.arrays.clear()
         self.cast_weights.clear()
         self.custom_functions.clear()
         self._meter = None
@@ -192,6 +195,14 @@ class Session:
 
     def will_change(self, value: Any, *, is_deep: bool = True) -> None:
         """The program is about to change an object, or if `is_deep` anything that it holds."""
+
+    def is_reachable(self, value: Any) -> bool:
+        """Whether the program is known to hold an object from before the run."""
+        return False
+
+    def holds_int_in(self, numbers: range) -> bool:
+        """Whether the program is known to hold one of these from before the run."""
+        return False
 
     def will_write(self, real: torch.Tensor) -> None:
         """Code on the host is about to write a real tensor."""

@@ -38,7 +38,7 @@ class StorageRef:
         self.storage, self.on_free = storage, on_free  # in a trace, the run's record of it, and who to tell
         self.nbytes: Any = None  # once the traced code has resized it
         self.handle: Any = None  # a weak reference to what `untyped_storage()` gave
-        self.mapping: Any = None  # the pages behind `data_ptr()`, once that is asked
+        self.mapping: Any = None  # the pages behind `data_ptr()` once that is asked, or a real tensor's address
         self.is_shared = False  # with other processes
         self.is_inference = torch.is_inference_mode_enabled()
 

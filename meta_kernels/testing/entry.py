@@ -9,7 +9,7 @@ from meta_kernels.core.hints import describe
 from meta_kernels.testing import deadline, solver
 from meta_kernels.testing.expectations import as_expected, dims_in
 from meta_kernels.testing.paths import Exploration
-from meta_kernels.testing.subject import Subject
+from meta_kernels.testing.subject import Subject, UnrepeatableError
 from meta_kernels.testing.verdict import Verdict
 from symbolic import Cond, Contradiction, Dim
 from symbolic.conditions import TRUE, as_condition
@@ -61,6 +61,8 @@ def explore(
         deadline.within(timeout, run)
     except deadline.TimeUp:
         found.time_out()
+    except UnrepeatableError as error:
+        found.give_up(str(error))
     return found
 
 

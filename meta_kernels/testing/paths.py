@@ -84,15 +84,15 @@ class Exploration:
                 self.gaps.append(Gap(start.region, f"the formulas are beyond us: {error!r}"))
         self._current = None
         if self.paths >= self._max_paths:
-            self._give_up(f"there are more paths than max_paths={self._max_paths}")
+            self.give_up(f"there are more paths than max_paths={self._max_paths}")
         self.time_out()
         return self
 
     def time_out(self) -> None:
         """Makes gaps of what is left to do."""
-        self._give_up(f"the time-out of {self.timeout:g} s ran out")
+        self.give_up(f"the time-out of {self.timeout:g} s ran out")
 
-    def _give_up(self, reason: str) -> None:
+    def give_up(self, reason: str) -> None:
         left = [] if self._current is None else [self._current]
         self.has_overlaps |= bool(left)
         self.gaps += [

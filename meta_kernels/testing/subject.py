@@ -24,8 +24,13 @@ from meta_kernels.testing.masks import mask_facts
 from meta_kernels.testing.points import LONGEST_LOOP
 from meta_kernels.testing.type_tests import Footprint, TypeTests
 from meta_kernels.tracing.entry import trace
+from meta_kernels.tracing.state.positions import USED_UP
 from meta_kernels.tracing.values.plans import PLAN, Answer, BranchPlan, Choice, Key
 from symbolic import Cond, Dim
+
+
+class UnrepeatableError(Exception):
+    """A run has changed what the next would start from, so the two are not of one program."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,9 @@ class Subject:
                 return report
 
         report = copy_context().run(with_rollback, run)
+        for each in report.assumptions:
+            if each.reason.startswith(USED_UP):
+                raise UnrepeatableError(f"{each.reason}; make it inside the function, or pass in what it gives")
         plan = plan or BranchPlan()
         facts = mask_facts(plan.run) if plan.run and report.unknowns else []
         return Outcome(

@@ -66,7 +66,11 @@ def trace(
             reached = roots(tracer.undo_log.modules)  # the code may use one without calling it
             for module in reached if tracer.moves else ():
                 tracer.moves.move(module)  # type: ignore[union-attr]
-            result = fn(*args, **named)
+            try:
+                result = fn(*args, **named)
+            finally:
+                for reason in tracer.undo_log.positions.moved():
+                    scope.assume(reason)
             if caught := errors.swallowed(tracer.own_errors):
                 raise caught
             for reason in tracer.undo_log.generators.assumptions():

@@ -73,6 +73,12 @@ class Tracer(Session):
             "the order of the data, and what else its loader draws, is taken to be the one that was drawn"
         )
 
+    def is_reachable(self, value: Any) -> bool:
+        return self.undo_log.has_reached(value)
+
+    def holds_int_in(self, numbers: range) -> bool:
+        return any(number in numbers for number in self.undo_log.large_ints())
+
     def note_built(self, module: torch.nn.Module) -> None:
         self.undo_log.skip(module)
 

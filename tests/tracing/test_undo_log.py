@@ -257,7 +257,7 @@ def test_only_a_list_that_is_not_read_keeps_what_it_is_given():
 def test_iterators_are_put_back_or_listed():
     widths, counter = iter([1, 2, 3]), itertools.count()
     assert not trace(lambda x: x[: next(widths)], T(4)).assumptions and next(widths) == 1
-    assert "an iterator" in str(trace(lambda x: x[: next(counter)], T(4)).assumptions)
+    assert "cannot be put back: count" in str(trace(lambda x: x[: next(counter)], T(4)).assumptions)
 
 
 def test_settings_are_put_back():

@@ -114,3 +114,9 @@ def test_a_scaler_steps_its_optimizer():
 
     with typical_values():
         assert trace(step, TensorSpec((B, 4), device="cuda"), device="cuda").outputs.shape == (2, 4)
+
+
+def test_the_lengths_of_a_packed_sequence_must_fit():
+    (steps,) = dims("steps")
+    report = trace(lambda x: torch.nn.utils.rnn.pack_padded_sequence(x, [3]).data, T(steps, 1, 4))
+    assert report.holds({"steps": 3}) and not report.holds({"steps": 2})

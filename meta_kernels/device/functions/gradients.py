@@ -7,9 +7,11 @@ from typing import Any
 import torch
 
 from meta_kernels.compat import dispatcher
+from meta_kernels.compat.views import BASE
 from meta_kernels.core.scope import Condition
 from meta_kernels.device.functions.mode import FunctionMode, handles
 from meta_kernels.device.ops.layout_guards import UNKNOWN_LAYOUT
+from meta_kernels.device.state.history import original_of
 from meta_kernels.program.run import Run
 from meta_kernels.tensors.tensor import SpecTensor
 from symbolic import eq
@@ -27,7 +29,17 @@ def _grad(mode: FunctionMode, func: Any, x: Any) -> Any:
     grad = func(x)
     if type(grad) is SpecTensor and x.is_leaf and grad.spec.storage_offset == 0:
         grad.deferred_guards = _guards_of_copy(mode.session.log.run, grad)
-    return grad
+    return original_of(grad) if mode.session.is_reachable(original_of(grad)) else grad
+
+
+@handles(BASE.__get__)
+def _base(mode: FunctionMode, func: Any, x: Any) -> Any:
+    """A stand-in is no view to autograd, though its tensor may be one."""
+    base = func(x)
+    root = original_of(x if base is None else base)
+    if type(root) is torch.Tensor and (earlier := func(root)) is not None:
+        return earlier
+    return None if base is None else root
 
 
 def _guards_of_copy(run: Run, grad: SpecTensor) -> frozenset[Condition]:

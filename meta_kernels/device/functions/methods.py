@@ -258,7 +258,10 @@ def _numpy(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) ->
         place = mode.session.scope.describe_place()
         raise Undecided(f"a NumPy array needs the values of {dispatcher.unwrapped(x).spec}\n  at {place}")
     with compat.without_dispatch_modes():
-        return func(values.clone(), *args, **options)
+        array = func(real := values.clone(), *args, **options)
+        if type(x) is SpecTensor and device_of(x) is CPU and array.ctypes.data == real.data_ptr():
+            mode.session.arrays.add(x.record.now(), real, array)
+    return array
 
 
 @handles(Tensor.stride, Tensor.storage_offset)

@@ -58,6 +58,8 @@ class FunctionMode(DeviceMode):
         lane, session = THREAD.lane, self.session
         if lane.session is not session:  # a session inside this one has dealt with the call, or this one has ended
             return func(*args, **(kwargs or {}))
+        if session.arrays:
+            session.arrays.to_tensors((args, kwargs))
         if not (lane.is_host or session.is_followed):
             result = self._repeats.call(self._on_stand_ins, func, types, args, kwargs)
             return args[0] if type(result) is SpecTensor and args and _stands_for(result, args[0]) else result
@@ -107,7 +109,10 @@ class FunctionMode(DeviceMode):
         if self._met:
             met, self._met = self._met, []
             return subclasses.call(self, func, types, args, kwargs, met)
-        return self.answer(func, args, kwargs)
+        result = self.answer(func, args, kwargs)
+        if self.session.arrays:
+            self.session.arrays.to_arrays((args, kwargs))
+        return result
 
     def answer(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if func in dispatcher.FACTORIES and kwargs.get("device") is None and (default := dispatcher.default_device()):

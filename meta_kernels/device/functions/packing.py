@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from meta_kernels.compat import dispatcher
-from meta_kernels.core.checks import require_equal
+from meta_kernels.core.checks import require, require_equal
 from meta_kernels.device.functions import keep_symbolic
 from meta_kernels.device.functions.mode import FunctionMode, handles
 from meta_kernels.program import contents
@@ -23,6 +23,8 @@ def _pack(mode: FunctionMode, func: Any, x: Any, lengths: Any, batch_first: bool
     if (values := contents.value_of(lengths)) is not None:
         with for_real():
             tokens, counts = func(torch.empty(max(int(values.max()), 1), len(values)), values, False)
+        steps = x.spec.shape[int(batch_first)]
+        require(len(counts) <= steps, "a length is {}, but the sequences have {} steps", len(counts), steps)
         batch_sizes.record.storage.contents = contents.held(counts)
         require_equal(batch_sizes.spec.shape[0], len(counts), "the longest length and the steps")
         require_equal(data.spec.shape[0], len(tokens), "the total length and the tokens")

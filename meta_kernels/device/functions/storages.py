@@ -11,10 +11,12 @@ from typing import Any
 import torch
 
 from meta_kernels.compat.tensors import without_dispatch_modes
+from meta_kernels.compat.views import base_of
 from meta_kernels.core.checks import known, require
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.spec import TensorSpec, storage_bytes
 from meta_kernels.device.functions.mode import FunctionMode, handles
+from meta_kernels.program.interpreter import for_real
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage
@@ -138,6 +140,7 @@ def _untyped_storage(mode: FunctionMode, func: Any, x: Any) -> Any:
     if (storage := memory.handle and memory.handle()) is None:
         with without_dispatch_modes():
             storage = SpecStorage()  # type: ignore[no-untyped-call]
+        _take_known_address(mode, x)
         storage.memory, storage.run, memory.handle = memory, mode.session.log.run, weakref.ref(storage)
     return storage
 
@@ -147,11 +150,28 @@ def _data_ptr(mode: FunctionMode, func: Any, x: Any) -> Any:
     """Code compares these to find tied weights, so tensors differ as real ones would."""
     if x.is_meta:
         return to_torch(x.spec.storage_offset) * x.dtype.itemsize
+    _take_known_address(mode, x)
     return _address(x.memory) + to_torch(x.spec.storage_offset) * x.dtype.itemsize
+
+
+def _take_known_address(mode: FunctionMode, x: Any) -> None:
+    """Where the program has kept the address of a real tensor, it must meet the same one again."""
+    real: Any = getattr(base_of(x), "original", None)
+    if type(real) not in (torch.Tensor, torch.nn.Parameter) or x.memory.mapping is not None:
+        return
+    with for_real():
+        if real.device != x.spec.device or real.layout is not torch.strided:
+            return
+        start, size = real.untyped_storage().data_ptr(), real.untyped_storage().nbytes()
+    if mode.session.holds_int_in(range(start, start + size)):
+        mode.session.will_write(real)  # native code may
+        x.memory.mapping = start
 
 
 def _address(memory: StorageRef) -> int:
     """Native code may read it, so it is that of real pages. They take no memory until they are written."""
+    if type(memory.mapping) is int:
+        return memory.mapping
     size = memory.storage.nbytes if memory.nbytes is None else memory.nbytes
     size = max(size, 1) if type(size) is int else _ANY_SIZE
     if memory.mapping is None or len(memory.mapping) < size:

@@ -22,6 +22,7 @@ from meta_kernels.core.info import Aliasing
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec, result_at
+from meta_kernels.device.state import history
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
@@ -39,7 +40,7 @@ def check_write(run: Run, operator: Operator, tensors: list[SpecTensor]) -> None
     if operator.signature.written[:1] != [0]:
         return
     with compat.without_torch_function():
-        x = views.base_of(tensors[0])
+        history.check_write(x := views.base_of(tensors[0]))
         if not views.is_leaf_or_function_output(x) or (made := _whole_result(run, x)) is None:
             return
         sources = tensors[:1] if operator.is_inplace_view or operator.name.startswith("aten._foreach_") else tensors

@@ -63,6 +63,7 @@ def _counted(real: torch.Tensor, spec: TensorSpec, shared: _Shared) -> SpecTenso
     counter = next((counter for counter, other in shared.counters if compat.share_a_version(real, other)), None)
     if counter is None:
         counter = compat.version_counter(like)
+        compat.carry_version(real, counter)
         shared.counters.append((counter, real))
     stand_in: SpecTensor = compat.with_version_counter(like, counter)
     stand_in.spec, stand_in.memory = spec, shared.memory

@@ -10,7 +10,7 @@ import torch
 
 from meta_kernels.compat import dispatcher
 from meta_kernels.compat import tensors as compat
-from meta_kernels.compat.history import shared_storage
+from meta_kernels.compat.history import carry_version, shared_storage
 from meta_kernels.core.spec import CPU, TensorSpec, make, unrecorded_spec, with_grad
 from meta_kernels.device.state import history
 from meta_kernels.device.state.aliases import Aliases
@@ -132,6 +132,10 @@ class StandIns:
         storage = shared_storage(tensor)
         return storage if storage and tensor.numel() and tensor.untyped_storage().nbytes() else None
 
+    def _is_held(self, grad: torch.Tensor) -> bool:
+        """Whether the program can get at a gradient's memory in another way than by `grad`."""
+        return self._session.is_reachable(grad) or bool(self._shared(grad))
+
     def _record(self, tensor: torch.Tensor, spec: TensorSpec, kind: str | None) -> Tensor:
         identity, values, kind = id(tensor), None, kind or _kind(tensor)
         is_moved = self._is_moved(tensor, kind)
@@ -141,13 +145,19 @@ class StandIns:
         if kind == "constant" and not torch.nn.parameter.is_lazy(tensor):
             values = contents.readable(tensor)
         is_buffer = values is tensor and identity in self._modules.tensor_names
-        return self._log.run.add_leaf(kind, spec, (None, self._modules.current, identity), values, is_buffer)
+        is_lent = values is tensor and spec.device is CPU and not tensor.untyped_storage().resizable()  # as to NumPy
+        place = None, self._modules.current, identity
+        record = self._log.run.add_leaf(kind, spec, place, values, is_buffer and not is_lent)
+        if is_lent:
+            self._session.arrays.add(record, tensor)
+        return record
 
     def _wrap_leaf(self, leaf: Leaf) -> SpecTensor:
         tensor, memory = leaf.real, self._log.memory_for(leaf.record.storage)
         memory.is_inference = leaf.is_inference
         with compat.without_torch_function(), compat.without_dispatch_modes():
             stand_in = wrap(leaf.spec, memory)
+            carry_version(tensor, stand_in)
             stand_in.owner, stand_in.record = self._log, leaf.record
             return self._carry(tensor, stand_in, leaf.requires_grad)
 
@@ -156,6 +166,8 @@ class StandIns:
         stand_in.original = tensor
         if isinstance(tensor, _Parameter):
             compat.mark_as_parameter(stand_in)
+        if type(tensor) in _PLAIN and stand_in.spec.device is CPU and tensor.layout is _STRIDED:
+            stand_in.memory.is_shared = tensor.is_shared()
         if not requires_grad:
             return stand_in
         if tensor.is_leaf or type(tensor) is not torch.Tensor:
@@ -164,9 +176,11 @@ class StandIns:
             history.carry_graph(tensor, stand_in, self.get)
         if type(tensor) in _PLAIN:
             history.carry_hooks(tensor, stand_in, self._session.will_change)
-        if tensor.is_leaf:
+        if tensor.retains_grad:
+            stand_in.retain_grad()
+        if tensor.is_leaf or tensor.retains_grad:
             self._session.rollback.add(_restore_grad, tensor, grad := tensor.grad)
-            is_own = self.device is not None or (grad is not None and not self._shared(grad))
+            is_own = self.device is not None or not (grad is None or self._is_held(grad))
             if grad is not None and (sparse.is_real_sparse(grad) or not is_own):
                 stand_in.grad = self.get(grad, "gradient")
             elif grad is not None:  # the table would keep it from being freed

@@ -1,23 +1,18 @@
-"""Generators of random numbers, and iterators. They are written in C, so only their state shows that they were used."""
+"""Generators of random numbers. They are written in C, so only their state shows that they were used."""
 
 from __future__ import annotations
 
-import inspect
-import io
-import itertools
 import random
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from meta_kernels.compat.tensors import without_dispatch_modes, without_torch_function
-from meta_kernels.tracing.state.reach import is_plain
+from meta_kernels.tracing.state.reach import is_alone
 
 DRAWN = "a random number of Python's or NumPy's is taken to be the one that was drawn"
-ADVANCED = "an iterator that was made before the run is taken to give what it gave; it cannot be put back"
 
 _PYTHONS: Any = random.random.__self__  # type: ignore[attr-defined]
 _TORCHS = type(torch.default_generator)
@@ -26,7 +21,6 @@ _TORCHS = type(torch.default_generator)
 class Generators:
     def __init__(self) -> None:
         self._states: dict[int, tuple[Any, Any]] = {}
-        self._iterators: list[Any] = []
         self._shared: list[Any] = []  # those that any thread may draw from
         self.has_drawn = False  # this thread has drawn from those, or seeded one
         self._is_pythons_patched = True
@@ -43,33 +37,17 @@ class Generators:
             self._is_pythons_patched = False
         elif type(value) in self._kinds:
             self._states.setdefault(id(value), (value, _state(value)))
-        elif hasattr(type(value), "__next__") and _may_advance(value):
-            self._iterators.append((value, _position(value)))
 
     def assumptions(self) -> Iterator[str]:
         unseen = [pair for pair in self._states.values() if pair[0] is not _PYTHONS or not self._is_pythons_patched]
         if any(type(each) is not _TORCHS and _differ(_state(each), state) for each, state in unseen):
             yield DRAWN
-        if any(position is None or _position(each) != position for each, position in self._iterators):
-            yield ADVANCED
 
     def restore(self) -> None:
-        is_ours = self.has_drawn or threading.active_count() == 1
+        is_ours = self.has_drawn or is_alone()
         for each, state in self._states.values():
             if is_ours or each not in self._shared:
                 _set_state(each, state)
-
-
-def _may_advance(iterator: Any) -> bool:
-    """A plain object's state is put back, and a file is not read as an iterator here."""
-    if is_plain(type(iterator)) or isinstance(iterator, io.IOBase):
-        return False
-    return not inspect.isgenerator(iterator) or iterator.gi_frame is not None
-
-
-def _position(iterator: Any) -> Any:
-    """None if it does not show."""
-    return repr(iterator) if type(iterator) is itertools.count else None
 
 
 def _state(generator: Any) -> Any:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import gc
 import logging
+import os
+import queue
 import sys
+import threading
 import warnings
-from argparse import Namespace
-from collections import ChainMap, UserDict, UserList, deque
+import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
-from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -22,10 +26,12 @@ CONTAINERS = (dict, list, set, deque)
 OF_EVERY_MODULE = frozenset(vars(Module()))
 LARGE = 10_000  # members; a larger container is data, and is not looked into
 UNSET: Any = object()
+LruCache: Any = type(lru_cache(len))
 
 _ATOMS = frozenset({int, float, bool, str, bytes, type(None), torch.dtype, torch.Size})
 _MOST = 100_000  # objects of one walk
-_PLAIN_CLASSES = (SimpleNamespace, Namespace, UserDict, UserList, ChainMap)
+_PLAIN_MODULES = frozenset({"argparse", "collections", "configparser", "contextlib", "types", "weakref"})
+_CHANNELS = (queue.Queue, threading.Event, threading.Semaphore)
 _RECORDERS = (logging.Filterer, warnings.catch_warnings)  # what they gain is what the run has said
 _TORCHS_PLAIN = ("torch.optim", "torch.amp", "torch.cuda.amp", "torch.distributions", "torch.nn", "torch.utils.data")
 _OPAQUE = sys.stdlib_module_names | {"torch", "meta_kernels", "symbolic"}
@@ -40,6 +46,13 @@ def walk(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
             seen[id(value)] = value
             yield value
             pending += _parts(value)
+
+
+def atoms(value: Any) -> Iterator[Any]:
+    """The numbers and strings that it holds itself, which a walk passes over."""
+    keys = list(value) if isinstance(value, dict) and len(value) <= LARGE else []
+    for part in (*keys, *_parts(value)):
+        yield from [x for x in (part if type(part) is tuple else (part,)) if type(x) in _ATOMS]
 
 
 def _parts(value: Any) -> Iterable[Any]:
@@ -58,6 +71,12 @@ def _parts(value: Any) -> Iterable[Any]:
         return () if isinstance(value.__self__, (list, ModuleType)) else (value.__self__,)
     if issubclass(kind, partial):
         return value.func, *value.args, *value.keywords.values()
+    if kind is weakref.ref:
+        return (value(),)
+    if kind is LruCache:
+        return cache_entries(value) if is_own_cache(value) else ()
+    if is_array(kind) and value.dtype.hasobject:
+        return list(value.flat[:LARGE])
     parts = members(value) if issubclass(kind, (*CONTAINERS, tuple)) and len(value) <= LARGE else []
     if is_plain(kind):
         parts += (kind, getattr(value, "__dict__", None), *[read(slot, value) for slot in slots(kind)])
@@ -82,6 +101,8 @@ def _parts_of_function(function: FunctionType) -> Iterable[Any]:
     for name, value in variables(function).items():
         if isinstance(value, ModuleType) and is_own_code(vars(value).get("__file__")):
             parts += [vars(value).get(name) for name in names_in(function.__code__)]
+        elif value is os and "environ" in names_in(function.__code__):
+            parts.append(os.environ)
         else:
             parts += value[:LARGE] if type(value) is list else (value,)
     return [*parts, vars(function)]
@@ -91,7 +112,7 @@ def _parts_of_class(kind: type) -> Iterable[Any]:
     if not is_own_class(kind):
         return ()
     own = [x for name, x in vars(kind).items() if name[:2] != "__" or callable(x)]
-    return [*kind.__bases__, *[x.fget if type(x) is property else getattr(x, "__func__", x) for x in own]]
+    return [type(kind), *kind.__bases__, *[x.fget if type(x) is property else getattr(x, "__func__", x) for x in own]]
 
 
 def variables(function: FunctionType) -> dict[str, Any]:
@@ -109,6 +130,40 @@ def names_in(code: CodeType) -> frozenset[str]:
 
 def members(container: Any) -> list[Any]:
     return list(dict.values(container) if isinstance(container, dict) else container)
+
+
+def is_own_cache(cache: Any) -> bool:
+    """A library may rightly remember what it has worked out."""
+    function = vars(cache).get("__wrapped__")
+    return type(function) is FunctionType and is_own_code(function.__code__.co_filename)
+
+
+def cache_entries(cache: Any) -> list[Any]:
+    """The function of an `lru_cache` and its results. One without a bound has them in a dict."""
+    held = [x for x in gc.get_referents(cache) if x is not vars(cache)]
+    return held if cache.cache_info().maxsize is None else [x for x in held if not _is_table_of_links(x)]
+
+
+def _is_table_of_links(value: Any) -> bool:
+    return type(value) is dict and (not value or type(next(iter(value.values()))).__module__ == "functools")
+
+
+def is_array(kind: type) -> bool:
+    return kind is getattr(sys.modules.get("numpy"), "ndarray", None)
+
+
+def is_ctypes(kind: type) -> bool:
+    return any(each.__module__ == "_ctypes" for each in kind.__mro__)
+
+
+def is_channel(kind: type) -> bool:
+    """Whether its objects are made for threads or processes to talk through."""
+    return issubclass(kind, _CHANNELS) or kind.__module__ == "multiprocessing.sharedctypes"
+
+
+def is_alone() -> bool:
+    """Whether the program has no thread but this one."""
+    return sum(not thread.name.startswith("meta_kernels ") for thread in threading.enumerate()) == 1
 
 
 def contents(cell: CellType) -> Any:
@@ -144,4 +199,8 @@ def is_plain(kind: type) -> bool:
         return False
     if home.startswith(_TORCHS_PLAIN):
         return not hasattr(kind, "__next__")
-    return kind in _PLAIN_CLASSES or home == "__main__" or home.partition(".")[0] not in _OPAQUE
+    if issubclass(kind, _CHANNELS):  # what another thread has put in must stay
+        return is_alone()
+    if home in _PLAIN_MODULES or kind is threading.local:
+        return True
+    return home == "__main__" or home.partition(".")[0] not in _OPAQUE

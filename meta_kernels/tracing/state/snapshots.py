@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import array
 import gc
+import io
 import operator
-import sys
+import os
 from collections.abc import Callable, Iterable
-from functools import lru_cache, partial
+from functools import partial
 from types import CellType
 from typing import Any
 
@@ -15,9 +17,8 @@ import torch
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.subclasses import spec_tensors_in
 from meta_kernels.tracing.state import reach
-from meta_kernels.tracing.state.reach import LARGE, UNSET
+from meta_kernels.tracing.state.reach import LARGE, UNSET, LruCache
 
-LruCache: Any = type(lru_cache(len))
 Undo = Callable[[], object]
 
 _LARGEST = 1 << 20  # members of a container or an array that is copied
@@ -36,15 +37,29 @@ def of_value(value: Any) -> Undo | None:
     if issubclass(kind, reach.CONTAINERS):
         return of_container(value) if len(value) <= _LARGEST else None
     if kind is LruCache:
-        return partial(_forget_stand_ins, value)
-    if kind in _SEQUENCE_ITERATORS and len(state := value.__reduce__()) == 3 and state[2] is not None:
-        return partial(value.__setstate__, state[2])
-    if (numpy := sys.modules.get("numpy")) and kind is numpy.ndarray:
+        if not reach.is_own_cache(value):
+            return partial(_forget_stand_ins, value)
+        return partial(_forget_new_entries, value, value.cache_info())
+    if kind in _SEQUENCE_ITERATORS and (position := position_in_sequence(value)) is not None:
+        return partial(value.__setstate__, position)
+    if kind in (bytearray, array.array):
+        return partial(_put_slice_back, value, value[:]) if len(value) <= _LARGEST else None
+    if kind in (io.BytesIO, io.StringIO) and not value.closed:
+        return partial(_put_position_back, value, value.tell(), value.getvalue())
+    if value is os.environ:
+        return partial(_put_variables_back, dict(value))
+    if reach.is_array(kind):
         is_worth_it = value.flags.writeable and value.size <= _LARGEST
         return partial(_put_array_back, value, value.copy()) if is_worth_it else None
     if (slots := reach.slots(kind)) and reach.is_plain(kind):
         return partial(_put_slots_back, value, {slot: reach.read(slot, value) for slot in slots})
     return None
+
+
+def position_in_sequence(iterator: Any) -> int | None:
+    """None where it cannot be set. One that has run to its end has let go of its sequence."""
+    state = iterator.__reduce__() if type(iterator) in _SEQUENCE_ITERATORS else ()
+    return state[2] if len(state) == 3 else None  # type: ignore[no-any-return]
 
 
 def of_cell(cell: CellType) -> Undo:
@@ -83,6 +98,29 @@ def _are_same(these: Any, those: Any) -> bool:
 def _put_array_back(live: Any, saved: Any) -> None:
     if live.shape == saved.shape and live.flags.writeable and live.tobytes() != saved.tobytes():
         live[...] = saved
+
+
+def _put_slice_back(live: Any, saved: Any) -> None:
+    if live != saved:
+        live[:] = saved
+
+
+def _put_position_back(stream: Any, position: int, saved: Any) -> None:
+    """What was written stays, as it is the run's output."""
+    if not stream.closed and stream.getvalue() == saved:
+        stream.seek(position)
+
+
+def _put_variables_back(saved: dict[str, str]) -> None:
+    for name in os.environ.keys() - saved.keys():
+        del os.environ[name]
+    os.environ.update(saved.items() - os.environ.items())
+
+
+def _forget_new_entries(cache: Any, before: Any) -> None:
+    """One without a bound is put back as a dict. The order of use in any other cannot be."""
+    if before.maxsize is not None and cache.cache_info().misses != before.misses:
+        cache.cache_clear()
 
 
 def _put_slots_back(owner: Any, saved: dict[Any, Any]) -> None:

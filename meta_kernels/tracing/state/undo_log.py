@@ -17,15 +17,17 @@ from meta_kernels.program.interpreter import for_real
 from meta_kernels.tracing.source.outputs import only_appends
 from meta_kernels.tracing.state import reach, snapshots
 from meta_kernels.tracing.state.generators import Generators
+from meta_kernels.tracing.state.positions import Positions
 from meta_kernels.tracing.state.reach import CONTAINERS, OF_EVERY_MODULE
 from meta_kernels.tracing.state.snapshots import Undo
 
 Mention = tuple[CodeType, str]  # a function, and its name for a variable
+_LEAST_ADDRESS = 1 << 16
 
 
 class UndoLog:
     def __init__(self) -> None:
-        self.generators = Generators()
+        self.generators, self.positions = Generators(), Positions()
         self.modules: list[Module] = []  # those that were reached, nearest first
         self._seen: dict[int, Any] = {}
         self._changing: set[int] = set()  # modules
@@ -35,6 +37,7 @@ class UndoLog:
         self._lengths: list[tuple[dict[str, Any], int]] = []  # of dicts that may gain a name unseen
         self._values: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # real storages, and copies of them
         self._classes: list[tuple[Any, type]] = []
+        self._large_ints: set[int] | None = None
 
     def skip(self, module: Module) -> None:
         """For one that the traced code made. It is not held, or its tensors would never be freed."""
@@ -56,10 +59,22 @@ class UndoLog:
                 self._keep_variables(value)
             elif issubclass(kind, type):
                 self._keep_namespaces(value)
-            elif undo := snapshots.of_value(value):
-                self._undos.append(undo)
             else:
+                if undo := snapshots.of_value(value):
+                    self._undos.append(undo)
                 self.generators.watch(value)
+                if kind is not dict:
+                    self.positions.watch(value)
+
+    def has_reached(self, value: Any) -> bool:
+        return id(value) in self._seen
+
+    def large_ints(self) -> set[int]:
+        """Those in the objects that were reached, and large enough to be addresses."""
+        if self._large_ints is None:
+            held = [x for value in self._seen.values() for x in reach.atoms(value)]
+            self._large_ints = {x for x in held if type(x) is int and x > _LEAST_ADDRESS}
+        return self._large_ints
 
     def keep_container(self, container: Any) -> None:
         """Not what it holds."""

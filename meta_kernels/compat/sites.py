@@ -19,7 +19,6 @@ Site = tuple[Any, str]
 parameters_of: Callable[[nn.Module], dict[str, Any]] = operator.attrgetter("_parameters")
 buffers_of: Callable[[nn.Module], dict[str, Any]] = operator.attrgetter("_buffers")
 members_of: Callable[[nn.Module], tuple[Any, ...]] = operator.attrgetter("_parameters", "_buffers", "_modules")
-pre_hooks_of: Callable[[nn.Module], dict[int, Any]] = operator.attrgetter("_forward_pre_hooks")
 
 MODULE_CALL = nn.Module, "_call_impl"
 MODULE_APPLY = nn.Module, "_apply"

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from meta_kernels.compat import sites
 from meta_kernels.compat.patching import Replacement
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.scope import Scope
@@ -59,10 +58,8 @@ class Tracer(Session):
         return errors.as_in_eager(error)
 
     def will_change(self, value: Any, *, is_deep: bool = True) -> None:
-        if isinstance(value, torch.nn.Module):
-            self.undo_log.keep_module(value)
-        else:
-            (self.undo_log.keep if is_deep else self.undo_log.keep_container)(value)
+        is_whole = is_deep or isinstance(value, torch.nn.Module)
+        (self.undo_log.keep if is_whole else self.undo_log.keep_container)(value)
 
     def will_write(self, real: torch.Tensor) -> None:
         self.undo_log.keep_values(real)
@@ -84,8 +81,6 @@ class Tracer(Session):
 
     def will_call(self, module: torch.nn.Module) -> None:
         self.undo_log.keep(module)
-        if sites.pre_hooks_of(module):  # such as a lazy module's, which removes itself
-            self.undo_log.keep_module(module)
 
     def finish(self, outputs: Any, *, has_failed: bool) -> None:
         """Closes the session, and looks for spec tensors that the user's objects have kept."""

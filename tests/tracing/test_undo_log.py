@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 import threading
-import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -213,9 +212,9 @@ def test_a_leak_that_cannot_be_undone_names_its_holder():
         pass
 
     registry = Registry()
-    out_of_reach = weakref.ref(registry)
+    out_of_reach = itertools.repeat(registry)
     with pytest.warns(RuntimeWarning, match=r"Registry\.last was given a tensor") as caught:
-        trace(lambda x: setattr(out_of_reach(), "last", x + 1), T(2))
+        trace(lambda x: setattr(next(out_of_reach), "last", x + 1), T(2))
     assert caught[0].filename == __file__
 
 

@@ -230,7 +230,7 @@ def rebuild_tensor(
 ) -> Any:
     whole = whole.tensor if type(whole) is _SavedStorage else whole  # `copy.copy` pickles nothing
     whole = whole if whole.dtype is dtype else whole.view(dtype)
-    x = whole.as_strided(list(map(_unpickled, shape)), list(map(_unpickled, stride)), _unpickled(offset)).detach()
+    x = whole.as_strided(list(map(_unpickled, shape)), list(map(_unpickled, stride)), _unpickled(offset)).data
     x = torch.nn.Parameter(x, requires_grad) if is_parameter else x.requires_grad_(requires_grad)
     vars(x).update(attributes or {})
     return x

@@ -37,7 +37,7 @@ FEATURE = Feature("The isolation of a trace", _changes)
 
 
 def _module_change(tracer: Tracer, original: Any, module: Module, /, *args: Any, **kwargs: Any) -> Any:
-    tracer.undo_log.keep_module(module)
+    tracer.undo_log.keep(module)
     return original(module, *args, **kwargs)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import gc
 import logging
 import os
@@ -10,10 +11,10 @@ import sys
 import threading
 import warnings
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from functools import lru_cache, partial
-from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from functools import cached_property, lru_cache, partial, partialmethod
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from meta_kernels.device.state.frames import is_own_code
 
 CONTAINERS = (dict, list, set, deque)
 OF_EVERY_MODULE = frozenset(vars(Module()))
+MODULE_CONTAINERS = [name for name, value in vars(Module()).items() if isinstance(value, CONTAINERS)]
 LARGE = 10_000  # members; a larger container is data, and is not looked into
 UNSET: Any = object()
 LruCache: Any = type(lru_cache(len))
@@ -31,6 +33,8 @@ LruCache: Any = type(lru_cache(len))
 _ATOMS = frozenset({int, float, bool, str, bytes, type(None), torch.dtype, torch.Size})
 _MOST = 100_000  # objects of one walk
 _PLAIN_MODULES = frozenset({"argparse", "collections", "configparser", "contextlib", "types", "weakref"})
+_DESCRIPTORS = (property, staticmethod, classmethod, cached_property, partialmethod)
+_BY_STRING = frozenset({"globals", "vars", "getattr", "setattr", "delattr"})
 _CHANNELS = (queue.Queue, threading.Event, threading.Semaphore)
 _RECORDERS = (logging.Filterer, warnings.catch_warnings)  # what they gain is what the run has said
 _TORCHS_PLAIN = ("torch.optim", "torch.amp", "torch.cuda.amp", "torch.distributions", "torch.nn", "torch.utils.data")
@@ -50,8 +54,7 @@ def walk(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
 
 def atoms(value: Any) -> Iterator[Any]:
     """The numbers and strings that it holds itself, which a walk passes over."""
-    keys = list(value) if isinstance(value, dict) and len(value) <= LARGE else []
-    for part in (*keys, *_parts(value)):
+    for part in _parts(value):
         yield from [x for x in (part if type(part) is tuple else (part,)) if type(x) in _ATOMS]
 
 
@@ -71,20 +74,28 @@ def _parts(value: Any) -> Iterable[Any]:
         return () if isinstance(value.__self__, (list, ModuleType)) else (value.__self__,)
     if issubclass(kind, partial):
         return value.func, *value.args, *value.keywords.values()
-    if kind is weakref.ref:
-        return (value(),)
+    if issubclass(kind, weakref.ref):
+        return (weakref.ref.__call__(value),)
+    if issubclass(kind, _DESCRIPTORS):
+        return gc.get_referents(value)
+    if kind is MappingProxyType:
+        return list(value.values()) if len(value) <= LARGE else ()
     if kind is LruCache:
         return cache_entries(value) if is_own_cache(value) else ()
     if is_array(kind) and value.dtype.hasobject:
         return list(value.flat[:LARGE])
-    parts = members(value) if issubclass(kind, (*CONTAINERS, tuple)) and len(value) <= LARGE else []
+    parts = members(value) if issubclass(kind, (*CONTAINERS, tuple, frozenset)) and len(value) <= LARGE else []
+    if parts and issubclass(kind, dict):
+        parts += dict.keys(value)
+    if issubclass(kind, defaultdict):
+        parts.append(value.default_factory)
     if is_plain(kind):
         parts += (kind, getattr(value, "__dict__", None), *[read(slot, value) for slot in slots(kind)])
     return parts
 
 
 def _parts_of_module(module: Module) -> Iterable[Any]:
-    """Not its own dicts, which are many, and change only through methods that a trace patches."""
+    """Not its own dicts, which are many and mostly empty, so that one snapshot serves them all."""
     attributes = vars(module)
     parts = [type(module), *map(attributes.get, attributes.keys() - OF_EVERY_MODULE)]
     for held in sites.members_of(module):
@@ -97,7 +108,7 @@ def _parts_of_function(function: FunctionType) -> Iterable[Any]:
     parts = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     if not is_own_code(function.__code__.co_filename):  # a decorator's closure holds the function that it wraps
         parts = [x for x in map(contents, function.__closure__ or ()) if callable(x) and not isinstance(x, type)]
-        return [*parts, vars(function).get("__wrapped__")]
+        return [*parts, *[x for x in vars(function).values() if not isinstance(x, CONTAINERS)]]
     for name, value in variables(function).items():
         if isinstance(value, ModuleType) and is_own_code(vars(value).get("__file__")):
             parts += [vars(value).get(name) for name in names_in(function.__code__)]
@@ -112,20 +123,43 @@ def _parts_of_class(kind: type) -> Iterable[Any]:
     if not is_own_class(kind):
         return ()
     own = [x for name, x in vars(kind).items() if name[:2] != "__" or callable(x)]
-    return [type(kind), *kind.__bases__, *[x.fget if type(x) is property else getattr(x, "__func__", x) for x in own]]
+    return [type(kind), *kind.__bases__, *own]
 
 
 def variables(function: FunctionType) -> dict[str, Any]:
-    """Those of its closure, and the globals that it names."""
+    """Those of its closure, the globals that it names, and the modules that it imports."""
     code, known = function.__code__, function.__globals__
-    named = {name: known[name] for name in names_in(code) if name in known and name[:2] != "__"}
+    named = {name: sys.modules[name] for name in _operands(code, "IMPORT_NAME") if name in sys.modules}
+    named |= {name: known[name] for name in names_in(code) if name in known and name[:2] != "__"}
     return named | dict(zip(code.co_freevars, map(contents, function.__closure__ or ()), strict=True))
 
 
 @lru_cache(1 << 12)
 def names_in(code: CodeType) -> frozenset[str]:
     """Globals and attributes alike, with those of the functions inside it."""
-    return frozenset(code.co_names).union(*[names_in(inner) for inner in code.co_consts if type(inner) is CodeType])
+    strings = [] if _BY_STRING.isdisjoint(code.co_names) else [x for x in code.co_consts if type(x) is str]
+    inner = [names_in(each) for each in code.co_consts if type(each) is CodeType]
+    return frozenset(code.co_names).union(strings, *inner)
+
+
+@lru_cache(1 << 12)
+def _operands(code: CodeType, *instructions: str) -> frozenset[str]:
+    inner = [_operands(each, *instructions) for each in code.co_consts if type(each) is CodeType]
+    if {dis.opmap[name] for name in instructions}.isdisjoint(code.co_code[::2]):  # to decode them is slow
+        return frozenset().union(*inner)
+    return frozenset([each.argval for each in dis.get_instructions(code) if each.opname in instructions]).union(*inner)
+
+
+def assigned_attributes(function: FunctionType) -> list[tuple[Any, str]]:
+    """Those that it may set on a module or a class that it names, as a monkey patch does."""
+    if not (assigned := _operands(function.__code__, "STORE_ATTR", "DELETE_ATTR")):
+        return []
+    owners, pending = dict[int, Any](), list(variables(function).values())
+    while pending:
+        if issubclass(type(owner := pending.pop()), (ModuleType, type)) and id(owner) not in owners:
+            owners[id(owner)] = owner
+            pending += map(vars(owner).get, names_in(function.__code__))
+    return [(owner, name) for owner in owners.values() for name in assigned]
 
 
 def members(container: Any) -> list[Any]:
@@ -149,7 +183,7 @@ def _is_table_of_links(value: Any) -> bool:
 
 
 def is_array(kind: type) -> bool:
-    return kind is getattr(sys.modules.get("numpy"), "ndarray", None)
+    return issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
 
 def is_ctypes(kind: type) -> bool:
@@ -190,6 +224,11 @@ def is_own_class(kind: type) -> bool:
     """Whether the user wrote it. One of a notebook has no file."""
     home = sys.modules.get(kind.__module__)
     return kind.__module__ == "__main__" or home is None or is_own_code(vars(home).get("__file__"))
+
+
+def is_made_on_the_fly(kind: type) -> bool:
+    """For a module's class. A parametrization makes one for each module, and keeps a part of its state there."""
+    return issubclass(kind, Module) and kind.__name__ not in vars(sys.modules[kind.__module__])
 
 
 def is_plain(kind: type) -> bool:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import array
+import contextlib
 import gc
 import io
 import operator
 import os
+import sys
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import filterfalse
 from types import CellType
 from typing import Any
 
@@ -22,6 +25,7 @@ from meta_kernels.tracing.state.reach import LARGE, UNSET, LruCache
 Undo = Callable[[], object]
 
 _LARGEST = 1 << 20  # members of a container or an array that is copied
+_FILES = (io.FileIO, io.BufferedReader, io.BufferedRandom, io.TextIOWrapper)
 _SEQUENCE_ITERATORS = frozenset(map(type, map(iter, ([], (), "", range(0)))))
 
 
@@ -29,6 +33,19 @@ def of_container(live: Any) -> Undo:
     if isinstance(live, dict):
         return partial(_put_items_back, live, dict(dict.items(live)) if type(live) is dict else dict(live.items()))
     return partial(_put_members_back, live, list(live))
+
+
+def of_module(module: torch.nn.Module) -> Undo:
+    """Its attributes, members and hooks."""
+    attributes = vars(module)
+    own = list(map(attributes.get, reach.MODULE_CONTAINERS))
+    undos = [of_container(each) for each in (attributes, *filter(None, own)) if isinstance(each, reach.CONTAINERS)]
+    return partial(_put_module_back, undos, list(filterfalse(None, own)))
+
+
+def of_attribute(owner: Any, name: str) -> Undo:
+    """For a class or a module."""
+    return partial(_put_attribute_back, owner, name, vars(owner).get(name, UNSET))
 
 
 def of_value(value: Any) -> Undo | None:
@@ -46,14 +63,25 @@ def of_value(value: Any) -> Undo | None:
         return partial(_put_slice_back, value, value[:]) if len(value) <= _LARGEST else None
     if kind in (io.BytesIO, io.StringIO) and not value.closed:
         return partial(_put_position_back, value, value.tell(), value.getvalue())
+    if kind in _FILES:
+        return _of_file(value)
     if value is os.environ:
         return partial(_put_variables_back, dict(value))
     if reach.is_array(kind):
         is_worth_it = value.flags.writeable and value.size <= _LARGEST
-        return partial(_put_array_back, value, value.copy()) if is_worth_it else None
+        plain = sys.modules["numpy"].asarray(value)
+        return partial(_put_array_back, plain, plain.copy()) if is_worth_it else None
     if (slots := reach.slots(kind)) and reach.is_plain(kind):
         return partial(_put_slots_back, value, {slot: reach.read(slot, value) for slot in slots})
     return None
+
+
+def _of_file(file: Any) -> Undo | None:
+    try:
+        is_input = file.readable() and file.seekable()
+        return partial(_seek_back, file, file.tell(), os.fstat(file.fileno()).st_size) if is_input else None
+    except (OSError, ValueError):  # it is closed, or in the middle of a loop over its lines
+        return None
 
 
 def position_in_sequence(iterator: Any) -> int | None:
@@ -98,6 +126,26 @@ def _are_same(these: Any, those: Any) -> bool:
 def _put_array_back(live: Any, saved: Any) -> None:
     if live.shape == saved.shape and live.flags.writeable and live.tobytes() != saved.tobytes():
         live[...] = saved
+
+
+def _put_module_back(undos: list[Undo], empty: list[Any]) -> None:
+    for undo in undos:
+        undo()
+    for container in filter(None, empty):
+        container.clear()
+
+
+def _put_attribute_back(owner: Any, name: str, saved: Any) -> None:
+    if vars(owner).get(name, UNSET) is not saved:
+        delattr(owner, name) if saved is UNSET else setattr(owner, name, saved)
+
+
+def _seek_back(file: Any, position: int, size: int) -> None:
+    """Unless the file has grown, as then it is the run's output."""
+    with contextlib.suppress(OSError, ValueError):
+        file.flush()
+        if os.fstat(file.fileno()).st_size == size:
+            file.seek(position)
 
 
 def _put_slice_back(live: Any, saved: Any) -> None:

@@ -18,7 +18,6 @@ from meta_kernels.tracing.source.outputs import only_appends
 from meta_kernels.tracing.state import reach, snapshots
 from meta_kernels.tracing.state.generators import Generators
 from meta_kernels.tracing.state.positions import Positions
-from meta_kernels.tracing.state.reach import CONTAINERS, OF_EVERY_MODULE
 from meta_kernels.tracing.state.snapshots import Undo
 
 Mention = tuple[CodeType, str]  # a function, and its name for a variable
@@ -30,7 +29,6 @@ class UndoLog:
         self.generators, self.positions = Generators(), Positions()
         self.modules: list[Module] = []  # those that were reached, nearest first
         self._seen: dict[int, Any] = {}
-        self._changing: set[int] = set()  # modules
         self._undos: list[Undo] = []
         self._names: dict[int, set[str]] = {}  # by the id of a module's globals: those that reached functions mention
         self._lists: dict[int, tuple[list[Any], int, Undo, list[Mention]]] = {}  # those that variables hold
@@ -42,7 +40,6 @@ class UndoLog:
     def skip(self, module: Module) -> None:
         """For one that the traced code made. It is not held, or its tensors would never be freed."""
         self._seen[id(module)] = None
-        self._changing.add(id(module))
 
     def keep(self, root: Any) -> None:
         """An object, and all that can be reached from it."""
@@ -54,7 +51,8 @@ class UndoLog:
                 self._lengths.append((vars(value), len(vars(value))))
             elif issubclass(kind, Module):
                 self.modules.append(value)
-                self._lengths.append((vars(value), len(vars(value))))
+                self.keep_class(value)
+                self._undos.append(snapshots.of_module(value))
             elif kind is FunctionType:
                 self._keep_variables(value)
             elif issubclass(kind, type):
@@ -64,6 +62,7 @@ class UndoLog:
                     self._undos.append(undo)
                 self.generators.watch(value)
                 if kind is not dict:
+                    self.keep_class(value)
                     self.positions.watch(value)
 
     def has_reached(self, value: Any) -> bool:
@@ -79,16 +78,6 @@ class UndoLog:
     def keep_container(self, container: Any) -> None:
         """Not what it holds."""
         self._undos.append(snapshots.of_container(container))
-
-    def keep_module(self, module: Module) -> None:
-        """Before its attributes, members or hooks change."""
-        if id(module) not in self._changing:
-            self._changing.add(id(module))
-            self.keep(module)
-            self.keep_class(module)
-            attributes = vars(module)
-            own = [attributes[name] for name in OF_EVERY_MODULE if isinstance(attributes.get(name), CONTAINERS)]
-            self._undos += map(snapshots.of_container, (attributes, *own))
 
     def keep_values(self, real: torch.Tensor) -> None:
         """Before code on the host writes it. Most such tensors are made there, and soon dropped."""
@@ -126,6 +115,7 @@ class UndoLog:
         if not is_own_code(code.co_filename):
             return
         self._undos += map(snapshots.of_cell, function.__closure__ or ())
+        self._undos += [snapshots.of_attribute(*each) for each in reach.assigned_attributes(function)]
         self._keep_globals(function.__globals__, reach.names_in(code))
         for name, value in reach.variables(function).items():
             if type(value) is list:
@@ -137,7 +127,7 @@ class UndoLog:
 
     def _keep_namespaces(self, kind: type) -> None:
         """An installed package may rightly remember what it has set up, so it loses only stand-ins."""
-        if reach.is_own_class(kind):
+        if reach.is_own_class(kind) or reach.is_made_on_the_fly(kind):
             self._undos.append(snapshots.of_names(kind, [name for name in vars(kind) if name[:2] != "__"]))
         elif reach.is_plain(kind) and not kind.__module__.startswith("torch."):
             self._undos.append(snapshots.of_names(kind, ()))

@@ -86,3 +86,10 @@ def test_deep_copies_of_views_share_a_storage():
 
     tail, is_counted_together = trace(copies, T(B, 4)).outputs
     assert (tail.storage_offset, is_counted_together) == (4, copies(torch.ones(3, 4))[1])
+
+
+def test_a_shallow_copy_counts_its_own_writes():
+    def written(x):
+        return copy.copy(x).add_(1).shape, x._version
+
+    assert trace(written, T(4)).outputs == written(torch.ones(4))

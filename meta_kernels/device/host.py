@@ -144,6 +144,9 @@ class Host:
         return result
 
     def _write_back(self, real: torch.Tensor, stand_in: SpecTensor) -> None:
+        estimates = self._session.estimates
+        if estimates.on_read and estimates.values(stand_in.record.now())[1]:
+            estimates.note_read()  # NumPy or C++ may read the real memory unseen
         with compat.without_torch_function():
             if stand_in.grad_fn is not None and torch.is_grad_enabled():
                 copy = self.real_copy(stand_in)

@@ -27,6 +27,15 @@ def test_passed_shapes():
 def test_failed_devices():
     torch.randn(3, device="cuda") + torch.randn(3)
 
+def test_failed_though_it_shows_unknown_values():
+    print(y := unknown())
+    assert y.shape == (3,)
+
+def test_skipped_before_numpy_could_see():
+    array = (buffer := torch.zeros(2)).numpy()
+    buffer.copy_(unknown().detach())
+    assert array.any()
+
 def test_skipped_at_its_line():
     assert unknown().sum().item() > 0  # here
 

@@ -30,7 +30,6 @@ def _asked_by_program(answer: Callable[..., str | None]) -> Callable[[Any], Any]
                     session.driver.wait()
                 if (found := answer(session, x, *args)) is not None:
                     return found
-                session.note_doubt("a tensor whose values are not known is printed as its spec")
             return _spec_text(x)
 
         return text

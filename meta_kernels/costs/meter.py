@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from meta_kernels.core.cases import ALWAYS
-from meta_kernels.core.errors import Origin
+from meta_kernels.core.errors import Origin, UnsupportedOp
 from meta_kernels.costs.allocations import Allocation, Allocations
 from meta_kernels.costs.allocator import Block, OutOfMemory, new_allocator
 from meta_kernels.costs.counters import Counters
@@ -33,6 +33,8 @@ class Card:
 
     def __init__(self, capacity: int | None) -> None:
         self.allocator = new_allocator(capacity)
+        if capacity is not None and (names := ", ".join(self.allocator.options.unfollowed)):
+            raise UnsupportedOp(f"whether it fits is not known, since the allocator's {names} is not followed")
         self.counters = Counters(self.allocator)
         self.alive: dict[Allocation, None] = {}
         self.requested = self.most_requested = self.serial = 0

@@ -135,6 +135,8 @@ def test_an_option_that_is_not_followed_gives_no_fit(monkeypatch):
     assert not memory.fits({"B": 10**8}) and memory.warnings[0].endswith("not followed: backend.")
     with pytest.raises(UnsupportedOp, match="backend"):
         memory.fits({"B": 1})
+    with pytest.raises(UnsupportedOp, match="backend"), meta_kernels.virtual_gpu():
+        torch.ones(4, device="cuda")
 
 
 def test_the_size_of_cublas_workspace_follows_the_environment(monkeypatch):

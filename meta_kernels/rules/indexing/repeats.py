@@ -31,10 +31,12 @@ from meta_kernels.core import (
     require_equal,
     require_sizes,
     rule,
+    scratch,
     sizes,
     unknown_size,
     uses,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.kernel_limits import MAX_CUDA_RANK
 from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.core.target import SINCE_2_14
@@ -117,3 +119,8 @@ def one_hot_definition(x: Any, classes: Any) -> Any:
 
 
 describe("repeat_interleave.self_Tensor", max_rank=MAX_CUDA_RANK - 1)
+
+
+@scratch("repeat_interleave.Tensor")
+def repeat_interleave_scratch(call: KernelCall, a: Any) -> None:
+    call.temporary(a.repeats, torch.int64)  # their running sum

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
@@ -33,11 +33,13 @@ from meta_kernels.core import (
     require_equal,
     rule,
     same_dtype,
+    scratch,
     sizes,
     unknown_bool,
     unknown_size,
     uses,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.core.operands import Arguments, Use
 from meta_kernels.rules.common import require_contiguous
 from meta_kernels.rules.losses.reduction import MEAN, SUM
@@ -181,3 +183,10 @@ def ctc_uses(named: Arguments) -> Iterator[Use]:
 
 
 describe("_ctc_loss_backward _ctc_loss_backward.Tensor", is_nondeterministic=True)
+
+
+@scratch("_ctc_loss_backward.*")
+def ctc_backward_scratch(call: KernelCall, a: Any) -> None:
+    """The backward variables, and their sum with the forward ones."""
+    call.results()
+    call.scratch(2 * a.log_alpha.nbytes)

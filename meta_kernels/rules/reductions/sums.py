@@ -194,3 +194,10 @@ def logsumexp_scratch(call: KernelCall, a: Any) -> None:
 describe("logsumexp", autocast="float32")
 describe("prod prod.dim_int sum sum.dim_IntList", autocast="float32 result")
 describe("mean.dim sum.dim_IntList", strides="ignored")
+
+
+@scratch("count_nonzero.*")
+def count_nonzero_scratch(call: KernelCall, a: Any) -> None:
+    """It sums a mask, which is cast first."""
+    call.temporary(a.self, torch.bool)
+    call.temporary(a.self, torch.int64)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from meta_kernels.core import (
@@ -24,10 +26,12 @@ from meta_kernels.core import (
     require_shape,
     require_sizes,
     rule,
+    scratch,
     sizes,
     view_of,
     wrap_dim,
 )
+from meta_kernels.core.kernel_calls import KernelCall
 from meta_kernels.rules.common import is_empty
 from meta_kernels.rules.copies import copy_, storage_clone
 from meta_kernels.rules.views.slices import diagonal, select, sliced, unfold
@@ -133,3 +137,9 @@ def slice_inverse(self: TensorSpec, src: TensorSpec, *slice_arguments: Size | No
 describe("sum_to_size.*", aliasing=Aliasing.BY_DEFINITION)
 describe("select_backward slice_backward", strides="ignored")
 describe("as_strided_scatter", strides="read")
+
+
+@scratch("unfold_backward.*")
+def unfold_backward_scratch(call: KernelCall, a: Any) -> None:
+    call.results()
+    call.scratch(8 * a.input_sizes[a.dim] if a.input_sizes else 0)  # a range along the dimension

@@ -15,6 +15,7 @@ from dataclasses import replace
 from functools import partial
 from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Connection
+from multiprocessing.context import ForkServerProcess, SpawnProcess
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -89,6 +90,7 @@ class Worker:
         changes: list[Change] = [
             *self._watch.loaders.patches(),
             Everywhere([Patch(torch, "compile", on_device(_compile)), *spawning]),
+            *[Patch(kind, "start", on_device(_start_afresh)) for kind in (SpawnProcess, ForkServerProcess)],
             Patch(UnsupportedOp, "__del__", lambda _: lambda error: self._note_caught(error), adds=True),
         ]
         for change in changes:
@@ -240,6 +242,11 @@ def _compile(watch: Any, original: Any, /, *args: Any, **options: Any) -> Any:
     if not options.get("disable"):
         watch.scope.assume("a region under torch.compile is counted as eager's, and is not compiled")
     return original(*args, **options)
+
+
+def _start_afresh(watch: Any, original: Any, process: Any) -> None:
+    watch.scope.assume("a process that is not forked is taken to need no GPU, and none of this run's files")
+    original(process)
 
 
 def _flush() -> None:

@@ -184,3 +184,13 @@ def test_a_long_loop_keeps_no_more_records(run, monkeypatch):
         assert 0 < many < few + 100, (few, many)
     """
     assert run(script).failure is None
+
+
+def test_a_process_that_is_not_forked_is_an_assumption(run):
+    script = """
+        import multiprocessing
+        del __file__  # so that it does not import torch
+        process = multiprocessing.get_context("spawn").Process()
+        process.start(), process.join()
+    """
+    assert any("not forked" in note.text for note in run(script).assumptions)

@@ -23,6 +23,7 @@ CUDA_CONTEXT = 768 * MIB  # allowed for what lies outside the allocator: the con
 COMMUNICATOR = 1024 * MIB  # allowed for NCCL's buffers, for each process group that is used
 _REPLAYED = 3_000_000  # the requests that a search for holes may replay, which takes some seconds
 _TRIALS, _RETRACED_TRIALS = range(64, 1537), 8  # sizes that it tries; few where each takes a trace of its own
+_STRANDED = 3  # segments of a cache that are allowed for, as `--generate` skips most tokens
 _SPARE = 0.01  # of the capacity, which the sizes of a sample must leave for those between them
 
 Sizes = Mapping[str, int]
@@ -120,10 +121,11 @@ class Memory:
         limit, usage = self._limit(capacity), self.at(sizes)
         if not self._is_cuda:
             return usage.requested
+        ample = usage.reserved + self._stranded(sizes)
         if self.fits(sizes, limit):
-            low, high = usage.allocated - 1, min(usage.reserved, limit)
+            low, high = usage.allocated - 1, min(ample, limit)
         else:
-            low, high = max(usage.allocated - 1, limit), max(usage.reserved, limit + 1)
+            low, high = max(usage.allocated - 1, limit), max(ample, limit + 1)
         while high - low > high // 500 + 1:
             middle = (low + high) // 2
             low, high = (low, middle) if self._replays(sizes or {}, middle) else (middle, high)
@@ -166,10 +168,15 @@ class Memory:
     def _allocator(self, capacity: int | None) -> Allocator | None:
         return new_allocator(capacity, self._options) if self._is_cuda else None
 
+    def _stranded(self, sizes: Sizes | None) -> int:
+        """A growing cache leaves a segment behind at each token, and a small tensor that lands in one keeps it."""
+        analysis, values = self._path_at(sizes or {})
+        return 0 if self.expandable_segments else _STRANDED * analysis.requests(self.device).largest_of_cache(values)
+
     def _replays(self, sizes: Sizes, capacity: int) -> bool:
         analysis, values = self._path_at(sizes)
         try:
-            if allocator := self._allocator(capacity):
+            if allocator := self._allocator(capacity - self._stranded(sizes)):
                 analysis.requests(self.device).replay(values, allocator)
         except OutOfMemory:
             return False

@@ -19,7 +19,7 @@ from meta_kernels.costs.bounding import largest_value
 from meta_kernels.costs.ledger import Ledger, Planner
 from meta_kernels.costs.peak import peak_formula
 from meta_kernels.costs.usage import Held, Usage, held, kind_of, makes_gradient
-from meta_kernels.program.marks import GRADIENTS, KINDS, Holder, Mark
+from meta_kernels.program.marks import CACHE, GRADIENTS, KINDS, Holder, Mark
 from meta_kernels.program.steps import Storage
 from symbolic import Dim, Expr, Size
 from symbolic.evaluation import value_at
@@ -59,6 +59,16 @@ class Requests:
         totals = self.totals(values)
         counts = Counter(self._changes[: totals.index(max(totals))])
         return sum(count * size for n, size in enumerate(self._bounded) if (count := counts[n] - counts[~n]))
+
+    def largest_of_cache(self, values: Values) -> int:
+        """The bytes of the largest tensor that a cache of generation holds, or 0."""
+        sizes = self._evaluated(values) if self._cache_sizes else []
+        return max((sizes[n] for n in self._cache_sizes), default=0)
+
+    @cached_property
+    def _cache_sizes(self) -> set[int]:
+        buffers = enumerate(self._size_of) if CACHE in self._kinds else ()
+        return {size for n, size in buffers if size is not None and self._kind(n) == CACHE}
 
     def totals(self, values: Values) -> list[int]:
         """The bytes requested before any event, and after each."""

@@ -86,6 +86,7 @@ def test_the_cache_is_a_kind_and_bounds_the_batch(ask):
     memory = ask(LLAMA, "--gpu A100 --capacity 200MB --generate 2k --at S=8 --largest B --json").json["memory"]
     one = 2 * 128 * 2 * (8 + 2047) * memory["largest"]["B"]
     assert memory["fits"] and memory["at"]["by_kind"]["cache"] == pytest.approx(3 * one, rel=0.001)
+    assert memory["needed"] >= memory["at"]["allocated"] + 3 * one  # for the segments that it strands
 
 
 def test_shards_are_parameters(kinds):

@@ -84,6 +84,15 @@ def test_a_symbolic_limit_ends_where_known_sizes_are_refused(fn, spec, last):
     assert not trace(lambda x: x.sum(), spec).limits
 
 
+def test_attention_takes_only_as_many_queries_as_its_flash_kernel():
+    def attend(query):
+        key = query.new_ones(1, 1, 8, 8)
+        return F.scaled_dot_product_attention(query, key, key)
+
+    report = trace(attend, G(1, 1, B, 8).replace(dtype=torch.float16))
+    assert (report.holds({"B": 2**31 - 128}), report.holds({"B": 2**31 - 127})) == (True, False)
+
+
 @pytest.mark.parametrize(("order", "is_refused"), [((0, 1), False), ((1, 0), True)])
 def test_a_contraction_is_limited_by_the_strides_of_its_intermediate_product(order, is_refused):
     """As in a dry run, where the batch-innermost layout gives cuBLAS a leading dimension of 8 * batch."""

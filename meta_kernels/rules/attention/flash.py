@@ -120,6 +120,12 @@ def check_flash_launch(batch: Size, heads: Size, dropout_p: float) -> None:
     at_most(heads, GRID_YZ, "flash attention's number of heads")
 
 
+def limit_flash_lengths(queries: Size, keys: Size, sequences: Size | None = None) -> None:
+    most = INT32_MAX - 128 * sequences if type(sequences) is int else whole_blocks(128)  # each is rounded up
+    for length in (queries, keys):
+        at_most(length, most, "the length of flash attention's sequences")
+
+
 def require_aligned_rows(*operands: TensorSpec) -> None:
     """The kernel loads 16 bytes at a time, and eager does not check: a GPU ends with "misaligned address"."""
     for x in operands if current_target().is_named else ():
@@ -195,9 +201,7 @@ def _check_operands(
     require_shape(value, key.shape, "value")
     require_unit_strides(query=query, key=key, value=value)
     require_groups(heads, key_heads, "key")
-    for x in (query, key):
-        most = INT32_MAX - 128 * sequences if type(sequences) is int else whole_blocks(128)  # each is rounded up
-        at_most(x.shape[-3], most, "the length of flash attention's sequences")
+    limit_flash_lengths(query.shape[-3], key.shape[-3], sequences)
     if type(heads) is int and type(key_heads) is int and key_heads:  # a lone query's heads become its sequence
         at_most(heads // key_heads, whole_blocks(128), "the number of flash attention's heads for each of the key's")
     require_aligned_rows(query, key, value)

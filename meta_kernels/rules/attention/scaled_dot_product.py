@@ -48,7 +48,12 @@ from meta_kernels.core.target import SINCE_2_14
 from meta_kernels.rules.attention.choice import as_batch_of_one, attention_backend, head_alignment
 from meta_kernels.rules.attention.cudnn import scaled_dot_product_cudnn_attention
 from meta_kernels.rules.attention.efficient import check_efficient_launch
-from meta_kernels.rules.attention.flash import check_flash_launch, flash_output, require_aligned_rows
+from meta_kernels.rules.attention.flash import (
+    check_flash_launch,
+    flash_output,
+    limit_flash_lengths,
+    require_aligned_rows,
+)
 from meta_kernels.rules.attention.operands import (
     BACKWARD,
     FORWARD,
@@ -121,6 +126,7 @@ def _padded_flash_output(query: TensorSpec, key: TensorSpec, dropout_p: float) -
     width = query.shape[3]
     padded = query if eq(width % 8, 0) else suggested(query, (*query.shape[:3], round_up(width, 8)))
     check_flash_launch(query.shape[0], (key if query.shape[2] == 1 and not dropout_p else query).shape[1], dropout_p)
+    limit_flash_lengths(query.shape[2], key.shape[2])
     output = swap_heads(flash_output(swap_heads(padded), key.shape[1], dropout_p))
     return output if padded is query else view_of(output, query.shape, output.stride)
 

@@ -60,7 +60,8 @@ def einsum(equation: str, tensors: Sequence[TensorSpec], path: Path) -> TensorSp
     if is_open and is_uniform and is_neutral:
         order = choose_layout(operands, _order_finder(kept, path), orders_agree)
         return dense(first, shape, order[:kept])
-    return viewed(_contracted(operands, kept, path), shape)
+    result = _contracted(operands, kept, path)
+    return viewed(result, shape) if kept < rank else result
 
 
 @lru_cache(1024)

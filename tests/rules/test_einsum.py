@@ -1,5 +1,7 @@
 import pytest
+import torch
 
+from meta_kernels import infer
 from symbolic import dims
 from tests.harness import T, call, f64, i32, matches_eager
 from tests.harness.checks import run
@@ -38,3 +40,8 @@ def test_attention_scores_need_no_guard(order):
     report = run(call("einsum", "bhqd,bhkd->bhqk", [T(), T()]), [T(B, 8, n, 64, order=order) for n in (Q, K)])
     assert report.outputs == T(B, 8, Q, K)
     assert not report.guards
+
+
+def test_an_outer_product_has_eagers_stride_at_size_1():
+    expected = torch.einsum("b,A", torch.ones(3), torch.ones(1)).stride()
+    assert infer(torch.ops.aten.einsum.default, "b,A", [T(3), T(1)]).stride == expected

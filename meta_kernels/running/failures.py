@@ -30,12 +30,13 @@ NEEDS_A_GPU = re.compile(
     r"not linked with support for cuda|without ATen_cuda|'torch._C' has no attribute '_cuda_\w+'|"
     r"Storage device not recognized: cuda|" + NO_VALUES
 )
-_REFUSED_WRITE = re.compile(r"Permission denied|[Rr]ead-?only (file system|database)")
+_REFUSED_WRITE = re.compile(r"Permission denied|[Rr]ead-?only (file system|database)|opening output file|for writing")
 _HOST_MEMORY = re.compile(r"DefaultCPUAllocator|is killed by signal|unable to (mmap|allocate shared memory)")
 _NEEDS_A_TOKEN = re.compile(r"\b401 (Client Error|Unauthorized)|[Tt]oken is required|gated repo")
 _NETWORK = (socket.gaierror, ConnectionRefusedError, ssl.SSLError)
 _NOT_OF_SIZES = re.compile(r"dtype|device|scalar type|float\d|int\d|in-?place", re.IGNORECASE)
 _OF_MATH = re.compile(r"math domain|expected a (positive|nonnegative) input")
+_EXPORTERS = re.compile(r"\btorch.(export|_export|onnx|jit|_inductor)\W")
 _TORCHRUN = re.compile(r"\b(LOCAL_)?(RANK|WORLD_SIZE)\b")
 _STANDS_IN = re.compile(r"meta_kernels.(device.(?!state|estimates)|compat|tensors|running.(loaders|worker|spawning))")
 _SLIPS = (AttributeError, NameError, LookupError, AssertionError, TypeError)
@@ -93,6 +94,8 @@ def _doubt(error: BaseException, evidence: Evidence) -> str | None:
         return "Native code looked on the disk for a file that this run has only in its own view."
     if any(isinstance(each, _NETWORK) for each in chain(error)) or _NEEDS_A_TOKEN.search(text):
         return "It needs a server that this machine does not reach, or a token, which this run withholds."
+    if any(_EXPORTERS.search(frame.f_code.co_filename) for frame, _ in frames_of(error)):
+        return "torch's exporters and compilers do not run on tensors without data."
     if _is_internal(error):
         return "meta-kernels itself raised this."
     if evidence.full_lengths & {int(number) for number in re.findall(r"\b\d{2,12}\b", str(error).split("\n")[0])}:

@@ -40,8 +40,10 @@ from meta_kernels.running.outcome import Failure, Stop
 from meta_kernels.running.places import as_stack, is_scripts, running_frames
 from meta_kernels.running.ranks import Call
 from meta_kernels.running.watch import Watch
+from symbolic import Undecided
 
 STOP = signal.SIGXCPU  # scripts take SIGINT, SIGTERM and the user's signals for themselves
+_REFUSALS = (UnsupportedOp, Undecided)
 _PROGRESS_EVERY = 0.5  # seconds
 
 
@@ -91,7 +93,7 @@ class Worker:
             *self._watch.loaders.patches(),
             Everywhere([Patch(torch, "compile", on_device(_compile)), *spawning]),
             *[Patch(kind, "start", on_device(_start_afresh)) for kind in (SpawnProcess, ForkServerProcess)],
-            Patch(UnsupportedOp, "__del__", lambda _: lambda error: self._note_caught(error), adds=True),
+            *[Patch(kind, "__del__", lambda _: lambda x: self._note_caught(x), adds=True) for kind in _REFUSALS],
         ]
         for change in changes:
             change(Rollback())
@@ -211,7 +213,7 @@ class Worker:
         fn(0, *args)
         return _Joined()
 
-    def _note_caught(self, error: UnsupportedOp) -> None:
+    def _note_caught(self, error: Exception) -> None:
         """A handler has seen a refusal of ours, which a real run would not raise."""
         catcher = error.__traceback__ and error.__traceback__.tb_frame.f_code.co_filename
         if self._is_ending or not catcher or not is_users(catcher):

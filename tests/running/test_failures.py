@@ -86,5 +86,9 @@ def test_the_hubs_token_is_withheld(run, monkeypatch):
     assert run(script).failure is None
 
 
+def test_an_exporter_is_not_held_against_the_script(run):
+    assert run("torch.export.export(model, (x.cuda(),))").status in ("ok", "unknown")
+
+
 def test_a_script_for_torchrun_is_told_of_the_flag(run):
     assert "--world-size" in run("os.environ['LOCAL_RANK']").failure.note

@@ -107,6 +107,11 @@ def test_the_disk_stays_as_it_was(run):
     assert sorted(os.listdir()) == ["old.pt", "train.py"]
 
 
+def test_numpys_text_files_are_in_the_view(run):
+    outcome = run("import numpy; numpy.savetxt('a.txt', [1, 2]); assert numpy.loadtxt('a.txt').tolist() == [1, 2]")
+    assert (outcome.failure, len(outcome.files), os.listdir()) == (None, 1, ["train.py"])
+
+
 def test_compile_is_an_assumption(run):
     outcome = run("model = torch.compile(model)\nstep(x)")
     assert [note.line for note in outcome.assumptions if "torch.compile" in note.text] == [2]
@@ -194,3 +199,13 @@ def test_a_process_that_is_not_forked_is_an_assumption(run):
         process.start(), process.join()
     """
     assert any("not forked" in note.text for note in run(script).assumptions)
+
+
+def test_compiled_flex_attention_can_be_captured(run):
+    script = """
+        from torch.nn.attention.flex_attention import flex_attention
+        attend, q = torch.compile(flex_attention), torch.ones(1, 2, 128, 64, device="cuda")
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            attend(q, q, q)
+    """
+    assert run(script).failure is None

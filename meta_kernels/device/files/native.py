@@ -17,12 +17,14 @@ from meta_kernels.device.files import landlock
 from meta_kernels.device.files.calls import current_overlay, on_overlay
 from meta_kernels.device.files.overlay import Overlay
 from meta_kernels.device.threads import off_device, on_device, running
+from meta_kernels.program.interpreter import for_real
 
 # By module: functions that take a path, with its place among the arguments, and whether they may write it.
 _TAKE_PATHS: dict[str, dict[str, tuple[int, bool]]] = {
     "sqlite3": {"connect": (0, True)},
     "cv2": {"imwrite": (0, True), "imread": (0, False)},
     "h5py": {"File.__init__": (1, True)},
+    "numpy.lib._datasource": {"open": (0, True)},  # it keeps the original `open` in a table
     "pyarrow": {"memory_map": (0, False)},
     "pyarrow.parquet": {
         "ParquetWriter.__init__": (1, True),
@@ -33,6 +35,7 @@ _TAKE_PATHS: dict[str, dict[str, tuple[int, bool]]] = {
     "sentencepiece": {"SentencePieceProcessor.LoadFromFile": (1, False)},
     "torch.autograd.profiler": {"profile.export_chrome_trace": (1, True)},
     "torch.jit": {"RecursiveScriptModule.save": (1, True), "save": (1, True), "load": (0, False)},
+    "torchvision.io.image": {"write_file": (0, True), "read_file": (0, False)},
     "tokenizers": {"Tokenizer.save": (1, True), "Tokenizer.from_file": (0, False)},
 }
 
@@ -70,9 +73,11 @@ def _redirect(place: int, writes: bool, overlay: Overlay, original: Any, /, *arg
     ):
         mode = options.get("mode", args[place + 1] if len(args) > place + 1 else None)
         resolved = overlay.resolve(path)
-        found = overlay.writable(resolved) if writes and mode != "r" else overlay.locate(resolved)
+        is_read = type(mode) is str and mode in ("r", "rt", "rb")
+        found = overlay.writable(resolved) if writes and not is_read else overlay.locate(resolved)
         args = (*args[:place], path if found == resolved else found, *args[place + 1 :])
-    return original(*args, **options)
+    with for_real():  # it may be an op on real tensors
+        return original(*args, **options)
 
 
 def _popen(overlay: Overlay, original: Any, /, *args: Any, **options: Any) -> None:

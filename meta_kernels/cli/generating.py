@@ -13,8 +13,8 @@ from meta_kernels.device.threads import active
 from meta_kernels.program.marks import CACHE
 
 _STAGES = 16  # in which the cache grows over the tokens that are skipped, so that it leaves fragments behind
-_GROWING = ("DynamicLayer", "DynamicSlidingWindowLayer")  # they hold a key and a value for each token
-_GROWING += ("LinearAttentionAndFullAttentionLayer", "LinearAttentionAndSlidingWindowAttentionLayer")
+_GROWING = {"DynamicLayer", "DynamicSlidingWindowLayer"}  # they hold a key and a value for each token
+_GROWING |= {"LinearAttentionAndFullAttentionLayer", "LinearAttentionAndSlidingWindowAttentionLayer"}
 _CACHE_NAMES = ("cache", "cache_params")
 _CONSTANT = ("LinearAttentionLayer", "DummyLayer")
 

@@ -21,7 +21,8 @@ class QuantizedLinear(nn.Linear):
 
     def __init__(self, inputs: int, outputs: int, bias: nn.Parameter | None) -> None:
         super().__init__(inputs, outputs, bias=False, device="meta")
-        self.register_parameter("bias", bias if bias is None else bias.requires_grad_(False))
+        self.register_parameter("bias", bias)
+        self.requires_grad_(False)
 
     def forward(self, input: torch.Tensor) -> Any:
         return _Product.apply(input, self)  # type: ignore[no-untyped-call]

@@ -71,7 +71,9 @@ def _conditions(view: View) -> Table:
         "path": strongest(report.guards),
         "limit": [limit for limit in report.limits if _is_within_reach(view, limit)],
     }
-    rows = [(kind, str(c), c.reason, short_place(c.origin)) for kind, found in kinds.items() for c in found]
+    rows: list[Cells] = [
+        (kind, str(c), c.reason, short_place(c.origin)) for kind, found in kinds.items() for c in found
+    ]
     trusted = _folded([(each.reason, short_place(each.origin)) for each in report.assumptions])
     rows += [("assumes", "", *row) for row in trusted]
     # Each kind gets a row before any gets a second, since the table may be cut.

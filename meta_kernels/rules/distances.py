@@ -34,7 +34,7 @@ from meta_kernels.core import (
     scratch,
     sizes,
 )
-from meta_kernels.core.kernel_calls import KernelCall
+from meta_kernels.core.kernel_calls import KernelCall, tensor_arguments
 from meta_kernels.core.kernel_limits import GRID_YZ, INT32_MAX, at_most
 from meta_kernels.core.target import SINCE_2_15
 from meta_kernels.rules.common import has_elements, limit_blas, require_contiguous
@@ -170,7 +170,7 @@ def cdist_scratch(call: KernelCall, a: Any) -> None:
 def cdist_backward_scratch(call: KernelCall, a: Any) -> None:
     """It writes each pair's gradient, and then sums them."""
     batch, rows, other_rows, columns = _pairing(a.x1, a.x2)
-    for x in (a.x1, a.x2, a.cdist, a.grad):
+    for x in tensor_arguments(a):
         _whole_batch(call, x, batch)
     call.results()
     call.scratch(math.prod((*batch, rows, other_rows, columns)) * a.x1.dtype.itemsize)

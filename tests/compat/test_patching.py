@@ -100,7 +100,7 @@ def test_ctrl_c_at_any_moment_leaves_torch_as_it_was():
 
 
 def test_threads_that_overlap_leave_torch_as_it_was():
-    trace(torch.neg, T(2))
+    trace(lambda x: x.cuda(), T(2))  # its imports add names to torch
     before = state_of_torch()
     first_in, second_in, first_out = (threading.Event() for _ in range(3))
 

@@ -12,7 +12,7 @@ from typing import Any
 from meta_kernels.device.state.frames import is_ours
 from meta_kernels.device.state.log import Log
 from meta_kernels.tensors.tensor import SpecTensor
-from meta_kernels.tracing.state.snapshots import LruCache
+from meta_kernels.tracing.state.reach import LruCache
 
 _SAMPLE = 24  # objects whose holders are looked for at once, as each makes the search slower
 _DEPTH = 5  # of containers and objects between a tensor and its holder

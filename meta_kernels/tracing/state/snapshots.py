@@ -86,8 +86,8 @@ def _of_file(file: Any) -> Undo | None:
 
 def position_in_sequence(iterator: Any) -> int | None:
     """None where it cannot be set. One that has run to its end has let go of its sequence."""
-    state = iterator.__reduce__() if type(iterator) in _SEQUENCE_ITERATORS else ()
-    return state[2] if len(state) == 3 else None  # type: ignore[no-any-return]
+    state: Any = iterator.__reduce__() if type(iterator) in _SEQUENCE_ITERATORS else ()
+    return state[2] if len(state) == 3 else None
 
 
 def of_cell(cell: CellType) -> Undo:

@@ -107,7 +107,6 @@ class UndoLog:
                 if storage.nbytes() == saved.nbytes():
                     storage.copy_(saved)
             self.generators.restore()
-        vars(self).clear()
         vars(self).update(vars(UndoLog()))
 
     def _keep_variables(self, function: FunctionType) -> None:

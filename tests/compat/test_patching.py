@@ -1,3 +1,4 @@
+import importlib
 import math
 import random
 import sys
@@ -100,7 +101,8 @@ def test_ctrl_c_at_any_moment_leaves_torch_as_it_was():
 
 
 def test_threads_that_overlap_leave_torch_as_it_was():
-    trace(lambda x: x.cuda(), T(2))  # its imports add names to torch
+    importlib.import_module("torch._dynamo")  # a trace beside another thread would, which adds names to torch
+    trace(torch.neg, T(2))
     before = state_of_torch()
     first_in, second_in, first_out = (threading.Event() for _ in range(3))
 

@@ -221,7 +221,10 @@ class Scope:
         if open_question is TRUE or open_question is FALSE:
             return open_question is TRUE
         self.hints(open_question)
-        if not depends_on_values(open_question) and self._hints.is_looping(open_question):
+        may_loop = not (
+            depends_on_values(open_question) or self.is_trying_decomposition
+        )  # there, each layer asks again
+        if may_loop and self._hints.is_looping(open_question):
             self._hints.end_loop(open_question, _on_dims(self.requirements + self.guards))
         at_hints = substitute(open_question, self.hints(open_question))
         if at_hints is TRUE or at_hints is FALSE:

@@ -8,6 +8,7 @@ from functools import cached_property
 import torch
 
 from meta_kernels.compat.costs import registered_flop_formula
+from meta_kernels.compat.patching import without_collector
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.spec import CPU
 from meta_kernels.costs.flops import CONTROL_FLOW, Flops, count_flops
@@ -92,11 +93,11 @@ class Analysis:
 
     def requests(self, device: torch.device) -> Requests:
         if device not in self._requests:
-            self._requests[device] = Requests(*self._planned, device)
+            self._requests[device] = without_collector(lambda: Requests(*self._planned, device))
         return self._requests[device]
 
     @cached_property
     def _planned(self) -> tuple[Ledger, Planner]:
         with self._scope:
             planner = Planner(self._scope, self._openings)
-            return Ledger(self._run, planner), planner
+            return without_collector(lambda: Ledger(self._run, planner)), planner

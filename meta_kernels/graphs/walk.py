@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from operator import getitem
@@ -16,7 +15,7 @@ from torch.fx.node import map_arg
 from meta_kernels.compat import graphs as compat
 from meta_kernels.compat.kernels import KERNEL_CALLS
 from meta_kernels.compat.ops import HigherOrderOperator, OpOverload
-from meta_kernels.compat.patching import Rollback, with_rollback
+from meta_kernels.compat.patching import Rollback, pause_collector, with_rollback
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.info import Aliasing
 from meta_kernels.core.scope import Scope
@@ -59,9 +58,8 @@ class Walk(Frame):
             self.scope.locate = self.locate
             self.python = PythonCalls(self, rollback)
             nodes = list(self.graph.nodes)
-            if len(nodes) > _LONG and gc.isenabled():  # or it would set off collections of the whole of torch's heap
-                rollback.add(gc.enable)
-                gc.disable()
+            if len(nodes) > _LONG:
+                pause_collector(rollback)
             return self._run(self._after_inputs(nodes, inputs))
 
         try:

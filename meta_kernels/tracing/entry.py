@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from typing import Any
 
 import torch
 
-from meta_kernels.compat.patching import Rollback, with_rollback
+from meta_kernels.compat.patching import Rollback, pause_collector, with_rollback
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.core.spec import SubclassSpec, TensorSpec, as_device
@@ -103,9 +102,7 @@ def trace(
 
     def attempt(rollback: Rollback) -> Report:
         type_checks.apply(rollback)
-        if gc.isenabled():  # our own garbage would have the program's cycles freed sooner than in eager
-            rollback.add(gc.enable)
-            gc.disable()
+        pause_collector(rollback)  # our own garbage would have the program's cycles freed sooner than in eager
         return in_new_scope(run)
 
     while True:

@@ -299,3 +299,10 @@ def test_an_error_that_prints_hinted_sizes_says_so():
 
     with pytest.raises(ShapeError, match=r"(?s)inplace operation.*\[7, 4\].*an example: those where B == 7"):
         trace(step, T(B, 4), hints={"B": 7})
+
+
+def test_a_deep_model_is_not_taken_for_a_loop():
+    with torch.device("meta"):
+        layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+    model = nn.Sequential(*[layer] * 70)
+    assert not trace(lambda x: model(x).sum().backward(), T(B, S, 8, device="cuda"), device="cuda").guards

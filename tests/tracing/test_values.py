@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from meta_kernels import TensorSpec, Undecided, trace, typical_values
+from meta_kernels.program.values.reader import Reader
 from symbolic import dims
 from tests.harness import T
 
@@ -120,3 +121,22 @@ def test_the_lengths_of_a_packed_sequence_must_fit():
     (steps,) = dims("steps")
     report = trace(lambda x: torch.nn.utils.rnn.pack_padded_sequence(x, [3]).data, T(steps, 1, 4))
     assert report.holds({"steps": 3}) and not report.holds({"steps": 2})
+
+
+def test_a_loop_is_not_read_over_all_its_turns(monkeypatch):
+    def decode(x, turns):
+        is_done = x[:, 0] > 9
+        for _ in range(turns):
+            is_done = is_done | (x.sum(1) > 9)
+            if is_done.all():
+                break
+
+    def reads(turns):
+        counted.clear()
+        with typical_values({"is_done.all()": False}):
+            trace(decode, T(B, 3), turns)
+        return len(counted)
+
+    counted, followed = [], Reader._followed
+    monkeypatch.setattr(Reader, "_followed", lambda *args: counted.append(None) or followed(*args))
+    assert reads(200) < 2.5 * reads(100)

@@ -223,8 +223,11 @@ def _inverted(reader: Reader, call: StepResult, index: Index) -> Number:
 
 @element("logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor and or xor")
 def _logic(reader: Reader, call: StepResult, index: Index) -> Number | None:
-    a, b = _read(reader, call, index, "self", "other")
     kind, variables = call.name.rpartition("_")[2], reader.variables
+    has_mask = any(x.spec.dtype is torch.bool for x in call.step.operands)
+    if kind == "and" and has_mask and call.dtype is not torch.bool and reader.is_data(call.result):
+        return Number(variables.between(0, 1, source=call.result))
+    a, b = _read(reader, call, index, "self", "other")
     if call.name.startswith("logical") or call.dtype is torch.bool:
         p, q = reader.truth(a), reader.truth(b)
         return Number(variables.indicator({"and": p & q, "or": p | q, "xor": any_of([p & ~q, ~p & q])}[kind]))

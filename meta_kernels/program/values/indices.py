@@ -111,7 +111,7 @@ class _Check:
         except TooComplex:
             doubtful = self._is_used
         if (doubtful := self._run.scope.facts.reduce(doubtful)) is not FALSE:
-            recipe = Recipe(self._run.steps, self._x, reads_all=True)
+            recipe = Recipe(self._run.steps, self._x, until=lambda _: False)
             is_trusted = recipe.has_tokens or (recipe.has_data and self._use.counted is not None)
             if recipe.has_data or not self._settled_by_running(recipe, doubtful):
                 self._run.scope.assume(_claim(self._use), is_doubt=not is_trusted)
@@ -190,7 +190,7 @@ class _Check:
         """Whether the program has read a value that follows from one of the tensors, and so may have checked it."""
         reads = [step for step in self._run.steps if step.op in _READS_VALUE] if self._run.scope.value_reads else []
         return any(
-            not sources.isdisjoint(Recipe(self._run.steps, x, reads_all=True).tensors)
+            not sources.isdisjoint(Recipe(self._run.steps, x, until=lambda _: False).tensors)
             for step in reads
             for x in step.operands
         )

@@ -50,6 +50,7 @@ def only_value(run: Run, x: Tensor | None) -> Any:
         found = None
     if found is not None:
         return found
+    reader.note_flags()
     recipe = reader.recipe(x)
     return None if recipe.has_data or recipe.symbols or (real := recipe.run({})) is None else _item(real)
 

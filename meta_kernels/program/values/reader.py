@@ -25,6 +25,7 @@ from symbolic.expr import cofactor
 
 _MAX_DEPTH = 40  # of Python's own recursion; a longer chain is read in pieces
 _MAX_READS = 4000
+_MAX_EXACT_READS = 48  # after these, the flags of an earlier test are not followed again
 _MAX_FLOAT_READS = 30  # of tensors that hold data, whose formulas seldom tell anything
 _MAX_LISTED = 8  # elements of a real tensor that are told apart one by one
 _MAX_TABULATED = 1 << 24
@@ -96,6 +97,11 @@ class Reader:
         self._steps: list[Step] = run.steps
         self._depth = self._count = self._floats = 0
 
+    def note_flags(self) -> None:
+        """After a test that data decides. A loop that is steered by such flags would be read over all its turns."""
+        new = {x for x, _ in self._read if x.spec.dtype is torch.bool and self._steps[x.step].operands} - self.run.flags
+        self.run.flags.update(filter(self.is_data, new))
+
     def each(self, x: Tensor) -> Number:
         """Any element of the tensor."""
         return self.whole(partial(self.at, x, self.variables.positions(x.spec.shape)))
@@ -164,14 +170,12 @@ class Reader:
 
     def is_free(self, x: Tensor) -> bool:
         """Whether data can put its elements in any order. A mask may have ruled some places out."""
-        recipe = Recipe(self._steps, x, reads_all=True)
-        if x.spec.dtype is torch.bool or not recipe.has_data:
+        return x.spec.dtype is not torch.bool and self.is_data(x) and not Recipe(self._steps, x, self._masks).is_cut
+
+    def _masks(self, x: Tensor) -> bool:
+        if x.storage.is_callers and x.stated is None:
             return False
-        return not any(
-            each.version or family(self._steps[each.step].op) in _MASKING or _has_infinity(each.stated)
-            for each in recipe.tensors
-            if not each.storage.is_callers or each.stated is not None
-        )
+        return bool(x.version or family(self._steps[x.step].op) in _MASKING or _has_infinity(x.stated))
 
     def cast(self, a: Number, dtype: torch.dtype) -> Number | None:
         """The value that a tensor of the dtype keeps."""
@@ -202,6 +206,8 @@ class Reader:
     def _followed(self, x: Tensor, index: Index) -> Number | None:
         if x.stated is not None:
             return self._stated(x, index)
+        if self._count > _MAX_EXACT_READS and x in self.run.flags:
+            return Number(self.variables.between(0, 1, source=x))
         if x.spec.dtype.is_floating_point:
             self._floats += 1
             if self._floats > _MAX_FLOAT_READS and self.recipe(x).has_data:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -34,19 +35,22 @@ def family(op: str) -> str:
 
 
 class Recipe:
-    """`steps` are those of the run. Unless it `reads_all`, it looks no further once it has met data."""
+    """`steps` are those of the run. It stops at the first data, or else at a tensor for which `until` is true."""
 
-    def __init__(self, steps: Sequence[Step], x: Tensor, *, reads_all: bool = False) -> None:
+    def __init__(self, steps: Sequence[Step], x: Tensor, until: Callable[[Tensor], bool] | None = None) -> None:
         self.x = x
         self.tensors: set[Tensor] = set()  # it, and all whose values it was made from
-        self.has_data = False
+        self.has_data = self.is_cut = False
         self.has_tokens = False  # some of the data is integers or masks that the caller answers for
         self._leaves: list[Tensor] = []
         places: set[int] = set()
-        pending = [x]
-        while pending and (reads_all or not self.has_data):
-            if (each := pending.pop()) in self.tensors:
+        pending = deque([x])  # nearest first, as data is mostly near
+        while pending and (until or not self.has_data):
+            if (each := pending.popleft()) in self.tensors:
                 continue
+            if until and until(each):
+                self.is_cut = True
+                break
             self.tensors.add(each)
             step, writes = steps[each.step], each.storage.writes[: each.version]
             pending += [written for written in writes[::-1] if written]

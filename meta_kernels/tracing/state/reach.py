@@ -63,7 +63,7 @@ def _parts(value: Any) -> Iterable[Any]:
     if kind is Parameter or kind is torch.Tensor:
         return (vars(value),) if vars(value) else ()
     if issubclass(kind, Module):
-        return _parts_of_module(value)
+        return _parts_of_module(value) if is_built(value) else ()
     if kind is FunctionType:
         return _parts_of_function(value)
     if issubclass(kind, type):
@@ -218,6 +218,10 @@ def read(slot: Any, owner: Any) -> Any:
         return slot.__get__(owner)
     except AttributeError:
         return UNSET
+
+
+def is_built(module: Module) -> bool:
+    return "training" in vars(module)
 
 
 def is_own_class(kind: type) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from meta_kernels.compat.patching import Change, Rollback, SharedChanges
-from meta_kernels.device.files import calls, native
+from meta_kernels.device.files import calls, imports, native
 from meta_kernels.device.files.overlay import Overlay
 from meta_kernels.device.session import Session
 from meta_kernels.device.threads import active
@@ -13,7 +13,7 @@ from meta_kernels.device.threads import active
 
 @cache
 def _changes() -> list[Change]:
-    return [*calls.FEATURE.changes(), *native.changes()]
+    return [*calls.FEATURE.changes(), *native.changes(), *imports.changes()]
 
 
 _PATCHES = SharedChanges(_changes)  # apart from the others, as these are never lifted

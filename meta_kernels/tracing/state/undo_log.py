@@ -45,6 +45,8 @@ class UndoLog:
         """An object, and all that can be reached from it."""
         if id(root) in self._seen:
             return
+        if isinstance(root, Module) and not reach.is_built(root):  # the traced code is making it
+            self.skip(root)
         for value in reach.walk(root, self._seen):
             kind = type(value)
             if kind is Parameter or kind is torch.Tensor:

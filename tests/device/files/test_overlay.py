@@ -1,11 +1,13 @@
 """A run sees its own changes to files as eager would, and the disk does not."""
 
+import importlib
 import io
 import os
 import random
 import shutil
 import sqlite3
 import subprocess
+import sys
 import tempfile
 from os import remove
 from pathlib import Path
@@ -111,3 +113,15 @@ def test_another_program_cannot_write(tmp_path):
     report = trace(lambda: subprocess.run(["touch", tmp_path / "new"], capture_output=True).returncode)
     is_confined = "cannot write" in report.assumptions[-1].reason
     assert bool(report.outputs) == is_confined == (not os.listdir(tmp_path))
+
+
+def test_a_module_that_is_written_can_be_imported(tmp_path, monkeypatch):
+    def program():
+        (tmp_path / "made_package").mkdir()
+        (tmp_path / "made_package" / "__init__.py").touch()
+        (tmp_path / "made_package" / "settings.py").write_text("WIDTH = 8")
+        return importlib.import_module("made_package.settings").WIDTH
+
+    monkeypatch.syspath_prepend(tmp_path)
+    assert trace(program).outputs == 8 and not os.listdir(tmp_path)
+    del sys.modules["made_package"], sys.modules["made_package.settings"]

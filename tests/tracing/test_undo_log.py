@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import logging
 import math
 import threading
 from types import SimpleNamespace
@@ -301,3 +302,9 @@ def test_a_graph_from_before_is_followed_only_if_it_saved_nothing():
     with pytest.raises(UnsupportedOp, match="made before the run"):
         trace(lambda: scale.sum().backward())
     scale.sum().backward()
+
+
+def test_a_loggers_level_is_put_back():
+    logger = logging.Logger("own", logging.DEBUG)
+    trace(lambda: logger.setLevel(logging.ERROR))
+    assert logger.level == logging.DEBUG

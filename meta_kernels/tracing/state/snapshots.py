@@ -6,6 +6,7 @@ import array
 import contextlib
 import gc
 import io
+import logging
 import operator
 import os
 import sys
@@ -65,6 +66,8 @@ def of_value(value: Any) -> Undo | None:
         return partial(_put_position_back, value, value.tell(), value.getvalue())
     if kind in _FILES:
         return _of_file(value)
+    if issubclass(kind, logging.Logger):
+        return partial(_put_level_back, value, value.level)
     if value is os.environ:
         return partial(_put_variables_back, dict(value))
     if reach.is_array(kind):
@@ -157,6 +160,11 @@ def _put_position_back(stream: Any, position: int, saved: Any) -> None:
     """What was written stays, as it is the run's output."""
     if not stream.closed and stream.getvalue() == saved:
         stream.seek(position)
+
+
+def _put_level_back(logger: logging.Logger, saved: int) -> None:
+    if logger.level != saved:
+        logger.setLevel(saved)
 
 
 def _put_variables_back(saved: dict[str, str]) -> None:

@@ -21,7 +21,7 @@ def hooks_of(tensor: torch.Tensor) -> tuple[Any, Any]:
 
 def accumulator_hooks(leaf: torch.Tensor) -> tuple[Any, Any]:
     """The dicts of the hooks before and after its `AccumulateGrad`, which exists only while something holds it."""
-    if leaf._use_count() == 1 or leaf.is_inference():
+    if leaf._use_count() == 1 or leaf.is_inference():  # type: ignore[attr-defined]
         return None, None
     with temporarily_clear_interpreter_stack(), _C._InferenceMode(False), torch.enable_grad():
         with _C._SetExcludeDispatchKeyGuard(_C.DispatchKey.AutogradFunctionality, False):

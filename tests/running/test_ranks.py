@@ -1,5 +1,6 @@
 import pytest
 
+from meta_kernels.running.environment import ASSUMPTIONS
 from tests.running.conftest import PRELUDE
 
 JOINED = PRELUDE + "; dist.init_process_group('nccl'); rank = dist.get_rank(); y = torch.ones(8, device='cuda')"
@@ -43,7 +44,8 @@ def test_values_objects_and_files_reach_the_other_ranks(run):
         model.load_state_dict(torch.load("model.pt"))
     """
     outcome = run(script, prelude=JOINED, world_size=2)
-    assert (outcome.failure, outcome.finished, outcome.assumptions) == (None, True, ())
+    assumed = {note.text for note in outcome.assumptions} - set(ASSUMPTIONS.values())  # of what other tests import
+    assert (outcome.failure, outcome.finished, assumed) == (None, True, set())
 
 
 def test_a_reduced_loss_is_the_same_on_every_rank(run):

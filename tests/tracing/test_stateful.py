@@ -12,6 +12,7 @@ from meta_kernels.testing import verify
 from symbolic import dims
 from tests.tracing.stateful import build
 
+pytestmark = pytest.mark.usefixtures("settable_flags")
 B, S = dims("B S")
 POINTS = [{"B": b, "S": s} for b, s in itertools.product((1, 2, 3), (1, 2, 3, 4, 6, 7))]
 SEEDS = range(int(os.environ.get("TEST_PROGRAMS", 80)))

@@ -260,7 +260,7 @@ def test_iterators_are_put_back_or_listed():
     assert "cannot be put back: count" in str(trace(lambda x: x[: next(counter)], T(4)).assumptions)
 
 
-def test_settings_are_put_back():
+def test_settings_are_put_back(settable_flags):
     def program(x):
         torch.use_deterministic_algorithms(True)
         torch.autograd.set_detect_anomaly(True)
@@ -281,7 +281,7 @@ def test_settings_are_put_back():
     assert settings() == before
 
 
-def test_what_another_thread_sets_is_kept():
+def test_what_another_thread_sets_is_kept(settable_flags):
     has_started, may_end = threading.Event(), threading.Event()
     thread = threading.Thread(target=trace, args=(lambda x: (has_started.set(), may_end.wait(20)), T(2)))
     with torch.random.fork_rng(devices=[]), torch.backends.cudnn.flags(enabled=True, benchmark=False):

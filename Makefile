@@ -88,7 +88,8 @@ $(CUDA_VENV)/.installed: pyproject.toml
 cuda-tables: $(CUDA_VENV)/.installed
 	$(DRY_RUN) -m tests.cuda.record dry-run
 	$(DRY_RUN) -m tests.cuda.record_limits
-	set -e; for gpu in T4 A100 L40S H100 B200; do DRY_RUN_GPU=$$gpu $(DRY_RUN) -m tests.cuda.programs.record $$gpu; done
+	set -e; for gpu in T4 A100 L40S H100 B200 B300 RTX5090; do \
+		DRY_RUN_GPU=$$gpu $(DRY_RUN) -m tests.cuda.programs.record $$gpu; done
 	set -e; for name in foreach costs; do $(DRY_RUN) -m tests.$$name.record; done
 ifeq ($(TORCH),$(PINNED_TORCH))
 	$(DRY_RUN) -m tests.device.cuda_programs dry-run

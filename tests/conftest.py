@@ -14,3 +14,9 @@ def kept_cublas_workspace(monkeypatch):
 def settable_flags(monkeypatch):
     """Importing torch's own test suite freezes those of `torch.backends`."""
     monkeypatch.setitem(torch.backends.flags_frozen.__globals__, "__allow_nonbracketed_mutation_flag", True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_autograd_threads():
+    """The first backward pass starts one for each device, and FakeTensor makes one up. Forks could then run none."""
+    torch.ones(1, requires_grad=True).sum().backward()

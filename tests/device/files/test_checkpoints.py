@@ -36,7 +36,7 @@ def test_a_checkpoint_loads_back(run, tmp_path, is_zip):
             state = {"model": model.state_dict(), "order": torch.arange(500).cuda(), "rng": torch.get_rng_state()}
             torch.save(state, file, _use_new_zipfile_serialization=is_zip)
         os.replace(tmp_path / "new.pt", path)
-        state, on_cpu = torch.load(path), torch.load(path, "cpu")["model"]
+        state, on_cpu = torch.load(path, weights_only=is_zip), torch.load(path, "cpu", weights_only=is_zip)["model"]
         model.load_state_dict(state["model"])
         torch.set_rng_state(state["rng"])
         is_tied = on_cpu["0.weight"].data_ptr() == on_cpu["1.weight"].data_ptr()

@@ -172,3 +172,11 @@ def test_nor_in_an_installed_package():
     namespace = {"torch": torch, "bug": bug}
     exec(compile("fn = lambda x: bug(x) if type(x) is torch.Tensor else x", json.__file__, "exec"), namespace)
     assert verify(namespace["fn"], X).status == "refuted"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_failure_on_some_draws_is_refuted_whatever_the_generators_state(seed):
+    random.seed(seed)
+    before = random.getstate()
+    assert verify(lambda x: x.view(7) if random.random() > 0.9 else x, T(B, 4)).status == "refuted"
+    assert random.getstate() == before

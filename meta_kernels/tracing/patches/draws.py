@@ -23,11 +23,19 @@ def _assumed(tracer: Tracer, original: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _random(tracer: Tracer, original: Any) -> Any:
-    return _as_value(tracer, original())
+    return _as_value(tracer, _fraction(tracer, original))
 
 
 def _uniform(tracer: Tracer, original: Any, a: Any, b: Any) -> Any:
-    return _as_value(tracer, a + (b - a) * _UNPATCHED())
+    return _as_value(tracer, a + (b - a) * _fraction(tracer, _UNPATCHED))
+
+
+def _fraction(tracer: Tracer, draw: Any) -> Any:
+    """Every run starts from one state, so each of `verify`'s sets of data has a seed, unless the code has set one."""
+    plan = tracer.chooser and tracer.chooser.plan
+    if plan and plan.data and tracer.undo_log.generators.is_pythons_untouched():
+        random.seed(plan.data.seed)
+    return draw()
 
 
 def _as_value(tracer: Tracer, drawn: Any) -> Any:

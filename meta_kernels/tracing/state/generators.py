@@ -38,6 +38,9 @@ class Generators:
         elif type(value) in self._kinds:
             self._states.setdefault(id(value), (value, _state(value)))
 
+    def is_pythons_untouched(self) -> bool:
+        return bool(_state(_PYTHONS) == self._states[id(_PYTHONS)][1])
+
     def assumptions(self) -> Iterator[str]:
         unseen = [pair for pair in self._states.values() if pair[0] is not _PYTHONS or not self._is_pythons_patched]
         if any(type(each) is not _TORCHS and _differ(_state(each), state) for each, state in unseen):

@@ -46,7 +46,10 @@ def walk(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
     pending, most = deque([root]), len(seen) + _MOST
     while pending and len(seen) < most:
         value = pending.popleft()
-        if type(value) not in _ATOMS and id(value) not in seen:
+        kind = type(value)
+        if kind in _ATOMS or (kind is tuple and _ATOMS.issuperset(map(type, value))):
+            continue
+        if id(value) not in seen:
             seen[id(value)] = value
             yield value
             pending += _parts(value)

@@ -32,7 +32,7 @@ _SEQUENCE_ITERATORS = frozenset(map(type, map(iter, ([], (), "", range(0)))))
 
 def of_container(live: Any) -> Undo:
     if isinstance(live, dict):
-        return partial(_put_items_back, live, dict(dict.items(live)) if type(live) is dict else dict(live.items()))
+        return partial(_put_items_back, live, live.copy() if type(live) is dict else dict(live.items()))
     return partial(_put_members_back, live, list(live))
 
 

@@ -170,7 +170,7 @@ Change = Callable[[Rollback], None]  # such as a `Patch`
 class SharedChanges:
     """Changes to the whole process, which last while any thread uses them. They go on top of those of `base`."""
 
-    _lock = threading.RLock()
+    _lock: Any = threading.RLock()
 
     def __init__(self, changes: Callable[[], Iterable[Change]], base: SharedChanges | None = None) -> None:
         self._changes, self._base = changes, base
@@ -186,6 +186,8 @@ class SharedChanges:
         if self._base:
             self._base.use(rollback)
         user = object()
+        if not self._lock._is_owned():
+            rollback.add(self._unlock)
         rollback.add(self._leave, user)
         with self._lock:
             self.users.add(user)
@@ -204,6 +206,11 @@ class SharedChanges:
 
         with self._lock:
             self._above.without(lifted) if self._above else lifted()
+
+    def _unlock(self) -> None:
+        """In Python 3.14, Ctrl-C can fall between taking a lock and entering its block."""
+        while self._lock._is_owned():
+            self._lock.release()
 
     def _apply(self) -> None:
         if self.users and not self._is_applied:

@@ -97,7 +97,7 @@ def test_ctrl_c_at_any_moment_leaves_torch_as_it_was():
     before, total = state_of_torch(), interrupted(work, 0)
     for at in random.Random(0).sample(range(1, total), 300):
         interrupted(work, at)
-        assert state_of_torch() == before, at
+        assert state_of_torch() == before and not SharedChanges._lock._is_owned(), at
 
 
 def test_threads_that_overlap_leave_torch_as_it_was():

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -207,3 +209,11 @@ def chosen_default_device() -> torch.device | None:
 def test_interception() -> bool:
     """Whether torch still puts the first key above autocast and autograd, and the second above the modes."""
     return bool(_BELOW_KEY.has(_C.DispatchKey.AutocastCPU) and _BELOW_INFERENCE_KEY.has(_C.DispatchKey.Python))
+
+
+def keep_torch_function(rollback: Rollback) -> None:
+    """In Python 3.14, Ctrl-C can fall between a guard's entry and its block, which leaves the function modes off."""
+    guard = _C.DisableTorchFunction()
+    leave = partial(guard.__exit__, None, None, None)  # each exit sets the state that the entry found
+    list(map(operator.call, (guard.__enter__, leave)))  # no Python runs between the two
+    rollback.add(leave)

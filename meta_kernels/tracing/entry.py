@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat.dispatcher import keep_torch_function
 from meta_kernels.compat.patching import Rollback, pause_collector, with_rollback
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.scope import Scope, in_new_scope
@@ -101,6 +102,7 @@ def trace(
         return Report(scope, outputs, tracer.log, again=again)
 
     def attempt(rollback: Rollback) -> Report:
+        keep_torch_function(rollback)
         type_checks.apply(rollback)
         pause_collector(rollback)  # our own garbage would have the program's cycles freed sooner than in eager
         return in_new_scope(run)

@@ -30,6 +30,7 @@ def state_of_torch():
         _python_dispatch.is_in_torch_dispatch_mode(),
         str(torch._C._dispatch_tls_local_include_set()),
         torch.is_grad_enabled(),
+        torch._C._is_torch_function_enabled(),
         oracle.current.get(),
     )
 

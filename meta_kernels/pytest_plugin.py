@@ -49,7 +49,8 @@ def _start_if_asked(config: pytest.Config, options: Any) -> None:
 def _start(config: pytest.Config, gpu: str | None, count: int) -> None:
     if config.pluginmanager.has_plugin(_SUITE):
         return
-    from meta_kernels.running.suite import Machine, Suite
+    from meta_kernels.device.gpu import Machine
+    from meta_kernels.running.suite import Suite
 
     try:
         machine = None if gpu is None else Machine.of(gpu, count=count)

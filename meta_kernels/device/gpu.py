@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import torch
@@ -33,6 +33,21 @@ from meta_kernels.tensors.tensor import CURRENT_GPU
 
 _KEPT_STEPS = 1 << 12
 _running: list[VirtualGPU] = []
+
+
+class Machine(NamedTuple):
+    """The arguments of `virtual_gpu`, checked."""
+
+    card: Target
+    gpus: int
+    capacity: int
+
+    @classmethod
+    def of(cls, gpu: str | Target, *, count: int = 1, capacity: int | float | str | None = None) -> Machine:
+        card = find_target(gpu)
+        if type(count) is not int or count < 1:
+            raise ValueError(f"count must be a positive int, but got {count!r}")
+        return cls(card, count, max(card.memory - CUDA_CONTEXT, 1) if capacity is None else parse_bytes(capacity))
 
 
 class VirtualGPU:
@@ -144,10 +159,7 @@ def virtual_gpu(
 
     capacity: what the allocator of each may reserve; by default its memory, less the CUDA context.
     """
-    card = find_target(gpu)
-    if type(count) is not int or count < 1:
-        raise ValueError(f"count must be a positive int, but got {count!r}")
-    room = max(card.memory - CUDA_CONTEXT, 1) if capacity is None else parse_bytes(capacity)
+    card, count, room = Machine.of(gpu, count=count, capacity=capacity)
     with target(card), Scope() as scope, running_on(ConcreteSession(scope, count, room)) as machine:
         yield machine
 

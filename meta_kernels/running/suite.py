@@ -6,16 +6,14 @@ import contextlib
 import re
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pytest
 
 from meta_kernels.compat.patching import Rollback
 from meta_kernels.core.scope import Scope
-from meta_kernels.core.target import Target, find_target, target
-from meta_kernels.costs.memory import CUDA_CONTEXT
-from meta_kernels.costs.units import parse_bytes
-from meta_kernels.device.gpu import running_on
+from meta_kernels.core.target import target
+from meta_kernels.device.gpu import Machine, running_on
 from meta_kernels.device.state.frames import innermost
 from meta_kernels.running.failures import NEEDS_A_GPU
 from meta_kernels.running.suite_session import GAPS, Stop, SuiteSession
@@ -24,21 +22,6 @@ _RUNNERS = frozenset({"_pytest", "pluggy", "unittest"})
 _NO_CUDA_BUILD = "Torch not compiled with CUDA"  # torch raises it as an AssertionError
 _NOT_RAISED = re.compile(r"DID NOT RAISE|\w+ not raised")  # pytest's words, and unittest's
 _NOT_WARNED = re.compile(r"DID NOT WARN|\w+ not triggered")
-
-
-class Machine(NamedTuple):
-    """The arguments of `virtual_gpu`, checked."""
-
-    card: Target
-    gpus: int
-    capacity: int
-
-    @classmethod
-    def of(cls, gpu: str | Target, *, count: int = 1, capacity: int | float | str | None = None) -> Machine:
-        card = find_target(gpu)
-        if type(count) is not int or count < 1:
-            raise ValueError(f"count must be a positive int, but got {count!r}")
-        return cls(card, count, max(card.memory - CUDA_CONTEXT, 1) if capacity is None else parse_bytes(capacity))
 
 
 class Suite:

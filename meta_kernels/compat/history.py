@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import gc
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
@@ -12,7 +11,7 @@ import torch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch._functorch.utils import enable_single_level_autograd_function
 
-from meta_kernels.compat.patching import Rollback
+from meta_kernels.compat.patching import Rollback, namespace_of
 from meta_kernels.compat.tensors import copy_metadata, template_of
 
 _C: Any = torch._C
@@ -50,7 +49,7 @@ def nodes_behind(tensor: torch.Tensor) -> Iterator[Any]:
 def show_leaves_as(shown: Callable[[Any], Any], rollback: Rollback) -> None:
     """Passes each `AccumulateGrad.variable` through the function. The class is written in C, and refuses `setattr`."""
     kind = _C._functions.AccumulateGrad
-    (namespace,) = gc.get_referents(vars(kind))
+    namespace = namespace_of(kind)
     original = namespace["variable"]
 
     def put(descriptor: Any) -> None:

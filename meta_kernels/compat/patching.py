@@ -111,9 +111,15 @@ def _replaced(replace: Replacement, original: Any) -> Any:
     return replace(original)
 
 
+def namespace_of(kind: type) -> dict[str, Any]:
+    """The dict that `vars` only shows. Python's cache of lookups misses a write to it."""
+    namespace: dict[str, Any] = gc.get_referents(vars(kind))[0]
+    return namespace
+
+
 def _set_special_method(kind: type, name: str, function: Any) -> None:
     """`setattr` would visit each of `nn.Module`'s many subclasses, to give it the C slot that it has already."""
-    (namespace,) = gc.get_referents(vars(kind))
+    namespace = namespace_of(kind)
     try:
         namespace[name] = function
     finally:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from typing import Any
 
 from meta_kernels.compat.features import Feature
-from meta_kernels.compat.patching import Change, Patch, Rollback
+from meta_kernels.compat.patching import Change, Patch, Rollback, namespace_of
 from meta_kernels.device.state.frames import is_users
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, SizeNode
 
@@ -26,7 +25,7 @@ def _class(number: Any) -> Any:
 def _replace_class(rollback: Rollback) -> None:
     """`setattr` would take `__class__` for the metaclass."""
     for kind in SYMBOLIC_TYPES:
-        (namespace,) = gc.get_referents(vars(kind))
+        namespace = namespace_of(kind)
         rollback.add(setattr, kind, "__doc__", kind.__doc__)  # any assignment makes Python forget its lookups
         rollback.add(namespace.pop, "__class__", None)
         namespace["__class__"], kind.__doc__ = property(_class), kind.__doc__

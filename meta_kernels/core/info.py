@@ -42,6 +42,10 @@ class OpInfo:
     uses: Callable[[Arguments], Iterable[Use]] | None = None  # the values that it accepts of its integer operands
     reads_shapes_only: bool = False
     overwrites: bool = False  # it sets all of `self`, and reads none of it
+    # Why its floats are computed from typical values, and not made up afresh: it makes what a distribution checks, or
+    # scores for a search; it may rule scores out, by a mask, on the diagonal, or as in `scores[i] = 0`; or, as a bound,
+    # it keeps what was ruled out before.
+    sampled: Literal["always", "distribution", "scores", "mask", "diagonal", "assignment", "bound"] | None = None
 
     # What it does with memory, where its schema does not say.
     aliasing: Aliasing | None = None

@@ -13,6 +13,7 @@ from torch.nn import Parameter
 
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.views import version_of
+from meta_kernels.core.operators import Operator
 from meta_kernels.core.spec import CPU, TensorSpec, storage_bytes, storage_span, unrecorded_spec
 from meta_kernels.program.interpreter import REFUSALS, compute, for_real
 from meta_kernels.program.steps import Step, Storage, Tensor
@@ -28,18 +29,6 @@ _COPIED = 1 << 16  # a real tensor of more floats is read where it lies, unless 
 _PROBES = 64
 _MAX_WORK = 1 << 27  # elements that one read may compute
 _MAX_DEPTH = 512  # of calls that wait for each other, so that a counter in a long loop holds no history
-_SOFTMAXES = ("aten._softmax", "aten.softmax.int")
-_LOG_SOFTMAXES = ("aten._log_softmax", "aten.log_softmax.int")
-_MASKS = (
-    "aten.masked_fill",
-    "aten.where.",
-    "aten.index_put",
-    "aten.index_fill",
-    "aten.scatter",
-    "aten.fill",
-    "aten.add.",
-)
-_TRIANGLES = ("aten.tril", "aten.tril_", "aten.triu", "aten.triu_", "aten.diag_embed")
 _SYMBOLS = (Expr, Cond, OpaqueFloat)
 _is_typical, _spec_of = attrgetter("is_typical"), attrgetter("spec")
 
@@ -197,17 +186,14 @@ class Flow:
 
     def operands(self, step: Step, *, is_read: bool = False) -> list[Contents | None] | None:
         """What the step's operands hold before it, if all that it reads is known. Call it before the step is added."""
-        operator, found = step.operator, list[Contents | None]()
+        operator = step.operator
         assert operator is not None
+        found: list[Contents | None] = []
         for x in () if operator.info.reads_shapes_only else step.operands:
             if (contents := x.storage.contents) is None:
                 if operator.info.overwrites and not found and not _is_float(x.spec) and x.spec == x.storage.spec:
                     contents = _blank(x.spec)
-                elif (
-                    self.sample
-                    and (is_read or _is_discrete(step) or _is_distribution(step) or _is_masking(step))
-                    and is_affordable(x.storage)
-                ):
+                elif self.sample and (is_read or _is_sampled(step, operator)) and is_affordable(x.storage):
                     contents = self.sample(x)
                 else:
                     return None
@@ -272,33 +258,33 @@ def _blank(spec: TensorSpec) -> Contents:
     return Contents(lambda: torch.zeros(int(storage_bytes(spec)), dtype=torch.uint8, device=CPU).untyped_storage())
 
 
-def _is_discrete(step: Step) -> bool:
-    """Whether it makes or writes integers or masks, whose values the program may come to depend on."""
-    assert step.operator is not None
-    if step.operator.is_view:
-        return False
-    if step.op == "aten._amp_update_scale_":  # it also writes its count of steps
+def _is_sampled(step: Step, operator: Operator) -> bool:
+    """Whether the program may come to depend on what it makes or writes, as on any integers and masks."""
+    if type(result := step.result) is TensorSpec:
+        is_discrete = not _is_float(result)
+    else:
+        is_discrete = any(type(x) is TensorSpec and not _is_float(x) for x in flat(result))
+    if is_discrete and not operator.is_view:
         return True
-    if type(step.result) is TensorSpec:
-        return not _is_float(step.result)
-    return any(type(x) is TensorSpec and not _is_float(x) for x in flat(step.result))
-
-
-def _is_distribution(step: Step) -> bool:
-    """Whether it makes what a distribution checks, probabilities or a triangular scale, or scores for a search."""
-    if step.op in _LOG_SOFTMAXES:
-        return not torch.is_grad_enabled()
-    return step.op in _SOFTMAXES + _TRIANGLES and _elements(step.result) <= _COPIED
-
-
-def _is_masking(step: Step) -> bool:
-    """Whether it may rule out some of a few rows of scores, which the program must then not pick."""
-    if step.op in ("aten.minimum", "aten.maximum"):  # it keeps what was ruled out before
-        return any(x.storage.contents and x.spec.ndim for x in step.operands)
-    is_assignment = step.op == "aten.copy_" and _elements(step.operands[1].spec) == 1  # as in `scores[i] = 0`
-    if not (is_assignment or step.op.startswith(_MASKS)) or any(x.spec.ndim > 2 for x in step.operands):
+    if (kind := operator.info.sampled) is None:
         return False
-    if step.op == "aten.fill_diagonal_" or -math.inf in step.args or math.inf in step.args:
+    if kind == "distribution":
+        return bool(_elements(result) <= _COPIED)
+    if kind == "scores":
+        return not torch.is_grad_enabled()
+    if kind == "bound":
+        return any(x.storage.contents and x.spec.ndim for x in step.operands)
+    return kind == "always" or _is_masking(step, kind)
+
+
+def _is_masking(step: Step, kind: str) -> bool:
+    """Whether it may rule out some of a few rows of scores, which the program must then not pick."""
+    for x in step.operands:
+        if len(x.spec.shape) > 2:
+            return False
+    if kind == "assignment" and _elements(step.operands[1].spec) != 1:
+        return False
+    if kind == "diagonal" or -math.inf in step.args or math.inf in step.args:
         return True
     return any((held := x.storage.contents) and not (held.is_typical and _is_float(x.spec)) for x in step.operands)
 

@@ -124,3 +124,4 @@ def roll_scratch(call: KernelCall, a: Any) -> None:
 
 describe("repeat", strides="ignored")
 describe("tril triu", max_rank=MAX_CUDA_RANK - 1)
+describe("tril tril_ triu triu_ diag_embed", sampled="distribution")

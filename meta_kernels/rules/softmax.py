@@ -154,3 +154,5 @@ describe(
     strides="ignored",
 )
 describe("_softmax.* _log_softmax.*", scratch=copies_to_contiguous("self"))
+describe("_softmax softmax.int", sampled="distribution")
+describe("_log_softmax log_softmax.int", sampled="scores")

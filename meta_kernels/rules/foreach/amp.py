@@ -12,6 +12,7 @@ from meta_kernels.core import (
     ByDevice,
     TensorSpec,
     check_dtype,
+    describe,
     preserving,
     require_no_overlap,
     rule,
@@ -68,3 +69,6 @@ def update_scale(
     self: TensorSpec, growth_tracker: TensorSpec, found_inf: TensorSpec, *schedule: Any
 ) -> tuple[TensorSpec, TensorSpec]:
     return preserving(update_scale_(self, growth_tracker, found_inf)), preserving(growth_tracker)
+
+
+describe("_amp_update_scale_", sampled="always")  # it also writes its count of steps

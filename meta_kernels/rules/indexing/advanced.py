@@ -325,4 +325,5 @@ def subscripts_uses(named: Arguments) -> Iterator[Use]:
 
 describe("index_put", autocast="widest")
 describe("_index_put_impl.* index_put.*", overlap="update")
+describe("index_put.*", sampled="mask")
 describe("index.*", overlap="gather")

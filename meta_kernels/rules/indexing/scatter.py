@@ -163,7 +163,7 @@ uses("gather.* scatter.* scatter_add.* scatter_reduce.*")(partial(uses_along, Ru
 
 
 describe("scatter_add", autocast="widest")
-describe("scatter.* scatter_add.* scatter_reduce.*", overlap="update")
+describe("scatter.* scatter_add.* scatter_reduce.*", overlap="update", sampled="mask")
 describe("gather.*", overlap="gather")
 describe("gather", strides="ignored")
 describe("scatter.reduce", is_nondeterministic=lambda x, dim, index, source, reduce: reduce == "multiply")

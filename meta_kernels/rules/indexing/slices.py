@@ -184,6 +184,7 @@ uses("index_fill.*")(partial(uses_along, IndexError, wraps=True))
 
 
 describe("index_add.* index_copy.* index_fill.* index_reduce.*", overlap="update")
+describe("index_fill.*", sampled="mask")
 describe("index_select.*", overlap="gather")
 describe("index_select", strides="ignored")
 describe("index_select index_add index_reduce", max_rank=MAX_CUDA_RANK - 1)

@@ -309,6 +309,7 @@ def divisor_uses(named: Arguments) -> Iterator[Use]:
 
 describe("pow.Tensor_Scalar pow.Scalar", autocast="float32")
 describe("addcdiv addcmul", autocast="widest")
+describe("add.Tensor add.Scalar add.out add.Scalar_out", sampled="mask")
 describe("floor_divide.*", overlap="elementwise")
 
 

@@ -183,4 +183,5 @@ def where_scratch(call: KernelCall, a: Any) -> None:
             call.cast(x, call.outputs[0].dtype)
 
 
-describe("masked_fill.* where.*", overlap="elementwise")
+describe("masked_fill.* where.*", overlap="elementwise", sampled="mask")
+describe("maximum minimum", sampled="bound")

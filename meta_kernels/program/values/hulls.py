@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from meta_kernels.core.checks import known
+from meta_kernels.core.checks import known, numel
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.program.interpreter import for_real
 from meta_kernels.program.steps import Step, Tensor
@@ -16,6 +16,10 @@ from meta_kernels.program.values.recipes import family
 from symbolic import Expr, Size
 
 _WIDE = (torch.int64, torch.int32)
+_KEEP_ALL = frozenset(  # every element, if they keep the count
+    {"_to_copy", "_unsafe_view", "alias", "clone", "contiguous", "detach", "reshape", "slice", "to", "view"}
+    | {"permute", "squeeze", "t", "transpose", "unsqueeze"}
+)
 _PICKS = frozenset({"gather", "index", "index_select"})
 
 
@@ -37,6 +41,18 @@ def shift_by(op: str, first: TensorSpec, others: Sequence[Any], kwargs: Mapping[
     if (name := family(op)) == "add":
         return others[0] if len(others) == 1 and not kwargs and isinstance(others[0], (int, Expr)) else None
     return 0 if (name in MOVES or name in _PICKS) and op != "aten.view.dtype" else None
+
+
+def parts_of(steps: Sequence[Step], x: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+    """The earliest tensor with just its elements, and the tensors that were joined to make that, if any."""
+    while x.stated is None and not x.version and (step := steps[x.step]).operator and step.operands:
+        name, first = family(step.op), step.operands[0]
+        if name == "cat" and all(part.spec.dtype is x.spec.dtype for part in step.operands):
+            return x, step.operands
+        if name not in _KEEP_ALL or first.spec.dtype is not x.spec.dtype or numel(first.spec) != numel(x.spec):
+            break
+        x = first
+    return x, ()
 
 
 def is_callers(steps: Sequence[Step], x: Tensor) -> bool:

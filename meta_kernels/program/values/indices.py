@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -25,6 +25,7 @@ from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Tensor
 from meta_kernels.program.values import hulls
 from meta_kernels.program.values.elimination import certain, implies, possible, shortened, slope
+from meta_kernels.program.values.notes import notes_of
 from meta_kernels.program.values.reader import Reader
 from meta_kernels.program.values.recipes import Recipe, family
 from meta_kernels.program.values.reductions import total
@@ -34,7 +35,6 @@ from symbolic.conditions import FALSE, TRUE, Truth, all_of, any_of
 from symbolic.evaluation import substitute, truth_at
 
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
-_READS_VALUE = ("aten._local_scalar_dense", "aten.is_nonzero", "aten.item", "aten.equal")
 _MAX_POINTS, _MAX_RUNS = 4096, 128  # sizes that are gone through one by one, and those of them that are run
 _PROBES = (0, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 100, 257)
 Point = dict[Dim, int]
@@ -63,9 +63,7 @@ def check_indices(operator: Operator, named: Arguments, operands: Operands) -> N
     run, op = operands.run, operator.name
     for use in operator.info.uses(named) if operator.info.uses else ():
         if type(x := use.x) is Tensor and (x.spec.dtype in _INTEGERS or use.counted is not None):
-            sizes = [n for shape in (x.spec.shape, *use.shapes) for n in shape if type(n) is not int or not n]
-            is_used = all_of([n > 0 for n in sizes]) if sizes else TRUE
-            if is_used is FALSE:
+            if (is_used := _is_filled(x.spec.shape, *use.shapes)) is FALSE:
                 continue
             if run.is_concrete:
                 _Check(run, use, x, is_used).by_values()
@@ -78,13 +76,32 @@ def check_indices(operator: Operator, named: Arguments, operands: Operands) -> N
             if source is None and use.counted is None:
                 run.scope.assume(_claim(use))
             elif source is None or not _is_plainly_within(use, hulls.hull(run.steps, source), shift):
-                x = operands.record_of(x)
-                _Check(run, use._replace(x=x), x, is_used).run()
+                _check_new_parts(run, use, operands.record_of(x))
+
+
+def _is_filled(*shapes: Sequence[Size]) -> Cond:
+    sizes = [n for shape in shapes for n in shape if type(n) is not int or not n]
+    return all_of([n > 0 for n in sizes]) if sizes else TRUE
+
+
+def _check_new_parts(run: Run, use: Use, x: Tensor) -> None:
+    """A loop that appends to its indices would otherwise have all of them checked at each turn."""
+    others = tuple([n for shape in use.shapes for n in shape if n not in x.spec.shape])
+    checked = notes_of(run).checked[use._replace(x=None, shapes=(others,))]
+    whole, parts = hulls.parts_of(run.steps, x)
+    if use.counted is not None or checked.isdisjoint(parts):
+        _Check(run, use._replace(x=x), x, _is_filled(x.spec.shape, others)).run()
+    else:
+        for part in parts:
+            if part not in checked and (is_used := _is_filled(part.spec.shape, others)) is not FALSE:
+                _Check(run, use._replace(x=part), part, is_used).run()
+    if not run.scope.is_trying_decomposition:  # which records no requirement
+        checked.add(whole)
 
 
 def _was_checked_forwards(run: Run, op: str, x: Tensor) -> bool:
     forward = family(op).rpartition("_backward")[0]
-    return any(family(each.op) == forward and x in each.operands for each in run.steps)
+    return any(family(each.op) == forward and x in each.operands for each in reversed(run.steps))
 
 
 def _is_plainly_within(use: Use, ends: tuple[Size, Size] | None, shift: Size) -> bool:
@@ -103,7 +120,8 @@ def _claim(use: Use) -> str:
 class _Check:
     def __init__(self, run: Run, use: Use, x: Tensor, is_used: Cond) -> None:
         self._run, self._use, self._x, self._is_used = run, use, x, is_used
-        self._reader = Reader(run)
+        self._notes = notes_of(run)
+        self._reader = Reader(run, self._notes.of_indices)
         self._is_partial = False  # the formula may divide by 0 where the index is not used
 
     def run(self) -> None:
@@ -113,9 +131,11 @@ class _Check:
         except TooComplex:
             doubtful = self._is_used
         if (doubtful := self._run.scope.facts.reduce(doubtful)) is not FALSE:
-            recipe = Recipe(self._run.steps, self._x, until=lambda _: False)
-            is_trusted = recipe.has_tokens or (recipe.has_data and self._use.counted is not None)
-            if recipe.has_data or not self._settled_by_running(recipe, doubtful):
+            recipe = self._reader.recipe(self._x)
+            if recipe is None or not self._settled_by_running(recipe, doubtful):
+                is_trusted = recipe is None and (
+                    self._use.counted is not None or self._notes.has_tokens(self._run.steps, self._x)
+                )
                 self._run.scope.assume(_claim(self._use), is_doubt=not is_trusted)
 
     def by_values(self) -> None:
@@ -190,12 +210,7 @@ class _Check:
 
     def _is_looked_at(self, sources: set[Tensor]) -> bool:
         """Whether the program has read a value that follows from one of the tensors, and so may have checked it."""
-        reads = [step for step in self._run.steps if step.op in _READS_VALUE] if self._run.scope.value_reads else []
-        return any(
-            not sources.isdisjoint(Recipe(self._run.steps, x, until=lambda _: False).tensors)
-            for step in reads
-            for x in step.operands
-        )
+        return bool(self._run.scope.value_reads) and not self._notes.looked_at(self._run.steps).isdisjoint(sources)
 
     def _reason(self, example: Size | None) -> str:
         use = self._use

@@ -9,14 +9,17 @@ from typing import Any
 import torch
 
 from meta_kernels.core.checks import product, replaced
+from meta_kernels.core.dtypes import INDEX
 from meta_kernels.core.spec import contiguous_strides
 from meta_kernels.program.steps import Tensor
 from meta_kernels.program.values import numbers
+from meta_kernels.program.values.elimination import possible
 from meta_kernels.program.values.numbers import ZERO, Number
 from meta_kernels.program.values.reader import Reader, StepResult, element, flat_index, move
 from meta_kernels.program.values.variables import Data, Index, Role
-from symbolic import Size, eq, maximum
+from symbolic import Expr, Size, eq, maximum, ne
 from symbolic.conditions import FALSE, all_of
+from symbolic.evaluation import substitute
 
 MASKS = (torch.bool, torch.uint8)
 
@@ -150,7 +153,35 @@ def _diagonal(reader: Reader, call: StepResult, index: Index) -> Index:
 
 @element("cat concat concatenate")
 def _cat(reader: Reader, call: StepResult, index: Index) -> Number | None:
-    return joined(reader, call["tensors"], call.get("dim", 0) % len(index), index)
+    """A loop that appends the next position keeps one formula, and does not gain a case at each turn."""
+    patterns, x = reader.notes.patterns, call.result
+    if not patterns.get(x):
+        found = joined(reader, call["tensors"], call.get("dim", 0) % len(index), index)
+        if x in patterns or reader.is_aside or call.dtype not in INDEX:
+            return found
+        patterns[x] = _pattern(reader.aside(), call)
+    return found if (pattern := patterns[x]) is None else Number(_at(*pattern, index))
+
+
+def _at(positions: Index, formula: Size, index: Index) -> Size:
+    return substitute(formula, {own: at for own, at in zip(positions, index, strict=True) if isinstance(own, Expr)})  # type: ignore[misc]
+
+
+def _pattern(reader: Reader, call: StepResult) -> tuple[Index, Size] | None:
+    """The formula of the first part in its positions, if the others continue it."""
+    variables = reader.variables
+    if call.x.spec.ndim != len(call.shape) or reader.notes.patterns.get(call.x, True) is None:
+        return None
+    index = variables.positions(call.shape)
+    guess = reader.whole(partial(reader.at, call.x, index))
+    if not guess.is_whole or any(variable.symbol not in index for variable in variables.behind(guess.top)):
+        return None
+    value = reader.whole(partial(reader.at, call.result, index))
+    return (
+        (index, guess.top)
+        if value.is_whole and possible(variables, all_of([ne(value.top, guess.top)])) is FALSE
+        else None
+    )
 
 
 def joined(reader: Reader, tensors: Sequence[Tensor], dim: int, index: Index) -> Number | None:
@@ -241,7 +272,7 @@ def _taken(reader: Reader, call: StepResult, index: Index) -> Number:
 
 def where_true(reader: Reader, mask: Tensor, value_at: Callable[[Index], Number]) -> Number:
     """The value at some place at which the mask holds. Data can make that the first place, or the last."""
-    variables, is_data = reader.variables, reader.recipe(mask).has_data
+    variables, is_data = reader.variables, reader.is_data(mask)
     ends = [{Data.NEGATIVE: 0, Data.POSITIVE: size - 1, Data.UNPADDED: size - 1} for size in mask.spec.shape]
     place = tuple([variables.between(0, end[Data.POSITIVE], usual=end if is_data else {}) for end in ends])
     value = value_at(place)

@@ -15,7 +15,6 @@ from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.program.values.elimination import certain, implies, possible
 from meta_kernels.program.values.numbers import Number
 from meta_kernels.program.values.reader import Reader
-from meta_kernels.program.values.recipes import Recipe
 from meta_kernels.program.values.variables import ENDLESS, Variables
 from symbolic import Cond, Expr, Size, TooComplex, eq, maximum, minimum
 from symbolic.bounds import bounds
@@ -35,15 +34,18 @@ def scalar_value(run: Run, x: Tensor | None) -> Reading | None:
         return None
     if (value := only_value(run, x)) is not None:
         return Reading(value, True)
-    recipe = Recipe(run.steps, x.now())
-    return None if (real := _at_hints(run, recipe)) is None else Reading(_item(real), False)
+    recipe = Reader(run).recipe(x.now())
+    return None if recipe is None or (real := recipe.run(run.scope.hints())) is None else Reading(_item(real), False)
 
 
 def only_value(run: Run, x: Tensor | None) -> Any:
     """The size, condition or number that a tensor of one element holds at all sizes, or None."""
     if x is None or run.is_concrete or not known(eq(numel(x.spec), 1)) or x.spec.dtype.is_complex:
         return None
-    reader, x = Reader(run), x.now()
+    reader, x = Reader(run, is_test=True), x.now()
+    question = x, len(run.scope.requirements) + len(run.scope.guards)
+    if question == reader.notes.undecided:
+        return None
     try:
         found = None if x.spec.dtype.is_floating_point else _formula(reader, reader.each(x), x.spec.dtype)
     except TooComplex:
@@ -51,15 +53,19 @@ def only_value(run: Run, x: Tensor | None) -> Any:
     if found is not None:
         return found
     reader.note_flags()
-    recipe = reader.recipe(x)
-    return None if recipe.has_data or recipe.symbols or (real := recipe.run({})) is None else _item(real)
+    if (recipe := reader.recipe(x)) is None or recipe.symbols or (real := recipe.run({})) is None:
+        reader.notes.undecided = question
+        return None
+    return _item(real)
 
 
 def pinned(run: Run, x: Tensor | None) -> torch.Tensor | None:
     """The real values of a tensor that needs no data. The sizes that they follow from are pinned."""
     if x is not None and (real := contents.values_of(x.now())) is not None:
         return real
-    if x is None or run.is_concrete or (real := _at_hints(run, recipe := Recipe(run.steps, x.now()))) is None:
+    if x is None or run.is_concrete or (recipe := Reader(run).recipe(x.now())) is None:
+        return None
+    if (real := recipe.run(run.scope.hints())) is None:
         return None
     for dim in sorted(recipe.symbols, key=str):
         if not isinstance(dim, Unknown):
@@ -133,10 +139,6 @@ def _limit(condition: Cond, level: Unknown) -> Size | None:
     if type(factor) is not int or not factor or level in getattr(rest, "symbols", ()):
         return None
     return rest // -factor if factor < 0 else -rest // factor if condition.relation == "==" else None
-
-
-def _at_hints(run: Run, recipe: Recipe) -> torch.Tensor | None:
-    return None if recipe.has_data else recipe.run(run.scope.hints())
 
 
 def _item(real: torch.Tensor) -> Any:

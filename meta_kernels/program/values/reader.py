@@ -10,15 +10,17 @@ import torch
 
 from meta_kernels.compat import tensors as compat
 from meta_kernels.core.checks import known
+from meta_kernels.core.dtypes import INDEX
 from meta_kernels.core.spec import TensorSpec, contiguous_strides
 from meta_kernels.program import composites
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.program.values import numbers
 from meta_kernels.program.values.elimination import possible
+from meta_kernels.program.values.notes import Formulas, notes_of
 from meta_kernels.program.values.numbers import Number
 from meta_kernels.program.values.recipes import Recipe, family
-from meta_kernels.program.values.variables import Data, Index, Role, Variables
+from meta_kernels.program.values.variables import Data, Index, Role
 from symbolic import Cond, Expr, Size, TooComplex, eq, ne
 from symbolic.conditions import FALSE, TRUE, all_of
 from symbolic.expr import cofactor
@@ -26,14 +28,12 @@ from symbolic.expr import cofactor
 _MAX_DEPTH = 40  # of Python's own recursion; a longer chain is read in pieces
 _MAX_READS = 4000
 _MAX_EXACT_READS = 48  # after these, the flags of an earlier test are not followed again
+_LONG_TEST = 200  # reads, after which the integers of a test count among its flags
+_MAX_ASIDE_READS = 64
 _MAX_FLOAT_READS = 30  # of tensors that hold data, whose formulas seldom tell anything
 _MAX_LISTED = 8  # elements of a real tensor that are told apart one by one
 _MAX_TABULATED = 1 << 24
 _MAX_WRITES = 32  # through other views, that are looked back over
-_MASKING = frozenset(
-    {"arange", "cat", "constant_pad_nd", "full", "index_fill", "index_put", "masked_fill", "pad", "scatter", "where"}
-    | {"tril", "triu"}
-)
 _NARROW = (torch.uint8, torch.int8, torch.int16)
 _WHOLE_UP_TO = {torch.float16: 2048, torch.bfloat16: 256}
 
@@ -88,24 +88,37 @@ class _TooDeep(Exception):
 
 
 class Reader:
-    """One question about values. Its variables mean nothing to another."""
+    """One question about values. One that adds to earlier `formulas` reads only what they lack."""
 
-    def __init__(self, run: Run) -> None:
-        self.run, self.variables = run, Variables()
-        self._read: dict[tuple[Tensor, Index], Number] = {}
+    def __init__(self, run: Run, formulas: Formulas | None = None, *, is_test: bool = False) -> None:
+        formulas = formulas or Formulas()
+        self.run, self.notes, self._is_test = run, notes_of(run), is_test
+        self.variables, self._read, self._positions = formulas.variables, formulas.elements, formulas.positions
         self._opened: dict[Step, Sequence[Tensor]] = {}
         self._steps: list[Step] = run.steps
         self._depth = self._count = self._floats = 0
+        self.is_aside = False  # it serves another reader, and soon gives up
+        self._has_met_flags = False
         self.last_mask: Tensor | None = None  # of a loop's `flags & mask`, only the last turn's mask is read
 
     def note_flags(self) -> None:
         """After a test that data decides. A loop that is steered by such flags would be read over all its turns."""
-        new = {x for x, _ in self._read if x.spec.dtype is torch.bool and self._steps[x.step].operands} - self.run.flags
+        kinds = (torch.bool, *INDEX) if self._count > _LONG_TEST or self._has_met_flags else (torch.bool,)
+        new = {x for x, _ in self._read if x.spec.dtype in kinds and self._steps[x.step].operands} - self.run.flags
         self.run.flags.update(filter(self.is_data, new))
+
+    def aside(self) -> Reader:
+        """A reader with variables of its own, for a short question that this one raises."""
+        other = Reader(self.run)
+        other.is_aside, other._steps, other._count = True, self._steps, _MAX_READS - _MAX_ASIDE_READS
+        return other
 
     def each(self, x: Tensor) -> Number:
         """Any element of the tensor."""
-        return self.whole(partial(self.at, x, self.variables.positions(x.spec.shape)))
+        for key in enumerate(x.spec.shape):
+            if key not in self._positions:
+                self._positions[key] = self.variables.position(key[1])
+        return self.whole(partial(self.at, x, tuple([self._positions[key] for key in enumerate(x.spec.shape)])))
 
     def whole(self, read: Callable[[], Number]) -> Number:
         """The result of a read that may look back over any number of steps."""
@@ -163,20 +176,15 @@ class Reader:
         is_token = (variable := self.variables.get(a.top)) is not None and variable.role is Role.TOKEN
         return self.variables.truth(self.variables.compared(ne, a.top, 0) if is_token else a.top)
 
-    def recipe(self, x: Tensor) -> Recipe:
-        return Recipe(self._steps, x)
+    def recipe(self, x: Tensor) -> Recipe | None:
+        return None if self.is_data(x) else Recipe(self._steps, x)
 
     def is_data(self, x: Tensor) -> bool:
-        return self.recipe(x).has_data
+        return self.notes.has_data(self._steps, x)
 
     def is_free(self, x: Tensor) -> bool:
         """Whether data can put its elements in any order. A mask may have ruled some places out."""
-        return x.spec.dtype is not torch.bool and self.is_data(x) and not Recipe(self._steps, x, self._masks).is_cut
-
-    def _masks(self, x: Tensor) -> bool:
-        if x.storage.is_callers and x.stated is None:
-            return False
-        return bool(x.version or family(self._steps[x.step].op) in _MASKING or _has_infinity(x.stated))
+        return x.spec.dtype is not torch.bool and self.is_data(x) and not self.notes.is_masked(self._steps, x)
 
     def cast(self, a: Number, dtype: torch.dtype) -> Number | None:
         """The value that a tensor of the dtype keeps."""
@@ -207,11 +215,12 @@ class Reader:
     def _followed(self, x: Tensor, index: Index) -> Number | None:
         if x.stated is not None:
             return self._stated(x, index)
-        if self._count > _MAX_EXACT_READS and x in self.run.flags:
-            return Number(self.variables.between(0, 1, source=x))
+        if self._count > _MAX_EXACT_READS and x in self.run.flags and (self._is_test or x.spec.dtype is torch.bool):
+            self._has_met_flags |= x.spec.dtype is not torch.bool
+            return None
         if x.spec.dtype.is_floating_point:
             self._floats += 1
-            if self._floats > _MAX_FLOAT_READS and self.recipe(x).has_data:
+            if self._floats > _MAX_FLOAT_READS and self.is_data(x):
                 return None
         step = self._steps[x.step]
         if x.step < 0 or x not in step.results:
@@ -227,7 +236,7 @@ class Reader:
             found = RULES[call.name](self, call, index)
             is_plain = found is None or (call.dtype is torch.int64 and found.is_whole)
             return found if is_plain else self.cast(found, call.dtype)  # type: ignore[arg-type]
-        if step.operator.is_composite and not step.written and not self.recipe(x).has_data:
+        if step.operator.is_composite and not step.written and not self.is_data(x):
             results = self._open(step)
             return self.at(results[call.number], index) if results else None
         return None
@@ -245,7 +254,7 @@ class Reader:
         is_input = x.step < 0 or (step.operator is None and not step.operands and not x.version)
         if not is_input and self._count <= _MAX_READS and not dtype.is_complex and _is_static(x.spec):
             recipe = self.recipe(x)
-            real = None if recipe.has_data or recipe.symbols else recipe.run({})
+            real = None if recipe is None or recipe.symbols else recipe.run({})
             if real is not None and (found := self._tabulated(real, index)):
                 return found
         if dtype is torch.bool:
@@ -368,14 +377,6 @@ class Reader:
 
 def flat_index(index: Index, shape: Sequence[Size]) -> Size:
     return sum([at * step for at, step in zip(index, contiguous_strides(tuple(shape)), strict=True)])
-
-
-def _has_infinity(real: Any) -> bool:
-    """Or a number so large that it serves as one."""
-    if type(real) is not torch.Tensor or not real.is_floating_point():
-        return False
-    with compat.without_torch_function(), compat.plain_kernels():
-        return bool((real.float().abs() >= 1e4).any())
 
 
 def _ends(real: torch.Tensor) -> set[Any]:

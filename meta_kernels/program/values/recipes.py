@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -34,49 +33,66 @@ def family(op: str) -> str:
     return "" if namespace != "aten" else name if name in ("_to_copy", "index_copy") else name.removesuffix("_copy")
 
 
+def _is_computed(step: Step, x: Tensor) -> bool:
+    """Whether the op of its step made or wrote its values."""
+    if x.stated is not None or step.operator is None or x.step < 0:
+        return False
+    return x.first is None or x in step.results or any(x is written.successor for written in step.written)
+
+
+def sources(step: Step, x: Tensor) -> list[Tensor]:
+    """The tensors whose values it was made from. Of the writes to its storage, the last leads to the others."""
+    found: list[Tensor] = []
+    for at in reversed(range(min(x.version, len(x.storage.writes)))):
+        if (written := x.storage.writes[at]) and written is not x:
+            found.append(written)
+            break
+    if x.first and x not in step.results:
+        found.append(x.first)
+    if type(x.stated) is tuple:
+        found += [item for item in x.stated if type(item) is Tensor]
+    elif step.operator and _is_computed(step, x) and not step.operator.info.reads_shapes_only:
+        found += step.operands[: 1 if family(step.op) in _READ_FIRST_ONLY else None]
+    return found
+
+
+def is_data(step: Step, x: Tensor) -> bool:
+    """Whether data enters at this tensor."""
+    if x.version and None in x.storage.writes[: x.version]:
+        return True
+    if x.stated is not None:
+        return x.stated is ...
+    return step.operator is None or x.step < 0 or (not step.operator.is_deterministic and _is_computed(step, x))
+
+
+def is_token(step: Step, x: Tensor) -> bool:
+    """Whether it is data of integers or masks that the caller answers for."""
+    if x.stated is not None:
+        return False
+    if step.operator is None or x.step < 0:
+        is_float = type(x.spec) is TensorSpec and (x.spec.dtype.is_floating_point or x.spec.dtype.is_complex)
+        return bool(step.operands) or not is_float
+    return not step.operator.is_deterministic and _is_computed(step, x) and (not family(step.op) or "empty" in step.op)
+
+
+def lineage(steps: Sequence[Step], tensors: Iterable[Tensor], found: set[Tensor]) -> set[Tensor]:
+    """`found`, with the tensors and all that they were made from. What it has already is not looked into."""
+    pending = list(tensors)
+    while pending:
+        if (x := pending.pop()) not in found:
+            found.add(x)
+            pending += sources(steps[x.step], x)
+    return found
+
+
 class Recipe:
-    """`steps` are those of the run. It stops at the first data, or else at a tensor for which `until` is true."""
+    """For a tensor that needs no data. `steps` are those of the run."""
 
-    def __init__(self, steps: Sequence[Step], x: Tensor, until: Callable[[Tensor], bool] | None = None) -> None:
-        self.x = x
-        self.tensors: set[Tensor] = set()  # it, and all whose values it was made from
-        self.has_data = self.is_cut = False
-        self.has_tokens = False  # some of the data is integers or masks that the caller answers for
-        self._leaves: list[Tensor] = []
-        places: set[int] = set()
-        pending = deque([x])  # nearest first, as data is mostly near
-        while pending and (until or not self.has_data):
-            if (each := pending.popleft()) in self.tensors:
-                continue
-            if until and until(each):
-                self.is_cut = True
-                break
-            self.tensors.add(each)
-            step, writes = steps[each.step], each.storage.writes[: each.version]
-            pending += [written for written in writes[::-1] if written]
-            self.has_data |= None in writes
-            is_made = each.first is None or each in step.results
-            if not is_made and each.first:
-                pending.append(each.first)
-            if each.stated is not None:
-                self._leaves.append(each)
-                self.has_data |= each.stated is ...
-                pending += [item for item in each.stated if type(item) is Tensor] if type(each.stated) is tuple else []
-            elif step.operator is None or each.step < 0:
-                self.has_data = True
-                self.has_tokens |= bool(step.operands) or not _is_float(each)
-            elif is_made or any(each is written.successor for written in step.written):
-                places.add(each.step)
-                self._note(step)
-                if not step.operator.info.reads_shapes_only:
-                    pending += step.operands[: 1 if family(step.op) in _READ_FIRST_ONLY else None]
+    def __init__(self, steps: Sequence[Step], x: Tensor) -> None:
+        self.x, tensors = x, lineage(steps, [x], set())
+        self._leaves = [each for each in tensors if each.stated is not None]
+        places = {each.step for each in tensors if _is_computed(steps[each.step], each)}
         self._steps = [(at, steps[at]) for at in sorted(places)]
-
-    def _note(self, step: Step) -> None:
-        assert step.operator is not None
-        if not step.operator.is_deterministic:
-            self.has_data = True
-            self.has_tokens |= not family(step.op) or "empty" in step.op
 
     @property
     def symbols(self) -> set[Dim]:
@@ -90,18 +106,12 @@ class Recipe:
         return found
 
     def run(self, sizes: Mapping[Dim, int]) -> torch.Tensor | None:
-        """The tensor's values at those sizes. None if data decides them, or if they cannot be had."""
-        if self.has_data:
-            return None
+        """The tensor's values at those sizes. None if they cannot be had."""
         try:
             with for_real():
                 return _AtSizes(sizes).run(self._leaves, self._steps, self.x)
         except REFUSALS:  # the op refuses these sizes
             return None
-
-
-def _is_float(x: Tensor) -> bool:
-    return type(x.spec) is TensorSpec and (x.spec.dtype.is_floating_point or x.spec.dtype.is_complex)
 
 
 class _AtSizes:

@@ -196,7 +196,7 @@ def _bucket(reader: Reader, call: StepResult, index: Index) -> Number:
 def _among_listed(reader: Reader, call: StepResult, edges: Tensor, index: Index) -> Number | None:
     """Among a few sorted edges, the place is the count of those below."""
     (count, *others) = edges.spec.shape
-    if others or type(count) is not int or count > _MAX_EDGES or call["sorter"] or reader.recipe(edges).has_data:
+    if others or type(count) is not int or count > _MAX_EDGES or call["sorter"] or reader.is_data(edges):
         return None
     value, variables = reader.operand(call["self"], index, call.shape), reader.variables
     relation = operator.ge if call["right"] or call["side"] == "right" else operator.gt

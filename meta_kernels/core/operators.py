@@ -52,6 +52,12 @@ class Operator:
         self.needs_opening = self.is_composite and (self.declares_alias or not self.rule)  # in a trace
         flag = self.info.statistics_flag
         self.writes = bool(self.signature.written or flag)
+        # It writes the values of its first argument, a tensor or a list of them, and returns that or nothing.
+        self.updates_self = (
+            self.signature.written == [0]
+            and not (flag or self.info.rebinds or self.signature.outs or torch.Tag.inplace_view in op.tags)
+            and self.signature.returns == len(self.signature.returned_writes) <= 1
+        )
         self._updates_if = self.signature.names.index(flag) if flag and not self.signature.written else None
         results = [str(result.type) for result in schema_of(op).returns]
         self.is_without_tensors = not self.signature.tensors and not any("Tensor" in kind for kind in results)
@@ -158,7 +164,7 @@ def operator_for(op: Any) -> Operator:
     if found is None:
         op = as_overload(op)
         found = _operators.get(id(op)) or Operator(op)
-        if found.answer is not None:  # a custom op may yet be given a fake implementation
+        if found.answer is not None or op.namespace == "profiler":  # a custom op may yet be given a fake implementation
             _operators[id(op)] = found
     return found
 

@@ -82,9 +82,9 @@ class Estimates:
 
         def load() -> Any:
             if not is_varied:
-                return torch.full((size,), number, device=CPU).to(dtype).untyped_storage()
+                return torch.full((size,), number, device=CPU).to(dtype)
             drawn = compute(torch.rand, (size,), {"device": CPU}, lambda value: value, seed)
-            return drawn.div_(2).add_(0.5).mul_(number / _FLOAT).to(dtype).untyped_storage()
+            return drawn.div_(2).add_(0.5).mul_(number / _FLOAT).to(dtype)
 
         return Contents(load, is_typical=True)
 

@@ -80,6 +80,8 @@ class Host:
     def _collect(self, values: Any, found: list[torch.Tensor]) -> bool:
         for value in values:
             kind = type(value)
+            if kind is SpecTensor:
+                return False
             if kind in _PLAIN:
                 continue
             if kind is tuple or kind is list:

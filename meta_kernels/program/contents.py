@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -36,10 +36,13 @@ _is_typical, _spec_of = attrgetter("is_typical"), attrgetter("spec")
 class Contents:
     """What a storage holds between two writes. It never changes, so calls may be computed in any order."""
 
-    __slots__ = ("_load", "_memory", "call", "is_typical", "shift")
+    __slots__ = ("_memory", "_source", "call", "is_typical", "shift")
 
-    def __init__(self, load: Callable[[], Any], call: PendingOp | None = None, *, is_typical: bool = False) -> None:
-        self._load: Callable[[], Any] | None = load  # it gives an `UntypedStorage`, or None
+    def __init__(
+        self, source: Callable[[], Any] | int, call: PendingOp | None = None, *, is_typical: bool = False
+    ) -> None:
+        """`source` gives any real tensor on the memory, or None. With a `call`, it is the place among its outputs."""
+        self._source: Any = source
         self._memory: Any = None
         self.call = call  # that has to be computed first
         self.is_typical = is_typical  # made up, or computed from values that are
@@ -47,8 +50,9 @@ class Contents:
 
     @property
     def memory(self) -> Any:
-        if self._load is not None:
-            self._memory, self._load, self.call = self._load(), None, None
+        if (source := self._source) is not None:
+            self._memory = source() if self.call is None else self.call.memories and self.call.memories[source]
+            self._source = self.call = None
         return self._memory
 
 
@@ -59,12 +63,12 @@ def held(real: torch.Tensor, *, is_steady: bool = False) -> Contents:
         if not is_steady and (span := int(storage_span(unrecorded_spec(real)))) <= most:
             flat = torch.empty(0, dtype=real.dtype, device=real.device)
             copy = flat.set_(real.untyped_storage(), real.storage_offset(), (span,), (1,)).to(CPU, copy=True)
-            contents = Contents(copy.untyped_storage)
+            contents = Contents(lambda: copy)
             contents.shift = int(real.storage_offset()) * real.itemsize
             return contents
         state = version_of if is_steady or not real.is_cpu else _state
         before = state(real)
-    return Contents(lambda: real.untyped_storage() if real.is_cpu and state(real) == before else None)
+    return Contents(lambda: real.detach() if real.is_cpu and state(real) == before else None)
 
 
 def _state(real: torch.Tensor) -> Any:
@@ -77,7 +81,7 @@ def _state(real: torch.Tensor) -> Any:
 class PendingOp:
     """An op on contents. `outputs` has, for each storage that it fills, the place of a result or `~` of an operand."""
 
-    __slots__ = ("args", "depth", "kwargs", "memories", "op", "operands", "outputs", "seed", "specs", "work")
+    __slots__ = ("args", "depth", "kwargs", "memories", "op", "operands", "outputs", "seed", "specs")
 
     def __init__(self, step: Step, operands: list[Contents | None], outputs: list[int], seed: int | None) -> None:
         assert step.operator is not None
@@ -85,8 +89,12 @@ class PendingOp:
         self.operands, self.outputs = operands, outputs  # an operand without contents is not read
         self.specs = list(map(_spec_of, step.results))
         self.depth: int = 1 + max([x.call.depth for x in operands if x and x.call], default=0)
-        self.work = sum(map(_elements, (*map(_spec_of, step.operands), *self.specs)))
         self.memories: list[Any] | None = None
+
+    @property
+    def work(self) -> Any:
+        given = flat([*self.args, *self.kwargs.values(), *self.specs])
+        return sum([_elements(x) for x in given if type(x) is TensorSpec])
 
     def result(self, written: dict[Any, Any]) -> Any:
         """`written` has the memory to use in place of that of some operands, or None for a new one."""
@@ -97,14 +105,14 @@ class PendingOp:
                 return value
             if (contents := next(queue)) is None:
                 return torch.empty((), dtype=value.dtype, device=CPU).expand(value.shape)  # type: ignore[arg-type]
-            return _view(written.get(contents, contents.memory), contents.shift, value)
+            return _operand(written.get(contents, contents.memory), contents.shift, value)
 
         return compute(self.op, self.args, self.kwargs, real, self.seed)
 
     def run(self) -> None:
         try:
             targets: list[Any] = [self.operands[~place] for place in self.outputs if place < 0]
-            copies = {contents: _required(contents.memory).clone() for contents in targets}
+            copies = {contents: _copy(_required(contents.memory)) for contents in targets}
             results = tensors_in(self.result(copies))
             self.memories = [
                 copies[self.operands[~place]] if place < 0 else _laid_out(results[place], self.specs[place])
@@ -121,13 +129,27 @@ def _required(memory: Any) -> Any:
     return memory
 
 
+def _copy(memory: torch.Tensor) -> torch.Tensor:
+    storage = memory.untyped_storage()
+    if memory.is_contiguous() and memory.nbytes == storage.nbytes() and not (memory.is_conj() or memory.is_neg()):
+        return memory.clone()
+    return torch.empty(0, dtype=torch.uint8, device=CPU).set_(storage.clone())
+
+
+def _operand(memory: Any, shift: int, spec: Any) -> torch.Tensor:
+    """As `_view`, but it may be `memory` itself, so the program must not get it."""
+    is_same = not shift and memory is not None and unrecorded_spec(memory) == spec
+    return memory if is_same else _view(memory, shift, spec)
+
+
 def _view(memory: Any, shift: int, spec: Any) -> torch.Tensor:
     offset, rest = divmod(spec.storage_offset * spec.dtype.itemsize - shift, spec.dtype.itemsize)
     if 0 in spec.shape:
         return torch.empty(spec.shape, dtype=spec.dtype, device=CPU)
-    if rest or offset < 0 or storage_bytes(spec) - shift > _required(memory).nbytes():
+    storage = _required(memory).untyped_storage()
+    if rest or offset < 0 or storage_bytes(spec) - shift > storage.nbytes():
         raise ValueError("the view reaches past what is known")
-    real = torch.empty(0, dtype=spec.dtype, device=CPU).set_(memory, offset, spec.shape, spec.stride)
+    real = torch.empty(0, dtype=spec.dtype, device=CPU).set_(storage, offset, spec.shape, spec.stride)
     if spec.is_conj or spec.is_neg:
         compat.set_bits(real, spec.is_conj, spec.is_neg)
     return real
@@ -138,8 +160,8 @@ def _laid_out(real: torch.Tensor, spec: Any) -> Any:
     if real.dtype is not spec.dtype or real.shape != spec.shape:  # the default dtype may have changed since
         return None
     if TensorSpec.from_tensor(real) == spec.replace(device=CPU):
-        return real.untyped_storage()
-    memory = torch.empty(int(storage_bytes(spec)), dtype=torch.uint8, device=CPU).untyped_storage()
+        return real
+    memory = torch.empty(int(storage_bytes(spec)), dtype=torch.uint8, device=CPU)
     _view(memory, 0, spec).copy_(real)
     return memory
 
@@ -167,6 +189,15 @@ def _elements(spec: TensorSpec) -> Any:
     """Infinite unless the spec is free of symbols."""
     is_known = type(spec.storage_offset) is int and all(type(n) is int for n in spec.shape + spec.stride)
     return math.prod(spec.shape) if is_known and spec.device.type != "meta" else math.inf
+
+
+def _has_symbols(values: Iterable[Any]) -> bool:
+    for value in values:
+        if type(value) is not TensorSpec and (
+            _has_symbols(value) if isinstance(value, (list, tuple)) else isinstance(value, _SYMBOLS)
+        ):
+            return True
+    return False
 
 
 def _is_float(spec: TensorSpec) -> bool:
@@ -200,11 +231,12 @@ class Flow:
             found.append(contents)
         if operator.namespace != "aten" or not (operator.is_deterministic or operator.is_seeded):
             return None
-        if any(issubclass(kind, _SYMBOLS) for kind in set(map(type, flat([*step.args, *step.kwargs.values()])))):
+        if _has_symbols(step.args) or _has_symbols(step.kwargs.values()):
             return None
         most = math.inf if operator.info.reads_shapes_only else MAX_ELEMENTS + 1
-        if max(map(_elements, map(_spec_of, step.operands)), default=0) >= most:
-            return None
+        for x in step.operands:
+            if _elements(x.spec) >= most:
+                return None
         return [None] * len(step.operands) if operator.info.reads_shapes_only else found
 
     def follow(self, step: Step, at: int, operands: list[Contents | None]) -> None:
@@ -232,7 +264,7 @@ class Flow:
             call.depth = 1
         is_typical = any(map(_is_typical, filter(None, operands))) or (operator.is_seeded and self.are_draws_typical)
         for index, (storage, place) in enumerate(storages.items()):
-            storage.contents = _output(call, index, is_typical)
+            storage.contents = Contents(index, call, is_typical=is_typical)
             if place < 0:
                 storage.contents.shift = operands[~place].shift  # type: ignore[union-attr]
 
@@ -250,12 +282,8 @@ class Flow:
             return None
 
 
-def _output(call: PendingOp, index: int, is_typical: bool) -> Contents:
-    return Contents(lambda: call.memories and call.memories[index], call, is_typical=is_typical)
-
-
 def _blank(spec: TensorSpec) -> Contents:
-    return Contents(lambda: torch.zeros(int(storage_bytes(spec)), dtype=torch.uint8, device=CPU).untyped_storage())
+    return Contents(lambda: torch.zeros(int(storage_bytes(spec)), dtype=torch.uint8, device=CPU))
 
 
 def _is_sampled(step: Step, operator: Operator) -> bool:
@@ -315,6 +343,18 @@ def values_of(x: Tensor | None) -> torch.Tensor | None:
     if x is None or (contents := x.storage.contents) is None or contents.is_typical:
         return None
     return read(contents, x.spec)
+
+
+def item_of(x: Tensor) -> Any:
+    """The number in a tensor of one element, if that is known exactly."""
+    if (contents := x.storage.contents) is None or contents.is_typical or type(x.spec.storage_offset) is not int:
+        return None
+    try:
+        with for_real():
+            is_ready = contents.call is None or contents.call.memories is not None or _run_before([contents])
+            return _operand(contents.memory, contents.shift, x.spec).item() if is_ready else None
+    except REFUSALS:
+        return None
 
 
 def value_of(tensor: torch.Tensor) -> torch.Tensor | None:

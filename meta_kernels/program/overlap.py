@@ -13,6 +13,7 @@ from meta_kernels.core.checks import numel, require
 from meta_kernels.core.layout import is_dense
 from meta_kernels.core.operators import Operator
 from meta_kernels.core.spec import TensorSpec
+from meta_kernels.program.run import written_among
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.program.values.recipes import family
 from meta_kernels.tensors.trees import flat
@@ -31,11 +32,19 @@ def may_overlap(operator: Operator) -> bool:
     return operator.is_pointwise or name.startswith("_foreach_") or operator.info.overlap is not None
 
 
-def shared(step: Step) -> Iterator[tuple[Tensor, Tensor, bool]]:
+def shared(step: Step) -> list[tuple[Tensor, Tensor, bool]]:
     """Each tensor that is written, one on its storage that is read, and whether the two may be the same elements."""
-    operator = step.operator
-    if operator is None or len({x.storage for x in step.operands}) == len(step.operands) or not may_overlap(operator):
-        return
+    operator, count = step.operator, len({x.storage for x in step.operands})
+    if operator is None or count == len(step.operands) or not may_overlap(operator):
+        return []
+    if operator.updates_self and step.args:  # most often the same tensor is only read twice
+        written = [x.storage for x in written_among(step, step.operands)]
+        if set(written).isdisjoint([x.storage for x in step.operands[len(written) :]]):
+            return []
+    return list(_pairs(step, operator))
+
+
+def _pairs(step: Step, operator: Operator) -> Iterator[tuple[Tensor, Tensor, bool]]:
     name, named, kind = family(step.op), step.named(), operator.info.overlap
     written = [operator.signature.names[at] for at in operator.signature.written]
     for target, (key, value) in itertools.product(written, named.items()):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -12,9 +12,11 @@ from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.program import composites, contents
 from meta_kernels.program.marks import Holder, Mark
-from meta_kernels.program.steps import Step, Storage, Tensor
+from meta_kernels.program.steps import Step, Storage, Tensor, with_operands
 from meta_kernels.program.window import Window
 from meta_kernels.tensors.trees import flat
+
+_T = TypeVar("_T")
 
 
 class Run:
@@ -120,8 +122,13 @@ class Run:
         return [storage for storage in dict.fromkeys([*self.holders, *brought]) if storage.is_callers]
 
     def _write(self, step: Step, operator: Operator, at: int) -> None:
+        step.written = written = written_among(step, step.operands)
+        if operator.updates_self and (step.result is None or (len(written) == 1 and step.result == written[0].spec)):
+            for x in written:
+                x.storage.write(x.succeed(step.result or x.spec, x.storage, at))
+            step.results = [] if step.result is None else [written[0].now()]
+            return
         args, kwargs = step.arguments()
-        step.written = [x for x in operator.written_arguments(args, kwargs) if type(x) is Tensor]
         returned = operator.written_tensors(args, kwargs, step.result)
         specs = {x: spec for given, new in returned for x, spec in zip(flat(given), flat(new), strict=True)}
         if operator.info.rebinds:
@@ -157,6 +164,18 @@ class Run:
             else:
                 results.append(Tensor(spec, sources[0], at))
         step.results = results
+
+
+def written_among(step: Step, tensors: list[_T]) -> list[_T]:
+    """`tensors` has one for each of the step's operands. These are the ones that it writes."""
+    operator, first = step.operator, step.args[0] if step.args else None
+    assert operator is not None
+    if operator.updates_self and type(first) is TensorSpec:
+        return tensors[:1]
+    if operator.updates_self and type(first) is tuple and set(map(type, first)) == {TensorSpec}:
+        return tensors[: len(first)]
+    kinds = set(map(type, tensors))
+    return [x for x in operator.written_arguments(*with_operands(step.args, step.kwargs, tensors)) if type(x) in kinds]
 
 
 def _rebind(step: Step, has_source: bool, spec: Any, at: int) -> None:

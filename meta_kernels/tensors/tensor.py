@@ -87,6 +87,8 @@ class SpecTensor(torch.Tensor):
         vars(object)["__class__"].__set__(self, kind)
 
     # These spare the user's code a trip through the function mode and C++.
+    is_sparse = False
+
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
         return _torch_form(self.spec)[0][0]  # type: ignore[no-any-return]

@@ -13,12 +13,13 @@ import torch
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.tensors.tensor import SpecTensor
 
+_SEQUENCES = list, tuple
 _OPAQUE = ("torch", "meta_kernels", "symbolic", "logging")
 
 
 def map_tree(convert: Callable[[Any], Any], tree: Any) -> Any:
     """A copy of nested lists, tuples, dicts, dataclasses and objects that hold specs, with each leaf converted."""
-    if isinstance(tree, (TensorSpec, torch.Tensor, int)):
+    if isinstance(tree, (TensorSpec, torch.Tensor, int, float)):
         return convert(tree)
     if isinstance(tree, list):
         return [map_tree(convert, item) for item in tree]
@@ -91,11 +92,11 @@ def leaves(tree: Any) -> list[Any]:
 
 def flat(nested: Any) -> list[Any]:
     """The members of nested lists and tuples, such as an op's arguments. It is faster than `leaves`."""
-    if not isinstance(nested, (list, tuple)):
+    if not issubclass(type(nested), _SEQUENCES):
         return [nested]
     found = []
     for item in nested:
-        if isinstance(item, (list, tuple)):
+        if issubclass(type(item), _SEQUENCES):  # `isinstance` would ask a spec tensor for its `__class__`
             found += flat(item)
         else:
             found.append(item)

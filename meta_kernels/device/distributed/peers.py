@@ -161,4 +161,4 @@ def _fill(x: Tensor, values: torch.Tensor, is_typical: bool) -> None:
     spec: Any = x.spec
     if storage_bytes(spec) == x.storage.nbytes == values.numel() * spec.dtype.itemsize:
         real = torch.empty_strided(spec.shape, spec.stride, dtype=spec.dtype, device=CPU).copy_(values.view(spec.shape))
-        x.storage.contents = contents.Contents(real.untyped_storage, is_typical=is_typical)
+        x.storage.contents = contents.Contents(lambda: real, is_typical=is_typical)

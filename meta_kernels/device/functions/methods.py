@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from copy import deepcopy
 from functools import cache, partial
 from typing import Any
@@ -16,12 +17,14 @@ from meta_kernels.core.dtypes import INTEGER, require_fits
 from meta_kernels.core.layout import is_contiguous
 from meta_kernels.core.operators import operator_for
 from meta_kernels.core.scope import depends_on_values
-from meta_kernels.core.spec import CPU
+from meta_kernels.core.spec import CPU, unrecorded_spec
 from meta_kernels.device.functions import reads
 from meta_kernels.device.functions.mode import HANDLERS, FunctionMode, handles
 from meta_kernels.device.ops import layout_guards
+from meta_kernels.device.session import Session
 from meta_kernels.device.threads import running
 from meta_kernels.program import contents
+from meta_kernels.program.interpreter import for_real
 from meta_kernels.program.steps import Step
 from meta_kernels.program.values import only_value, pinned
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
@@ -33,6 +36,7 @@ from symbolic.conditions import FALSE, TRUE, all_of
 Tensor: Any = torch.Tensor
 aten = torch.ops.aten
 
+_NUMBERS = frozenset({bool, int, float})
 _TYPE_NAMES = {
     torch.float16: "Half",
     torch.bfloat16: "BFloat16",
@@ -130,21 +134,38 @@ def from_data(mode: FunctionMode, func: Any, data: Any, *args: Any, device: Any 
     requires_grad = options.pop("requires_grad", False)
     is_pinned = options.pop("pin_memory", False)
     items = leaves(data)
-    is_open = any(isinstance(item, (*SYMBOLIC_TYPES, SpecTensor)) for item in items)
+    is_plain = _NUMBERS.issuperset(map(type, items))
+    is_open = not is_plain and any(isinstance(item, (*SYMBOLIC_TYPES, SpecTensor)) for item in items)
     if is_open and any(type(item) is SpecTensor and item.is_cuda for item in items):
         mode.session.driver.wait()
-    tensor = func(map_tree(_placeholder, data) if is_open else data, *args, device=CPU, **options)
-    if any(type(item) is SpecTensor and contents.value_of(item) is None for item in items) or any(
-        isinstance(item, SYMBOLIC_TYPES) for item in items
+    build = partial(func, map_tree(_placeholder, data) if is_open else data, *args, device=CPU, **options)
+    tensor = _constant(mode.session, build) if is_plain else build()
+    if is_open and any(
+        isinstance(item, SYMBOLIC_TYPES) or (type(item) is SpecTensor and contents.value_of(item) is None)
+        for item in items
     ):
         for item in items if tensor.dtype in INTEGER else ():
             if isinstance(item, SYMBOLIC_TYPES):
                 require_fits(item.node.value, tensor.dtype)
         tensor.record.storage.contents = None
         tensor.record.stated = tuple([_stated(mode, item) for item in items])
-    tensor = tensor if device is None else tensor.to(device)
+    tensor = tensor if device is None or device is CPU else tensor.to(device)
     tensor = aten._pin_memory(tensor) if is_pinned else tensor
     return tensor.requires_grad_() if requires_grad else tensor  # under a transform, torch refuses the call itself
+
+
+def _constant(session: Session, build: Callable[[], Any]) -> Any:
+    """`build()`, for plain numbers. Nothing else holds their real tensor, so its stand-in has nothing to carry."""
+    log = session.log
+    if log.run.is_concrete or torch.is_inference_mode_enabled() or not dispatcher.is_alone(session.mode):
+        return build()
+    with for_real():
+        spec = unrecorded_spec(real := build())
+    record = log.run.add_leaf("constant", spec, (None, session.modules.current, id(real)), real, is_steady=True)
+    tensor = log.tensor_for(record)
+    tensor.original, record.storage.is_callers = real, False
+    session.stand_ins.substitute(real, lambda: tensor)
+    return tensor
 
 
 def _stated(mode: FunctionMode, item: Any) -> Any:

@@ -15,7 +15,6 @@ from meta_kernels.core.spec import CPU
 from meta_kernels.device.functions.mode import FunctionMode, handles
 from meta_kernels.device.session import Session
 from meta_kernels.program import contents, values
-from meta_kernels.program.interpreter import for_real
 from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, to_torch
 from meta_kernels.tensors.tensor import SpecTensor
@@ -38,9 +37,9 @@ def once(session: Session, x: Any, kind: str, read: Callable[[], Any]) -> Any:
 @handles(torch.Tensor.item)
 def item(mode: FunctionMode, func: Any, x: Any) -> Any:
     is_scalar = type(x) is SpecTensor and x.spec.device is CPU and not x.spec.shape  # such as an optimizer's count
-    if is_scalar and not dispatcher.has_other_modes(mode.session.mode) and (real := contents.value_of(x)) is not None:
-        with for_real():
-            return real.item()
+    is_direct = is_scalar and x.record and not dispatcher.has_other_modes(mode.session.mode)
+    if is_direct and (value := contents.item_of(x.record.now())) is not None:
+        return value
     mode.session.driver.check_read(x)
     number = once(mode.session, x, "item", x.item)
     return to_torch(mode.session.number(number.node.value)) if isinstance(number, SYMBOLIC_TYPES) else number

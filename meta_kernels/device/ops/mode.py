@@ -149,6 +149,8 @@ class RecordingMode(SpecMode):
             base = self.to_spec_tensor(tensors[0]).memory if operator.is_view else None
             returned = log.tensor_for(log.run.add(step).results[0], base)
             outputs = [returned]
+        elif operator.updates_self and args and getattr(args[0], "owner", None) is log and result == specs[0]:
+            log.bind(outputs := [returned := args[0]], log.run.add(step).results, tensors)
         else:  # an op may write, and so return, a tensor from outside
             returned = self.to_tensors(operator, result, args, kwargs, tensors)
             outputs = [x if getattr(x, "owner", 0) is None else self.to_spec_tensor(x) for x in tensors_in(returned)]
@@ -188,8 +190,9 @@ class RecordingMode(SpecMode):
             if compat.is_copying_gradients():  # autograd's own views fit
                 return
             self.commit_guards(tensors[0])
-        if operator.writes:
-            writes.prepare(self.log.run, step, tensors, self.commit_guards)
+        may_overlap = operator.writes and writes.prepare(self.log.run, step, tensors, self.commit_guards)
+        if not (may_overlap or checks.needs_more_than_specs(operator)):
+            return
         needs, self.scope.decomposition_needs = self.scope.decomposition_needs, None  # no rule has made these checks
         try:
             checks.check(self.log.run, step)

@@ -10,25 +10,28 @@ import torch
 from meta_kernels.core.checks import require
 from meta_kernels.device.ops import hidden_views
 from meta_kernels.program import copies, overlap
-from meta_kernels.program.run import Run
-from meta_kernels.program.steps import Step, with_operands
+from meta_kernels.program.run import Run, written_among
+from meta_kernels.program.steps import Step
 from meta_kernels.tensors.tensor import SpecTensor
 
 
-def prepare(run: Run, step: Step, tensors: list[SpecTensor], commit_guards: Callable[[Any], None]) -> None:
-    """`tensors` are the step's operands."""
+def prepare(run: Run, step: Step, tensors: list[SpecTensor], commit_guards: Callable[[Any], None]) -> bool:
+    """`tensors` are the step's operands. Returns whether it may read memory that it writes."""
     operator = step.operator
     assert operator is not None
     if torch.is_grad_enabled():
         hidden_views.check_write(run, operator, tensors)
-    if any(x.storage.guards or x.storage.may_hold for x in step.operands):
-        for x in operator.written_arguments(*step.arguments()):
-            copies.guard_no_alias(run.scope, x.storage)
-    for *pair, _ in overlap.shared(step):
+    for x in step.operands:
+        if x.storage.guards or x.storage.may_hold:
+            for written in written_among(step, step.operands):
+                copies.guard_no_alias(run.scope, written.storage)
+            break
+    for *pair, _ in (shared := overlap.shared(step)):
         for x in pair:
             commit_guards(tensors[step.operands.index(x)])
     if step.op.startswith("aten._foreach_") or step.op == "aten.instance_norm":
-        _count_writes(operator.written_arguments(*with_operands(step.args, step.kwargs, tensors)))
+        _count_writes(written_among(step, tensors))
+    return bool(shared)
 
 
 def _count_writes(tensors: list[SpecTensor]) -> None:

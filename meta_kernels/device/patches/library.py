@@ -67,7 +67,8 @@ def _with_plain_flags(session: Session, original: Any, *args: Any, **kwargs: Any
 
 
 def _group_tensors(session: Session, original: Any, lists: Any, with_indices: bool = False) -> Any:
-    stand_ins = [list(map(session.operand, members)) for members in lists]
+    log, operand = session.log, session.operand
+    stand_ins = [[x if type(x) is SpecTensor and x.owner is log else operand(x) for x in members] for members in lists]
     return {(revealed(device), dtype): group for (device, dtype), group in original(stand_ins, with_indices).items()}
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
-from operator import add, le, neg
+from operator import le
 from typing import Any
 
 from meta_kernels.costs.envelopes import envelope
@@ -16,41 +17,51 @@ from symbolic.expr import terms_of
 Vector = tuple[int, ...]
 _MAX_PIVOTS = 16  # sums that are tried in pairs
 _LAYER = 128  # sums that one layer is taken to give at most
-_FIELD = 128  # bits for each coefficient, where a vector is packed into an int
 _MAX_PROVED = 24  # sums that the prover compares, each with each
 
 
 def peak_formula(sizes: Sequence[Size], changes: Sequence[int], facts: Facts, gaps: Sequence[Size]) -> Size:
     """A change is `n` to add `sizes[n]`, and `~n` to take it away. Where a gap is 0 is a case apart."""
-    vectors = _as_vectors(sizes, _cases(facts, gaps))
-    signed = [*vectors, *[tuple(map(neg, vector)) for vector in reversed(vectors)]]
-    summits: dict[Vector, int] = {}  # each sum that a fall follows, with the first place at which it is reached
-    total = (0,) * len(vectors[0]) if vectors else ()
-    for at, change in enumerate(changes):
-        total = tuple(map(add, total, signed[change]))
-        if change >= 0 and (at + 1 == len(changes) or changes[at + 1] < 0):
-            summits.setdefault(total, at)
-    counts, done, sums = [0] * len(sizes), 0, {}
-    for vector in sorted(_contenders(_without_midpoints(list(summits))), key=summits.__getitem__):
-        for change in changes[done : summits[vector] + 1]:
-            counts[max(change, ~change)] += 1 if change >= 0 else -1
-        done = summits[vector] + 1
-        sums[sum(count * size for count, size in zip(counts, sizes, strict=True) if count)] = vector
+    summits = _summits(_as_vectors(sizes, _cases(facts, gaps)), changes)
+    counts, done, sums = Counter[int](), 0, {}
+    for vector in sorted(_contenders(list(summits)), key=summits.__getitem__):
+        counts.update(changes[done : summits[vector]])
+        done = summits[vector]
+        sums[total_of(sizes, counts)] = vector
     kept = _without_dominated(_without_dominated(list(sums), facts, math.inf), facts, 1)
     corners = _contenders([sums[total] for total in kept])
     kept = [total for total in kept if sums[total] in corners]
     return maximum(0, *kept) if len(kept) <= _MAX_PROVED else atom_of(Max, *kept)
 
 
-def _without_midpoints(vectors: list[Vector]) -> list[Vector]:
+def total_of(sizes: Sequence[Size], counts: Counter[int]) -> Size:
+    """After each change has been made so many times."""
+    return sum(count * size for n, size in enumerate(sizes) if (count := counts[n] - counts[~n]))
+
+
+def _summits(vectors: list[Vector], changes: Sequence[int]) -> dict[Vector, int]:
+    """Each sum that a fall follows, with the number of changes that first reach it. A vector is summed as one int."""
+    half = 2 * len(changes) * max(map(abs, itertools.chain(*vectors)), default=0) + 1
+    scales = [(2 * half) ** at for at in range(len(vectors[0]) if vectors else 0)]
+    packed = [sum(x * scale for x, scale in zip(vector, scales, strict=True)) for vector in vectors]
+    signed = [*packed, *[-n for n in reversed(packed)]]
+    totals = itertools.accumulate(map(signed.__getitem__, changes), initial=half * sum(scales))
+    ends: dict[int, int] = {}
+    for end, (total, last, following) in enumerate(zip(totals, [-1, *changes], [*changes, -1], strict=True)):
+        if last >= 0 > following:
+            ends.setdefault(total, end)
+    return {tuple([n // scale % (2 * half) - half for scale in scales]): ends[n] for n in _without_midpoints([*ends])}
+
+
+def _without_midpoints(sums: list[int]) -> list[int]:
     """Equal layers give sums in a line, of which only the ends can be the greatest."""
-    packed = [sum(x << _FIELD * at for at, x in enumerate(vector)) for vector in vectors]
-    known = set(packed)
-    return [
-        vector
-        for at, (vector, n) in enumerate(zip(vectors, packed, strict=True))
-        if known.isdisjoint([2 * n - earlier for earlier in packed[max(at - _LAYER, 0) : at]])
-    ]
+    known, kept, lag = set(sums), [], 0
+    for at, n in enumerate(sums):
+        if not (lag and 2 * n - sums[at - lag] in known):  # the length of a layer seldom changes
+            lags = range(1, min(at, _LAYER) + 1)
+            if not (lag := next((each for each in lags if 2 * n - sums[at - each] in known), 0)):
+                kept.append(n)
+    return kept
 
 
 def _without_dominated(sums: list[Size], facts: Facts, cap: float) -> list[Size]:

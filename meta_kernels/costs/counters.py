@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Iterator
+from itertools import accumulate, compress
+from operator import not_
 from typing import Any
 
 from meta_kernels.costs.allocator import RANGE, Allocator, Block, ExpandableAllocator
 
 # A block is active as long as it is allocated, since no stream has work to wait for.
 _SAME = {"active": "allocation", "active_bytes": "allocated_bytes"}
+_OF_REQUESTS = ("allocation", "allocated_bytes", "requested_bytes", "inactive_split", "inactive_split_bytes")
 _BY_POOL = "allocation segment inactive_split allocated_bytes reserved_bytes inactive_split_bytes requested_bytes"
 _POOLS = ("large_pool", "small_pool", "all")
-# Each with its sign, and whether it is about a segment.
-_EVENTS = {"alloc": (1, False), "free_completed": (-1, False), "segment_alloc": (1, True), "segment_free": (-1, True)}
+_ROW = 1 + len(_OF_REQUESTS)
+_LONGEST_LOG = _ROW << 12
 
 
 class Stat:
@@ -22,27 +26,18 @@ class Stat:
     def __init__(self) -> None:
         self.current = self.peak = self.allocated = self.freed = 0
 
-    def add(self, amount: int) -> None:
-        self.current += amount
-        if amount < 0:
-            self.freed -= amount
-        else:
-            self.allocated += amount
-            if self.current > self.peak:
-                self.peak = self.current
+    def add(self, amounts: list[int]) -> None:
+        net, moved = sum(amounts), sum(map(abs, amounts))
+        if self.current + (rise := (moved + net) // 2) > self.peak:
+            self.peak = max(self.peak, max(accumulate(amounts, initial=self.current)))
+        self.current, self.allocated, self.freed = self.current + net, self.allocated + rise, self.freed + moved - rise
 
     def as_dict(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in self.__slots__}
 
 
-def _add(stats: list[Stat], is_small: bool, amount: int) -> None:
-    if amount:
-        stats[is_small].add(amount)
-        stats[2].add(amount)
-
-
 class Counters:
-    """It observes the allocator from its first request on."""
+    """It observes the allocator from its first request on. Few programs read it often, so it sums in bulk."""
 
     def __init__(self, allocator: Allocator) -> None:
         self.allocator, allocator.observer = allocator, self.observe
@@ -50,49 +45,61 @@ class Counters:
         self.is_expandable = type(allocator) is ExpandableAllocator
         self._stats = {name: [Stat() for _ in _POOLS] for name in _BY_POOL.split()}
         self._segments: dict[int, Block] = {}  # the first block of each
-        self._whole: dict[int, int] = {}  # by address: the size of each segment that is wholly free
+        self._log: list[int] = []  # for each request that is not summed yet: whether it is small, then `_OF_REQUESTS`
+        self._summing = threading.RLock()  # a thread may read the counters while another allocates
+        self._least_oversize = allocator.options.max_split_size
         self._oversize = Stat(), Stat()  # allocations, and segments
         self._driver_calls = [0, 0]
         self._earlier_retries = 0
 
     def observe(self, event: str, block: Block) -> None:
-        sign, is_segment = _EVENTS[event]
-        size, pool, stats = block.size, block.pool.is_small, self._stats
-        if size >= self.allocator.options.max_split_size:
-            self._oversize[is_segment].add(sign)
-        if is_segment:
-            self._driver_calls[sign < 0] += 1
-            _add(stats["reserved_bytes"], pool, sign * size)
-            if not self.is_expandable:
-                self._note_segment(block, sign)
-                _add(stats["segment"], pool, sign)
-            return
-        _add(stats["allocation"], pool, sign)
-        _add(stats["allocated_bytes"], pool, sign * size)
-        _add(stats["requested_bytes"], pool, sign * block.requested)
-        if not self.is_expandable:
-            count, nbytes = self._split(block, sign)
-            _add(stats["inactive_split"], pool, count)
-            _add(stats["inactive_split_bytes"], pool, nbytes)
+        """A free block is an inactive split unless it is a whole segment."""
+        size, before, after, log = block.size, block.before, block.after, self._log
+        if event == "alloc":
+            count, nbytes = -1, -size
+            if after and after.is_free:  # it is the rest of the block that was taken
+                count, nbytes = (0, -size) if before or after.after else (1, after.size)
+            elif not (before or after):
+                count = nbytes = 0
+            log += block.pool.is_small, 1, size, block.requested, count, nbytes
+        elif event == "free_completed":
+            count, merged = 1, 0
+            if before and before.is_free:
+                count, merged, before = 0, before.size, before.before
+            if after and after.is_free:
+                count, merged, after = count - 1, merged + after.size, after.after
+            count, nbytes = (count, size) if before or after else (count - 1, -merged)
+            log += block.pool.is_small, -1, -size, -block.requested, count, nbytes
+            if len(log) > _LONGEST_LOG:
+                self._sum_log()
+        else:
+            self._note_segment(block, 1 if event == "segment_alloc" else -1)
+        if size >= self._least_oversize:
+            self._oversize[event.startswith("segment")].add([1 if event.endswith("alloc") else -1])
 
     def _note_segment(self, block: Block, sign: int) -> None:
+        self._driver_calls[sign < 0] += 1
+        self._add("reserved_bytes", [block.pool.is_small], [sign * block.size])
+        if self.is_expandable:
+            return
+        self._add("segment", [block.pool.is_small], [sign])
         if sign > 0:
-            self._segments[block.address], self._whole[block.address] = block, block.size
+            self._segments[block.address] = block
         else:
-            del self._segments[block.address], self._whole[block.address]
+            del self._segments[block.address]
 
-    def _split(self, block: Block, sign: int) -> tuple[int, int]:
-        """The change in the number and the bytes of free blocks that are not a whole segment."""
-        before, after = block.before, block.after
-        if sign > 0:  # a free block after it is the rest of the one that was taken
-            has_rest, whole = bool(after and after.is_free), self._whole.pop(block.address, None)
-            return (has_rest - 1, -block.size) if whole is None else (has_rest, whole - block.size)
-        first, last = before if before and before.is_free else block, after if after and after.is_free else block
-        merged = (first is not block) + (last is not block)
-        if first.before or last.after:
-            return 1 - merged, block.size
-        self._whole[first.address] = whole = last.address + last.size - first.address
-        return -merged, block.size - whole
+    def _sum_log(self) -> None:
+        with self._summing:
+            log = self._log[:]
+            del self._log[: len(log)]
+            for column, name in enumerate(_OF_REQUESTS[: 3 if self.is_expandable else None], 1):
+                self._add(name, log[::_ROW], log[column::_ROW])
+
+    def _add(self, name: str, are_small: list[int], amounts: list[int]) -> None:
+        large, small, both = self._stats[name]
+        large.add(list(compress(amounts, map(not_, are_small))))
+        small.add(list(compress(amounts, are_small)))
+        both.add(amounts)
 
     def reset_peaks(self) -> None:
         for stat in self._all():
@@ -104,7 +111,7 @@ class Counters:
         self._driver_calls, self.failures, self._earlier_retries = [0, 0], 0, self.allocator.retries
 
     def as_nested_dict(self) -> dict[str, Any]:
-        oversize = self.allocator.options.max_split_size
+        self._sum_log()
         found: dict[str, Any] = {
             name: {pool: stat.as_dict() for pool, stat in zip(_POOLS, self._stats[source], strict=True)}
             for name, source in ({name: name for name in self._stats} | _SAME).items()
@@ -116,7 +123,7 @@ class Counters:
             "num_sync_all_streams": 0,
             "num_device_alloc": self._driver_calls[0],
             "num_device_free": self._driver_calls[1],
-            "max_split_size": -1 if oversize == sys.maxsize else oversize,
+            "max_split_size": -1 if self._least_oversize == sys.maxsize else self._least_oversize,
             "oversize_allocations": self._oversize[False].as_dict(),
             "oversize_segments": self._oversize[True].as_dict(),
             "reserved_bytes_by_private_pools": {},
@@ -131,6 +138,7 @@ class Counters:
             yield blocks
 
     def _all(self) -> list[Stat]:
+        self._sum_log()
         return [stat for stats in (*self._stats.values(), self._oversize) for stat in stats]
 
 

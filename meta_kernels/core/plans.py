@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import torch
 
@@ -12,7 +11,10 @@ from meta_kernels.core.spec import TensorSpec
 from symbolic import Size
 
 
-class Buffer(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """Equal calls share theirs, so one is never changed, and it is compared by identity."""
+
     size: Size
     device: torch.device
     spec: TensorSpec | None = None

@@ -14,7 +14,6 @@ from meta_kernels.core.spec import CPU
 from meta_kernels.costs.flops import CONTROL_FLOW, Flops, count_flops
 from meta_kernels.costs.ledger import Ledger, Planner
 from meta_kernels.costs.opening import OpenCall, Openings, analysis_scope
-from meta_kernels.costs.phases import BACKWARD
 from meta_kernels.costs.requests import Requests
 from meta_kernels.program.marks import STATE
 from meta_kernels.program.run import Run
@@ -52,7 +51,7 @@ class Analysis:
 
     @cached_property
     def devices(self) -> list[torch.device]:
-        return sorted({buffer.device for buffer in self._planned[0].plan.buffers}, key=str)
+        return sorted({buffer.device for buffer in self._planned[0].distinct}, key=str)
 
     @property
     def first_device(self) -> torch.device:
@@ -61,9 +60,9 @@ class Analysis:
     @property
     def notes(self) -> list[str]:
         ledger = self._planned[0]
-        notes, steps = dict(ledger.plan.notes), list(zip(self._run.steps, ledger.contexts, strict=False))
-        for at, (step, context) in enumerate(steps):
-            if context.node and context.node.is_shape_only and at == context.start:
+        notes, steps = dict(ledger.notes), zip(self._run.steps, ledger.positions, strict=False)
+        for at, (step, (_, node, start)) in enumerate(steps):
+            if node and node.is_shape_only and at == start:
                 note = "An op's backward is followed by its shapes alone, so its memory is an estimate"
                 notes[f"{note}, at {self.origin_of(at)}"] = None
             elif step.op in CONTROL_FLOW:
@@ -86,8 +85,8 @@ class Analysis:
     @cached_property
     def lacks_a_steady_step(self) -> bool:
         """An optimizer's state is made after the last backward pass, so a further step would need more."""
-        contexts = self._planned[0].contexts
-        last = next((at for at in reversed(range(len(contexts))) if contexts[at].phase == BACKWARD), None)
+        positions = self._planned[0].positions
+        last = next((at for at in reversed(range(len(positions))) if positions[at].node), None)
         made = [x.made for x, holder in self._run.holders.items() if holder.kind == STATE and x.spec.ndim]
         return last is not None and min(made, default=0) > last
 

@@ -14,7 +14,7 @@ from meta_kernels.core.operators import Operator
 from meta_kernels.core.target import Target
 from meta_kernels.costs.definitions import definition_of
 from meta_kernels.costs.opening import Openings, call_key
-from meta_kernels.costs.phases import BACKWARD, contexts
+from meta_kernels.costs.phases import BACKWARD, positions
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step
 from meta_kernels.tensors.mode import from_specs
@@ -41,9 +41,9 @@ def count_flops(run: Run, openings: Openings, module_of: Callable[[int], str]) -
     tallies: dict[str, tuple[Counter[Size], Counter[Size]]] = {"": (Counter(), Counter())}
     whole: dict[Any, list[Size]] = {}  # by place: the forward ops that were answered whole, and await a backward
     shares: list[Size] = []
-    for at, (step, context) in enumerate(zip(run.steps, contexts(run), strict=False)):
-        if context.node and context.node.is_shape_only:  # each of up to two factors' gradients costs a product
-            if at == context.start:
+    for at, (step, (context, node, start)) in enumerate(zip(run.steps, positions(run), strict=False)):
+        if node and node.is_shape_only:  # each of up to two factors' gradients costs a product
+            if at == start:
                 shares = whole[step.place][-1:] * 2 if whole.get(step.place) else []
                 del whole.get(step.place, [])[-1:]
             flops = shares.pop() if shares and step.op.startswith("aten.new_") else 0

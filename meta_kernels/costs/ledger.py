@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from meta_kernels.core.cases import ALWAYS, Cases
 from meta_kernels.core.info import Aliasing
 from meta_kernels.core.kernel_calls import KernelCall, arguments
 from meta_kernels.core.operators import Operator
-from meta_kernels.core.plans import Plan
+from meta_kernels.core.plans import Buffer, Plan
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.core.target import Target
-from meta_kernels.costs.allocations import Allocation, Allocations
+from meta_kernels.costs.allocations import Allocation, Allocations, without_cases
 from meta_kernels.costs.definitions import definition_of
 from meta_kernels.costs.opening import Opened, Openings, call_key
-from meta_kernels.costs.phases import Context
+from meta_kernels.costs.phases import Context, Position, positions
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage
 from meta_kernels.tensors.trees import flat
 
 _KEPT_PLANS = 1 << 14
+_UNPLANNED = Plan()
 
 
 class Planner:
@@ -32,18 +33,25 @@ class Planner:
     def __init__(self, scope: Scope, openings: Openings) -> None:
         self.scope, self.openings, self.cases = scope, openings, Cases(scope)
         self._plans: dict[Hashable, Plan | None] = {}
+        self._repeats: dict[int, tuple[Any, Any, Any, Any, Target, Plan | None]] = {}  # by the id of a call's `args`
 
     def plan(self, step: Step, at: int, target: Target) -> Plan | None:
         """None if the step allocates its results and nothing else."""
         if not _needs_plan(step.operator):
             return None
-        key = call_key(step, target)
-        if key not in self._plans:
+        if found := self._repeats.get(id(step.args)):  # a replayed step has the very objects of the recorded one
+            _, kwargs, result, operator, then, plan = found
+            if result is step.result and kwargs is step.kwargs and operator is step.operator and then is target:
+                return plan
+        if len(self._repeats) >= _KEPT_PLANS:
+            self._repeats.clear()
+        if (plan := self._plans.get(key := call_key(step, target), _UNPLANNED)) is _UNPLANNED:
             if len(self._plans) >= _KEPT_PLANS:
                 self._plans.clear()
             self._plans[key] = None
-            self._plans[key] = self._plan(step, at, target)
-        return self._plans[key]
+            self._plans[key] = plan = self._plan(step, at, target)
+        self._repeats[id(step.args)] = step.args, step.kwargs, step.result, step.operator, target, plan
+        return plan
 
     def _plan(self, step: Step, at: int, target: Target) -> Plan | None:
         assert step.operator is not None
@@ -64,7 +72,8 @@ class Planner:
             if all(x.storage.may_be for x in step.results) and step.operator.aliasing is Aliasing.BY_DEFINITION:
                 return Plan(aliases=dict.fromkeys(fresh, (0, ALWAYS)))  # views, such as those of `chunk`
             call.note(f"Of {step.op} only the results are counted: torch's definition of it needs known sizes.")
-        return call.finish()
+        plan = call.plan
+        return call.finish() if plan.events or plan.aliases or plan.notes else None
 
 
 @lru_cache(1 << 12)
@@ -73,77 +82,86 @@ def _needs_plan(operator: Operator | None) -> bool:
 
 
 class Ledger(Allocations):
-    """The plan of a whole run, with each buffer's step and storage. What the caller holds comes first, at step -1."""
+    """The plan of a whole run: its events number its allocations. What the caller holds comes first, at step -1."""
 
     def __init__(self, run: Run, planner: Planner) -> None:
         super().__init__(run, planner)
-        self.plan = Plan(notes=self.notes)
-        self.steps: list[int] = []  # by buffer
-        self.storages: list[Storage | None] = []
-        self.contexts: list[Context] = []  # by step, and one for what follows the last
-        self.ends: list[int] = []  # by step: the number of events up to its end
+        self.allocations: list[Allocation] = []
+        self.events: list[int] = []
+        self.gradients: list[Storage] = []
         self.marks: list[tuple[int, Mark, Any]] = []  # those for the allocator, after so many events
         self.sharing: dict[Storage, tuple[Storage, int]] = {}  # the earlier storage that each really is, and when
-        self._parts: dict[int, list[int]] = {}  # by buffer: those that were split off it, as they are freed sooner
+        self._parts: dict[int, list[int]] = {}  # by allocation: those that were split off it, as they are freed sooner
         for storage in run.callers():
             self.hold_callers(storage)
         self.advance()
-        self.contexts.append(self._phases.context)
-        self.ends.append(len(self.plan.events))
         if self._parts:
             self._allocate_parts()
+        self.buffers = [each.buffer for each in self.allocations]
+        self.distinct: dict[Buffer, None] = dict.fromkeys(self.buffers)
 
     def allocate(self, new: Allocation) -> None:
-        self.steps.append(new.at)
-        self.storages.append(new.storage)
-        new.handle = self.plan.allocate(new.buffer)
+        new.handle = len(self.allocations)
+        self.events.append(new.handle)
+        self.allocations.append(new)
 
-    def free(self, old: Allocation, cases: int) -> None:
-        buffers, index = self.plan.buffers, old.handle
-        if rest := buffers[index].cases & ~cases:
-            self._parts.setdefault(index, []).append(len(buffers))
-            buffers[index], index = old.buffer._replace(cases=rest), len(buffers)
-            buffers.append(old.buffer._replace(cases=cases))
-            self.steps.append(old.at)
-            self.storages.append(old.storage)
-        self.plan.events.append(~index)
+    def free(self, old: Allocation, cases: int, at: int) -> None:
+        if cases != old.buffer.cases:
+            self._parts.setdefault(old.handle, []).append(len(self.allocations))
+            part = Allocation(without_cases(old.buffer, ~cases), old.at, old.step, old.context, old.storage)
+            part.handle, old.buffer = len(self.allocations), without_cases(old.buffer, cases)
+            self.allocations.append(old := part)
+        old.end = at
+        self.events.append(~old.handle)
 
     def share(self, storage: Storage, source: Storage, cases: int) -> None:
         self.sharing[storage] = source, cases
 
     def take_mark(self, mark: Mark, value: Any) -> None:
         if mark is Mark.EMPTY_CACHE or mark is Mark.FRACTION:
-            self.marks.append((len(self.plan.events), mark, value))
+            self.marks.append((len(self.events), mark, value))
 
-    def end_step(self, step: Step, context: Context) -> None:
-        self.contexts.append(context)
-        self.ends.append(len(self.plan.events))
+    def take_gradient(self, storage: Storage) -> None:
+        self.gradients.append(storage)
+
+    @cached_property
+    def positions(self) -> list[Position]:
+        return positions(self.run)
+
+    def context_of(self, allocation: Allocation) -> Context | None:
+        """None for the caller's. A storage that is resized between two steps belongs to the second."""
+        if allocation.step:
+            return allocation.context
+        return self.positions[allocation.at].context if allocation.at >= 0 else None
+
+    def step_of(self, event: int) -> int:
+        return self.allocations[event].at if event >= 0 else self.allocations[~event].end
 
     def _allocate_parts(self) -> None:
         """Each is allocated beside the buffer that it was a part of."""
         events: list[int] = []
         places = [0]
-        for event in self.plan.events:
-            events += (event, *self._parts.get(event, ()))
+        for event in self.events:
+            events.append(event)
+            if event in self._parts:
+                events += self._parts[event]
             places.append(len(events))
-        self.plan.events, self.ends = events, [places[end] for end in self.ends]
-        self.marks = [(places[at], *rest) for at, *rest in self.marks]  # type: ignore[misc]
+        self.events, self.marks = events, [(places[at], mark, value) for at, mark, value in self.marks]
 
     def as_plan(self, opened: Opened) -> Plan:
         """For the step that the run is the inside of."""
         operands = {x.storage: at for at, x in reversed(list(enumerate(opened.operands)))}
         owners: dict[Storage | None, int] = {}
-        plan = Plan(self.plan.buffers, notes=self.plan.notes)
+        plan = Plan(self.buffers, notes=self.notes)
         for place, x in enumerate(opened.results):
             for storage, cases in self._sources(x.storage):
                 owners.setdefault(storage, place)
                 if storage in operands:
                     plan.aliases[place] = operands[storage], cases
-        freed = {~event for event in self.plan.events if event < 0}
-        plan.results = {
-            n: owners[x] for n, x in enumerate(self.storages) if x in owners and self.steps[n] >= 0 and n not in freed
-        }
-        plan.events = [event for event in self.plan.events if self.steps[max(event, ~event)] >= 0]
+        freed = {~event for event in self.events if event < 0}
+        own = {n: each.storage for n, each in enumerate(self.allocations) if each.at >= 0}
+        plan.results = {n: owners[storage] for n, storage in own.items() if storage in owners and n not in freed}
+        plan.events = [event for event in self.events if max(event, ~event) in own]
         kept = freed | plan.results.keys()
         plan.events += [~n for n in plan.events if n >= 0 and n not in kept and not plan.buffers[n].library]
         return plan

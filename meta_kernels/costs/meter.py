@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -14,15 +15,16 @@ from meta_kernels.costs.allocator import Block, OutOfMemory, new_allocator
 from meta_kernels.costs.counters import Counters
 from meta_kernels.costs.ledger import Planner
 from meta_kernels.costs.opening import OpenCall, Openings, analysis_scope
-from meta_kernels.costs.phases import FORWARD, Context
-from meta_kernels.costs.usage import Held, Usage, held, kind_of, makes_gradient
+from meta_kernels.costs.phases import FORWARD
+from meta_kernels.costs.usage import Held, Usage, held, kind_of
 from meta_kernels.program.marks import GRADIENTS, KINDS, Holder, Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage
 from symbolic import Size
 
 
-class Live(NamedTuple):
+@dataclass(slots=True)
+class Live:
     serial: int
     nbytes: int
     block: Block
@@ -37,7 +39,7 @@ class Card:
             raise UnsupportedOp(f"whether it fits is not known, since the allocator's {names} is not followed")
         self.counters = Counters(self.allocator)
         self.alive: dict[Allocation, None] = {}
-        self.requested = self.most_requested = self.serial = 0
+        self.requested = self.most_requested = self.serial = self.peak_serial = 0
         self.peak: Allocation | None = None  # the request that made the peak
         self.freed_since_peak: list[tuple[Allocation, Holder | None]] = []  # of those that were alive at it
 
@@ -48,13 +50,15 @@ class Card:
         self.requested += nbytes
         if self.requested > self.most_requested:
             self.most_requested, self.peak, self.freed_since_peak = self.requested, new, []
+            self.peak_serial = self.serial
 
-    def free(self, old: Allocation, holder: Holder | None) -> None:
+    def free(self, old: Allocation, holder_of: Callable[[Allocation], Holder | None]) -> None:
         del self.alive[old]
-        self.requested -= old.handle.nbytes
-        self.allocator.free(old.handle.block)
-        if self.peak and old.handle.serial <= self.peak.handle.serial:
-            self.freed_since_peak.append((old, holder))
+        live = old.handle
+        self.requested -= live.nbytes
+        self.allocator.free(live.block)
+        if live.serial <= self.peak_serial:
+            self.freed_since_peak.append((old, holder_of(old)))
 
 
 class Shortage(NamedTuple):
@@ -104,15 +108,17 @@ class Meter(Allocations):
 
     def allocate(self, new: Allocation) -> None:
         buffer = new.buffer
-        if buffer.device.type != "cuda":
+        if not (card := self.cards.get(buffer.device)) and buffer.device.type != "cuda":
             return
         if self._shortage and (new.at == self._shortage.request.at or not new.storage or new.storage.freed is not None):
             return  # eager would have stopped, so only what outlives the call is counted
         size = buffer.size if buffer.cases == ALWAYS else buffer.size * self._planner.cases.weight(buffer.cases)
         if nbytes := size if type(size) is int else self._value(size):
-            card, self.current = self.card(buffer.device), new
+            card, self.current = card or self.card(buffer.device), new
             try:
-                card.allocate(new, nbytes, new.context.stream_on(buffer.device) if new.at >= 0 else None)
+                card.allocate(
+                    new, nbytes, new.context.stream_on(buffer.device) if new.context.streams and new.at >= 0 else None
+                )
             except OutOfMemory as error:
                 if self._shortage is None:
                     card.counters.failures += 1
@@ -120,12 +126,12 @@ class Meter(Allocations):
                     usage = self._usage(counts, new, [(each, self._holder(each)) for each in card.alive])
                     self._shortage = Shortage(new, error.size, usage, list(card.alive))
 
-    def free(self, old: Allocation, cases: int) -> None:
+    def free(self, old: Allocation, cases: int, at: int) -> None:
         if old.handle and old in (card := self.cards[old.buffer.device]).alive:
             is_now = cases == ALWAYS or self._value(self._planner.cases.weight(cases))
             if is_now:
                 self.current = old
-                card.free(old, self._holder(old))
+                card.free(old, self._holder)
 
     def take_mark(self, mark: Mark, value: Any) -> None:
         if mark is Mark.EMPTY_CACHE:
@@ -138,19 +144,13 @@ class Meter(Allocations):
         elif mark is Mark.FRACTION:
             self.card(value[0]).allocator.limit(value[1])
 
-    def end_step(self, step: Step, context: Context) -> None:
-        if step.results and makes_gradient(step, context):
-            self.run.holders.setdefault(step.results[0].storage, Holder(GRADIENTS, None))
-        elif not step.operator:
-            for x in step.results:
-                if x.storage.is_callers:
-                    self.hold_callers(x.storage)
+    def take_gradient(self, storage: Storage) -> None:
+        self.run.holders.setdefault(storage, Holder(GRADIENTS, None))
 
     def usage(self, device: torch.device) -> Usage:
         """The peaks so far, whatever the program has reset."""
         card = self.card(device)
-        last = card.peak.handle.serial if card.peak else 0
-        alive = [(each, self._holder(each)) for each in card.alive if each.handle.serial <= last]
+        alive = [(each, self._holder(each)) for each in card.alive if each.handle.serial <= card.peak_serial]
         counts = card.most_requested, card.allocator.most_allocated, card.allocator.most_reserved
         return self._usage(counts, card.peak, alive + card.freed_since_peak)
 

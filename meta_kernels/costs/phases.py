@@ -18,8 +18,6 @@ class Context(NamedTuple):
     phase: str
     target: Target
     streams: Any = None  # the current one of each device that is not on its default
-    node: BackwardNode | None = None
-    start: int = 0  # the node's first step
 
     def stream_on(self, device: torch.device) -> Any:
         return self.streams.get(device) if self.streams else None
@@ -31,19 +29,24 @@ class Context(NamedTuple):
 
 
 class Phases:
-    """Takes a run's marks in order. `context` is that of the next step."""
+    """Takes a run's marks in order, and describes the next step. Most backward nodes share one `context`."""
 
     def __init__(self, target: Target) -> None:
         self.context = Context(FORWARD, target)
+        self.node: BackwardNode | None = None
+        self.start = 0  # the node's first step
         self._optimizers = 0
         self._streams = self._callers_streams = None
         self._numbers: list[int] = []  # with `_history`: from which autograd node on those streams were current
         self._history: list[Any] = [None]
 
     def take(self, at: int, mark: Mark, value: Any) -> None:
-        _, target, _, node, start = self.context
+        node, target = self.node, self.context.target
         if mark is Mark.CONTEXT:
-            start = start if value[0] == node else at
+            if value[0] != node:
+                self.node, self.start = value[0], at
+            if node and self.node and value[1] is target and not self._numbers:
+                return
             node, target = value
         elif mark is Mark.OPTIMIZER:
             self._optimizers += 1 if value else -1
@@ -63,14 +66,24 @@ class Phases:
             own = (
                 self._history[bisect_right(self._numbers, node.number)] if streams is self._callers_streams else streams
             )
-            self.context = Context(BACKWARD, target, own, node, start)
+            self.context = Context(BACKWARD, target, own)
 
 
-def contexts(run: Run) -> list[Context]:
-    """One for each step."""
-    found: list[Context] = []
+class Position(NamedTuple):
+    """Where one step stands."""
+
+    context: Context
+    node: BackwardNode | None
+    start: int  # the node's first step
+
+
+def positions(run: Run) -> list[Position]:
+    """One for each step, and one for what follows the last."""
+    found: list[Position] = []
     phases = Phases(run.scope.target)
-    for at, mark, value in run.marks:
-        found += [phases.context] * (at - len(found))
-        phases.take(at, mark, value)
-    return found + [phases.context] * (len(run.steps) - len(found))
+    for at, mark, value in [*run.marks, (len(run.steps) + 1, None, None)]:
+        if at > len(found):
+            found += [Position(phases.context, phases.node, phases.start)] * (at - len(found))
+        if mark:
+            phases.take(at, mark, value)
+    return found

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, islice
 from typing import Any
@@ -17,8 +18,8 @@ from meta_kernels.core.spec import result_at
 from meta_kernels.costs.allocator import Allocator
 from meta_kernels.costs.bounding import largest_value
 from meta_kernels.costs.ledger import Ledger, Planner
-from meta_kernels.costs.peak import peak_formula
-from meta_kernels.costs.usage import Held, Usage, held, kind_of, makes_gradient
+from meta_kernels.costs.peak import peak_formula, total_of
+from meta_kernels.costs.usage import Held, Usage, held, kind_of
 from meta_kernels.program.marks import CACHE, GRADIENTS, KINDS, Holder, Mark
 from meta_kernels.program.steps import Storage
 from symbolic import Dim, Expr, Size
@@ -34,10 +35,11 @@ class Requests:
     def __init__(self, ledger: Ledger, planner: Planner, device: torch.device) -> None:
         self.ledger, self.device, self._cases, self._facts = ledger, device, planner.cases, planner.scope.facts
         numbers: dict[tuple[Size, int], int] = {}
-        self._size_of = [
-            numbers.setdefault((buffer.size, buffer.cases), len(numbers)) if buffer.device is device else None
-            for buffer in ledger.plan.buffers
-        ]
+        number_of = {
+            buffer: numbers.setdefault((buffer.size, buffer.cases), len(numbers)) if buffer.device is device else None
+            for buffer in ledger.distinct
+        }
+        self._size_of: list[Any] = list(map(number_of.__getitem__, ledger.buffers))
         self._sizes = [
             self._facts.simplify(size) * (1 if cases == ALWAYS else self._cases.weight(cases))
             for size, cases in numbers
@@ -45,9 +47,10 @@ class Requests:
         self._gaps = list(
             dict.fromkeys(gap for cases in {key[1] for key in numbers} for gap in self._cases.gaps_of(cases))
         )
-        self._places = [at for at, n in enumerate(ledger.plan.events) if self._size_of[max(n, ~n)] is not None]
-        self.events = [ledger.plan.events[at] for at in self._places]
-        self._changes: list[int] = [self._size_of[n] if n >= 0 else ~self._size_of[~n] for n in self.events]  # type: ignore[misc, operator]
+        self.events, size_of = ledger.events, self._size_of
+        if None in number_of.values():
+            self.events = self._own(self.events)
+        self._changes: list[int] = [size_of[n] if n >= 0 else ~size_of[~n] for n in self.events]
         self.symbols = {symbol for size in self._sizes if isinstance(size, Expr) for symbol in size.symbols}
         self.unknowns = {symbol for symbol in self.symbols if type(symbol) is Unknown}
 
@@ -57,8 +60,7 @@ class Requests:
 
     def peak_near(self, values: Values) -> Size:
         totals = self.totals(values)
-        counts = Counter(self._changes[: totals.index(max(totals))])
-        return sum(count * size for n, size in enumerate(self._bounded) if (count := counts[n] - counts[~n]))
+        return total_of(self._bounded, Counter(self._changes[: totals.index(max(totals))]))
 
     def largest_of_cache(self, values: Values) -> int:
         """The bytes of the largest tensor that a cache of generation holds, or 0."""
@@ -71,7 +73,7 @@ class Requests:
 
     @cached_property
     def _allowances(self) -> set[Size]:
-        return {buffer.allowance for buffer in self.ledger.plan.buffers if buffer.device is self.device}
+        return {buffer.allowance for buffer in self.ledger.distinct if buffer.device is self.device}
 
     @cached_property
     def _cache_sizes(self) -> set[int]:
@@ -86,22 +88,18 @@ class Requests:
 
     def replay(self, values: Values, allocator: Allocator) -> Allocator:
         """Raises `OutOfMemory` if the allocator runs out."""
-        sizes, contexts, steps = self._evaluated(values), self.ledger.contexts, self.ledger.steps
+        sizes, streams = self._evaluated(values), self._streams
         blocks: dict[int, Any] = {}
         allocate, free = allocator.allocate, allocator.free
         value: Any
-        pending, done = zip(self.events, self._changes, strict=True), 0
-        for place, mark, value in [*self.ledger.marks, (len(self.ledger.plan.events), None, None)]:
-            end = bisect_left(self._places, place)
-            for event, change in islice(pending, end - done):
+        pending = zip(self.events, self._changes, strict=True)
+        for count, mark, value in self._stretches:
+            for event, change in islice(pending, count):
                 if event >= 0:
                     if sizes[change]:
-                        blocks[~event] = allocate(
-                            sizes[change], contexts[steps[event]].stream_on(self.device) if steps[event] >= 0 else None
-                        )
+                        blocks[~event] = allocate(sizes[change], streams.get(event))
                 elif event in blocks:
                     free(blocks.pop(event))
-            done = end
             if mark is Mark.EMPTY_CACHE:
                 allocator.empty_cache()
             elif mark is Mark.FRACTION and value[0] is self.device:
@@ -112,12 +110,13 @@ class Requests:
         totals, sizes = self.totals(values), self._evaluated(values)
         requested = max(totals)
         events = self.events[: totals.index(requested)]
-        freed = {~event for event in events if event < 0}
-        alive = {n: sizes[self._size_of[n]] for n in events if n >= 0 and n not in freed}  # type: ignore[index]
+        present = set(events)
+        alive = {n: sizes[self._size_of[n]] for n in events if n >= 0 and ~n not in present}
         by_kind = dict.fromkeys(self._kinds, 0)
         for n, size in alive.items():
             by_kind[self._kind(n)] += size
-        step = self.ledger.steps[events[-1]] if events else -1
+        last = self.ledger.allocations[events[-1]] if events else None
+        step = last.at if last else -1
 
         def tensors() -> tuple[Held, ...]:
             largest = sorted(filter(alive.get, alive), key=lambda n: -alive[n])
@@ -126,15 +125,15 @@ class Requests:
         if allocator:
             self.replay(values, allocator)
         peaks = (allocator.most_allocated, allocator.most_reserved) if allocator else (requested, requested)
-        phase = self.ledger.contexts[max(step, 0)].phase
+        phase = ((last and self.ledger.context_of(last)) or self.ledger.positions[0].context).phase
         return Usage(requested, *peaks, phase, by_kind, max(step, 0), lambda: origin_of(step), tensors)
 
     def timeline(self, values: Values) -> list[tuple[str, dict[str, int]]]:
         """For each step: its phase, and the bytes by kind at its highest point."""
         totals, ledger = self.totals(values), self.ledger
         by_kind, rows, done = dict.fromkeys(self._kinds, 0), [], 0
-        for context, place in zip(ledger.contexts[:-1] or ledger.contexts, ledger.ends, strict=False):
-            end = bisect_left(self._places, place)
+        for step, (context, *_) in enumerate(ledger.positions[:-1] or ledger.positions):
+            end = bisect_right(self.events, step, done, key=ledger.step_of)
             rises = [at + 1 for at in range(done, end) if self.events[at] >= 0]
             top = max(rises, key=totals.__getitem__, default=end)
             for at in range(done, top):
@@ -143,6 +142,26 @@ class Requests:
             done = top
             rows.append((context.phase, by_kind.copy()))
         return rows
+
+    def _own(self, events: list[int]) -> list[int]:
+        """Those on this device."""
+        return [n for n in events if self._size_of[n if n >= 0 else ~n] is not None]
+
+    @cached_property
+    def _stretches(self) -> list[tuple[int | None, Mark | None, Any]]:
+        """Each mark for the allocator, with the number of events since the one before."""
+        stretches: list[tuple[int | None, Mark | None, Any]] = []
+        start = 0
+        for end, mark, value in self.ledger.marks:
+            stretches.append((len(self._own(self.ledger.events[start:end])), mark, value))
+            start = end
+        return [*stretches, (None, None, None)]
+
+    @cached_property
+    def _streams(self) -> dict[int, Any]:
+        """By buffer, for those that may not be on the default stream."""
+        contexts = enumerate(map(self.ledger.context_of, self.ledger.allocations))
+        return {n: context.stream_on(self.device) for n, context in contexts if context and context.streams}
 
     @cached_property
     def _bounded(self) -> list[Size]:
@@ -157,11 +176,7 @@ class Requests:
     @cached_property
     def _holders(self) -> dict[Storage | None, Holder]:
         ledger = self.ledger
-        holders: dict[Any, Holder] = {}
-        for step, context in zip(ledger.run.steps, ledger.contexts, strict=False):
-            if makes_gradient(step, context):
-                holders.update((x.storage, Holder(GRADIENTS, None)) for x in step.results[:1])
-        holders |= ledger.run.holders
+        holders: dict[Any, Holder] = dict.fromkeys(ledger.gradients, Holder(GRADIENTS, None)) | ledger.run.holders
         for copy in reversed(ledger.sharing):
             if copy in holders:
                 holders.setdefault(ledger.sharing[copy][0], holders[copy])
@@ -172,11 +187,14 @@ class Requests:
         return [*KINDS, *{holder.kind for holder in self._holders.values()}.difference(KINDS)]
 
     def _kind(self, buffer: int) -> str:
-        storage, step = self.ledger.storages[buffer], self.ledger.steps[buffer]
-        return kind_of(storage, self._holders.get(storage), self.ledger.contexts[step] if step >= 0 else None)
+        each = self.ledger.allocations[buffer]
+        return kind_of(each.storage, self._holders.get(each.storage), self.ledger.context_of(each))
 
     def _held(self, n: int, nbytes: int, values: Values, origin_of: Callable[[int], Origin]) -> Held:
-        buffer, storage = self.ledger.plan.buffers[n], self.ledger.storages[n]
-        origin = origin_of(storage.made if storage else self.ledger.steps[n])
-        spec = buffer.spec and result_at(buffer.spec, values)
-        return held(nbytes, self._kind(n), buffer._replace(spec=spec), storage, self._holders.get(storage), origin)
+        each = self.ledger.allocations[n]
+        storage, buffer = (
+            each.storage,
+            replace(each.buffer, spec=each.buffer.spec and result_at(each.buffer.spec, values)),
+        )
+        origin = origin_of(storage.made if storage else each.at)
+        return held(nbytes, self._kind(n), buffer, storage, self._holders.get(storage), origin)

@@ -12,7 +12,7 @@ from meta_kernels.core.checks import known
 from meta_kernels.core.layout import is_contiguous, is_plainly_dense
 from meta_kernels.core.reshaping import reshape_strides
 from meta_kernels.core.spec import TensorSpec
-from meta_kernels.costs.phases import Context
+from meta_kernels.costs.phases import Phases
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.steps import Step, Storage, Tensor
 
@@ -25,9 +25,9 @@ _ALIGNMENT = 8  # of the rows of an attention mask
 class Finder:
     """Each test gives the cases in which a step's result is its first operand's storage."""
 
-    def __init__(self, steps: Sequence[Step], cases: Cases) -> None:
+    def __init__(self, steps: Sequence[Step], phases: Phases, cases: Cases) -> None:
         self.steps, self.cases, self.where = steps, cases, lru_cache(1 << 12)(cases.where)
-        self._context: Any = None  # of the step at hand
+        self._phases = phases
         self._bias: tuple[int, Storage] | None = None  # of the last `linear`, and where that began
         self._broadcast_sum = -1
         self._padded: dict[Any, int] = {}  # by the shape of a padded mask: where eager would not have padded it
@@ -39,19 +39,18 @@ class Finder:
         elif mark is Mark.BROADCAST_SUM:
             self._broadcast_sum = at
 
-    def aliases(self, step: Step, at: int, context: Context) -> dict[int, tuple[int, int]]:
-        """As a plan's."""
-        if (test := _TESTS.get(step.op)) is None or not (step.operands and step.results):
-            return {}
-        self._context = context
-        cases = test(self, step, at) or (self._unpadded[1] if self._unpadded[0] == at else 0)
-        return {0: (0, cases)} if cases else {}
+    def shared_cases(self, step: Step, at: int) -> int:
+        """For an op in `TESTS`."""
+        if not (step.operands and step.results):
+            return 0
+        return TESTS[step.op](self, step, at) or (self._unpadded[1] if self._unpadded[0] == at else 0)
 
     def reader(self, at: int, op: str) -> Step | None:
         """The next step, if it is that op and reads the result of this one."""
-        following = self.steps[min(at + 1, len(self.steps) - 1)]
-        is_reader = following.op == op and any(x is self.steps[at].results[0] for x in following.operands)
-        return following if is_reader else None
+        following = self.steps[at + 1] if at + 1 < len(self.steps) else None
+        return (
+            following if following and following.op == op and self.steps[at].results[0] in following.operands else None
+        )
 
     def clone(self, step: Step, at: int) -> int:
         """The `reshape` or `contiguous` that made it may need no copy."""
@@ -63,7 +62,7 @@ class Finder:
 
     def leaf_layout(self, step: Step, at: int) -> int:
         """Autograd copies a leaf's gradient that is not laid out as the leaf is."""
-        node, x = self._context.node, step.operands[0].spec
+        node, x = self._phases.node, step.operands[0].spec
         if not (node and node.accumulates) or _are_laid_alike(x, step.result):  # it is copied as something holds it
             return 0
         return self.where(_are_laid_alike, x, step.result)
@@ -96,19 +95,21 @@ class Finder:
 
     def filling(self, step: Step, at: int) -> int:
         """A backward formula writes into its tensor of zeros, unless it sees a subclass or a mode, as in a trace."""
-        x, context = step.operands[0], self._context
+        x = step.operands[0]
         # The formulas of `scatter_reduce` and `index_reduce` fill a `zeros_like` out of place.
         makers = (*_ZEROS, "aten.zeros_like") if step.op in ("aten.masked_scatter", "aten.put") else _ZEROS
-        is_own_zeros = x.step >= context.start and self.steps[x.step].op in makers
-        return ALWAYS * (_is_plain_backward(context) and is_own_zeros and _takes_over(step, at))
+        is_own_zeros = x.step >= self._phases.start and self.steps[x.step].op in makers
+        return ALWAYS * (
+            self._is_plain_backward() and is_own_zeros and x.storage.freed == at + 1 and _could_overwrite(step)
+        )
 
     def chaining(self, step: Step, at: int) -> int:
         """So do some formulas into a temporary of their own."""
-        x, context = step.operands[0].storage, self._context
-        if not (context.node and context.node.name.startswith(_CHAINS) and _is_plain_backward(context)):
+        x, node = step.operands[0].storage, self._phases.node
+        if not (node and node.name.startswith(_CHAINS) and self._is_plain_backward()):
             return 0
         is_read_again = any(y.storage is x for later in self.steps[at + 1 : x.freed] for y in later.operands)
-        is_own = x.made >= context.start and self.steps[x.made].op != "aten.neg"  # `-x * grad` is out of place
+        is_own = x.made >= self._phases.start and self.steps[x.made].op != "aten.neg"  # `-x * grad` is out of place
         return ALWAYS * (is_own and _could_overwrite(step) and not is_read_again)
 
     def sum(self, step: Step, at: int) -> int:
@@ -117,9 +118,11 @@ class Finder:
             return 0
         if self.reader(at, "aten._safe_softmax") or self._is_bias(at):
             return ALWAYS
-        context = self._context
-        is_candidate = _is_plain_backward(context) and _takes_over(step, at) and self._owns_memory(step.operands[0])
-        return ALWAYS * (is_candidate and self._is_running_sum(at, context))
+        is_candidate = self._is_plain_backward() and step.operands[0].storage.freed == at + 1
+        return ALWAYS * (is_candidate and self._owns_memory(step.operands[0]) and self._is_running_sum(at))
+
+    def _is_plain_backward(self) -> bool:
+        return self._phases.node is not None and not self._phases.context.makes_activations
 
     def _is_bias(self, at: int) -> bool:
         """Whether this is the first step to compute with the bias of the last `linear`."""
@@ -129,13 +132,13 @@ class Finder:
         readers = (n for n in range(start, at + 1) if any(x.storage is bias for x in self.steps[n].operands))
         return next(readers, None) == at
 
-    def _is_running_sum(self, at: int, context: Context) -> bool:
+    def _is_running_sum(self, at: int) -> bool:
         """And not a formula that adds its own terms."""
-        assert context.node is not None
-        total = self.steps[at].operands[0].storage
-        if total.made >= context.start:
-            return context.node.has_repeated_input
-        return not any(x.storage is total for step in self.steps[context.start : at] for x in step.operands)
+        node, start, total = self._phases.node, self._phases.start, self.steps[at].operands[0].storage
+        assert node is not None
+        if total.made >= start:
+            return node.has_repeated_input
+        return total not in [x.storage for step in self.steps[start:at] for x in step.operands]
 
     def _owns_memory(self, x: Tensor) -> bool:
         """A view keeps its base, which holds the storage too."""
@@ -145,7 +148,7 @@ class Finder:
 
 
 _FILLS = "scatter.src scatter_add index_add index_put masked_scatter put index_copy"
-_TESTS: dict[str, Callable[[Finder, Step, int], int]] = {
+TESTS: dict[str, Callable[[Finder, Step, int], int]] = {
     "aten.clone": Finder.clone,
     "aten.new_empty_strided": Finder.leaf_layout,
     "aten.sum.dim_IntList": Finder.broadcast_sum,
@@ -172,14 +175,6 @@ def _are_laid_alike(x: TensorSpec, y: TensorSpec) -> bool:
     )
 
 
-def _is_plain_backward(context: Context) -> bool:
-    return context.node is not None and not context.makes_activations
-
-
 def _could_overwrite(step: Step) -> bool:
     x = step.operands[0].spec
-    return (x.shape, x.dtype) == (step.result.shape, step.result.dtype)
-
-
-def _takes_over(step: Step, at: int) -> bool:
-    return step.operands[0].storage.freed == at + 1 and _could_overwrite(step)
+    return x.shape == step.result.shape and x.dtype is step.result.dtype

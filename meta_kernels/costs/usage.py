@@ -13,7 +13,7 @@ from meta_kernels.core.spec import TensorSpec
 from meta_kernels.costs.phases import Context
 from meta_kernels.costs.units import format_bytes
 from meta_kernels.program.marks import ACTIVATIONS, PARAMETERS, TEMPORARIES, Holder
-from meta_kernels.program.steps import Step, Storage
+from meta_kernels.program.steps import Storage
 
 _SHOWN = 5
 
@@ -39,10 +39,6 @@ class Held(NamedTuple):
         )
         where = f", in {self.module}" if self.module and not self.name.startswith(self.module) else ""
         return f"{format_bytes(self.nbytes):>11}  {what} ({self.kind}{where})"
-
-
-def makes_gradient(step: Step, context: Context) -> bool:
-    return step.op == "gradient" or bool(context.node and context.node.accumulates)
 
 
 def kind_of(storage: Storage | None, holder: Holder | None, context: Context | None) -> str:

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import torch
 
 from meta_kernels.compat import dispatcher, generators, sites
-from meta_kernels.compat.patching import Rollback
+from meta_kernels.compat.patching import Rollback, globals_of
 from meta_kernels.compat.threads import in_other_threads
 from meta_kernels.core.errors import ShapeError, eager_class
 from meta_kernels.core.scope import Assumption, Scope
@@ -20,6 +20,7 @@ from meta_kernels.core.spec import as_device
 from meta_kernels.core.target import Target, find_target, target
 from meta_kernels.costs.memory import default_capacity
 from meta_kernels.costs.meter import Meter, Shortage
+from meta_kernels.costs.opening import Opened
 from meta_kernels.costs.units import format_bytes, parse_bytes
 from meta_kernels.costs.usage import Usage
 from meta_kernels.device import files, lanes, levels
@@ -91,13 +92,14 @@ class ConcreteSession(Session):
         run = self.log.run
         run.is_concrete, run.steps, run.marks = True, Window(), Window()  # type: ignore[assignment]
         run.flow.sample, run.flow.seed = self.estimates.sample, self._seed
-        self._allocator = self.meter_class(run, open_call, self.log.origin, self._pinned, capacity)
+        self._allocator = self.meter_class(run, _open_plainly, self.log.origin, self._pinned, capacity)
         self._forgotten = 0
+        self._main: Any = None  # the script, once it sees eager's classes
         self._met: WeakValueDictionary[int, torch.nn.Module] = WeakValueDictionary()
         self.follow_calls()
 
     def meter(self) -> Meter:
-        with self.mode.lock, dispatcher.without_transforms():  # the allocator runs the definitions of some ops
+        with self.mode.lock:
             if shortage := self._allocator.catch_up():
                 self.shortage = shortage
                 raise torch.OutOfMemoryError(self._describe(shortage))
@@ -108,7 +110,9 @@ class ConcreteSession(Session):
         if self._allocator.done == len(run.steps):
             return
         super().after_call()
-        classes.show_in(sys.modules.get("__main__"), self.rollback)  # a script may start inside the session
+        if (main := sys.modules.get("__main__")) is not self._main:  # a script may start inside the session
+            classes.show_in(main, self.rollback)
+            self._main = main if "type" in globals_of(main) else None  # or else it may yet import torch
         self.meter()
         end = len(run.steps) - _KEPT_STEPS
         if end > self._forgotten + _KEPT_STEPS and not any(lane.depth for lane in list(self.lanes)):
@@ -152,6 +156,12 @@ class ConcreteSession(Session):
             f"reserve {format_bytes(allowed)}, of which {format_bytes(usage.allocated)} is allocated, "
             f"and {format_bytes(usage.reserved - usage.allocated)} is reserved but unallocated."
         )
+
+
+def _open_plainly(*call: Any) -> Opened | None:
+    """The allocator runs the definitions of some ops, and a call may end inside a vmap or a grad."""
+    with dispatcher.without_transforms():
+        return open_call(*call)
 
 
 @contextlib.contextmanager

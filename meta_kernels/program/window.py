@@ -36,7 +36,7 @@ class Window:
     def __getitem__(self, at: Any) -> Any:
         if type(at) is slice:
             return self._items[self._shifted(at)]
-        return self._items[at if at < 0 else at - self.start] if not 0 <= at < self.start else FORGOTTEN
+        return self._items[at - self.start] if at >= self.start else self._items[at] if at < 0 else FORGOTTEN
 
     def __setitem__(self, at: int, item: Any) -> None:
         self._items[at - self.start] = item
@@ -45,4 +45,8 @@ class Window:
         del self._items[self._shifted(span)]
 
     def _shifted(self, span: slice) -> slice:
-        return slice(*[n if n is None or n < 0 else max(n - self.start, 0) for n in (span.start, span.stop)])
+        first, start, stop = self.start, span.start, span.stop
+        return slice(
+            start - first if start and start > first else start and min(start, 0),
+            stop - first if stop and stop > first else stop and min(stop, 0),
+        )

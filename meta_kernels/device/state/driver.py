@@ -12,7 +12,7 @@ from meta_kernels.compat import generators
 from meta_kernels.core.checks import fail
 from meta_kernels.core.errors import Origin, ShapeError
 from meta_kernels.core.operators import Operator
-from meta_kernels.core.spec import CPU, as_device
+from meta_kernels.core.spec import CPU, TensorSpec, as_device
 from meta_kernels.core.target import ambient_target
 from meta_kernels.device.state.log import Log
 from meta_kernels.program.steps import Step
@@ -112,13 +112,15 @@ class Driver:
         for x in step.results:
             if (device := x.spec.device) is not CPU and (device is not self._last or self.is_in_bad_fork):
                 self._last = self.use(device.index) if x.spec.is_cuda else None
-        if step.operator is None:
+        if (operator := step.operator) is None:
             return
-        if step.operator.is_seeded and self._log.run.is_concrete:
+        if operator.is_seeded and self._log.run.is_concrete:
             self.note_draw(step)
-        if step.op in _COPIES and step.operands[-1].spec.is_cuda != step.results[0].spec.is_cuda:
+        if step.op in _COPIES and _changes_side(step.operands[-1].spec, step.results[0].spec):
             self._follow_transfer(step, *sorted((step.operands[-1], step.results[0]), key=lambda x: x.spec.is_cuda))
-        elif (step.operator.info.waits or _has_indices_to_copy(step)) and step.operands[0].spec.is_cuda:
+        elif (operator.info.waits or (step.op in _INDEXING and _has_host_indices(step))) and step.operands[
+            0
+        ].spec.is_cuda:
             self.wait(self._log.origin(step))
         if self.capture:
             self.capture.follow(step)
@@ -140,5 +142,9 @@ def _refused(eager_start: str, rest: str = "") -> ShapeError:
     return error
 
 
-def _has_indices_to_copy(step: Step) -> bool:
-    return step.op in _INDEXING and any(x and x.spec.device is CPU and x.spec.shape for x in step.named()["indices"])
+def _changes_side(source: TensorSpec, copy: TensorSpec) -> bool:
+    return source.device is not copy.device and source.is_cuda != copy.is_cuda
+
+
+def _has_host_indices(step: Step) -> bool:
+    return any(x and x.spec.device is CPU and x.spec.shape for x in step.named()["indices"])

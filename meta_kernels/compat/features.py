@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from meta_kernels.compat.errors import UnsupportedOp
-from meta_kernels.compat.patching import Change, Everywhere, Patch
+from meta_kernels.compat.patching import Change, Patch, Patches, in_rows
 
 FEATURES: dict[str, Feature] = {}  # those whose modules have been imported, by name
 
@@ -38,7 +38,7 @@ class Feature:
         """Why the installed torch cannot serve the feature."""
         try:
             for change in self._changes():
-                for patch in change.patches if isinstance(change, Everywhere) else [change]:
+                for patch in change.patches if isinstance(change, Patches) else [change]:
                     if isinstance(patch, Patch):
                         patch.check()
             return "its self-test failed" if self._test() is False else None
@@ -53,7 +53,7 @@ class Feature:
     def changes(self) -> list[Change]:
         """Its own, or else its refusals. A feature that has none is essential to its caller, and raises."""
         if not self.failure:
-            return list(self._changes())
+            return in_rows(self._changes())
         if self._refusals is None:
             self.require()
         return list(self._refusals(self.require)) if self._refusals else []

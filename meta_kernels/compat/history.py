@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
@@ -11,11 +10,10 @@ import torch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch._functorch.utils import enable_single_level_autograd_function
 
-from meta_kernels.compat.patching import Rollback, namespace_of
+from meta_kernels.compat.patching import Rollback, forget_lookups, namespace_of
 from meta_kernels.compat.tensors import copy_metadata, template_of
 
 _C: Any = torch._C
-_FORGET_LOOKUPS = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))
 
 
 def hooks_of(tensor: torch.Tensor) -> tuple[Any, Any]:
@@ -54,7 +52,7 @@ def show_leaves_as(shown: Callable[[Any], Any], rollback: Rollback) -> None:
 
     def put(descriptor: Any) -> None:
         namespace["variable"] = descriptor
-        _FORGET_LOOKUPS(kind)
+        forget_lookups(kind)
 
     rollback.add(put, original)
     put(_shown_by(shown, original))

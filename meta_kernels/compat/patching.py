@@ -6,13 +6,15 @@ harm if it runs too early or twice, and whatever undoes is tried a second time.
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import gc
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
+from itertools import groupby, repeat
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -21,16 +23,24 @@ _ABSENT: Any = object()
 _KEEP_ORIGINALS = ("posix", "_io", "meta_kernels.", "torch._C")  # the first two serve Python's imports
 
 Replacement = Callable[[Any], Any]  # from the original attribute to what takes its place
+Action = tuple[Callable[..., Any], tuple[Any, ...]]  # a function, and its arguments
+_Plan = tuple[list[Any], list[Action], list[Action]]  # the originals, what replaces them, and what puts them back
+
+# Python caches what it looks up in a class, and does not notice a write to `namespace_of` it.
+forget_lookups = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))
 
 
 class Rollback:
     """Undoings, which run last first. Each must be idempotent."""
 
     def __init__(self) -> None:
-        self._pending: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+        self._pending: list[Action] = []
 
     def add(self, undo: Callable[..., Any], *args: Any) -> None:
         self._pending.append((undo, args))
+
+    def extend(self, undos: Iterable[Action]) -> None:
+        self._pending += undos
 
     def run(self) -> None:
         try:
@@ -95,15 +105,76 @@ class Patch:
         own = vars(owner).get(name, _ABSENT)
         original = getattr(owner, name, _ABSENT) if own is _ABSENT else own
         new = _replaced(self.replace, None if original is _ABSENT else original)
-        if name[:2] == "__" and isinstance(owner, type) and type(own) is type(new) is FunctionType:
-            rollback.add(_set_special_method, owner, name, own)
-            _set_special_method(owner, name, new)
+        _perform(*_actions([(owner, name, own, new)]), rollback)
+
+
+def _actions(writes: Iterable[tuple[Any, str, Any, Any]]) -> tuple[list[Action], list[Action]]:
+    """What takes each owner's attribute from the old value to the new, and the undoings."""
+    actions, undos = list[Action](), list[Action]()
+    direct: dict[Any, tuple[dict[str, Any], dict[str, Any]]] = {}
+    for owner, name, old, new in writes:
+        if _is_plain_write(owner, name, old, new):
+            olds, news = direct.setdefault(owner, ({}, {}))
+            olds[name], news[name] = old, new
         else:
-            if own is _ABSENT:
-                rollback.add(_remove, owner, name)
-            else:
-                rollback.add(setattr, owner, name, own)
-            setattr(owner, name, new)
+            actions.append((setattr, (owner, name, new)))
+            undos.append((_remove, (owner, name)) if old is _ABSENT else (setattr, (owner, name, old)))
+    for owner, (olds, news) in direct.items():
+        after: list[Action] = [(forget_lookups, (owner,))] if isinstance(owner, type) else []
+        actions += [(namespace_of(owner).update, (news,)), *after]
+        undos += [*after, (namespace_of(owner).update, (olds,))]
+    return actions, undos
+
+
+def _is_plain_write(owner: Any, name: str, old: Any, new: Any) -> bool:
+    """For a special method, `setattr` would visit each subclass, to give it the C slot that it has already."""
+    if isinstance(owner, type):
+        return name[:2] == "__" and type(old) is type(new) is FunctionType
+    return old is not _ABSENT and type(owner) is ModuleType
+
+
+def _perform(actions: list[Action], undos: list[Action], rollback: Rollback) -> None:
+    rollback.extend(undos)
+    for function, args in actions:
+        function(*args)
+
+
+class Patches:
+    """Patches in a row. Every trace makes hundreds, so a plan serves for as long as it finds the same originals."""
+
+    def __init__(self, patches: Iterable[Patch]) -> None:
+        self.patches = list(patches)
+        self._namespaces = [namespace_of(patch.owner) for patch in self.patches]
+        self._names = [patch.name for patch in self.patches]
+        self._inheriting: list[Patch] = []
+        self._planned: _Plan | None = None
+
+    def __call__(self, rollback: Rollback) -> None:
+        if self._planned and self._planned[0] == self._originals():
+            _perform(*self._planned[1:], rollback)
+        else:
+            self._planned = self._plan(rollback)
+
+    def _originals(self) -> list[Any]:
+        inherited = [getattr(patch.owner, patch.name, None) for patch in self._inheriting]
+        return [*map(dict.get, self._namespaces, self._names, repeat(_ABSENT)), *inherited]
+
+    def _plan(self, rollback: Rollback) -> _Plan | None:
+        """Makes the patches one by one, as one may replace another's work, and notes what that came to."""
+        self._planned, self._inheriting = None, [each for each in self.patches if each.name not in vars(each.owner)]
+        originals = self._originals()
+        for patch in self.patches:
+            patch(rollback)
+        if any(patch.name not in vars(patch.owner) for patch in self._inheriting):  # its owner keeps it elsewhere
+            return None
+        writes = zip(self.patches, originals, self._originals(), strict=False)
+        return originals, *_actions((patch.owner, patch.name, old, new) for patch, old, new in writes)
+
+
+def in_rows(changes: Iterable[Change]) -> list[Change]:
+    """The same changes, with each row of patches as one."""
+    rows: Any = groupby(changes, lambda change: type(change) is Patch)
+    return [each for is_patch, row in rows for each in ([Patches(row)] if is_patch else row)]
 
 
 @functools.lru_cache(512)
@@ -111,19 +182,10 @@ def _replaced(replace: Replacement, original: Any) -> Any:
     return replace(original)
 
 
-def namespace_of(kind: type) -> dict[str, Any]:
-    """The dict that `vars` only shows. Python's cache of lookups misses a write to it."""
-    namespace: dict[str, Any] = gc.get_referents(vars(kind))[0]
+def namespace_of(owner: Any) -> dict[str, Any]:
+    """For a class, the dict that `vars` only shows. Call `forget_lookups` after a write to that."""
+    namespace: dict[str, Any] = gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
     return namespace
-
-
-def _set_special_method(kind: type, name: str, function: Any) -> None:
-    """`setattr` would visit each of `nn.Module`'s many subclasses, to give it the C slot that it has already."""
-    namespace = namespace_of(kind)
-    try:
-        namespace[name] = function
-    finally:
-        kind.__doc__ = namespace["__doc__"]  # any assignment makes Python forget its lookups
 
 
 def _remove(owner: Any, name: str) -> None:
@@ -136,35 +198,38 @@ def globals_of(module: Any) -> dict[str, Any]:
     return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
 
 
-class Everywhere:
+class Everywhere(Patches):
     """Patches that also reach the other names that modules have for the originals, as after `from os import remove`."""
 
     def __init__(self, patches: Iterable[Patch]) -> None:
-        self.patches = list(patches)
-        self._homes = {(id(vars(patch.owner)), patch.name) for patch in self.patches}
+        super().__init__(patches)
+        self._new: dict[int, Any] = {}  # by the id of the original
+        self._homes = set(zip(map(id, self._namespaces), self._names, strict=True))
         self._aliases: dict[str, list[tuple[dict[str, Any], str]]] = {}  # by module
         self._found: list[tuple[dict[str, Any], str]] = []
         self._modules = 0
 
     def __call__(self, rollback: Rollback) -> None:
-        originals = [getattr(patch.owner, patch.name, None) for patch in self.patches]
-        wanted = {id(each) for each in originals if callable(each)}
+        super().__call__(rollback)
+        wanted = self._new.keys()
         if self._modules != len(sys.modules):
             for name in list(sys.modules.keys() - self._aliases.keys()):
                 self._aliases[name] = self._search(name, wanted)
             self._found = [alias for name, found in self._aliases.items() if name != "__main__" for alias in found]
             self._modules = len(sys.modules)
-        aliases = [*self._found, *self._search("__main__", wanted)]
-        new = {}
-        for patch, original in zip(self.patches, originals, strict=True):
-            patch(rollback)
-            new[id(original)] = vars(patch.owner)[patch.name]
-        for namespace, name in aliases:
+        for namespace, name in [*self._found, *self._search("__main__", wanted)]:
             if id(old := namespace.get(name)) in wanted:
                 rollback.add(namespace.__setitem__, name, old)
-                namespace[name] = new[id(old)]
+                namespace[name] = self._new[id(old)]
 
-    def _search(self, name: str, wanted: set[int]) -> list[tuple[dict[str, Any], str]]:
+    def _plan(self, rollback: Rollback) -> _Plan | None:
+        self._held = [getattr(patch.owner, patch.name, None) for patch in self.patches]  # which keeps their ids
+        plan = super()._plan(rollback)
+        pairs = zip(self._held, self.patches, strict=True)
+        self._new = {id(original): vars(patch.owner)[patch.name] for original, patch in pairs if callable(original)}
+        return plan
+
+    def _search(self, name: str, wanted: Set[int]) -> list[tuple[dict[str, Any], str]]:
         namespace = {} if name.startswith(_KEEP_ORIGINALS) else globals_of(sys.modules.get(name))
         if wanted.isdisjoint(map(id, list(namespace.values()))):
             return []

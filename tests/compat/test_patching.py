@@ -14,7 +14,7 @@ from torch.utils import _python_dispatch
 
 import meta_kernels
 from meta_kernels import trace
-from meta_kernels.compat.patching import Patch, SharedChanges, with_rollback
+from meta_kernels.compat.patching import Patch, Patches, SharedChanges, with_rollback
 from symbolic import oracle
 from tests.harness import T
 
@@ -56,6 +56,33 @@ def test_a_patched_special_method_reaches_subclasses_and_is_put_back():
         return len(Derived()), Derived().__len__()
 
     assert (len(Derived()), with_rollback(work), len(Derived())) == (1, (2, 2), 1)
+
+
+def test_a_row_of_patches_follows_the_originals_as_they_change():
+    class Base:
+        def size(self):
+            return 1
+
+    class Derived(Base):
+        pass
+
+    def more(original):
+        return lambda *args: original(*args) + 1
+
+    module = type(math)("module")
+    module.size = lambda: 1
+    row = Patches([Patch(owner, "size", more) for owner in (Base, Derived, module, module)])
+
+    def sizes():
+        return Base().size(), Derived().size(), module.size()
+
+    def patched():
+        return with_rollback(lambda rollback: row(rollback) or sizes())
+
+    assert [patched(), sizes(), patched(), sizes()] == [(2, 3, 3), (1, 1, 1)] * 2
+    Base.size, module.size = lambda self: 10, lambda: 20
+    assert [patched(), sizes(), patched(), sizes()] == [(11, 12, 22), (10, 10, 20)] * 2
+    assert "size" not in vars(Derived)
 
 
 def test_a_patch_that_fails_leaves_none_behind():

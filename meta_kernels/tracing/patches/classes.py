@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from meta_kernels.compat.features import Feature
-from meta_kernels.compat.patching import Change, Patch, Rollback, namespace_of
+from meta_kernels.compat.patching import Change, Patch, Rollback, forget_lookups, namespace_of
 from meta_kernels.device.state.frames import is_users
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, SizeNode
 
@@ -22,13 +22,17 @@ def _class(number: Any) -> Any:
     return type(number) if is_pythons else number.node.pytype
 
 
+_SHOWN_CLASS = property(_class)  # never freed, since Python's cache of lookups only borrows it
+
+
 def _replace_class(rollback: Rollback) -> None:
     """`setattr` would take `__class__` for the metaclass."""
     for kind in SYMBOLIC_TYPES:
         namespace = namespace_of(kind)
-        rollback.add(setattr, kind, "__doc__", kind.__doc__)  # any assignment makes Python forget its lookups
+        rollback.add(forget_lookups, kind)
         rollback.add(namespace.pop, "__class__", None)
-        namespace["__class__"], kind.__doc__ = property(_class), kind.__doc__
+        namespace["__class__"] = _SHOWN_CLASS
+        forget_lookups(kind)
 
 
 def _missing_attribute(missing: None) -> Any:

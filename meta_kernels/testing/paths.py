@@ -3,7 +3,7 @@
 A trace at one point of a region gives conditions c1, c2, ... that hold on its path. What is left of the region is
 `not c1`, `c1 and not c2`, and so on, and each of those that has a point is traced in turn. A requirement is flipped
 like a guard, since the program may catch the error. So is a branch on values, by a script of answers; both of its
-sides share a region, so regions can overlap.
+sides share a region, so regions can overlap. Sides that meet again are not flipped one by one: see `merges`.
 """
 
 from __future__ import annotations
@@ -23,9 +23,10 @@ from meta_kernels.report.report import Report
 from meta_kernels.testing import deadline, points, solver
 from meta_kernels.testing.expectations import compare
 from meta_kernels.testing.failures import Failure, Failures, is_our_limit
+from meta_kernels.testing.merges import ApartError, other_sides
 from meta_kernels.testing.solver import Point
 from meta_kernels.testing.subject import Outcome, Subject
-from meta_kernels.tracing.values.plans import Answer, Choice, Key, Kind
+from meta_kernels.tracing.values.plans import Answer, BranchPlan, Choice, Key, Kind, Route
 from symbolic import Cond, Dim, Facts, TooComplex, Undecided, eq, ne
 from symbolic.conditions import TRUE, Comparison
 
@@ -57,6 +58,11 @@ class Start:
 class Exploration:
     def __init__(self, subject: Subject, returns: Any, assumed: Sequence[Cond], max_paths: int, timeout: float) -> None:
         self.subject, self.returns, self.assumed, self.timeout = subject, returns, tuple(assumed), timeout
+        self._max_paths, self._at = max_paths, Failures(subject, returns)
+        self._apart: set[Any] | None = set()  # as in a `BranchPlan`
+        self._start_over()
+
+    def _start_over(self) -> None:
         self.paths = 0
         self.working: list[Region] = []
         self.failures: list[tuple[Region, Failure]] = []
@@ -65,7 +71,7 @@ class Exploration:
         self.assumptions = dict.fromkeys(release_assumptions())
         self.limits: dict[Cond, Condition] = {}
         self.has_overlaps = self.uses_gpu = False
-        self._max_paths, self._at = max_paths, Failures(subject, returns)
+        self._has_merged = self._has_merged_tensors = False
         self._queue: list[tuple[int, int, int, Start, Point]] = []
         self._current: Region | None = ()
         self._serials = itertools.count()
@@ -82,11 +88,22 @@ class Exploration:
                 self._visit(start, point)
             except (RecursionError, TooComplex) as error:
                 self.gaps.append(Gap(start.region, f"the formulas are beyond us: {error!r}"))
+            except ApartError as error:
+                self._retry({*(self._apart or ()), *error.names})
+            # What a merge forgets may be what settles a path.
+            is_seen_through = self._has_merged_tensors and self.subject.type_tests.tells_tensors_apart
+            if is_seen_through or (self._has_merged and self.gaps):
+                self._retry(None)
         self._current = None
         if self.paths >= self._max_paths:
             self.give_up(f"there are more paths than max_paths={self._max_paths}")
         self.time_out()
         return self
+
+    def _retry(self, apart: set[Any] | None) -> None:
+        self._start_over()
+        self._apart = apart
+        self._enqueue(Start())
 
     def time_out(self) -> None:
         """Makes gaps of what is left to do."""
@@ -115,17 +132,36 @@ class Exploration:
     def _visit(self, start: Start, smallest: Point, known: Sequence[Dim] = ()) -> None:
         point = points.generic_sizes(smallest, (*self.assumed, *start.region), self._pinned)
         is_seen = not start.flips and self._at.plain(point, start.script) is not None  # it shows who asks for types
-        outcome = self.subject.explore(point, known, start.script, is_seen=is_seen)
+        outcome = self.subject.explore(point, known, BranchPlan(start.script, apart=self._apart), is_seen=is_seen)
         deadline.check()
-        report, recorded = outcome.report, _in_order(outcome.report)
-        pinned = {dim for c in recorded if c.cause is Cause.PIN for dim in c.condition.symbols} - self._pinned
+        pinned = {
+            dim for c in _in_order(outcome.report) if c.cause is Cause.PIN for dim in c.condition.symbols
+        } - self._pinned
         self._pinned |= pinned
         if any(point.get(dim) != smallest.get(dim) for dim in pinned):  # values are best counted from the least
             return self._visit(start, smallest, known)
+        self._has_merged |= bool(outcome.forks)
+        self._has_merged_tensors |= any(fork.has_tensors for fork in outcome.forks)
+
+        def follow(route: Route) -> Outcome:
+            found = self.subject.explore(point, known, BranchPlan(apart=self._apart, route=route), is_seen=True)
+            deadline.check()
+            return found
+
+        others = other_sides(outcome, follow)
+        region = self._settle(start, outcome, point, known)
+        for other in others:
+            script = {choice.key: choice.answer for choice in other.choices}
+            region = self._settle(Start(region, script, start.flips + 1), other, point, known)
+
+    def _settle(self, start: Start, outcome: Outcome, point: Point, known: Sequence[Dim]) -> Region:
+        """Returns the sizes that take the run's path."""
+        report, recorded = outcome.report, _in_order(outcome.report)
         self.paths += 1
         on_sizes = [c for c in recorded if c.condition.symbols <= point.keys()]
         if not solver.meets(point, [c.condition for c in on_sizes]):
-            return self.gaps.append(Gap(start.region, "a trace did not follow the sizes that it was given"))
+            self.gaps.append(Gap(start.region, "a trace did not follow the sizes that it was given"))
+            return start.region
         for guard in report.guards:
             self.origins.setdefault(guard.condition, guard.origin)
             self.origins.setdefault(~guard.condition, guard.origin)
@@ -133,14 +169,17 @@ class Exploration:
         if report.error is None:
             self._judge(end, outcome, point, [c for c in recorded if c not in on_sizes])
         elif not isinstance(report.error, ShapeError) and len(fixed := self._fixed(end.region, point)) > len(known):
+            if outcome.forks:  # the script has one side of each, and on ints they may be no forks
+                raise ApartError(outcome.forks)
             self._visit(end, point, fixed)  # code that refuses a symbol may take an int
         else:
             self._confirm(end.region, outcome)
+        return end.region
 
     def _split(self, start: Start, on_sizes: list[Condition], outcome: Outcome) -> Start:
         """Queues the other side of each step of a path. Returns the start that leads down the path itself."""
         region, script = start.region, dict(start.script)
-        chosen = list(outcome.facts)
+        chosen, merged = list(outcome.facts), {choice.key for fork in outcome.forks for choice in fork.choices}
         steps: list[Choice | Condition] = [*outcome.choices, *on_sizes]
         for step in sorted(steps, key=lambda step: step.order):
             if isinstance(step, Condition):
@@ -149,7 +188,7 @@ class Exploration:
                     region = (*region, step.condition)
                 continue
             self.has_overlaps = True
-            if step.key not in script and not self._is_forced(step, (*region, *chosen)):
+            if step.key not in script and step.key not in merged and not self._is_forced(step, (*region, *chosen)):
                 self._take_other_side(Start(region, dict(script), start.flips), step)
             script[step.key] = step.answer
             chosen.append(step.condition)
@@ -251,7 +290,9 @@ class Exploration:
         if not path.flips:
             tried += [traced_at, *points.probes(smallest, given, self.subject.type_tests.constants)]
             plain = self._at.plain(traced_at, path.script)
-            if plain is not None and plain.steps < 2 * outcome.steps + _FEW_STEPS:  # else torch loops over a size
+            if (
+                plain is not None and len(plain.steps) < 2 * len(outcome.steps) + _FEW_STEPS
+            ):  # else torch loops over a size
                 tried.append(points.large(smallest, given))
         reason = None
         for point in tried:

@@ -17,6 +17,7 @@ from meta_kernels.core.scope import DEFERS_LIMITS, Scope
 from meta_kernels.core.spec import TensorSpec, result_at
 from meta_kernels.graphs.entry import propagate
 from meta_kernels.graphs.exported import own_inputs
+from meta_kernels.program.steps import Step
 from meta_kernels.report.report import Report
 from meta_kernels.tensors.subclasses import is_subclassed
 from meta_kernels.tensors.trees import leaves, map_tree
@@ -25,7 +26,7 @@ from meta_kernels.testing.points import LONGEST_LOOP
 from meta_kernels.testing.type_tests import Footprint, TypeTests
 from meta_kernels.tracing.entry import trace
 from meta_kernels.tracing.state.positions import USED_UP
-from meta_kernels.tracing.values.plans import PLAN, Answer, BranchPlan, Choice, Key
+from meta_kernels.tracing.values.plans import PLAN, BranchPlan, Choice, Fork
 from symbolic import Cond, Dim
 
 
@@ -40,9 +41,10 @@ class Outcome:
     report: Report
     choices: list[Choice]
     has_read_numbers: bool  # from tensors, so that Python got symbols for them
-    steps: int
+    steps: Sequence[Step]
     facts: list[Cond]  # that relate the symbols for values
     footprint: Footprint | None  # None if the run was not watched
+    forks: list[Fork]
 
 
 class Subject:
@@ -73,7 +75,7 @@ class Subject:
         return self._run(self.inputs, self.kwargs, {dim.name: point[dim] for dim in self.dims}, None, False).report
 
     def explore(
-        self, point: Mapping[Dim, int], known: Sequence[Dim], script: Mapping[Key, Answer], *, is_seen: bool = False
+        self, point: Mapping[Dim, int], known: Sequence[Dim], plan: BranchPlan, *, is_seen: bool = False
     ) -> Outcome:
         """The same, with answers for branches on values. The `known` dimensions are passed as plain ints.
 
@@ -82,7 +84,7 @@ class Subject:
         part = Subject(self.fn, *self.inputs_at({dim: point[dim] for dim in known})) if known else self
         hints = {dim.name: point[dim] for dim in part.dims}
         is_watched = bool(self.type_tests.namespaces) if is_seen else self.type_tests.are_present
-        return self._run(part.inputs, part.kwargs, hints, BranchPlan(script), is_watched)
+        return self._run(part.inputs, part.kwargs, hints, plan, is_watched)
 
     def run_at(self, point: Mapping[Dim, int], plan: BranchPlan, *, is_watched: bool = False) -> Outcome:
         """With no symbol in the inputs, so that nothing rests on reasoning about them."""
@@ -123,6 +125,5 @@ class Subject:
                 raise UnrepeatableError(f"{each.reason}; make it inside the function, or pass in what it gives")
         plan = plan or BranchPlan()
         facts = mask_facts(plan.run) if plan.run and report.unknowns else []
-        return Outcome(
-            report, plan.made, plan.has_read_numbers, len(plan.run.steps) if plan.run else 0, facts, footprint
-        )
+        steps = plan.run.steps if plan.run else ()
+        return Outcome(report, plan.made, plan.has_read_numbers, steps, facts, footprint, plan.forks)

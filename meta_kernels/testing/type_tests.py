@@ -13,11 +13,13 @@ import torch
 from meta_kernels.compat.patching import Rollback
 from meta_kernels.device.patches.classes import shadow
 from meta_kernels.device.state.frames import is_own_code, is_users
-from meta_kernels.tracing.source.syntax import statements
+from meta_kernels.tracing.source.effects import inspects_tensors
+from meta_kernels.tracing.source.syntax import is_own_frame, statements
 from meta_kernels.tracing.state.type_checks import TypeChecks
 from meta_kernels.tracing.tracer import active_tracer
 
 _ASKS = frozenset({"isinstance", "type", "__class__", "hasattr"})
+_HASH = torch.Tensor.__hash__.__code__
 
 Footprint = set[tuple[CodeType, int]]  # the instructions that ran
 
@@ -28,6 +30,8 @@ class TypeTests(TypeChecks):
     def __init__(self) -> None:
         super().__init__()
         self.constants: set[int] = set()  # the ints that they name
+        self.tells_tensors_apart = False  # the code may know one tensor from another with the same spec
+        self._seen: set[CodeType] = set()
         self._askers: dict[int, dict[str, Any]] = {}  # the globals, by id, of code that may ask for a tensor's class
 
     def apply(self, rollback: Rollback) -> None:
@@ -47,14 +51,19 @@ class TypeTests(TypeChecks):
 
         def on_call(frame: FrameType, event: str, arg: Any) -> Any:
             code = frame.f_code
-            if not is_users(code.co_filename) or active_tracer() is None or _is_of_named_tuple(frame):
+            if code is _HASH and frame.f_back and is_own_frame(frame.f_back):
+                self.tells_tensors_apart = True
+            if not is_users(code.co_filename) or active_tracer() is None:
                 return None
             if "type" in code.co_names and (is_own_code(code.co_filename) or _names_tensor(frame)):
                 self._askers[id(frame.f_globals)] = frame.f_globals
                 shadow(frame.f_globals, type, rollback)
-            if not is_own_code(code.co_filename) or not _can_tell(code):
+            if not is_own_frame(frame):
                 return None
-            if not is_own_code(str(frame.f_globals.get("__file__"))):  # generated, as a dataclass's methods are
+            if code not in self._seen:
+                self._seen.add(code)
+                self.tells_tensors_apart |= inspects_tensors(frame, _syntax(code))
+            if not _can_tell(code):
                 return None
             self._note(frame)
             frame.f_trace = on_step  # Python 3.13 ignores the next line without it
@@ -87,11 +96,6 @@ def _syntax(code: CodeType) -> list[ast.AST]:
     found = statements(code, code.co_firstlineno) if code.co_name != "<module>" else ()
     lines = {line for *_, line in code.co_lines()}
     return [node for statement in found for node in ast.walk(statement) if getattr(node, "lineno", 0) in lines]
-
-
-def _is_of_named_tuple(frame: FrameType) -> bool:
-    """Its constructor has no file and no source, as the code of a notebook may."""
-    return str(frame.f_globals.get("__name__")).startswith("namedtuple_")
 
 
 def _names_tensor(frame: FrameType) -> bool:

@@ -22,7 +22,7 @@ from meta_kernels.testing.paths import Exploration, Region
 from meta_kernels.testing.sizes import as_point, listed
 from meta_kernels.testing.snippets import reproduction
 from meta_kernels.testing.wording import condition_for, needs_an_example
-from meta_kernels.tracing.values.plans import Kind
+from meta_kernels.tracing.values.plans import BranchPlan, Kind
 from symbolic import Cond, Facts, Undecided
 from symbolic.conditions import FALSE, all_of, any_of
 
@@ -171,7 +171,7 @@ class Verdict:
         """The outputs that differ, as the formulas that they are on the counterexample's path."""
         if not failure.mismatches or not failure.point or failure.data:
             return []
-        report = self._found.subject.explore(failure.point, (), {}).report
+        report = self._found.subject.explore(failure.point, (), BranchPlan()).report
         parts = [] if report.error else compare(self._found.returns, report.outputs)
         wrong = {part.place: (part.expected, part.actual) for part in failure.mismatches[:_MAX_LINES]}
         return [

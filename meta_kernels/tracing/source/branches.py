@@ -88,6 +88,12 @@ def always_raises(code: CodeType, offset: int) -> bool:
     return flow.always_raises(at := flow.running(offset), at)
 
 
+def is_testing(frame: FrameType) -> bool:
+    """Whether the frame is about to jump on a truth value."""
+    flow = _flow(frame.f_code)
+    return flow.sides(flow.running(frame.f_lasti)) is not None
+
+
 def non_raising_branch(frame: FrameType, is_equality: bool) -> bool | None:
     """The answer that goes on, if the frame tests something and the other answer always raises."""
     is_call = "bool" in frame.f_code.co_names and callee(frame) is bool

@@ -65,6 +65,10 @@ def is_formatted(frame: FrameType) -> bool:
     return node is not None and isinstance(parent(node), ast.FormattedValue)
 
 
+def is_display(call: ast.Call, names: Names) -> bool:
+    return _Uses(names, None).displays(call)
+
+
 def _package(module: Any) -> str:
     return str(module).partition(".")[0]
 

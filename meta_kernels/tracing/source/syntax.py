@@ -12,6 +12,8 @@ from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from meta_kernels.device.state.frames import is_own_code
+
 UNKNOWN: Any = object()  # the value of an expression that would have to be run
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Names = Mapping[str, Any]
@@ -90,12 +92,19 @@ def own_nodes(body: list[Any]) -> Iterator[ast.AST]:
             yield from own_nodes(list(ast.iter_child_nodes(node)))
 
 
-def frame_names(frame: FrameType) -> Names:
-    """Not for the frame of a `sys.settrace` callback, since Python 3.11 would then unbind its variables."""
+def is_own_frame(frame: FrameType) -> bool:
+    """Whether the user wrote its code. The methods of a library's dataclass have no file, as a notebook has."""
+    if not is_own_code(frame.f_code.co_filename) or str(frame.f_globals.get("__name__")).startswith("namedtuple_"):
+        return False
+    return is_own_code(str(frame.f_globals.get("__file__")))
+
+
+def frame_names(frame: FrameType, *, is_traced: bool = False) -> Names:
+    """`is_traced` for the frame of a `sys.settrace` callback, whose variables Python 3.11 would otherwise unbind."""
     code, variables = frame.f_code, frame.f_locals
     scope = dict.fromkeys(code.co_varnames + code.co_cellvars, UNKNOWN) | dict(variables)
     is_snapshot = type(variables) is dict and code.co_flags & inspect.CO_OPTIMIZED
-    if is_snapshot and {"locals", "vars"}.isdisjoint(code.co_names):
+    if is_snapshot and not is_traced and {"locals", "vars"}.isdisjoint(code.co_names):
         variables.clear()  # before Python 3.13 the frame keeps this copy, which would keep tensors alive
     return ChainMap(scope, frame.f_globals, frame.f_builtins)
 
@@ -119,11 +128,12 @@ def resolve(node: ast.AST, names: Names) -> Any:
         case ast.Tuple(items):
             return tuple(resolve(item, names) for item in items)
         case ast.Attribute(owner, name):
-            return _attribute(resolve(owner, names), name)
+            return attribute(resolve(owner, names), name)
     return UNKNOWN
 
 
-def _attribute(owner: Any, name: str) -> Any:
+def attribute(owner: Any, name: str) -> Any:
+    """It runs none of the user's code."""
     if owner is UNKNOWN:
         return UNKNOWN
     value = inspect.getattr_static(owner, name, UNKNOWN)

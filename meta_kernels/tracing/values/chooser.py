@@ -29,6 +29,7 @@ from meta_kernels.tensors.trees import flat
 from meta_kernels.tracing.source.branches import asking_frame, loop_exit_branch
 from meta_kernels.tracing.source.messages import is_formatted, is_only_shown
 from meta_kernels.tracing.source.syntax import is_returned, node_at
+from meta_kernels.tracing.values.forks import Forks
 from meta_kernels.tracing.values.plans import OVERRIDES, PLAN, Answer, Choice, Key, Kind, Override
 from meta_kernels.tracing.values.replay import Replay
 from symbolic import Cond, Expr, Undecided, eq
@@ -61,8 +62,9 @@ class Chooser:
         self._overrides, self.plan = OVERRIDES.get(), PLAN.get()
         PLAN.set(None)  # it is not for a trace inside this one
         self._values: Estimates | Replay = Estimates(run, self.evaluate)
+        self._forks = None if self.plan is None or self.plan.apart is None else Forks(run, self.plan)
         if self.plan is not None:
-            self.plan.made, self.plan.run = [], run
+            self.plan.made, self.plan.forks, self.plan.run = [], [], run
             if self.plan.data is not None:
                 self._values = Replay(run, self.plan.data, self.evaluate, original)
         elif self._overrides is not None:  # shuffled indices differ from each other
@@ -105,7 +107,7 @@ class Chooser:
         if self.plan is None and self._overrides is None and _takes_masks() and self._reads_integer_input(condition):
             # A library looks for a short cut, such as a mask that hides nothing. Without it, any input is served.
             return self._choose(condition, Kind.BRANCH, lambda: False)
-        return self._choose(condition, Kind.BRANCH, lambda: self.evaluate(condition))
+        return self._choose(condition, Kind.BRANCH, lambda: self.evaluate(condition), frame)
 
     def assert_that(self, condition: Cond, needed: bool) -> bool:
         """The answer to a test whose other side raises at once."""
@@ -193,16 +195,18 @@ class Chooser:
     def _has_data(self) -> bool:
         return type(self._values) is Replay
 
-    def _choose(self, condition: Cond, kind: Kind, usual: Callable[[], Any]) -> bool:
+    def _choose(self, condition: Cond, kind: Kind, usual: Callable[[], Any], frame: FrameType | None = None) -> bool:
+        """`frame` makes the test, if that may belong to a fork."""
         scope, origin = self._scope, self._scope.locate()
         given: Answer | None = self._override(origin)
         is_assumed, key = given is not None or self.plan is None, self._key(origin)
+        is_forked = not is_assumed and self._forks and frame and origin.op is None and self._forks.takes(frame)
         if given is None and self.plan is not None:
-            given = self.plan.script.get(key)
+            given = self._forks.routed() if self._forks and self.plan.route else self.plan.script.get(key)
         answer = bool(usual() if given is None else given)
         if not scope.is_possible(condition if answer else ~condition):
             answer = not answer
-        taken, order = condition if answer else ~condition, self._order
+        taken, order = TRUE if is_forked else condition if answer else ~condition, self._order
         scope.choose(taken)
         if is_assumed or self.plan is None:
             is_test = all(isinstance(s, Unknown) and (s.low, s.limit) == (0, 1) for s in condition.symbols)

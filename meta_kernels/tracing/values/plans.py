@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -19,6 +19,7 @@ from symbolic import Cond
 
 Answer = bool | int | float
 Key = tuple[str | None, int | None, int]  # a file, a line, and how many choices that line has made before
+Route = Mapping[tuple[int, int], Answer]  # by the number of a fork or a lone choice, and the place within the fork
 
 
 class Override:
@@ -84,13 +85,30 @@ class Choice:
 
 
 @dataclass
+class Fork:
+    """One pass through a statement whose sides may meet again: see `forks`."""
+
+    name: tuple[Any, int]  # the statement with the kinds of its tensors, and which pass it is
+    first_choice: int
+    start: int  # with `end`: its steps
+    end: int = 0
+    choices: Sequence[Choice] = ()
+    ending: Any = None  # describes what it has left
+    has_tensors: bool = False  # in variables, so that each side may have left other objects
+    is_apart: bool = True  # the run could tell its sides apart, even if they end alike
+
+
+@dataclass
 class BranchPlan:
     """How one of `verify`'s traces answers: as the script says, else by the data, else typically."""
 
     script: Mapping[Key, Answer] = field(default_factory=dict)
     data: Data | None = None
     reads_numbers: bool = False  # `item` gives a plain number, and no symbol
+    apart: Collection[Any] | None = None  # the names of forks that are not to be merged. None merges none
+    route: Route = field(default_factory=dict)  # in place of a script, whose keys shift with the tests within forks
     # The trace fills these in.
+    forks: list[Fork] = field(default_factory=list)
     made: list[Choice] = field(default_factory=list)
     has_read_numbers: bool = False
     run: Run | None = None

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from meta_kernels.core.checks import known, numel
+from meta_kernels.core.checks import known
 from meta_kernels.core.spec import TensorSpec
 from meta_kernels.program.interpreter import for_real
 from meta_kernels.program.steps import Step, Tensor
@@ -16,10 +16,7 @@ from meta_kernels.program.values.recipes import family
 from symbolic import Expr, Size
 
 _WIDE = (torch.int64, torch.int32)
-_KEEP_ALL = frozenset(  # every element, if they keep the count
-    {"_to_copy", "_unsafe_view", "alias", "clone", "contiguous", "detach", "reshape", "slice", "to", "view"}
-    | {"permute", "squeeze", "t", "transpose", "unsqueeze"}
-)
+_SAME_PLACE = frozenset({"alias", "clone", "contiguous", "detach", "reshape", "slice", "view"})  # if the shape is kept
 _PICKS = frozenset({"gather", "index", "index_select"})
 
 
@@ -43,16 +40,19 @@ def shift_by(op: str, first: TensorSpec, others: Sequence[Any], kwargs: Mapping[
     return 0 if (name in MOVES or name in _PICKS) and op != "aten.view.dtype" else None
 
 
-def parts_of(steps: Sequence[Step], x: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
-    """The earliest tensor with just its elements, and the tensors that were joined to make that, if any."""
-    while x.stated is None and not x.version and (step := steps[x.step]).operator and step.operands:
-        name, first = family(step.op), step.operands[0]
-        if name == "cat" and all(part.spec.dtype is x.spec.dtype for part in step.operands):
-            return x, step.operands
-        if name not in _KEEP_ALL or first.spec.dtype is not x.spec.dtype or numel(first.spec) != numel(x.spec):
+def mapped_from(steps: Sequence[Step], x: Tensor) -> tuple[Tensor, str]:
+    """The earliest tensor whose elements each give the one at the same place, and a text that says by which calls."""
+    calls = ""
+    while x.stated is None and not x.version and (step := steps[x.step]).operator and len(step.operands) == 1:
+        first, name = step.operands[0], family(step.op)
+        if type(step.args[0]) is not TensorSpec or first.spec.shape != x.spec.shape or len(step.results) > 1:
+            break
+        if (step.operator.is_pointwise and step.operator.is_deterministic) or name in ("to", "_to_copy"):
+            calls += f"{step.op}{step.args[1:]}{step.kwargs}{x.spec.dtype}"
+        elif name not in _SAME_PLACE or first.spec.dtype is not x.spec.dtype:
             break
         x = first
-    return x, ()
+    return x, calls
 
 
 def is_callers(steps: Sequence[Step], x: Tensor) -> bool:

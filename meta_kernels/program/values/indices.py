@@ -22,11 +22,11 @@ from meta_kernels.core.scope import depends_on_values
 from meta_kernels.program import contents
 from meta_kernels.program.interpreter import for_real
 from meta_kernels.program.run import Run
-from meta_kernels.program.steps import Tensor
+from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.program.values import hulls
 from meta_kernels.program.values.elimination import certain, implies, possible, shortened, slope
 from meta_kernels.program.values.notes import notes_of
-from meta_kernels.program.values.reader import Reader
+from meta_kernels.program.values.reader import Part, Reader
 from meta_kernels.program.values.recipes import Recipe, family
 from meta_kernels.program.values.reductions import total
 from meta_kernels.program.values.variables import Data, Role, Variables
@@ -87,16 +87,24 @@ def _is_filled(*shapes: Sequence[Size]) -> Cond:
 def _check_new_parts(run: Run, use: Use, x: Tensor) -> None:
     """A loop that appends to its indices would otherwise have all of them checked at each turn."""
     others = tuple([n for shape in use.shapes for n in shape if n not in x.spec.shape])
-    checked = notes_of(run).checked[use._replace(x=None, shapes=(others,))]
-    whole, parts = hulls.parts_of(run.steps, x)
-    if use.counted is not None or checked.isdisjoint(parts):
-        _Check(run, use._replace(x=x), x, _is_filled(x.spec.shape, others)).run()
-    else:
-        for part in parts:
-            if part not in checked and (is_used := _is_filled(part.spec.shape, others)) is not FALSE:
-                _Check(run, use._replace(x=part), part, is_used).run()
-    if not run.scope.is_trying_decomposition:  # which records no requirement
+    whole, calls = hulls.mapped_from(run.steps, x)
+    checked = notes_of(run).checked[calls, use.size, use.low, use.ignored, use.is_divisor, others]
+    for part in (use.counted is None and _new_parts(run.steps[whole.step], whole, checked)) or [None]:
+        if (is_used := _is_filled(part.shape if part else x.spec.shape, others)) is not FALSE:
+            _Check(run, use._replace(x=x), x, is_used, part).run()
+    if use.counted is None and not run.scope.is_trying_decomposition:  # which records no requirement
         checked.add(whole)
+
+
+def _new_parts(step: Step, x: Tensor, checked: set[Tensor]) -> Sequence[Part | None]:
+    """Empty unless the tensor was joined from some that were checked, and some that were not."""
+    if x.version or x.stated is not None or family(step.op) != "cat" or checked.isdisjoint(step.operands):
+        return ()
+    if any((each.spec.dtype, each.spec.ndim) != (x.spec.dtype, x.spec.ndim) for each in step.operands):
+        return ()
+    dim = step.named().get("dim", 0) % x.spec.ndim
+    starts = itertools.accumulate([each.spec.shape[dim] for each in step.operands], initial=0)
+    return [Part(y.spec.shape, dim, start) for y, start in zip(step.operands, starts, strict=False) if y not in checked]
 
 
 def _was_checked_forwards(run: Run, op: str, x: Tensor) -> bool:
@@ -118,8 +126,8 @@ def _claim(use: Use) -> str:
 
 
 class _Check:
-    def __init__(self, run: Run, use: Use, x: Tensor, is_used: Cond) -> None:
-        self._run, self._use, self._x, self._is_used = run, use, x, is_used
+    def __init__(self, run: Run, use: Use, x: Tensor, is_used: Cond, part: Part | None = None) -> None:
+        self._run, self._use, self._x, self._is_used, self._part = run, use, x, is_used, part
         self._notes = notes_of(run)
         self._reader = Reader(run, self._notes.of_indices)
         self._is_partial = False  # the formula may divide by 0 where the index is not used
@@ -151,7 +159,7 @@ class _Check:
     def _value(self) -> Size:
         reader, shape = self._reader, self._use.counted
         if shape is None:
-            return reader.each(self._x).top
+            return reader.each(self._x, self._part).top
         return reader.whole(lambda: total(reader, lambda at: reader.operand(self._x, at, shape), shape, self._x)).top
 
     def _where_used(self, value: Size) -> Size:

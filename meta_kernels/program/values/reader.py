@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -83,6 +83,14 @@ def _registrar(table: dict[str, Any]) -> Callable[[str], Callable[[Any], Any]]:
 element, move = _registrar(RULES), _registrar(MOVES)
 
 
+class Part(NamedTuple):
+    """Of a tensor, along one dimension."""
+
+    shape: Index
+    dim: int
+    start: Size
+
+
 class _TooDeep(Exception):
     """Its arguments are the tensor and the index to read first."""
 
@@ -113,12 +121,16 @@ class Reader:
         other.is_aside, other._steps, other._count = True, self._steps, _MAX_READS - _MAX_ASIDE_READS
         return other
 
-    def each(self, x: Tensor) -> Number:
-        """Any element of the tensor."""
-        for key in enumerate(x.spec.shape):
+    def each(self, x: Tensor, part: Part | None = None) -> Number:
+        """Any element of the tensor, or of a part of it."""
+        index = []
+        for key in enumerate(part.shape if part else x.spec.shape):
             if key not in self._positions:
                 self._positions[key] = self.variables.position(key[1])
-        return self.whole(partial(self.at, x, tuple([self._positions[key] for key in enumerate(x.spec.shape)])))
+            index.append(self._positions[key])
+        if part:
+            index[part.dim] += part.start
+        return self.whole(partial(self.at, x, tuple(index)))
 
     def whole(self, read: Callable[[], Number]) -> Number:
         """The result of a read that may look back over any number of steps."""

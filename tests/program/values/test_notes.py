@@ -20,6 +20,7 @@ QUESTIONS = {
     "test": lambda positions: bool(is_one_run(positions)),
     "last index": lambda positions: F.embedding(positions[:, -1:], torch.ones(64, 2)),
     "all indices": lambda positions: F.embedding(positions.clone(), torch.ones(64, 2)),
+    "mapped indices": lambda positions: F.embedding(positions.clamp(min=0).int(), torch.ones(64, 2)),
 }
 
 
@@ -51,7 +52,7 @@ def test_each_turn_reads_as_much_as_the_last(start, question, monkeypatch):
 
 
 @pytest.mark.parametrize(("start", "most"), [("sizes", 14), ("data", 13)])
-@pytest.mark.parametrize("question", ["last index", "all indices"])
+@pytest.mark.parametrize("question", ["last index", "all indices", "mapped indices"])
 def test_the_last_turn_sets_the_requirement(start, most, question):
     report = trace(program := loop(STARTS[start], QUESTIONS[question], 50), T(2, S, dtype=i64))
     assert report.holds({"S": most}) and not report.holds({"S": most + 1})
@@ -70,10 +71,12 @@ def test_positions_keep_their_formula_until_one_jumps():
     assert answers == [True] * 100 + [False] * 2
 
 
-def test_a_part_is_checked_again_for_another_table():
+@pytest.mark.parametrize(("rows", "most"), [(64, 64), (8, 7)])
+def test_a_part_is_checked_again_for_another_table_or_after_other_calls(rows, most):
     def program(x):
-        F.embedding(first := torch.arange(x.shape[0]), torch.ones(64, 2))
-        F.embedding(torch.cat([first, first[:1]]), torch.ones(8, 2))
+        first = torch.arange(x.shape[0])
+        F.embedding(first.clamp(max=most), torch.ones(rows, 2))
+        F.embedding(torch.cat([first, first[:1]]).clamp(max=64), torch.ones(8, 2))
 
     with pytest.raises(ShapeError, match="out of range for size 8"):
         trace(program, T(Dim("N", min=9)))

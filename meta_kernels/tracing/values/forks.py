@@ -58,8 +58,8 @@ class Forks:
             if is_alone and name not in (self._plan.apart or ()) and self._apart[site] < _MOST_APART:
                 if not self._plan.forks:
                     session.rollback.add(self._finish)
-                    session.rollback.add(sys.settrace, sys.gettrace())  # the run may be cut short within a fork
                 self._follow(Fork(name, len(self._plan.made), len(self._run.steps)), frame, effects)
+        self._run.scope.value_reads += self._open is not None  # with no fact learnt, nothing else shows the test
         return self._open is not None
 
     def routed(self) -> Answer | None:

@@ -103,6 +103,7 @@ class Scope:
         self.guards: list[Condition] = []
         self.limits: dict[Cond, Condition] = {}  # see `core.kernel_limits`
         self.assumptions: dict[Assumption, None] = {}  # an ordered set
+        self.times_assumed = 0
         self.target = ambient_target()
         self.value_reads = 0  # counts the symbols that were made for values
         self.locate: Callable[[], Origin] = Origin
@@ -187,6 +188,7 @@ class Scope:
     def assume(self, reason: str, origin: Origin | None = None, *, is_doubt: bool = False) -> None:
         """Records what is taken on trust about values. Nothing is learnt from it, so remembered answers stay true."""
         self.assumptions[Assumption(reason, origin or self.locate(), is_doubt)] = None
+        self.times_assumed += 1
 
     def all_assumptions(self) -> tuple[Assumption, ...]:
         return (*release_assumptions(), *self.assumptions)

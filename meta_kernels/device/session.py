@@ -67,6 +67,7 @@ class Session:
         self._meter: Meter | None = None
         self._has_run_out = False
         self.cast_weights: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # autocast's cache, by the weight's id
+        self.blocks: Any = None  # a `replay.Blocks`, where calls of modules may be replayed
         self.custom_functions: dict[type, type] = {}  # see `functions.custom`
         self.reads: dict[Any, Any] = {}  # the symbols that were read, by tensor
 
@@ -182,7 +183,7 @@ class Session:
         self.arrays.clear()
         self.cast_weights.clear()
         self.custom_functions.clear()
-        self._meter = None
+        self._meter = self.blocks = None
 
     def truth(self, condition: Any) -> bool:
         """The program tests a tensor's value, and this is the condition on the symbol for it."""

@@ -23,7 +23,7 @@ class Mark(Enum):
 
 
 class BackwardNode(NamedTuple):
-    number: int  # autograd counts nodes as the forward pass makes them
+    number: float  # autograd counts nodes as the forward pass makes them; those of a replay lie between its counts
     name: str
     has_repeated_input: bool  # as in `x * x`
 

@@ -15,6 +15,7 @@ from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.core.spec import SubclassSpec, TensorSpec, as_device
 from meta_kernels.device import files
+from meta_kernels.device.replay.blocks import Blocks, NeedsLongWay
 from meta_kernels.program import contents
 from meta_kernels.report.blame import explain
 from meta_kernels.report.report import Report
@@ -44,7 +45,7 @@ def trace(
     if not callable(fn):
         raise TypeError(f"trace takes a function or module, but got {type(fn).__name__}")
     is_grad_enabled, overrides = torch.is_grad_enabled(), OVERRIDES.get()
-    type_checks = TypeChecks()
+    type_checks, may_restart = TypeChecks(), True
 
     def again(hints: Mapping[str, int], capacity: int | None = None) -> Report:
         context = copy_context()
@@ -61,6 +62,8 @@ def trace(
         if capacity := _CAPACITY.get():
             tracer.capacity = capacity
             tracer.follow_calls()
+        else:
+            tracer.blocks = Blocks(tracer, may_restart=may_restart)
 
         def call() -> Any:
             root, tree = getattr(fn, "__self__", fn), []
@@ -75,6 +78,8 @@ def trace(
             try:
                 result = fn(*args, **named)
             finally:
+                if tracer.blocks:
+                    tracer.blocks.close()
                 for reason in tracer.undo_log.positions.moved():
                     scope.assume(reason)
             if caught := errors.swallowed(tracer.own_errors):
@@ -114,8 +119,12 @@ def trace(
         return in_new_scope(run)
 
     while True:
-        with contextlib.suppress(errors.Restart):
+        try:
             return with_rollback(attempt)
+        except errors.Restart:
+            pass
+        except NeedsLongWay:
+            may_restart = False
 
 
 def _declared(scope: Scope, value: Any) -> Any:

@@ -43,6 +43,15 @@ def _grad(mode: FunctionMode, func: Any, x: Any) -> Any:
     return original_of(grad) if mode.session.is_reachable(original_of(grad)) else grad
 
 
+@handles(Tensor.grad_fn.__get__)
+def _grad_fn(mode: FunctionMode, func: Any, x: Any) -> Any:
+    """Any node may lead to those of a replayed call, which are not eager's."""
+    node, blocks = func(x), mode.session.blocks
+    if node is not None and blocks and blocks.has_graphs:
+        blocks.give_up()
+    return node
+
+
 @handles(BASE.__get__)
 def _base(mode: FunctionMode, func: Any, x: Any) -> Any:
     """A stand-in is no view to autograd, though its tensor may be one."""

@@ -17,7 +17,7 @@ from symbolic import from_symint
 _AS_THEY_ARE = frozenset({int, type(None), type(...)})
 
 
-@handles(torch.Tensor.__getitem__, torch.Tensor.__setitem__, repeatable=True)
+@handles(torch.Tensor.__getitem__, torch.Tensor.__setitem__, replayable=True)
 def _index(mode: FunctionMode, func: Any, x: Any, key: Any, *value: Any) -> Any:
     """`__getitem__`, or with a value `__setitem__`."""
     if type(key) is int and key == 0 and not value and getattr(x, "first", None) is not None:

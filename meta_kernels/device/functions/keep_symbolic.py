@@ -67,7 +67,7 @@ def _overload(mode: FunctionMode, name: str, args: Any, kwargs: dict[str, Any]) 
 
 for _name in (*_TAKE_PLAIN_INTS.split(), *_PIN_IN_BACKWARD.split()):
     for _function in filter(None, [getattr(space, _name, None) for space in dispatcher.NAMESPACES]):
-        handles(_function, repeatable=True)(partial(from_rule, _name))
+        handles(_function, replayable=True)(partial(from_rule, _name))
 
 
 @handles(torch.bincount, torch.Tensor.bincount)
@@ -78,7 +78,7 @@ def _bincount(mode: FunctionMode, func: Any, /, *args: Any, **kwargs: Any) -> An
     return counts
 
 
-@handles(torch.nn.functional.pad, repeatable=True)
+@handles(torch.nn.functional.pad, replayable=True)
 def _pad(mode: FunctionMode, func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Its value is a `float`, where that of the op under it is a scalar."""
     if isinstance(value := kwargs.get("value"), (torch.SymInt, torch.SymFloat)) and kwargs.get("mode") == "constant":
@@ -93,7 +93,7 @@ def _max_pool(mode: FunctionMode, func: Any, /, *args: Any, **kwargs: Any) -> An
 
 
 for _name in ("max_pool1d", "max_pool2d", "max_pool3d", *[f"adaptive_max_pool{rank}d" for rank in (1, 2, 3)]):
-    handles(getattr(torch.nn.functional, _name), repeatable=True)(_max_pool)
+    handles(getattr(torch.nn.functional, _name), replayable=True)(_max_pool)
 
 
 @handles(
@@ -101,7 +101,7 @@ for _name in ("max_pool1d", "max_pool2d", "max_pool3d", *[f"adaptive_max_pool{ra
     torch.Tensor.normal_,
     torch.Tensor.uniform_,
     torch.normal,
-    repeatable=True,
+    replayable=True,
 )
 def _with_any_floats(mode: FunctionMode, func: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A scale, mean or bound changes only values."""

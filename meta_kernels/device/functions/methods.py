@@ -297,7 +297,7 @@ def _stride(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -
     aten.view.default,
     aten._unsafe_view,
     aten._unsafe_view.default,
-    repeatable=True,
+    replayable=True,
 )
 def _view(mode: FunctionMode, func: Any, x: Any, *args: Any, **options: Any) -> Any:
     """Only a view that the code asks for can fail. One that `reshape` makes would be a copy on other strides."""
@@ -318,7 +318,7 @@ def _is_contiguous(mode: FunctionMode, func: Any, x: Any, memory_format: Any = t
     return bool(is_contiguous(x.spec, memory_format))
 
 
-@handles(Tensor.contiguous, repeatable=True)
+@handles(Tensor.contiguous, replayable=True)
 def _contiguous(mode: FunctionMode, func: Any, x: Any, memory_format: Any = torch.contiguous_format) -> Any:
     if type(x) is not SpecTensor or memory_format is torch.preserve_format:
         return func(x, memory_format=memory_format)

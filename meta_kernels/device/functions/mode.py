@@ -13,7 +13,6 @@ from meta_kernels.compat.ops import HigherOrderOperator, OpOverload, OpOverloadP
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.device.composites import autocast, library_autocast
 from meta_kernels.device.functions import subclasses
-from meta_kernels.device.functions.repeats import Repeats, is_pure
 from meta_kernels.device.session import Session
 from meta_kernels.device.threads import THREAD
 from meta_kernels.tensors.devices import DeviceMode
@@ -31,20 +30,16 @@ _OPS = (OpOverload, OpOverloadPacket)
 
 Handler = Callable[..., Any]  # it gets the mode and the function before the call's own arguments
 HANDLERS: dict[Any, Handler] = {}  # by function; all higher-order ops are under their class
-REPEATABLE: set[Any] = set()  # functions whose handlers do nothing that `outcomes` would miss
+REPLAYABLE: set[Any] = set()  # functions whose handlers do nothing that a replay of their steps would miss
 
 
-def handles(*functions: Any, repeatable: bool = False) -> Callable[[Handler], Handler]:
+def handles(*functions: Any, replayable: bool = False) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         HANDLERS.update(dict.fromkeys(functions, handler))
-        REPEATABLE.update(functions if repeatable else ())
+        REPLAYABLE.update(functions if replayable else ())
         return handler
 
     return register
-
-
-def _may_repeat(func: Any) -> bool:
-    return func in REPEATABLE if func in HANDLERS else is_pure(func)
 
 
 class FunctionMode(DeviceMode):
@@ -52,7 +47,7 @@ class FunctionMode(DeviceMode):
         super().__init__()
         self.session, self._log = session, session.log
         self._met: list[Any] = []  # the instances of tensor subclasses among the arguments of the call at hand
-        self._repeats = Repeats(session, _may_repeat)
+        self.tape: Any = None  # it takes each call while one of a module is recorded
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         lane, session = THREAD.lane, self.session
@@ -61,7 +56,7 @@ class FunctionMode(DeviceMode):
         if session.arrays:
             session.arrays.to_tensors((args, kwargs))
         if not (lane.is_host or session.is_followed):
-            result = self._repeats.call(self._on_stand_ins, func, types, args, kwargs)
+            result = (self.tape or self.on_stand_ins)(func, types, args, kwargs)
             return args[0] if type(result) is SpecTensor and args and _stands_for(result, args[0]) else result
         kwargs = kwargs or {}
         if lane.is_host and (result := self._on_host(func, types, args, kwargs)) is not _ON_DEVICE:
@@ -73,7 +68,7 @@ class FunctionMode(DeviceMode):
             try:
                 if lane.depth == 1:
                     session.note_streams(lane.streams)
-                result = self._repeats.call(self._on_stand_ins, func, types, args, kwargs)
+                result = (self.tape or self.on_stand_ins)(func, types, args, kwargs)
             finally:
                 lane.depth -= 1
                 if lane.borrowed:
@@ -101,7 +96,7 @@ class FunctionMode(DeviceMode):
             return func(args[0], host.real_copy(args[1]))
         return _ON_DEVICE
 
-    def _on_stand_ins(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def on_stand_ins(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if func in subclasses.RUN_OTHER_CODE and self._log.run.is_concrete:  # a real tensor is in the graph itself
             return self.answer(func, *map_tree(self.session.operand, (args, kwargs)))
         args = self.stand_ins(args)

@@ -19,7 +19,7 @@ def _would_pin(name: str, x: Any) -> bool:
     return any(type(size) is not int for size in dispatcher.unwrapped(x).shape)
 
 
-@handles(torch.nn.functional.linear, repeatable=True)
+@handles(torch.nn.functional.linear, replayable=True)
 def _linear(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any:
     if dispatcher.is_transforming() and len(args) == 3 and _would_pin("linear", args[0]):
         x, weight, bias = args
@@ -29,7 +29,7 @@ def _linear(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any:
     return mode.call(func, args, kwargs)
 
 
-@handles(torch.layer_norm, repeatable=True)
+@handles(torch.layer_norm, replayable=True)
 def _layer_norm(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any:
     if not (dispatcher.is_transforming() and len(args) == 6 and _would_pin("layer_norm", args[0])):
         return mode.call(func, args, kwargs)
@@ -45,7 +45,7 @@ def _layer_norm(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any
     return result if bias is None else result + bias
 
 
-@handles(torch.linalg.pinv, torch.nn.functional.affine_grid, torch.affine_grid_generator, repeatable=True)
+@handles(torch.linalg.pinv, torch.nn.functional.affine_grid, torch.affine_grid_generator, replayable=True)
 def _cast_inside(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any:
     """Under functorch these ops bypass our autocast key."""
     if dispatcher.is_under_transform() and (tensors := tensors_in(leaves((args, kwargs)))):

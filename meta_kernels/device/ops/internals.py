@@ -44,6 +44,7 @@ def _copy_onto_itself(log: Log, x: Any, source: Any, non_blocking: bool = False)
 
 
 def _item(log: Log, x: Any) -> Any:
+    log.reads += 1
     value = None if contents.value_of(x) is not None else values.only_value(log.run, getattr(x, "record", None))
     return NotImplemented if value is None else to_torch(value)
 

@@ -7,7 +7,7 @@ strides reach an output, the user's code, or an op that may fail on them.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -50,10 +50,11 @@ def is_summed(x: SpecTensor, result: TensorSpec) -> Truth:
 
 def note_copy(result: SpecTensor, source: SpecTensor, guards: frozenset[Any]) -> None:
     """Where a guard is false, a copy might be a view of its source, or a view a copy."""
-    if (noted := getattr(result.owner, "copies", None)) is not None:
-        noted.append((result.record, source.record, guards))
     is_watched = source.requires_grad or source.memory.is_inference != result.memory.is_inference
-    copies.note(result.record.storage, source.record.storage, guards - {UNKNOWN_LAYOUT}, is_watched=is_watched)
+    guards, log = guards - {UNKNOWN_LAYOUT}, cast(Any, result.owner)
+    copies.note(result.record.storage, source.record.storage, guards, is_watched=is_watched)
+    if getattr(log, "copies", None) is not None:
+        log.copies.append((len(log.run.steps), result.record, source.record, guards, is_watched))
     if source.memory.is_inference and not result.memory.is_inference:  # autograd may save the one, and not the other
         copies.guard_no_alias(current_scope(), result.record.storage)
 

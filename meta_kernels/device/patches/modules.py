@@ -54,7 +54,8 @@ def _module_call(original: Callable[..., Any]) -> Callable[..., Any]:
         outer, modules.current = modules.current, modules.path(module)
         modules.depth += 1
         try:
-            result = original(module, *args, **kwargs)
+            call = session.blocks and session.blocks.caller(module)
+            result = call(original, module, args, kwargs) if call else original(module, *args, **kwargs)
             modules.note_result(module, result)
             return result
         except Exception as error:
@@ -81,6 +82,8 @@ def _module_init(session: Session, original: Any, module: Module, /, *args: Any,
 
 def _clear_autocast_cache(session: Session, original: Any) -> None:
     session.cast_weights.clear()
+    if session.blocks:
+        session.blocks.drop_casts()
     original()
 
 

@@ -45,16 +45,18 @@ class Log:
         self.op: str | None = None  # the one being answered
         self._forward: dict[int, tuple[Place | None, str]] = {}  # by autograd's number for a node
         self._named: dict[str, Step] = {}
-        self._node: int | None = None  # with `_target`: the context that was last marked
-        self._target: Any = None
+        self.context: tuple[BackwardNode | None, Any] = None, None  # the node and the target that were last marked
+        self._number: int | None = -1  # of the node that ran then
+        self._stood_for: tuple[int | None, BackwardNode | None] = None, None
         self.alive: set[Storage] = set()  # those whose tensors something still holds
         self.overlay: Any = None  # the program's view of the disk, unless that is the real one
-        self.copies: list[Any] | None = None  # what `note_copy` is told, while a call is observed
+        self.copies: list[Any] | None = None  # what `note_copy` is told, while a call is recorded
+        self.reads = 0  # counts the values that were read with no step
 
     def where(self) -> tuple[Place | None, str]:
         """The user's line and module. For a backward op, those of the forward op that it differentiates."""
         number = dispatcher.running_backward_node()
-        if number != self._node or self.run.scope.target is not self._target:
+        if number != self._number or self.run.scope.target is not self.context[1]:
             self._note_context(number)
         if number is not None and not self.modules.depth and (here := self._forward.get(number)):
             return here
@@ -62,13 +64,30 @@ class Log:
         self._forward.setdefault(dispatcher.next_autograd_node() - 1, here)
         return here
 
+    def forward_place(self) -> tuple[Place | None, str] | None:
+        """That of the op which the running backward node differentiates."""
+        return self._forward.get(dispatcher.running_backward_node() or 0)
+
     def _note_context(self, number: int | None) -> None:
-        if self.run.is_concrete and self._node is not None and number != self._node:
-            self._forward.pop(self._node, None)  # most nodes run once
-        self._node, self._target, node = number, self.run.scope.target, None
-        if number is not None:
+        if self.run.is_concrete and self._number is not None and number != self._number:
+            self._forward.pop(self._number, None)  # most nodes run once
+        node = self._stood_for[1] if number == self._stood_for[0] else None
+        if number is not None and node is None:
             node = BackwardNode(number, *costs.backward_node())
-        self.run.mark(Mark.CONTEXT, (node, self._target))
+        self.enter(node, self.run.scope.target)
+        self._number = number
+
+    def enter(self, node: BackwardNode | None, target: Any) -> None:
+        """Marks the context of the next step."""
+        self._number = -1
+        if node != self.context[0] or target is not self.context[1]:
+            self.context = node, target
+            self.run.mark(Mark.CONTEXT, self.context)
+
+    def stand_for(self, node: BackwardNode, place: Any) -> None:
+        """The running backward node is a replay's, and the sums that autograd makes for it are those of `node`."""
+        number = dispatcher.running_backward_node() or 0
+        self._stood_for, self._forward[number] = (number, node), place
 
     def origin(self, step: Step) -> Origin:
         return origin_at(step.place[0], step.op, step.place[1])

@@ -37,8 +37,19 @@ class ModulePaths:
 
     def note_result(self, module: Module, result: Any) -> None:
         if self.current not in self.calls:
-            specs = result.spec if type(result) is SpecTensor else _specs_in(result)
-            self.calls[self.current] = type(module).__name__, specs
+            self.calls[self.current] = type(module).__name__, specs_in(result)
+
+    def replay_calls(self, calls: list[tuple[Module, int]], results: dict[int, Any]) -> list[str]:
+        """The paths of the running module and of those that it would call, each given with its caller's number."""
+        paths = [self.current]
+        for module, caller in calls[1:]:
+            self.current = paths[caller]
+            paths.append(self.path(module))
+        self.current = paths[0]
+        for number, specs in results.items():
+            if paths[number] not in self.calls:
+                self.calls[paths[number]] = type(calls[number][0]).__name__, specs
+        return paths
 
     def name_tree(self, root: Module, prefix: str) -> list[Module]:
         """Returns the modules that had no name yet."""
@@ -72,7 +83,9 @@ class ModulePaths:
         return self._failed[2] if self._failed and self._failed[:2] == (id(error), type(error)) else None
 
 
-def _specs_in(result: Any) -> Any:
+def specs_in(result: Any) -> Any:
+    if type(result) is SpecTensor:
+        return result.spec
     members = result.values() if isinstance(result, dict) else flat(result)
     specs = tuple([x.spec for x in members if type(x) is SpecTensor])
     return specs[0] if len(specs) == 1 else specs or None

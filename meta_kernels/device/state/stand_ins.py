@@ -11,6 +11,7 @@ import torch
 from meta_kernels.compat import dispatcher
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.history import carry_version, is_freed, shared_storage
+from meta_kernels.compat.views import is_view
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.spec import CPU, TensorSpec, make, storage_bytes, unrecorded_spec, with_grad
 from meta_kernels.device.state import history
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from meta_kernels.device.session import Session
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_NO_GUARDS: frozenset[Any] = frozenset()
 _STRIDED, _Parameter = torch.strided, torch.nn.Parameter
 
 
@@ -65,17 +67,54 @@ class StandIns:
         with compat.without_torch_function():
             return tensor.layout is _STRIDED and not tensor.is_nested and self._session.host.keeps(tensor)
 
-    def leaf_or_stand_in(self, tensor: torch.Tensor) -> Any:
-        """For a real tensor of torch's own class that is only read. Call it without the function mode."""
-        found = self.table.get(id(tensor))
-        if found is not None:
-            return found[1]
+    def peek(self, tensor: Any) -> tuple[Any, ...] | None:
+        """A plain tensor's storage, and all that a call can tell of it. Call it without the function mode.
+
+        A real tensor that the run has not met stays so, and has its id for a storage.
+        """
+        x = tensor
+        if type(x) is not SpecTensor or x.owner is not self._log:
+            if (found := self.table.get(id(x))) is None:
+                return self._peek_real(x) if self._is_plain_leaf(x) else None
+            if type(x := found[1]) is Leaf:
+                return x.record.storage, x.spec, _NO_GUARDS, x.requires_grad, True, x.is_inference, False
+        if type(x) is not SpecTensor or x.first is not None or x.memory.nbytes is not None:
+            return None
+        is_parameter, is_leaf = x is tensor and isinstance(x, _Parameter), x.is_leaf and not is_view(x)
+        return (
+            x.memory.storage,
+            x.spec,
+            x.deferred_guards,
+            x.requires_grad,
+            is_leaf,
+            x.memory.is_inference,
+            is_parameter,
+        )
+
+    def _peek_real(self, x: torch.Tensor) -> tuple[Any, ...]:
+        return (
+            id(x),
+            self._placed(x, unrecorded_spec(x), _kind(x)),
+            _NO_GUARDS,
+            x.requires_grad,
+            True,
+            x.is_inference(),
+            False,
+        )
+
+    def _is_plain_leaf(self, tensor: torch.Tensor) -> bool:
+        if type(tensor) not in _PLAIN or tensor.layout is not _STRIDED or tensor.is_nested or not tensor.is_leaf:
+            return False
         if self._log.run.is_concrete and self._session.host.keeps(tensor):  # it is borrowed
-            return None
-        if tensor.layout is not _STRIDED or tensor.is_nested or not tensor.is_leaf or tensor.grad is not None:
-            return None
-        if dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor) or self._shared(tensor):
-            return None
+            return False
+        return not (dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor) or self._shared(tensor))
+
+    def leaf_or_stand_in(self, tensor: torch.Tensor) -> Any:
+        """For one that `peek` takes. Call it without the function mode."""
+        if (found := self.table.get(id(tensor))) is not None:
+            return found[1]
+        if tensor.grad is not None:
+            return self.get(tensor)
         leaf = Leaf(tensor, self._record(tensor, unrecorded_spec(tensor), None))
         self.table[id(tensor)] = (tensor, leaf)
         return leaf
@@ -141,12 +180,15 @@ class StandIns:
         """Whether the program can get at a gradient's memory in another way than by `grad`."""
         return self._session.is_reachable(grad) or bool(self._shared(grad))
 
+    def _placed(self, tensor: torch.Tensor, spec: TensorSpec, kind: str) -> TensorSpec:
+        if self._is_moved(tensor, kind):
+            return _moved(spec, self.device)
+        return spec if spec.device is CPU else _moved(spec, revealed(tensor.device))
+
     def _record(self, tensor: torch.Tensor, spec: TensorSpec, kind: str | None) -> Tensor:
         identity, values, kind = id(tensor), None, kind or _kind(tensor)
-        is_moved = self._is_moved(tensor, kind)
-        if is_moved or spec.device is not CPU:
-            spec = _moved(spec, self.device if is_moved else revealed(tensor.device))
-            self._session.driver.is_used |= spec.is_cuda
+        spec = self._placed(tensor, spec, kind)
+        self._session.driver.is_used |= spec.is_cuda
         if kind == "constant" and not torch.nn.parameter.is_lazy(tensor):
             values = contents.readable(tensor)
         is_buffer = values is tensor and identity in self._modules.tensor_names

@@ -1,0 +1,140 @@
+"""The graph of a replayed call: a chain with a node for each moment at which eager hands an input a gradient.
+
+Autograd itself so does all that follows, in eager's order: sums for tied weights, `.grad`, and hooks.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+
+from meta_kernels.compat import dispatcher
+from meta_kernels.compat import replay as compat
+from meta_kernels.compat import tensors as tensors_compat
+from meta_kernels.compat.views import version_of
+from meta_kernels.core.target import ambient_target
+from meta_kernels.device.replay.events import Playback, RecordedStep
+from meta_kernels.device.replay.inert import Refused
+from meta_kernels.device.replay.links import link, new_token
+from meta_kernels.device.replay.rehearsal import Given, Gradient, Rehearsal, Script, Segment
+from meta_kernels.device.session import Session
+from meta_kernels.device.state.frames import current_place
+from meta_kernels.device.threads import active
+from meta_kernels.tensors.tensor import SpecTensor
+
+
+class Graph:
+    """What the graphs of a block's calls have in common."""
+
+    def __init__(self, session: Session, script: Script) -> None:
+        self._session, self.script = session, script
+        self._spare: Rehearsal | None = Rehearsal(session, script)
+        self.saved, self.targets, self.sums_late = self._spare.saved, self._spare.targets, self._spare.sums_late
+        self._passes: dict[Any, tuple[list[Segment], list[set[int]]]] = {}
+
+    def segments(self, gradient: SpecTensor, wheres: list[Any]) -> tuple[list[Segment], list[set[int]]]:
+        """With the gradients that are needed after each."""
+        incoming, keeps_graph = Given(gradient.spec, gradient.deferred_guards), compat.keeps_graph()
+        key = incoming, keeps_graph, ambient_target(), compat.autocast()
+        if key not in self._passes:
+            rehearsal, self._spare = self._spare or Rehearsal(self._session, self.script), None
+            segments = rehearsal.backward(incoming, wheres, keeps_graph=keeps_graph)
+            self._passes[key] = segments, _needed_later(segments)
+        return self._passes[key]
+
+
+def _needed_later(segments: list[Segment]) -> list[set[int]]:
+    found, needed = [], set[int]()
+    for segment in reversed(segments):
+        given = {each.place for each in segment.gradients if each}
+        found.append(given & needed)
+        steps = [event for event in (*segment.before, *segment.after) if type(event) is RecordedStep]
+        needed |= given.union(*[step.operands for step in steps])
+    return found[::-1]
+
+
+class Chain:
+    """Only its nodes hold it, so it lets go of what was saved when eager's graph would."""
+
+    def __init__(self, graph: Graph, playback: Playback, output: SpecTensor) -> None:
+        """Call it without the function mode."""
+        self._graph, self._playback, self._count = graph, playback, len(playback.records)
+        tensors, get = playback.tensors, playback.session.to_spec_tensor
+        self._segments: list[Segment] = []
+        self._needed: list[set[int]] = []
+        self._is_spent, self._end = False, 0
+        self._inputs = {place: get(tensors[place]) for place in graph.saved if place < len(tensors)}
+        playback.holds |= {place: x.memory for place, x in self._inputs.items()}
+        self._output = output.record.storage if output.memory in playback.holds.values() else None
+        self._state = self._saved_state()
+        playback.number = dispatcher.next_autograd_node()
+        tokens: list[Any] = []
+        for at in reversed(range(len(graph.targets))):
+            inputs = [get(tensors[place]) for place in graph.targets[at]]
+            tokens = [link(partial(self._segment, at), new_token(), *inputs, *tokens)]
+        link(self._begin, output, *tokens)
+        playback.tensors = []
+
+    def _saved_state(self) -> list[Any]:
+        """Eager refuses a saved tensor that has been written, and reads one that was given other memory."""
+        inputs = [(version_of(x), x.spec, x.memory.storage, x.memory.nbytes) for x in self._inputs.values()]
+        return [*inputs, self._output and self._output.version]
+
+    def _give_up(self) -> NoReturn:
+        self._playback.session.blocks.give_up()
+
+    def _begin(self, gradient: Any) -> Any:
+        """This node has no steps: autograd holds a node's gradient until it returns."""
+        playback, session = self._playback, self._playback.session
+        is_usual = active() is session and type(gradient) is SpecTensor and gradient.owner is session.log
+        if not is_usual or self._is_spent or torch.is_grad_enabled() or not compat.is_whole_backward():
+            self._give_up()
+        with tensors_compat.without_torch_function():
+            if self._saved_state() != self._state or compat.surroundings(session.mode) is None:
+                self._give_up()
+        here = current_place(), session.modules.current
+        playback.wheres = [here] * len(playback.wheres) if session.modules.depth else [*playback.wheres[:-1], here]
+        try:
+            self._segments, self._needed = self._graph.segments(gradient, playback.wheres)
+        except Refused:
+            self._give_up()
+        if not compat.keeps_graph():
+            self._is_spent, self._inputs = True, {}
+        playback.records[self._count :] = [gradient.record.now()]
+        playback.holds[self._count], playback.kept[self._count] = gradient.memory, {self._count: gradient}
+        return (None,)
+
+    def _segment(self, at: int, _: Any) -> Any:
+        playback, segment = self._playback, self._segments[at]
+        log = playback.session.log
+        if at and self._graph.sums_late[at - 1] and [x.op for x in log.run.steps[self._end :][:1]] == [_SUM]:
+            self._give_up()  # eager makes that sum for the input before the one inside
+        with tensors_compat.without_torch_function(), playback.session.mode.lock:
+            playback.play(segment.before)
+            gradients = [each and self._tensor(each, self._needed[at]) for each in segment.gradients]
+            playback.play(segment.after)
+            log.stand_for(playback.node(segment.node), playback.wheres[segment.where])
+        self._end = len(log.run.steps)
+        return gradients if at + 1 == len(self._segments) else (*gradients, None)
+
+    def _tensor(self, gradient: Gradient, needed: set[int]) -> SpecTensor:
+        """Autograd copies a leaf's gradient that something else holds, so one that eager would hold is held."""
+        playback, place = self._playback, gradient.place
+        log, kept = playback.session.log, playback.kept.setdefault(gradient.storage, {})
+        if (tensor := kept.pop(place, None)) is None:
+            record, memory = playback.records[place], playback.memory(gradient.storage)
+            if gradient.is_view and 1 in record.spec.shape:  # `running_sums` asks of those
+                base = log.tensor_for(playback.records[gradient.storage], memory)
+                tensor = playback.session.mode.view_of(base, record)
+            else:
+                tensor = log.tensor_for(record, memory)
+            if gradient.guards:
+                tensor.deferred_guards = gradient.guards
+        if place in needed:
+            kept[place] = tensor
+        return tensor  # type: ignore[no-any-return]
+
+
+_SUM = "aten.add.Tensor"

@@ -1,0 +1,174 @@
+"""`Block`: one call of a module, as it was recorded. `record` makes it, and it is replayed for any equal call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from meta_kernels.compat import tensors as compat
+from meta_kernels.compat.views import is_view, version_of
+from meta_kernels.device.replay.backward import Chain, Graph
+from meta_kernels.device.replay.events import Playback, RecordedStep
+from meta_kernels.device.replay.inert import ATOMS, Refused
+from meta_kernels.device.replay.rehearsal import Given, Script
+from meta_kernels.device.replay.tape import Tape
+from meta_kernels.device.session import Session
+from meta_kernels.device.state.frames import Place
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
+from meta_kernels.tensors.tensor import FIELDS, SpecTensor
+
+# From a footprint's values and the new tensors by place, to a part of the result.
+Builder = Callable[[list[Any], dict[int, Any]], Any]
+
+
+class InnerCall(NamedTuple):
+    """Of a module inside the block. The first is the block's own."""
+
+    slot: int  # of the module, in the footprint
+    caller: int
+
+
+class Output(NamedTuple):
+    place: int
+    storage: int
+    guards: frozenset[Any]
+    is_view: bool
+    version: int
+    requires_grad: bool
+
+
+class Block:
+    """Raises `Refused` for a call that a replay would not equal.
+
+    `results` has the specs that each inner call returned, in the order of their ends.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        tape: Tape,
+        inputs: list[Given],
+        calls: list[InnerCall],
+        results: dict[int, Any],
+        entry: Place | None,
+    ) -> None:
+        recorder = tape.recorder
+        self._session, self._recorder, self._inputs = session, recorder, inputs
+        self._events, self._calls, self._results = recorder.events, calls, results
+        self._wheres = [(None if place == entry else place, call) for place, call in tape.wheres]
+        self._outputs: dict[int, Output] = {}
+        self._writes: list[tuple[int, int]] = []  # each input, and by how much its version rises
+        self._graph: Graph | None = None
+        self.casts = tape.casts
+        self.size = sum(type(event) is RecordedStep for event in self._events)
+
+    def finish(self, tape: Tape, result: Any, slots: dict[int, int]) -> None:
+        """`slots` has those of the footprint's objects, by id."""
+        recorder, count = self._recorder, len(self._inputs)
+        with compat.without_torch_function():
+            self._build = self._builder(result, slots)
+            self.written = self._check_writes(tape)
+        outputs = self._outputs.values()
+        storages = [each.storage for each in outputs if not each.is_view]
+        if len(set(storages)) < len(storages) or min(storages, default=count) < count:
+            raise Refused("an output shares memory that autograd does not know of")
+        kept = {*self.casts.values(), *[each.storage for each in outputs]}
+        if differentiable := [each for each in outputs if each.requires_grad]:
+            if len(differentiable) > 1:
+                raise Refused("it has several outputs with a gradient")
+            steps = [event for event in self._events if type(event) is RecordedStep]
+            self._graph = Graph(self._session, Script(self._inputs, tape.calls, steps, differentiable[0].place))
+            kept.update(self._graph.saved)
+        if {place for place in recorder.alive.values() if place >= count} != {
+            place for place in kept if place >= count
+        }:
+            raise Refused("something else keeps one of its tensors")
+        del self._recorder
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether the program may yet do something with its graph or its casts that needs the real ones."""
+        return bool(self._graph or self.casts)
+
+    def _check_writes(self, tape: Tape) -> list[int]:
+        """Returns the inputs that it writes."""
+        recorder, written = self._recorder, []
+        for step in self._session.log.run.steps[tape.start :]:
+            for x in step.written:
+                if x.storage in recorder.linked or x.storage.resized:
+                    raise Refused("it writes what may be a copy")
+                if (place := recorder.storages[x.storage]) < len(self._inputs):
+                    written.append(place)
+        for place, (x, version) in tape.used.items():
+            if place in written and (x.requires_grad or self._inputs[place].requires_grad):
+                raise Refused("it writes an input that has a gradient")
+            if version is not None and (rise := (version_of(x) or 0) - version):
+                self._writes.append((place, rise))
+        return written
+
+    def _builder(self, value: Any, slots: dict[int, int]) -> Builder:
+        kind = type(value)
+        if kind in ATOMS or kind in SYMBOLIC_TYPES or kind is torch.Size:
+            return lambda values, made: value
+        if (slot := slots.get(id(value))) is not None:
+            return lambda values, made: values[slot]
+        if kind is SpecTensor:
+            place = self._add_output(value)
+            return lambda values, made: made[place]
+        if kind is dict and ATOMS.issuperset(map(type, value)):
+            named = {key: self._builder(each, slots) for key, each in value.items()}
+            return lambda values, made: {key: build(values, made) for key, build in named.items()}
+        if kind is not tuple and kind is not list:
+            raise Refused(f"it returns a {kind.__name__}")
+        members = [self._builder(each, slots) for each in value]
+        return lambda values, made: kind([build(values, made) for build in members])
+
+    def _add_output(self, x: SpecTensor) -> int:
+        place, is_inference = self._recorder.place(x.record), x.memory.is_inference
+        storage = self._recorder.storages[x.record.storage]
+        is_tracked = is_view(x) or (is_inference and storage != place)
+        if place < len(self._inputs) or (x.requires_grad and x.is_leaf) or (is_tracked and torch.is_grad_enabled()):
+            raise Refused("an output is a view, or a leaf")
+        if not vars(x).keys() <= _OF_EVERY_RESULT or is_inference != torch.is_inference_mode_enabled():
+            raise Refused("an output is no ordinary tensor")
+        if x.requires_grad and not torch.is_grad_enabled():
+            raise Refused("an output has a gradient, though grad mode is off")
+        version = 0 if storage < len(self._inputs) else version_of(x) or 0
+        self._outputs[place] = Output(place, storage, x.deferred_guards, is_tracked, version, x.requires_grad)
+        return place
+
+    def replay(self, values: list[Any], tensors: list[Any], entry: Place | None) -> tuple[Any, dict[Any, Any]]:
+        """The result, and the casts that autocast would keep. Call it without the function mode."""
+        session = self._session
+        paths = session.modules.replay_calls([(values[slot], caller) for slot, caller in self._calls], self._results)
+        wheres = [(place or entry, paths[call]) for place, call in self._wheres]
+        playback = Playback(session, tensors, paths, [*wheres, None])
+        playback.play(self._events)
+        for place, rise in self._writes:
+            torch.autograd.graph.increment_version([session.to_spec_tensor(tensors[place])] * rise)
+        bases: dict[int, Any] = {}
+        made = {each.place: self._output(each, playback, bases) for each in self._outputs.values()}
+        casts = {playback.records[weight].storage: playback.memory(cast) for weight, cast in self.casts.items()}
+        if graph := self._graph:
+            playback.holds = {place: playback.memory(place) for place in graph.saved if place >= len(tensors)}
+            Chain(graph, playback, made[graph.script.output])
+        return self._build(values, made), casts
+
+    def _output(self, output: Output, playback: Playback, bases: dict[int, Any]) -> SpecTensor:
+        session, storage = self._session, output.storage
+        if storage < len(playback.tensors):
+            base = session.to_spec_tensor(playback.tensors[storage])
+        elif (base := bases.get(storage)) is None:
+            first = output.place if not output.is_view else storage
+            base = bases[storage] = session.log.tensor_for(playback.records[first].now(), playback.memory(storage))
+            if output.version:
+                torch.autograd.graph.increment_version([base] * output.version)
+        tensor = session.mode.view_of(base, playback.records[output.place].now()) if output.is_view else base
+        if output.guards:
+            tensor.deferred_guards = output.guards
+        return tensor  # type: ignore[no-any-return]
+
+
+_OF_EVERY_RESULT = FIELDS - {"first", "original", "_is_param"}

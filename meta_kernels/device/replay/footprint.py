@@ -1,0 +1,321 @@
+"""All the Python state that some lines can get at from a call's arguments, as reads that are quick to make again.
+
+Where two calls' footprints are alike, those lines do the same. Where one is the same after a call, they wrote nothing.
+"""
+
+from __future__ import annotations
+
+import builtins
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from enum import Enum
+from functools import partial
+from operator import attrgetter, call, getitem, is_
+from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from meta_kernels.compat import replay as compat
+from meta_kernels.compat.patching import namespace_of
+from meta_kernels.device.replay import inert
+from meta_kernels.device.replay.inert import ATOMS, Refused
+from meta_kernels.device.replay.watch import Lines, is_watched
+from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
+from meta_kernels.tensors.tensor import SpecTensor
+
+TENSORS = frozenset({torch.Tensor, torch.nn.Parameter, SpecTensor})
+_ABSENT = type("Absent", (), {})()
+_MOST_READS = 20_000
+_KEYS = frozenset({str, int})
+_OBJECT_BASES = frozenset({object, dict, OrderedDict, list, tuple, threading.local})
+_symbol_of = attrgetter("node.value")
+# The parts of the objects of Python's own that only hold others.
+_PARTS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
+    slice: attrgetter("start", "stop", "step"),
+    MethodType: attrgetter("__func__", "__self__"),
+    partial: attrgetter("func", "args", "keywords"),
+    property: attrgetter("fget", "fset", "fdel"),
+    classmethod: lambda method: (method.__func__,),
+    staticmethod: lambda method: (method.__func__,),
+    set: tuple,
+    frozenset: tuple,
+    torch.Size: tuple,
+    ContextVar: lambda variable: (variable.get(_ABSENT),),
+    inert.LruCache: inert.cached_results,
+}
+_defaults_of = attrgetter("__defaults__", "__kwdefaults__")
+_attributes_of, _code_of, _globals_of = map(attrgetter, ("__dict__", "__code__", "__globals__"))
+
+# A function to call, the slots of its first arguments or else None, and the columns of its other arguments.
+Reads = tuple[Callable[..., Any], list[int] | None, list[Iterable[Any]]]
+
+
+def _cell(function: Any, at: int) -> Any:
+    return function.__closure__[at].cell_contents
+
+
+def _values(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+    return tuple(dict.values(mapping))
+
+
+def _keys(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+    return tuple(OrderedDict.keys(mapping) if issubclass(type(mapping), OrderedDict) else dict.keys(mapping))
+
+
+def _own_attributes(value: Any) -> Any:
+    """Past a `__getattribute__` of the program's."""
+    return object.__getattribute__(value, "__dict__")
+
+
+class Footprint:
+    """Each read fills a slot. Raises `Refused` if the lines can get at something whose state does not show.
+
+    It holds no tensor and no module.
+    """
+
+    def __init__(self, roots: Sequence[Any], lines: Lines) -> None:
+        walk = _Walk(roots, lines)
+        self.lines, self.names, self.tensors = lines, walk.names, walk.tensors
+        self._levels, self._atoms, self._twice, self._pinned = walk.levels, walk.atoms, walk.twice, walk.pinned
+        self._objects = list(walk.slots.values())
+        self._expected = [walk.values[slot] for slot in walk.atoms], [walk.values[slot] for slot in walk.pinned]
+
+    def match(self, roots: Sequence[Any]) -> list[Any] | None:
+        """The values of the slots, if all are alike but for which tensors they are."""
+        values, done = list(roots), 0
+        at = values.__getitem__
+        try:
+            for kinds, groups in self._levels:
+                if list(map(type, values[done:])) != kinds:
+                    return None
+                done = len(values)
+                _read(values, groups)
+        except (LookupError, ValueError, AttributeError, TypeError):
+            return None
+        atoms, pinned = self._expected
+        is_alike = (
+            list(map(at, self._atoms)) == atoms
+            and all(map(is_, map(at, self._pinned), pinned))
+            and all(map(is_, map(at, self._twice), map(at, self._twice.values())))
+            and len(set(map(id, map(at, self._objects)))) == len(self._objects)
+        )
+        return values if is_alike else None
+
+    def slots_by_id(self, values: list[Any]) -> dict[int, int]:
+        return {id(values[slot]): slot for slot in self._objects}
+
+    def is_unchanged(self, roots: Sequence[Any], before: list[Any]) -> bool:
+        after = self.match(roots)
+        return after is not None and all(after[slot] is before[slot] for slot in self._objects)
+
+
+def _read(values: list[Any], groups: list[Reads]) -> None:
+    for function, slots, columns in groups:
+        values += map(function, *columns) if slots is None else map(function, map(values.__getitem__, slots), *columns)
+
+
+class _Walk:
+    """Goes level by level, so that a level's classes are checked before anything is read from its objects."""
+
+    def __init__(self, roots: Sequence[Any], lines: Lines) -> None:
+        self._lines = lines
+        self.names = frozenset(lines.asked).union(*[lines.names(code).attributes for code in lines.codes.values()])
+        inert.check_names(self.names, lines.codes.values())
+        self.names |= {*compat.HOOKS, *compat.MEMBERS}
+        self.values = values = list(roots)
+        self.levels: list[tuple[list[type], list[Reads]]] = []
+        self.atoms: list[int] = []  # the slots that must be equal
+        self.pinned: list[int] = []  # those that must be the same object
+        self.twice: dict[int, int] = {}  # those that must be the object of an earlier one
+        self.tensors: list[int] = []
+        self.slots: dict[int, int] = {}  # the first of each object, by its id
+        self._classes: set[int] = set()
+        self._unreached = set(lines.codes)
+        self._next: dict[Any, list[tuple[Any, ...]]] = {}
+        visits: list[Callable[[Any, int], None]] = [self._visit] * len(values)
+        while visits:
+            start, self._next = len(values) - len(visits), {}
+            for slot, visit in enumerate(visits, start):
+                visit(values[slot], slot)
+            groups = [_grouped(function, is_fixed, rows) for (function, is_fixed), rows in self._next.items()]
+            self.levels.append((list(map(type, values[start:])), groups))
+            visits = [row[0] for rows in self._next.values() for row in rows]
+            if len(values) + len(visits) > _MOST_READS:
+                raise Refused("it can get at too much")
+            try:
+                _read(values, groups)
+            except (ValueError, AttributeError, TypeError) as error:  # such as an empty cell
+                raise Refused(str(error)) from None
+        if self._unreached:
+            raise Refused(f"nothing that it holds leads to {lines.codes[self._unreached.pop()].co_qualname}")
+
+    def _then(self, visit: Any, function: Callable[..., Any], slot: int, *rest: Any) -> None:
+        """Reads `function(the slot's value, *rest)` at the next level, and visits the result."""
+        self._next.setdefault((function, False), []).append((visit, slot, *rest))
+
+    def _then_fixed(self, visit: Any, function: Callable[..., Any], *args: Any) -> None:
+        """The same for an object that every call shares, such as a class's namespace."""
+        self._next.setdefault((function, True), []).append((visit, *args))
+
+    def _atom(self, value: Any, slot: int) -> None:
+        self.atoms.append(slot)
+
+    def _pin(self, value: Any, slot: int) -> None:
+        (self.atoms if type(value) in ATOMS else self.pinned).append(slot)
+
+    def _visit(self, value: Any, slot: int) -> None:
+        kind = type(value)
+        if kind in ATOMS:
+            self.atoms.append(slot)
+            if kind is float and not value:  # -0.0 equals 0.0
+                self._then(self._atom, float.hex, slot)
+        elif kind is tuple:
+            self._members(tuple, value, slot)
+        elif kind in SYMBOLIC_TYPES:
+            self._then(self._pin, _symbol_of, slot)
+        elif value is _ABSENT:
+            pass
+        elif (first := self.slots.setdefault(id(value), slot)) != slot:
+            self.twice[slot] = first
+        elif kind in TENSORS:
+            self.tensors.append(slot)
+        elif kind in _PARTS:
+            if kind in (MethodType, slice, torch.Size):  # these are made anew at will, and none can change
+                del self.slots[id(value)]
+            self._then(self._visit, _PARTS[kind], slot)
+        elif kind is FunctionType:
+            self._function(value, slot)
+        else:
+            self._other(value, slot, kind)
+
+    def _other(self, value: Any, slot: int, kind: type) -> None:
+        if inert.is_constant(value):
+            self.pinned.append(slot)
+        elif kind is BuiltinFunctionType:
+            self.pinned.append(slot)
+            if not inert.is_pure_builtin(value):
+                inert.check_setting(value)
+                self._then_fixed(self._visit, call, value)
+        elif issubclass(kind, type):
+            self.pinned.append(slot)
+            inert.check_class(value)
+            self._class(value)
+        elif issubclass(kind, ModuleType):
+            self.pinned.append(slot)
+            self._namespace(_own_attributes(value), ("__getattr__",))
+            self._class(kind)
+        else:
+            self._instance(value, slot, kind)
+
+    def _members(self, base: Any, value: Any, slot: int) -> None:
+        read = getitem if type(value) is base else base.__getitem__
+        self._then(self._atom, len if type(value) is base else base.__len__, slot)
+        for at in range(base.__len__(value)):
+            self._then(self._visit, read, slot, at)
+
+    def _items(self, mapping: Any, slot: int) -> None:
+        keys = tuple if type(mapping) in (dict, OrderedDict) else _keys
+        if _KEYS.issuperset(map(type, keys(mapping))):
+            self._then(self._atom, keys, slot)
+            for key in keys(mapping):
+                self._then(self._visit, dict.get, slot, key, _ABSENT)
+        else:
+            self._then(self._visit, keys, slot)
+            self._then(self._visit, _values, slot)
+
+    def _attributes(self, attributes: dict[str, Any], slot: int) -> None:
+        """Only those that the lines name count, so layers may differ in an index that they do not read."""
+        self._then(self._atom, tuple, slot)
+        for name in self.names.intersection(attributes):
+            if name in compat.HOOKS and attributes[name]:
+                raise Refused("a module has hooks")
+            visit = self._no_hooks if name in compat.HOOKS else self._visit
+            self._then(visit, dict.get, slot, name, _ABSENT)
+
+    def _no_hooks(self, hooks: Any, slot: int) -> None:
+        self._then(self._atom, len, slot)
+
+    def _instance(self, value: Any, slot: int, kind: type) -> None:
+        if isinstance(kind, type(Enum)):
+            self.pinned.append(slot)
+        elif not _OBJECT_BASES.issuperset(inert.native_bases(kind)):
+            raise Refused(f"the state of a {kind.__name__} does not show")
+        if issubclass(kind, dict):
+            self._items(value, slot)
+        elif issubclass(kind, (list, tuple)):
+            self._members(list if issubclass(kind, list) else tuple, value, slot)
+        if kind in (dict, list):
+            return
+        self._class(kind)
+        if issubclass(kind, threading.local):
+            self._then(self._attributes, vars, slot)
+        elif kind.__dictoffset__:
+            is_plain = kind.__getattribute__ is Module.__getattribute__
+            self._then(self._attributes, _attributes_of if is_plain else _own_attributes, slot)
+        for name in self.names if hasattr(kind, "__slots__") else ():
+            if type(descriptor := getattr(kind, name, None)) is MemberDescriptorType:
+                self._then(self._visit, descriptor.__get__, slot)
+
+    def _class(self, kind: type) -> None:
+        for each in (*kind.__mro__, type(kind)):
+            if id(each) not in self._classes and inert.is_written_in_python(each):
+                self._classes.add(id(each))
+                self._namespace(namespace := namespace_of(each), [name for name in namespace if name[:2] == "__"])
+                self._class(each)
+
+    def _namespace(self, namespace: dict[str, Any], special: Iterable[str]) -> None:
+        """Python calls a special method without its name on any line."""
+        self._then_fixed(self._atom, len, namespace)
+        names = [name for name in special if self._has_run(namespace.get(name))]
+        for name in {*names, *[name for name in self.names.intersection(namespace) if name[:2] != "__"]}:
+            self._then_fixed(self._visit, dict.get, namespace, name, _ABSENT)
+
+    def _has_run(self, method: Any) -> bool:
+        function = method.__func__ if type(method) in (classmethod, staticmethod) else method
+        return type(function) is FunctionType and id(function.__code__) in self._lines.codes
+
+    def _function(self, function: FunctionType, slot: int) -> None:
+        code = function.__code__
+        if not is_watched(code):
+            inert.check_unwatched(function)
+            self.pinned.append(slot)
+            return
+        self._then(self._pin, _code_of, slot)
+        if vars(function):
+            self._then(self._attributes, _attributes_of, slot)
+        else:
+            self._then(self._visit, _attributes_of, slot)
+        if id(code) not in self._lines.codes:
+            return
+        self._reach(code)
+        names, namespace = self._lines.names(code), function.__globals__
+        self._then(self._pin, _globals_of, slot)
+        self._then(self._visit, _defaults_of, slot)
+        for at, name in enumerate(code.co_freevars):
+            if name in names.cells:
+                self._then(self._visit, _cell, slot, at)
+        for name in names.globals:
+            self._then_fixed(self._visit, dict.get, namespace, name, _ABSENT)
+            if name not in namespace and name not in ("getattr", "hasattr"):  # the watch notes what those are asked
+                self._then_fixed(self._visit, dict.get, vars(builtins), name, _ABSENT)
+        for name in names.imports:
+            if name not in sys.modules:
+                raise Refused(f"it imports {name} by a relative name")
+            for each in {name, name.partition(".")[0]}:
+                self._then_fixed(self._visit, dict.get, sys.modules, each, _ABSENT)
+
+    def _reach(self, code: CodeType) -> None:
+        self._unreached.discard(id(code))
+        for each in code.co_consts:
+            if id(each) in self._lines.codes:
+                self._reach(each)
+
+
+def _grouped(function: Callable[..., Any], is_fixed: bool, rows: list[tuple[Any, ...]]) -> Reads:
+    _, first, *columns = zip(*rows, strict=True)
+    return (function, None, [first, *columns]) if is_fixed else (function, list(first), columns)

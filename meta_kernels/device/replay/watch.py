@@ -1,0 +1,180 @@
+"""Watches which lines of the program a call runs. Their names say what it can have read or written."""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from meta_kernels.compat import replay as compat
+from meta_kernels.compat.patching import Rollback, with_rollback
+from meta_kernels.device.state.frames import is_ours
+
+_MONITORING: Any = getattr(sys, "monitoring", None)  # before Python 3.12, `settrace` must do
+_TOOL = 4  # one of the two ids that Python gives no meaning
+_PATCH_FOLDERS = tuple(os.sep + name + os.sep for name in ("patches", "cuda", "files", "distributed"))
+_PROGRAM, _PASSAGE, _MACHINERY = range(3)
+_watching = threading.Lock()  # the events are the whole process's
+
+
+class Names(NamedTuple):
+    attributes: frozenset[str]
+    globals: frozenset[str]
+    cells: frozenset[str]
+    imports: frozenset[str]
+
+
+class Lines:
+    """Those that ran, by the id of their code, and the attributes that were asked for by a string."""
+
+    def __init__(self) -> None:
+        self.codes: dict[int, CodeType] = {}
+        self.numbers: set[tuple[int, int]] = set()
+        self.asked: set[str] = set()
+        self._names: dict[int, Names] = {}
+
+    def covers(self, other: Lines) -> bool:
+        return self.numbers >= other.numbers and self.asked >= other.asked and self.codes.keys() >= other.codes.keys()
+
+    def names(self, code: CodeType) -> Names:
+        """On its lines that ran, and on those of the functions inside it."""
+        if id(code) not in self._names:
+            found = [names for line, names in _names_by_line(code).items() if (id(code), line) in self.numbers]
+            found += [self.names(each) for each in code.co_consts if id(each) in self.codes]
+            self._names[id(code)] = Names(*[frozenset().union(*[each[at] for each in found]) for at in range(4)])
+        return self._names[id(code)]
+
+
+@lru_cache(1 << 12)
+def _names_by_line(code: CodeType) -> dict[int, Names]:
+    found: dict[int, list[set[str]]] = {}
+    for step in dis.get_instructions(code):
+        if step.positions is None or step.positions.lineno is None:
+            continue
+        attributes, variables, cells, imports = found.setdefault(step.positions.lineno, [set() for _ in range(4)])
+        if step.opname == "IMPORT_NAME":
+            imports.add(step.argval)
+        elif step.opcode in dis.hasname:
+            (variables if step.opname.endswith(("GLOBAL", "NAME")) else attributes).add(step.argval)
+        elif step.opcode in dis.hasfree:
+            cells.add(step.argval)
+        elif step.opname == "MATCH_CLASS":  # a pattern reads attributes without naming them so
+            attributes.add("__match_args__")
+    return {line: Names(*map(frozenset, names)) for line, names in found.items()}
+
+
+@lru_cache(1 << 12)
+def _kind(file: str) -> int:
+    """A passage is a patch of ours or a function of torch's, from which the program's code may be called in turn."""
+    if is_ours(file):
+        is_patch = any(folder in file for folder in _PATCH_FOLDERS) or file.endswith("threads.py")
+        return _PASSAGE if is_patch else _MACHINERY
+    return _PASSAGE if file.startswith(compat.PURE_FILES + compat.SYMBOL_FILES) else _PROGRAM
+
+
+def is_watched(code: CodeType) -> bool:
+    return _kind(code.co_filename) == _PROGRAM and id(code) not in compat.CALL_PATH
+
+
+def can_watch() -> bool:
+    """A debugger, or anything else that follows the lines, is to see them all."""
+    if sys.gettrace() is not None:
+        return False
+    if _MONITORING is None:
+        return True
+    return not _MONITORING.get_tool(_MONITORING.DEBUGGER_ID) and _MONITORING.get_tool(_TOOL) in (None, __name__)
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.lines = Lines()
+        self._thread = threading.get_ident()
+
+    def run(self, work: Callable[[], Any]) -> Any:
+        """`lines` stays empty if another thread is watching."""
+
+        def watched(rollback: Rollback) -> Any:
+            if _watching.acquire(blocking=False):
+                rollback.add(lambda: _watching.locked() and _watching.release())
+                for name in ("getattr", "hasattr"):
+                    rollback.add(setattr, builtins, name, original := getattr(builtins, name))
+                    setattr(builtins, name, self._noting(original))
+                self._monitor(rollback) if _MONITORING else self._trace(rollback)
+            return enter(work)
+
+        return with_rollback(watched)
+
+    def _noting(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def ask(owner: Any, name: str, /, *default: Any) -> Any:
+            if id(sys._getframe(1).f_code) in self.lines.codes:
+                self.lines.asked.add(name)
+            return original(owner, name, *default)
+
+        return ask
+
+    def _takes(self, frame: FrameType) -> bool:
+        """Whether a frame that starts is the program's, and not one that our machinery has called."""
+        code, caller = frame.f_code, frame.f_back
+        while caller and id(caller.f_code) not in self.lines.codes and caller.f_code is not enter.__code__:
+            if _kind(caller.f_code.co_filename) == _MACHINERY and caller.f_code.co_name != "ask":
+                return False
+            caller = caller.f_back
+        if threading.get_ident() != self._thread:
+            return False
+        self.lines.codes[id(code)] = code
+        return True
+
+    def _note_line(self, frame: FrameType, *_: Any) -> Any:
+        self.lines.numbers.add((id(frame.f_code), frame.f_lineno))
+        if "__getattribute__" in frame.f_code.co_names:  # the name that it hands on is in a variable
+            self.lines.asked.update(x for x in frame.f_locals.values() if type(x) is str)
+
+    def _monitor(self, rollback: Rollback) -> None:
+        events, codes = _MONITORING.events, self.lines.codes
+
+        def on_start(code: CodeType, offset: int) -> Any:
+            if not is_watched(code):
+                return _MONITORING.DISABLE
+            if id(code) not in codes and self._takes(sys._getframe(1)):
+                _MONITORING.set_local_events(_TOOL, code, events.LINE)
+            return None
+
+        def stop() -> None:
+            _MONITORING.set_events(_TOOL, 0)
+            for event in (events.PY_START, events.LINE):
+                _MONITORING.register_callback(_TOOL, event, None)
+            for code in codes.values():
+                _MONITORING.set_local_events(_TOOL, code, 0)
+
+        if _MONITORING.get_tool(_TOOL) is None:
+            _MONITORING.use_tool_id(_TOOL, __name__)
+        rollback.add(stop)
+        _MONITORING.register_callback(_TOOL, events.PY_START, on_start)
+        _MONITORING.register_callback(_TOOL, events.LINE, lambda *_: self._note_line(sys._getframe(1)))
+        _MONITORING.set_events(_TOOL, events.PY_START)
+
+    def _trace(self, rollback: Rollback) -> None:
+        rollback.add(sys.settrace, None)
+        sys.settrace(lambda frame, *_: self._note_line if is_watched(frame.f_code) and self._takes(frame) else None)
+
+
+def enter(work: Callable[[], Any]) -> Any:
+    """What it calls is the program's."""
+    return work()
+
+
+def unwatched(work: Callable[..., Any], *args: Any) -> Any:
+    """For our own machinery, which `settrace` would slow down."""
+    if (follow := sys.gettrace()) is None:
+        return work(*args)
+    try:
+        sys.settrace(None)
+        return work(*args)
+    finally:
+        sys.settrace(follow)

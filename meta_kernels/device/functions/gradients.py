@@ -48,7 +48,7 @@ def _grad_fn(mode: FunctionMode, func: Any, x: Any) -> Any:
     """Any node may lead to those of a replayed call, which are not eager's."""
     node, blocks = func(x), mode.session.blocks
     if node is not None and blocks and blocks.has_graphs:
-        blocks.give_up()
+        blocks.give_up("the program looks at the graph")
     return node
 
 

@@ -82,24 +82,24 @@ class Chain:
         inputs = [(version_of(x), x.spec, x.memory.storage, x.memory.nbytes) for x in self._inputs.values()]
         return [*inputs, self._output and self._output.version]
 
-    def _give_up(self) -> NoReturn:
-        self._playback.session.blocks.give_up()
+    def _give_up(self, reason: str) -> NoReturn:
+        self._playback.session.blocks.give_up(reason)
 
     def _begin(self, gradient: Any) -> Any:
         """This node has no steps: autograd holds a node's gradient until it returns."""
         playback, session = self._playback, self._playback.session
         is_usual = active() is session and type(gradient) is SpecTensor and gradient.owner is session.log
         if not is_usual or self._is_spent or torch.is_grad_enabled() or not compat.is_whole_backward():
-            self._give_up()
+            self._give_up("the backward pass is no plain one")
         with tensors_compat.without_torch_function():
             if self._saved_state() != self._state or compat.surroundings(session.mode) is None:
-                self._give_up()
+                self._give_up("what was saved has changed, or a mode is on")
         here = current_place(), session.modules.current
         playback.wheres = [here] * len(playback.wheres) if session.modules.depth else [*playback.wheres[:-1], here]
         try:
             self._segments, self._needed = self._graph.segments(gradient, playback.wheres)
-        except Refused:
-            self._give_up()
+        except Refused as refused:
+            self._give_up(str(refused))
         if not compat.keeps_graph():
             self._is_spent, self._inputs = True, {}
         playback.records[self._count :] = [gradient.record.now()]
@@ -110,7 +110,7 @@ class Chain:
         playback, segment = self._playback, self._segments[at]
         log = playback.session.log
         if at and self._graph.sums_late[at - 1] and [x.op for x in log.run.steps[self._end :][:1]] == [_SUM]:
-            self._give_up()  # eager makes that sum for the input before the one inside
+            self._give_up("eager makes the sum for an input before one inside")
         with tensors_compat.without_torch_function(), playback.session.mode.lock:
             playback.play(segment.before)
             gradients = [each and self._tensor(each, self._needed[at]) for each in segment.gradients]

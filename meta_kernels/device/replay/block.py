@@ -64,12 +64,12 @@ class Block:
         self.casts = tape.casts
         self.size = sum(type(event) is RecordedStep for event in self._events)
 
-    def finish(self, tape: Tape, result: Any, slots: dict[int, int]) -> None:
+    def finish(self, tape: Tape, used: Any, result: Any, slots: dict[int, int]) -> None:
         """`slots` has those of the footprint's objects, by id."""
         recorder, count = self._recorder, len(self._inputs)
         with compat.without_torch_function():
             self._build = self._builder(result, slots)
-            self.written = self._check_writes(tape)
+            self.written = self._check_writes(tape, used)
         outputs = self._outputs.values()
         storages = [each.storage for each in outputs if not each.is_view]
         if len(set(storages)) < len(storages) or min(storages, default=count) < count:
@@ -92,7 +92,7 @@ class Block:
         """Whether the program may yet do something with its graph or its casts that needs the real ones."""
         return bool(self._graph or self.casts)
 
-    def _check_writes(self, tape: Tape) -> list[int]:
+    def _check_writes(self, tape: Tape, used: Any) -> list[int]:
         """Returns the inputs that it writes."""
         recorder, written = self._recorder, []
         for step in self._session.log.run.steps[tape.start :]:
@@ -101,7 +101,7 @@ class Block:
                     raise Refused("it writes what may be a copy")
                 if (place := recorder.storages[x.storage]) < len(self._inputs):
                     written.append(place)
-        for place, (x, version) in tape.used.items():
+        for place, (x, version) in used.items():
             if place in written and (x.requires_grad or self._inputs[place].requires_grad):
                 raise Refused("it writes an input that has a gradient")
             if version is not None and (rise := (version_of(x) or 0) - version):

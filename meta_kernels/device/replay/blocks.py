@@ -33,7 +33,7 @@ _KEPT = 8  # footprints of a family, and blocks of each
 _REPLAYS_PER_RECORDING = 4  # about what a recording costs, in calls that go the long way
 _PLAIN_LAYERS = "torch.nn.modules."
 # The lines that the last watched call of each class ran. They only spare a watch: every recording checks them.
-_LINES: WeakKeyDictionary[type, watch.Lines] = WeakKeyDictionary()
+_LINES: WeakKeyDictionary[type, dict[Any, watch.Lines]] = WeakKeyDictionary()
 
 
 class NeedsLongWay(BaseException):
@@ -43,8 +43,8 @@ class NeedsLongWay(BaseException):
 class Family:
     """Modules of one class, whose tensors have the same shapes."""
 
-    def __init__(self, *, is_small: bool) -> None:
-        self.is_small = is_small
+    def __init__(self, classes: int, *, is_small: bool) -> None:
+        self.classes, self.is_small = classes, is_small  # the first is a hash of those in a member's tree
         self.members = 0
         self.holds_twins = False
         self.credit = 0.0  # recordings that it may still make
@@ -80,13 +80,13 @@ class Blocks:
     def _classify(self, root: Module) -> Family:
         def family_of(module: Module) -> Family:
             if id(module) not in self._families:
-                self._families[id(module)] = Family(is_small=True)  # a module may hold its parent
+                self._families[id(module)] = Family(0, is_small=True)  # a module may hold its parent
                 parameters, _, children = sites.members_of(module)
                 inner = [family_of(each) for each in children.values() if each is not None]
                 shapes = [getattr(each, "shape", None) for each in parameters.values() if type(each) in _SHAPED]
                 if (key := (type(module), *inner, *shapes)) not in self._shapes:
                     is_small = not inner and type(module).__module__.startswith(_PLAIN_LAYERS)
-                    self._shapes[key] = Family(is_small=is_small)
+                    self._shapes[key] = Family(hash((type(module), *[x.classes for x in inner])), is_small=is_small)
                 family = self._families[id(module)] = self._shapes[key]
                 family.members += 1
                 family.credit += 3 * (family.members == _TWINS)
@@ -171,10 +171,11 @@ class Blocks:
     def _record(self, work: Callable[[], Any], roots: Any, found: Any, context: Any, entry: Any) -> Any:
         """The footprint must be taken before the call, by the lines that an earlier one ran."""
         session, module, watcher = self._session, roots[0], watch.Watch()
-        family, lines = self._families[id(module)], _LINES.get(type(module))
+        family, known = self._families[id(module)], _LINES.setdefault(type(module), {})
+        lines = known.get(variant := (family.classes, module.training, *map(type, roots[1]), *roots[2]))
         try:
             with tensors_compat.without_torch_function():
-                footprint, blocks = found or (Footprint(roots, lines or watcher.lines), {})
+                footprint, blocks = found or (Footprint(roots, lines or watch.Lines()), {})
                 if (values := footprint.match(roots)) is None:
                     raise Refused("its state changes as it is read")
                 tensors = [values[slot] for slot in footprint.tensors]
@@ -183,7 +184,7 @@ class Blocks:
         except Refused as refused:
             self.counts[str(refused)] += 1
             family.credit -= 1
-            _LINES.pop(type(module), None)
+            known.pop(variant, None)
             return work()
         slots, mode, scope = footprint.slots_by_id(values), THREAD.lane.function_mode, session.scope
         tape, calls, results = Tape(session, tensors, mode.on_stand_ins), [InnerCall(0, 0)], dict[int, Any]()
@@ -204,13 +205,13 @@ class Blocks:
             result = watcher.run(work)
         finally:
             self._inner = mode.tape = session.log.copies = None
+            used, tape.used = tape.used, {}  # the tape is in a cycle
         try:
             if not watcher.lines.codes:
                 raise Refused("another thread is watching")
-            _LINES[type(module)] = watcher.lines
-            if not footprint.lines.covers(watcher.lines):
-                family.credit += lines is None
-                raise Refused("it has run other lines")
+            known[variant] = watcher.lines
+            family.credit += lines is None
+            footprint.check(watcher.lines, slots)
             tape.finish()
             if before != (session.log.reads, scope.value_reads, scope.times_assumed):
                 raise Refused("it depends on values")
@@ -226,7 +227,7 @@ class Blocks:
                 raise Refused("it is too small")
             if not self._may_restart and (tape.casts or any(x.requires_grad for x in _made(result))):
                 raise Refused("the run could not start again")
-            block.finish(tape, result, slots)
+            block.finish(tape, used, result, slots)
         except Refused as refused:
             self.counts[str(refused)] += 1
             return result
@@ -242,7 +243,7 @@ class Blocks:
         steps = self._session.log.run.steps
         for step in steps[self._scanned :]:
             if step.op == "aten._to_copy" and self._casts.setdefault(step.operands[0].storage, None) is not None:
-                self.give_up()
+                self.give_up("a cast is used again")
         self._scanned = len(steps)
 
     def drop_casts(self) -> None:
@@ -251,7 +252,8 @@ class Blocks:
             self._scan_casts()
         self._casts, self._scanned = {}, len(self._session.log.run.steps)
 
-    def give_up(self) -> NoReturn:
+    def give_up(self, reason: str) -> NoReturn:
+        self.counts[reason] += 1
         self.has_given_up = True
         raise NeedsLongWay
 

@@ -24,7 +24,7 @@ from meta_kernels.compat import replay as compat
 from meta_kernels.compat.patching import namespace_of
 from meta_kernels.device.replay import inert
 from meta_kernels.device.replay.inert import ATOMS, Refused
-from meta_kernels.device.replay.watch import Lines, is_watched
+from meta_kernels.device.replay.watch import NOTED, Lines, is_watched
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor
 
@@ -79,11 +79,16 @@ class Footprint:
     """
 
     def __init__(self, roots: Sequence[Any], lines: Lines) -> None:
-        walk = _Walk(roots, lines)
+        walk, values = _Walk(lines), list(roots)
+        try:
+            walk.run(values)
+            self._expected = [values[slot] for slot in walk.atoms], [values[slot] for slot in walk.pinned]
+        finally:
+            values.clear()  # the walk is in a cycle, and must not keep a tensor from being freed
         self.lines, self.names, self.tensors = lines, walk.names, walk.tensors
         self._levels, self._atoms, self._twice, self._pinned = walk.levels, walk.atoms, walk.twice, walk.pinned
+        self._unreached = walk.unreached
         self._objects = list(walk.slots.values())
-        self._expected = [walk.values[slot] for slot in walk.atoms], [walk.values[slot] for slot in walk.pinned]
 
     def match(self, roots: Sequence[Any]) -> list[Any] | None:
         """The values of the slots, if all are alike but for which tensors they are."""
@@ -106,6 +111,13 @@ class Footprint:
         )
         return values if is_alike else None
 
+    def check(self, lines: Lines, slots: dict[int, int]) -> None:
+        """Raises `Refused` unless it has all that those lines can get at."""
+        if not self.lines.covers(lines) or not self.lines.identified >= lines.identified & slots.keys():
+            raise Refused("it has run other lines")
+        for code in self._unreached & lines.codes.keys():
+            raise Refused(f"nothing that it holds leads to {lines.codes[code].co_qualname}")
+
     def slots_by_id(self, values: list[Any]) -> dict[int, int]:
         return {id(values[slot]): slot for slot in self._objects}
 
@@ -122,12 +134,11 @@ def _read(values: list[Any], groups: list[Reads]) -> None:
 class _Walk:
     """Goes level by level, so that a level's classes are checked before anything is read from its objects."""
 
-    def __init__(self, roots: Sequence[Any], lines: Lines) -> None:
+    def __init__(self, lines: Lines) -> None:
         self._lines = lines
         self.names = frozenset(lines.asked).union(*[lines.names(code).attributes for code in lines.codes.values()])
         inert.check_names(self.names, lines.codes.values())
         self.names |= {*compat.HOOKS, *compat.MEMBERS}
-        self.values = values = list(roots)
         self.levels: list[tuple[list[type], list[Reads]]] = []
         self.atoms: list[int] = []  # the slots that must be equal
         self.pinned: list[int] = []  # those that must be the same object
@@ -135,8 +146,10 @@ class _Walk:
         self.tensors: list[int] = []
         self.slots: dict[int, int] = {}  # the first of each object, by its id
         self._classes: set[int] = set()
-        self._unreached = set(lines.codes)
+        self.unreached = set(lines.codes)
         self._next: dict[Any, list[tuple[Any, ...]]] = {}
+
+    def run(self, values: list[Any]) -> None:
         visits: list[Callable[[Any, int], None]] = [self._visit] * len(values)
         while visits:
             start, self._next = len(values) - len(visits), {}
@@ -151,8 +164,6 @@ class _Walk:
                 _read(values, groups)
             except (ValueError, AttributeError, TypeError) as error:  # such as an empty cell
                 raise Refused(str(error)) from None
-        if self._unreached:
-            raise Refused(f"nothing that it holds leads to {lines.codes[self._unreached.pop()].co_qualname}")
 
     def _then(self, visit: Any, function: Callable[..., Any], slot: int, *rest: Any) -> None:
         """Reads `function(the slot's value, *rest)` at the next level, and visits the result."""
@@ -182,7 +193,13 @@ class _Walk:
             pass
         elif (first := self.slots.setdefault(id(value), slot)) != slot:
             self.twice[slot] = first
-        elif kind in TENSORS:
+        else:
+            self._object(value, slot, kind)
+
+    def _object(self, value: Any, slot: int, kind: type) -> None:
+        if id(value) in self._lines.identified:
+            self._then(self._atom, id, slot)
+        if kind in TENSORS:
             self.tensors.append(slot)
         elif kind in _PARTS:
             if kind in (MethodType, slice, torch.Size):  # these are made anew at will, and none can change
@@ -190,11 +207,7 @@ class _Walk:
             self._then(self._visit, _PARTS[kind], slot)
         elif kind is FunctionType:
             self._function(value, slot)
-        else:
-            self._other(value, slot, kind)
-
-    def _other(self, value: Any, slot: int, kind: type) -> None:
-        if inert.is_constant(value):
+        elif inert.is_constant(value):
             self.pinned.append(slot)
         elif kind is BuiltinFunctionType:
             self.pinned.append(slot)
@@ -301,7 +314,7 @@ class _Walk:
                 self._then(self._visit, _cell, slot, at)
         for name in names.globals:
             self._then_fixed(self._visit, dict.get, namespace, name, _ABSENT)
-            if name not in namespace and name not in ("getattr", "hasattr"):  # the watch notes what those are asked
+            if name not in namespace and name not in NOTED:
                 self._then_fixed(self._visit, dict.get, vars(builtins), name, _ABSENT)
         for name in names.imports:
             if name not in sys.modules:
@@ -310,7 +323,7 @@ class _Walk:
                 self._then_fixed(self._visit, dict.get, sys.modules, each, _ABSENT)
 
     def _reach(self, code: CodeType) -> None:
-        self._unreached.discard(id(code))
+        self.unreached.discard(id(code))
         for each in code.co_consts:
             if id(each) in self._lines.codes:
                 self._reach(each)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import math
 import sys
 from collections.abc import Iterable
@@ -24,47 +25,13 @@ ATOMS = frozenset(
 _CONSTANTS = (GenericAlias, UnionType, GetSetDescriptorType, MemberDescriptorType, *compat.OP_TYPES)
 _IS_HEAP_TYPE, _IS_IMMUTABLE = 1 << 9, 1 << 8
 _PURE_HOMES = frozenset({"math", "cmath", "_operator", "_functools", "_abc", "_bisect", "_typing"})
-_PURE_BUILTINS = frozenset(
-    [
-        "abs",
-        "all",
-        "any",
-        "callable",
-        "divmod",
-        "isinstance",
-        "issubclass",
-        "iter",
-        "len",
-        "max",
-        "min",
-        "next",
-        "pow",
-        "round",
-        "sorted",
-        "sum",
-    ]
-)
+_PURE_BUILTINS = "abs all any callable divmod isinstance issubclass iter len max min next pow round sorted sum"
 _CLASS_HOMES = frozenset({"builtins", "collections", "itertools", "functools", "typing", "types", "abc", "_abc"})
 _TORCH_CLASSES = (torch.Tensor.__base__, torch.Size, torch.dtype, device, torch.finfo, torch.iinfo, type(torch.Tensor))
-_SHOWN_SPECIALS = frozenset(
-    f"__{name}__"
-    for name in [
-        "call",
-        "class",
-        "name",
-        "doc",
-        "init",
-        "post_init",
-        "new",
-        "enter",
-        "exit",
-        "getattr",
-        "getattribute",
-        "getitem",
-        "len",
-        "iter",
-    ]
-)
+_SHOWN_SPECIALS = """
+    call class name qualname module doc init post_init new enter exit getattr getattribute getitem len iter wrapped func
+    self
+"""
 
 
 class Refused(Exception):
@@ -74,7 +41,9 @@ class Refused(Exception):
 def check_names(names: Iterable[str], codes: Iterable[CodeType]) -> None:
     """An attribute such as `__dict__` gives others that no line names, and so may `format`."""
     for name in names:
-        if name in ("format", "format_map") or (name[:2] == name[-2:] == "__" and name not in _SHOWN_SPECIALS):
+        if name in ("format", "format_map") or (
+            name[:2] == name[-2:] == "__" and name[2:-2] not in _SHOWN_SPECIALS.split()
+        ):
             raise Refused(f"it reads {name}")
 
 
@@ -89,7 +58,7 @@ def is_constant(value: Any) -> bool:
 
 def is_pure_builtin(function: Any) -> bool:
     if function.__module__ == "builtins":
-        return function.__name__ in _PURE_BUILTINS
+        return function.__name__ in _PURE_BUILTINS.split()
     return function.__module__ in _PURE_HOMES or compat.is_op_or_switch(function)
 
 
@@ -102,14 +71,16 @@ def check_setting(function: Any) -> None:
 def check_unwatched(function: FunctionType) -> None:
     """For one of ours, or of torch's."""
     file = function.__code__.co_filename
-    if not is_ours(file):
+    if file == inspect.__file__:
+        is_pure = function is inspect.signature
+    elif not is_ours(file):
         is_pure = not file.startswith(compat.SYMBOL_FILES) or function.__name__.startswith(compat.PURE_PREFIXES)
     elif type(original := getattr(function, "__wrapped__", None)) is FunctionType:
         is_pure = original.__code__.co_filename.startswith(compat.PURE_FILES)
     elif type(original) is type(len):
         is_pure = is_pure_builtin(original)
     else:
-        is_pure = function.__name__ in ("_isinstance", "has_torch_function") or function in vars(math).values()
+        is_pure = function.__name__ in ("_isinstance", "has_torch_function", "is_compiling") or function in vars(math).values()
     if not is_pure:
         raise Refused(f"it can call {function.__qualname__}")
 

@@ -81,8 +81,9 @@ class Rehearsal:
         self._incoming: Given | None = None
         self._root = self._run(partial(self._forward, script))
         self.saved = sorted(self._recorder.alive.values())  # storages
-        self._nodes = _in_order(self._root.grad_fn)
-        self._nodes = [node for node in self._nodes[1:] if node not in self._sources and node.next_functions]
+        with tensors_compat.without_torch_function():
+            nodes = _in_order(self._root.grad_fn)
+        self._nodes = [node for node in nodes[1:] if node not in self._sources and node.next_functions]
         self.targets: list[list[int]] = []  # by segment: the inputs that get a gradient
         self.sums_late: list[bool] = []  # by segment: it adds to a gradient inside after it has handed one out
         arrived: set[Any] = set()

@@ -67,7 +67,7 @@ def _is_pure(func: Any) -> bool:
     if func in HANDLERS:
         return func in REPLAYABLE or func in _MOVES
     if type(func) is FunctionType:
-        return func.__code__.co_filename.startswith(compat.PURE_FILES)
+        return func.__code__.co_filename.startswith(compat.PURE_FILES) and func.__module__.startswith("torch")
     if isinstance(func, (OpOverload, OpOverloadPacket)):
         return str(func).startswith("aten.")
     return not isinstance(func, HigherOrderOperator)
@@ -130,8 +130,8 @@ class Tape:
 
     def _begin(self, args: Any, kwargs: dict[str, Any]) -> Any:
         self.finish()
-        named = {name: self._placed(value) for name, value in kwargs.items()} if kwargs else kwargs
-        return self._placed(args), named, ambient_target(), compat.autocast()
+        args = self._placed(args)
+        return args, {name: self._placed(value) for name, value in kwargs.items()}, ambient_target(), compat.autocast()
 
     def _placed(self, value: Any) -> Any:
         kind = type(value)
@@ -174,7 +174,7 @@ class Tape:
     def _check(self, func: Any, steps: list[Step], autocast: compat.Autocast) -> None:
         for step in steps:
             assert step.operator is not None
-            if checks.needs_more_than_specs(step.operator):
+            if checks.reads_indices(step.operator) or checks.reads_storage(step.operator):
                 raise Refused(f"{step.op} is checked against values")
             if step.op == "aten._to_copy" and len(steps) > 1 and autocast.has_cache:
                 self._note_cast(step, autocast)

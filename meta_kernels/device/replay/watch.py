@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import dis
+import inspect
 import os
 import sys
 import threading
@@ -19,7 +20,9 @@ from meta_kernels.device.state.frames import is_ours
 _MONITORING: Any = getattr(sys, "monitoring", None)  # before Python 3.12, `settrace` must do
 _TOOL = 4  # one of the two ids that Python gives no meaning
 _PATCH_FOLDERS = tuple(os.sep + name + os.sep for name in ("patches", "cuda", "files", "distributed"))
+NOTED = ("getattr", "hasattr", "id")  # the builtins whose arguments a watch notes
 _PROGRAM, _PASSAGE, _MACHINERY = range(3)
+id = builtins.id
 _watching = threading.Lock()  # the events are the whole process's
 
 
@@ -37,6 +40,7 @@ class Lines:
         self.codes: dict[int, CodeType] = {}
         self.numbers: set[tuple[int, int]] = set()
         self.asked: set[str] = set()
+        self.identified: set[int] = set()  # what `id` has given
         self._names: dict[int, Names] = {}
 
     def covers(self, other: Lines) -> bool:
@@ -62,7 +66,7 @@ def _names_by_line(code: CodeType) -> dict[int, Names]:
             imports.add(step.argval)
         elif step.opcode in dis.hasname:
             (variables if step.opname.endswith(("GLOBAL", "NAME")) else attributes).add(step.argval)
-        elif step.opcode in dis.hasfree:
+        elif type(step.argval) is str and step.argval in code.co_freevars:
             cells.add(step.argval)
         elif step.opname == "MATCH_CLASS":  # a pattern reads attributes without naming them so
             attributes.add("__match_args__")
@@ -71,11 +75,11 @@ def _names_by_line(code: CodeType) -> dict[int, Names]:
 
 @lru_cache(1 << 12)
 def _kind(file: str) -> int:
-    """A passage is a patch of ours or a function of torch's, from which the program's code may be called in turn."""
+    """A passage is a patch of ours, from which the program's code may be called in turn."""
     if is_ours(file):
         is_patch = any(folder in file for folder in _PATCH_FOLDERS) or file.endswith("threads.py")
         return _PASSAGE if is_patch else _MACHINERY
-    return _PASSAGE if file.startswith(compat.PURE_FILES + compat.SYMBOL_FILES) else _PROGRAM
+    return _MACHINERY if file.startswith((*compat.PURE_FILES, *compat.SYMBOL_FILES, inspect.__file__)) else _PROGRAM
 
 
 def is_watched(code: CodeType) -> bool:
@@ -102,7 +106,7 @@ class Watch:
         def watched(rollback: Rollback) -> Any:
             if _watching.acquire(blocking=False):
                 rollback.add(lambda: _watching.locked() and _watching.release())
-                for name in ("getattr", "hasattr"):
+                for name in NOTED:
                     rollback.add(setattr, builtins, name, original := getattr(builtins, name))
                     setattr(builtins, name, self._noting(original))
                 self._monitor(rollback) if _MONITORING else self._trace(rollback)
@@ -111,10 +115,10 @@ class Watch:
         return with_rollback(watched)
 
     def _noting(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        def ask(owner: Any, name: str, /, *default: Any) -> Any:
+        def ask(owner: Any, /, *rest: Any) -> Any:
             if id(sys._getframe(1).f_code) in self.lines.codes:
-                self.lines.asked.add(name)
-            return original(owner, name, *default)
+                self.lines.asked.add(rest[0]) if rest else self.lines.identified.add(id(owner))
+            return original(owner, *rest)
 
         return ask
 

@@ -70,10 +70,10 @@ class Chain:
         self._output = output.record.storage if output.memory in playback.holds.values() else None
         self._state = self._saved_state()
         playback.number = dispatcher.next_autograd_node()
-        tokens: list[Any] = []
+        tokens, no_edge = list[Any](), new_token()
         for at in reversed(range(len(graph.targets))):
             inputs = [get(tensors[place]) for place in graph.targets[at]]
-            tokens = [link(partial(self._segment, at), new_token(), *inputs, *tokens)]
+            tokens = [link(partial(self._segment, at), new_token(), no_edge, *inputs, *tokens)]
         link(self._begin, output, *tokens)
         playback.tensors = []
 
@@ -109,15 +109,22 @@ class Chain:
     def _segment(self, at: int, _: Any) -> Any:
         playback, segment = self._playback, self._segments[at]
         log = playback.session.log
-        if at and self._graph.sums_late[at - 1] and [x.op for x in log.run.steps[self._end :][:1]] == [_SUM]:
+        if (
+            at
+            and self._graph.sums_late[at - 1]
+            and [x.op for x in log.run.steps[self._end :][:1]] == ["aten.add.Tensor"]
+        ):
             self._give_up("eager makes the sum for an input before one inside")
         with tensors_compat.without_torch_function(), playback.session.mode.lock:
             playback.play(segment.before)
             gradients = [each and self._tensor(each, self._needed[at]) for each in segment.gradients]
+            ballast: Any = new_token() if segment.terms else None
+            if segment.terms:  # autograd drops a gradient that has no edge after it has added the others
+                ballast.memories = list(map(playback.memory, segment.terms))
             playback.play(segment.after)
             log.stand_for(playback.node(segment.node), playback.wheres[segment.where])
         self._end = len(log.run.steps)
-        return gradients if at + 1 == len(self._segments) else (*gradients, None)
+        return (ballast, *gradients) if at + 1 == len(self._segments) else (ballast, *gradients, None)
 
     def _tensor(self, gradient: Gradient, needed: set[int]) -> SpecTensor:
         """Autograd copies a leaf's gradient that something else holds, so one that eager would hold is held."""
@@ -135,6 +142,3 @@ class Chain:
         if place in needed:
             kept[place] = tensor
         return tensor  # type: ignore[no-any-return]
-
-
-_SUM = "aten.add.Tensor"

@@ -145,6 +145,7 @@ class Block:
         paths = session.modules.replay_calls([(values[slot], caller) for slot, caller in self._calls], self._results)
         wheres = [(place or entry, paths[call]) for place, call in self._wheres]
         playback = Playback(session, tensors, paths, [*wheres, None])
+        session.log.place_last_node(wheres[0])
         playback.play(self._events)
         for place, rise in self._writes:
             torch.autograd.graph.increment_version([session.to_spec_tensor(tensors[place])] * rise)

@@ -211,7 +211,7 @@ class Blocks:
                 raise Refused("another thread is watching")
             known[variant] = watcher.lines
             family.credit += lines is None
-            footprint.check(watcher.lines, slots)
+            footprint.check(watcher.lines)
             tape.finish()
             if before != (session.log.reads, scope.value_reads, scope.times_assumed):
                 raise Refused("it depends on values")

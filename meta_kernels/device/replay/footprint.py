@@ -27,9 +27,11 @@ from meta_kernels.device.replay.inert import ATOMS, Refused
 from meta_kernels.device.replay.watch import NOTED, Lines, is_watched
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tensors.trees import flat
 
 TENSORS = frozenset({torch.Tensor, torch.nn.Parameter, SpecTensor})
 _ABSENT = type("Absent", (), {})()
+_LEAST_ADDRESS = 1 << 16
 _MOST_READS = 20_000
 _KEYS = frozenset({str, int})
 _OBJECT_BASES = frozenset({object, dict, OrderedDict, list, tuple, threading.local})
@@ -83,12 +85,19 @@ class Footprint:
         try:
             walk.run(values)
             self._expected = [values[slot] for slot in walk.atoms], [values[slot] for slot in walk.pinned]
+            self._objects = list(walk.slots.values())
+            self._addresses = {x for x in flat(self._expected[0]) if type(x) is int and x > _LEAST_ADDRESS}
+            self._addressed = self._ids_held(values)
         finally:
             values.clear()  # the walk is in a cycle, and must not keep a tensor from being freed
         self.lines, self.names, self.tensors = lines, walk.names, walk.tensors
         self._levels, self._atoms, self._twice, self._pinned = walk.levels, walk.atoms, walk.twice, walk.pinned
         self._unreached = walk.unreached
-        self._objects = list(walk.slots.values())
+
+    def _ids_held(self, values: list[Any]) -> list[tuple[int, int]]:
+        """A table may have an object's `id` for a key."""
+        slots = self._objects if self._addresses else ()
+        return [(slot, id(values[slot])) for slot in slots if id(values[slot]) in self._addresses]
 
     def match(self, roots: Sequence[Any]) -> list[Any] | None:
         """The values of the slots, if all are alike but for which tensors they are."""
@@ -108,12 +117,13 @@ class Footprint:
             and all(map(is_, map(at, self._pinned), pinned))
             and all(map(is_, map(at, self._twice), map(at, self._twice.values())))
             and len(set(map(id, map(at, self._objects)))) == len(self._objects)
+            and self._ids_held(values) == self._addressed
         )
         return values if is_alike else None
 
-    def check(self, lines: Lines, slots: dict[int, int]) -> None:
+    def check(self, lines: Lines) -> None:
         """Raises `Refused` unless it has all that those lines can get at."""
-        if not self.lines.covers(lines) or not self.lines.identified >= lines.identified & slots.keys():
+        if not self.lines.covers(lines):
             raise Refused("it has run other lines")
         for code in self._unreached & lines.codes.keys():
             raise Refused(f"nothing that it holds leads to {lines.codes[code].co_qualname}")
@@ -197,8 +207,6 @@ class _Walk:
             self._object(value, slot, kind)
 
     def _object(self, value: Any, slot: int, kind: type) -> None:
-        if id(value) in self._lines.identified:
-            self._then(self._atom, id, slot)
         if kind in TENSORS:
             self.tensors.append(slot)
         elif kind in _PARTS:

@@ -25,7 +25,7 @@ ATOMS = frozenset(
 _CONSTANTS = (GenericAlias, UnionType, GetSetDescriptorType, MemberDescriptorType, *compat.OP_TYPES)
 _IS_HEAP_TYPE, _IS_IMMUTABLE = 1 << 9, 1 << 8
 _PURE_HOMES = frozenset({"math", "cmath", "_operator", "_functools", "_abc", "_bisect", "_typing"})
-_PURE_BUILTINS = "abs all any callable divmod isinstance issubclass iter len max min next pow round sorted sum"
+_PURE_BUILTINS = "abs all any callable divmod id isinstance issubclass iter len max min next pow round sorted sum"
 _CLASS_HOMES = frozenset({"builtins", "collections", "itertools", "functools", "typing", "types", "abc", "_abc"})
 _TORCH_CLASSES = (torch.Tensor.__base__, torch.Size, torch.dtype, device, torch.finfo, torch.iinfo, type(torch.Tensor))
 _SHOWN_SPECIALS = """
@@ -80,7 +80,10 @@ def check_unwatched(function: FunctionType) -> None:
     elif type(original) is type(len):
         is_pure = is_pure_builtin(original)
     else:
-        is_pure = function.__name__ in ("_isinstance", "has_torch_function", "is_compiling") or function in vars(math).values()
+        is_pure = (
+            function.__name__ in ("_isinstance", "has_torch_function", "is_compiling")
+            or function in vars(math).values()
+        )
     if not is_pure:
         raise Refused(f"it can call {function.__qualname__}")
 

@@ -66,6 +66,7 @@ class Segment(NamedTuple):
     before: list[Event]
     gradients: list[Gradient | None]
     after: list[Event]  # its sums for the nodes inside, and what it lets go of
+    terms: list[int]  # the storages of the gradients that those sums add, which autograd holds until it has made all
     node: BackwardNode
     where: int
 
@@ -172,12 +173,12 @@ class Rehearsal:
                 given = [None if gradients[at] is None else self._gradient(gradients[at]) for at in slots]
             shared.update(each.storage for each in given if each)
             node = as_fraction(BackwardNode(dispatcher.running_backward_node() or 0, *costs.backward_node()))
-            segments.append(Segment(recorder.events, given, [], node, _where_of(log.forward_place())))
+            segments.append(Segment(recorder.events, given, [], [], node, _where_of(log.forward_place())))
             recorder.events = segments[-1].after
             return tuple(None if at in slots else each for at, each in enumerate(gradients))
 
         def end_segment(_: Any = None) -> None:
-            recorder.catch_up()
+            segments[-1].terms.extend(recorder.storages[x.operands[-1].storage] for x in recorder.catch_up())
             recorder.events = []
 
         def locate() -> Any:

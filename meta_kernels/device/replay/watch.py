@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import dis
 import inspect
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -19,10 +18,7 @@ from meta_kernels.device.state.frames import is_ours
 
 _MONITORING: Any = getattr(sys, "monitoring", None)  # before Python 3.12, `settrace` must do
 _TOOL = 4  # one of the two ids that Python gives no meaning
-_PATCH_FOLDERS = tuple(os.sep + name + os.sep for name in ("patches", "cuda", "files", "distributed"))
-NOTED = ("getattr", "hasattr", "id")  # the builtins whose arguments a watch notes
-_PROGRAM, _PASSAGE, _MACHINERY = range(3)
-id = builtins.id
+NOTED = ("getattr", "hasattr")  # the builtins whose arguments a watch notes
 _watching = threading.Lock()  # the events are the whole process's
 
 
@@ -40,7 +36,6 @@ class Lines:
         self.codes: dict[int, CodeType] = {}
         self.numbers: set[tuple[int, int]] = set()
         self.asked: set[str] = set()
-        self.identified: set[int] = set()  # what `id` has given
         self._names: dict[int, Names] = {}
 
     def covers(self, other: Lines) -> bool:
@@ -74,16 +69,13 @@ def _names_by_line(code: CodeType) -> dict[int, Names]:
 
 
 @lru_cache(1 << 12)
-def _kind(file: str) -> int:
-    """A passage is a patch of ours, from which the program's code may be called in turn."""
-    if is_ours(file):
-        is_patch = any(folder in file for folder in _PATCH_FOLDERS) or file.endswith("threads.py")
-        return _PASSAGE if is_patch else _MACHINERY
-    return _MACHINERY if file.startswith((*compat.PURE_FILES, *compat.SYMBOL_FILES, inspect.__file__)) else _PROGRAM
+def _is_machinery(file: str) -> bool:
+    """`inert` says which of its functions the program may call."""
+    return is_ours(file) or file.startswith((*compat.PURE_FILES, *compat.SYMBOL_FILES, inspect.__file__))
 
 
 def is_watched(code: CodeType) -> bool:
-    return _kind(code.co_filename) == _PROGRAM and id(code) not in compat.CALL_PATH
+    return not _is_machinery(code.co_filename) and id(code) not in compat.CALL_PATH
 
 
 def can_watch() -> bool:
@@ -115,10 +107,10 @@ class Watch:
         return with_rollback(watched)
 
     def _noting(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        def ask(owner: Any, /, *rest: Any) -> Any:
+        def ask(owner: Any, name: str, /, *default: Any) -> Any:
             if id(sys._getframe(1).f_code) in self.lines.codes:
-                self.lines.asked.add(rest[0]) if rest else self.lines.identified.add(id(owner))
-            return original(owner, *rest)
+                self.lines.asked.add(name)
+            return original(owner, name, *default)
 
         return ask
 
@@ -126,7 +118,7 @@ class Watch:
         """Whether a frame that starts is the program's, and not one that our machinery has called."""
         code, caller = frame.f_code, frame.f_back
         while caller and id(caller.f_code) not in self.lines.codes and caller.f_code is not enter.__code__:
-            if _kind(caller.f_code.co_filename) == _MACHINERY and caller.f_code.co_name != "ask":
+            if _is_machinery(caller.f_code.co_filename) and caller.f_code.co_name != "ask":
                 return False
             caller = caller.f_back
         if threading.get_ident() != self._thread:

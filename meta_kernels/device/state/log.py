@@ -61,8 +61,11 @@ class Log:
         if number is not None and not self.modules.depth and (here := self._forward.get(number)):
             return here
         here = current_place(), self.modules.current
-        self._forward.setdefault(dispatcher.next_autograd_node() - 1, here)
+        self.place_last_node(here)
         return here
+
+    def place_last_node(self, here: tuple[Place | None, str]) -> None:
+        self._forward.setdefault(dispatcher.next_autograd_node() - 1, here)
 
     def forward_place(self) -> tuple[Place | None, str] | None:
         """That of the op which the running backward node differentiates."""

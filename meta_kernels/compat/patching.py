@@ -70,21 +70,6 @@ def with_rollback(work: Callable[[Rollback], _T]) -> _T:
         rollback.run()
 
 
-def pause_collector(rollback: Rollback) -> None:
-    """Our many small objects would set off collections of the whole of torch's heap."""
-    if gc.isenabled():
-        rollback.add(gc.enable)
-        gc.disable()
-
-
-def without_collector(work: Callable[[], _T]) -> _T:
-    def run(rollback: Rollback) -> _T:
-        pause_collector(rollback)
-        return work()
-
-    return with_rollback(run)
-
-
 @dataclass(frozen=True)
 class Patch:
     """Replaces `owner.name`. Only a patch that `adds` it may find it missing, and then `replace` gets None."""

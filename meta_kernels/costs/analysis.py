@@ -7,8 +7,8 @@ from functools import cached_property
 
 import torch
 
+from meta_kernels.compat.collector import without_collector
 from meta_kernels.compat.costs import registered_flop_formula
-from meta_kernels.compat.patching import without_collector
 from meta_kernels.core.errors import Origin
 from meta_kernels.core.spec import CPU
 from meta_kernels.costs.flops import CONTROL_FLOW, Flops, count_flops

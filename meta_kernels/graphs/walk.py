@@ -13,9 +13,10 @@ from torch.fx.immutable_collections import immutable_list
 from torch.fx.node import map_arg
 
 from meta_kernels.compat import graphs as compat
+from meta_kernels.compat.collector import pause_collector
 from meta_kernels.compat.kernels import KERNEL_CALLS
 from meta_kernels.compat.ops import HigherOrderOperator, OpOverload
-from meta_kernels.compat.patching import Rollback, pause_collector, with_rollback
+from meta_kernels.compat.patching import Rollback, with_rollback
 from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.info import Aliasing
 from meta_kernels.core.scope import Scope

@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
+from meta_kernels.compat.collector import pause_collector
 from meta_kernels.compat.dispatcher import keep_torch_function
-from meta_kernels.compat.patching import Rollback, pause_collector, with_rollback
+from meta_kernels.compat.patching import Rollback, with_rollback
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.core.spec import SubclassSpec, TensorSpec, as_device

@@ -10,34 +10,17 @@ from torch._dynamo import convert_frame
 from torch.export import _trace
 from torch.fx.experimental import proxy_tensor
 
+from meta_kernels.compat.collector import YOUNG_OBJECTS, promote
 from meta_kernels.compat.fake import unseen_by_dynamo
 from meta_kernels.compat.patching import Patch, Rollback, SharedChanges, with_rollback
-
-_YOUNG_OBJECTS = 1_000_000  # allocated between two collections; some 200 MB
-_promoted = 0
 
 
 def _collect_seldom(rollback: Rollback) -> None:
     threshold, *older = gc.get_threshold()
-    if 0 < threshold < _YOUNG_OBJECTS:
+    if 0 < threshold < YOUNG_OBJECTS:
         rollback.add(gc.set_threshold, threshold, *older)
-        rollback.add(_promote)
-        gc.set_threshold(_YOUNG_OBJECTS, *older)
-
-
-def _promote() -> None:
-    """Moves what the trace made to the oldest generation, unvisited, where collections would have taken it by now.
-
-    The collector does not count objects that arrive this way, so they are counted here.
-    """
-    global _promoted
-    _promoted += gc.get_count()[0]
-    if _promoted > _YOUNG_OBJECTS:
-        _promoted = 0
-        gc.collect()
-    elif not gc.get_freeze_count():
-        gc.freeze()
-        gc.unfreeze()
+        rollback.add(promote)
+        gc.set_threshold(YOUNG_OBJECTS, *older)
 
 
 _seldom = SharedChanges(lambda: [_collect_seldom])

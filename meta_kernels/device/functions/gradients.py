@@ -38,9 +38,15 @@ def _backward(mode: FunctionMode, func: Any, *args: Any, **options: Any) -> Any:
 def _grad(mode: FunctionMode, func: Any, x: Any) -> Any:
     """Autograd lays a leaf's gradient out like the leaf. It keeps a view that is laid out so, with its offset."""
     grad = func(x)
-    if type(grad) is SpecTensor and x.is_leaf and grad.spec.storage_offset == 0:
+    if type(grad) is not SpecTensor:
+        return grad
+    if (
+        (grad.deferred_guards or (grad.record and grad.record.storage.writes))
+        and x.is_leaf
+        and grad.spec.storage_offset == 0
+    ):
         grad.deferred_guards = _guards_of_copy(mode.session.log.run, grad)
-    return original_of(grad) if mode.session.is_reachable(original_of(grad)) else grad
+    return grad.original if grad.original is not None and mode.session.is_reachable(grad.original) else grad
 
 
 @handles(Tensor.grad_fn.__get__)

@@ -27,6 +27,11 @@ _UNLOCKED = contextlib.nullcontext()
 _SET_DATA, _SET_GRAD = (getattr(torch.Tensor, name).__set__ for name in ("data", "grad"))
 _ON_DEVICE = object()
 _OPS = (OpOverload, OpOverloadPacket)
+# These read a flag or an attribute of one tensor, and add no step. An optimizer asks them of every parameter.
+_FLAGS = frozenset(
+    [getattr(torch.Tensor, name).__get__ for name in ("grad", "requires_grad", "is_sparse", "dtype", "device")]
+    + [getattr(home, name) for home in (torch, torch.Tensor) for name in ("is_complex", "is_floating_point")]
+)
 
 Handler = Callable[..., Any]  # it gets the mode and the function before the call's own arguments
 HANDLERS: dict[Any, Handler] = {}  # by function; all higher-order ops are under their class
@@ -53,6 +58,10 @@ class FunctionMode(DeviceMode):
         lane, session = THREAD.lane, self.session
         if lane.session is not session:  # a session inside this one has dealt with the call, or this one has ended
             return func(*args, **(kwargs or {}))
+        if func in _FLAGS and len(args) == 1 and not self.tape:
+            x = args[0] if type(args[0]) is SpecTensor else session.stand_ins.table.get(id(args[0]), (0, 0))[1]
+            if type(x) is SpecTensor and x.owner is self._log:
+                return handler(self, func, x) if (handler := HANDLERS.get(func)) else func(x)
         if session.arrays:
             session.arrays.to_tensors((args, kwargs))
         if not (lane.is_host or session.is_followed):

@@ -144,6 +144,9 @@ class RecordingMode(SpecMode):
                 new_guards |= self._unless_spared(tensors[0], result)
         if made is not None:
             result = step.result = self._settled(step, made, tensors)
+            if operator.asks_library:  # which gives an equal call the same size, whatever the values
+                scope.value_reads, table = reads, self.memo.table(scope.target, len(scope.views))
+                self.memo.keep(table, _key(operator, specs, named), (result, new_guards))
         returned: Any
         if type(result) is TensorSpec and not (operator.writes or operator.aliases_by_definition):
             base = self.to_spec_tensor(tensors[0]).memory if operator.is_view else None
@@ -206,10 +209,7 @@ class RecordingMode(SpecMode):
         self.scope.target = ambient_target()  # the traced code may have flipped a switch
         specs = self.to_specs(args, tensors)
         named = dict(zip(kwargs, self.to_specs(kwargs.values(), tensors), strict=True)) if kwargs else kwargs
-        key: Any = (operator, *specs, *map(type, specs))
-        if named:
-            key += (*named.items(), *map(type, named.values()))
-        key = key if operator.is_memoisable else None
+        key = _key(operator, specs, named) if operator.is_memoisable else None
         result, guards = self.memo.answer(self.scope, key, self.answer_specs, operator, specs, named, tensors)
         return specs, named, result, guards
 
@@ -276,3 +276,8 @@ class RecordingMode(SpecMode):
             if layout_guards.ignores_input_strides(operator, kwargs, result)
             else own.union(*[x.deferred_guards for x in tensors])
         )
+
+
+def _key(operator: Operator, specs: list[Any], named: dict[str, Any]) -> tuple[Any, ...]:
+    key = operator, *specs, *map(type, specs)
+    return (*key, *named.items(), *map(type, named.values())) if named else key

@@ -152,8 +152,10 @@ class Recorder:
 
     def _step(self, step: Step) -> RecordedStep:
         operator = step.operator
-        if operator is None or not operator.is_memoisable or operator.reads_values or operator.aliases_by_definition:
+        if operator is None or not operator.is_memoisable or operator.aliases_by_definition:
             raise Refused(f"it has a step {step.op}")
+        if operator.reads_values and not operator.asks_library:
+            raise Refused(f"{step.op} reads values")
         if step.written and (operator.is_inplace_view or operator.info.rebinds):
             raise Refused(f"{step.op} changes a tensor's layout")
         operands = list(map(self.place, step.operands))

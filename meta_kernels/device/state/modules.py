@@ -23,6 +23,7 @@ class ModulePaths:
         self.calls: dict[str, tuple[str, Any]] = {}  # by path: the class, and the result of its first call
         self.on_new_tree: Callable[[Module], None] | None = None
         self._paths: dict[int, tuple[ref[Module], str, str | None]] = {}  # each with its parent's
+        self._owners: dict[int, ref[Module]] = {}  # of the named tensors, whose ids go to others when they are freed
         self._failed: tuple[int, type, str] | None = None
 
     def path(self, module: Module) -> str:
@@ -53,20 +54,22 @@ class ModulePaths:
 
     def name_tree(self, root: Module, prefix: str) -> list[Module]:
         """Returns the modules that had no name yet."""
-        paths, names, found = self._paths, self.tensor_names, []
+        paths, names, owners, found = self._paths, self.tensor_names, self._owners, []
         pending: list[tuple[Module, str, str | None]] = [(root, prefix, None)]
         while pending:
             module, path, parent = pending.pop()
             if id(module) in paths and paths[id(module)][0]() is module:
                 continue
-            paths[id(module)] = (ref(module), path, parent)
+            paths[id(module)] = (held := ref(module), path, parent)
             found.append(module)
             stem = f"{path}." if path else ""
             parameters, buffers, children = sites.members_of(module)
             for tensors in (parameters, buffers) if parameters or buffers else ():
                 for name, tensor in tensors.items():
                     if tensor is not None:
-                        self.on_tensor(names.setdefault(id(tensor), stem + name), tensor)
+                        if (owner := owners.get(id(tensor))) is None or owner() is None:  # or else it is tied
+                            names[id(tensor)], owners[id(tensor)] = stem + name, held
+                        self.on_tensor(names[id(tensor)], tensor)
             for name, child in reversed(children.items()) if children else ():
                 if child is not None:
                     pending.append((child, stem + name, path))

@@ -20,7 +20,7 @@ def record_of(report):
 
     return {
         "steps": [
-            (s.op, s.args, s.kwargs, s.result, s.place[:2], [(x.step, x.version) for x in s.operands])
+            (s.op, repr((s.args, s.kwargs, s.result)), s.place[:2], [(x.step, x.version) for x in s.operands])
             for s in run.steps
         ],
         "storages": [[storage(x.storage) for x in step.results] for step in run.steps],
@@ -29,7 +29,7 @@ def record_of(report):
         "assumptions": report.assumptions,
         "modules": list(report._record.module_calls().items()),
         "outputs": report.outputs,
-        "peak": report.memory().peak,
+        "peak": str(report.memory().peak),
     }
 
 

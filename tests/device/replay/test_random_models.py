@@ -119,7 +119,6 @@ def random_layers(rng):
         lambda: setattr(other.linear, "weight", first.linear.weight),
         lambda: setattr(other, "vector", first.vector),
         lambda: layers.__setitem__(4, layers[3]),
-        lambda: other.requires_grad_(False),
         lambda: other.eval(),
         lambda: layers.eval(),
         lambda: other.norm.register_forward_hook(lambda m, args, y: y * 2),
@@ -131,6 +130,7 @@ def random_layers(rng):
     ]
     for change in rng.sample(changes, rng.choice([0, 1, 1, 2])):
         change()
+    other.requires_grad_(rng.random() < 0.9)
     return layers
 
 

@@ -80,7 +80,7 @@ def trace(
                 result = fn(*args, **named)
             finally:
                 if tracer.blocks:
-                    tracer.blocks.close()
+                    tracer.blocks.drop_casts()
                 for reason in tracer.undo_log.positions.moved():
                     scope.assume(reason)
             if caught := errors.swallowed(tracer.own_errors):

@@ -10,7 +10,7 @@ import torch
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.views import is_view, version_of
 from meta_kernels.device.replay.backward import Chain, Graph
-from meta_kernels.device.replay.events import Playback, RecordedStep
+from meta_kernels.device.replay.events import Playback, RecordedStep, Recorder
 from meta_kernels.device.replay.inert import ATOMS, Refused
 from meta_kernels.device.replay.rehearsal import Given, Script
 from meta_kernels.device.replay.tape import Tape
@@ -19,6 +19,7 @@ from meta_kernels.device.state.frames import Place
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import FIELDS, SpecTensor
 
+_OF_EVERY_RESULT = FIELDS - {"first", "original", "_is_param"}
 # From a footprint's values and the new tensors by place, to a part of the result.
 Builder = Callable[[list[Any], dict[int, Any]], Any]
 
@@ -39,95 +40,82 @@ class Output(NamedTuple):
     requires_grad: bool
 
 
+class Recorded(NamedTuple):
+    """What a call has left, beside its tape."""
+
+    inputs: list[Given]
+    calls: list[InnerCall]
+    results: dict[int, Any]  # the specs that each inner call returned, in the order of their ends
+    entry: Place | None  # the line that made the call
+    result: Any
+    slots: dict[int, int]  # of the footprint's objects, by id
+
+
 class Block:
-    """Raises `Refused` for a call that a replay would not equal.
+    """Raises `Refused` for a call that a replay would not equal."""
 
-    `results` has the specs that each inner call returned, in the order of their ends.
-    """
-
-    def __init__(
-        self,
-        session: Session,
-        tape: Tape,
-        inputs: list[Given],
-        calls: list[InnerCall],
-        results: dict[int, Any],
-        entry: Place | None,
-    ) -> None:
-        recorder = tape.recorder
-        self._session, self._recorder, self._inputs = session, recorder, inputs
-        self._events, self._calls, self._results = recorder.events, calls, results
-        self._wheres = [(None if place == entry else place, call) for place, call in tape.wheres]
+    def __init__(self, session: Session, tape: Tape, call: Recorded, *, may_restart: bool) -> None:
+        self._wheres = [(None if place == call.entry else place, module) for place, module in tape.finish()]
+        self._session, self._inputs, self._calls, self._results = session, call.inputs, call.calls, call.results
+        self._events, self._follows_node = tape.recorder.events, tape.follows_node
         self._outputs: dict[int, Output] = {}
-        self._writes: list[tuple[int, int]] = []  # each input, and by how much its version rises
         self._graph: Graph | None = None
-        self.casts = tape.casts
-        self.size = sum(type(event) is RecordedStep for event in self._events)
-
-    def finish(self, tape: Tape, used: Any, result: Any, slots: dict[int, int]) -> None:
-        """`slots` has those of the footprint's objects, by id."""
-        recorder, count = self._recorder, len(self._inputs)
         with compat.without_torch_function():
-            self._build = self._builder(result, slots)
-            self.written = self._check_writes(tape, used)
-        outputs = self._outputs.values()
+            self._build = self._builder(call.result, call.slots, tape.recorder)
+            self.written, self.casts = self._written(tape), tape.casts()
+            rises = {place: (version_of(x) or 0) - (first or 0) for place, (x, first) in tape.used.items()}
+        self._rises = {place: rise for place, rise in rises.items() if rise}  # of the inputs' versions
+        recorder, count, outputs = tape.recorder, len(call.inputs), self._outputs.values()
         storages = [each.storage for each in outputs if not each.is_view]
         if len(set(storages)) < len(storages) or min(storages, default=count) < count:
             raise Refused("an output shares memory that autograd does not know of")
         kept = {*self.casts.values(), *[each.storage for each in outputs]}
-        if differentiable := [each for each in outputs if each.requires_grad]:
-            if len(differentiable) > 1:
-                raise Refused("it has several outputs with a gradient")
+        differentiable = [each.place for each in outputs if each.requires_grad]
+        if (differentiable or self.casts) and not may_restart:
+            raise Refused("the run could not start again")
+        if len(differentiable) > 1:
+            raise Refused("it has several outputs with a gradient")
+        if differentiable:
             steps = [event for event in self._events if type(event) is RecordedStep]
-            self._graph = Graph(self._session, Script(self._inputs, tape.calls, steps, differentiable[0].place))
+            self._graph = Graph(session, Script(call.inputs, tape.calls, recorder.place, steps, differentiable[0]))
             kept.update(self._graph.saved)
-        if {place for place in recorder.alive.values() if place >= count} != {
-            place for place in kept if place >= count
-        }:
+        if not all(place < count for place in kept.symmetric_difference(recorder.alive.values())):
             raise Refused("something else keeps one of its tensors")
-        del self._recorder
 
     @property
-    def is_provisional(self) -> bool:
-        """Whether the program may yet do something with its graph or its casts that needs the real ones."""
-        return bool(self._graph or self.casts)
+    def has_graph(self) -> bool:
+        return self._graph is not None
 
-    def _check_writes(self, tape: Tape, used: Any) -> list[int]:
-        """Returns the inputs that it writes."""
-        recorder, written = self._recorder, []
-        for step in self._session.log.run.steps[tape.start :]:
-            for x in step.written:
-                if x.storage in recorder.linked or x.storage.resized:
-                    raise Refused("it writes what may be a copy")
-                if (place := recorder.storages[x.storage]) < len(self._inputs):
-                    written.append(place)
-        for place, (x, version) in used.items():
-            if place in written and (x.requires_grad or self._inputs[place].requires_grad):
-                raise Refused("it writes an input that has a gradient")
-            if version is not None and (rise := (version_of(x) or 0) - version):
-                self._writes.append((place, rise))
+    def _written(self, tape: Tape) -> list[int]:
+        """The inputs that it writes."""
+        storages = {x.storage for call in tape.calls for step in call.steps for x in step.written}
+        if any(each in tape.recorder.linked or each.resized for each in storages):
+            raise Refused("it writes what may be a copy")
+        written = [place for place in map(tape.recorder.storages.__getitem__, storages) if place < len(self._inputs)]
+        if any(tape.used[place][0].requires_grad for place in written):
+            raise Refused("it writes an input that has a gradient")
         return written
 
-    def _builder(self, value: Any, slots: dict[int, int]) -> Builder:
+    def _builder(self, value: Any, slots: dict[int, int], recorder: Recorder) -> Builder:
         kind = type(value)
         if kind in ATOMS or kind in SYMBOLIC_TYPES or kind is torch.Size:
             return lambda values, made: value
         if (slot := slots.get(id(value))) is not None:
             return lambda values, made: values[slot]
         if kind is SpecTensor:
-            place = self._add_output(value)
+            place = self._add_output(value, recorder)
             return lambda values, made: made[place]
         if kind is dict and ATOMS.issuperset(map(type, value)):
-            named = {key: self._builder(each, slots) for key, each in value.items()}
+            named = {key: self._builder(each, slots, recorder) for key, each in value.items()}
             return lambda values, made: {key: build(values, made) for key, build in named.items()}
         if kind is not tuple and kind is not list:
             raise Refused(f"it returns a {kind.__name__}")
-        members = [self._builder(each, slots) for each in value]
+        members = [self._builder(each, slots, recorder) for each in value]
         return lambda values, made: kind([build(values, made) for build in members])
 
-    def _add_output(self, x: SpecTensor) -> int:
-        place, is_inference = self._recorder.place(x.record), x.memory.is_inference
-        storage = self._recorder.storages[x.record.storage]
+    def _add_output(self, x: SpecTensor, recorder: Recorder) -> int:
+        place, is_inference = recorder.place(x.record), x.memory.is_inference
+        storage = recorder.storages[x.record.storage]
         is_tracked = is_view(x) or (is_inference and storage != place)
         if place < len(self._inputs) or (x.requires_grad and x.is_leaf) or (is_tracked and torch.is_grad_enabled()):
             raise Refused("an output is a view, or a leaf")
@@ -145,9 +133,10 @@ class Block:
         paths = session.modules.replay_calls([(values[slot], caller) for slot, caller in self._calls], self._results)
         wheres = [(place or entry, paths[call]) for place, call in self._wheres]
         playback = Playback(session, tensors, paths, [*wheres, None])
-        session.log.place_last_node(wheres[0])
+        if self._follows_node:
+            session.log.place_last_node(wheres[0])
         playback.play(self._events)
-        for place, rise in self._writes:
+        for place, rise in self._rises.items():
             torch.autograd.graph.increment_version([session.to_spec_tensor(tensors[place])] * rise)
         bases: dict[int, Any] = {}
         made = {each.place: self._output(each, playback, bases) for each in self._outputs.values()}
@@ -170,6 +159,3 @@ class Block:
         if output.guards:
             tensor.deferred_guards = output.guards
         return tensor  # type: ignore[no-any-return]
-
-
-_OF_EVERY_RESULT = FIELDS - {"first", "original", "_is_param"}

@@ -90,16 +90,18 @@ def _note_draw(playback: Playback) -> None:
 
 
 class Recorder:
-    """Follows a session's run from now on. `where_of` numbers a step's place. It raises `Refused`."""
+    """Follows a session's run from now on. It raises `Refused`."""
 
-    def __init__(self, session: Session, inputs: int, where_of: Callable[[Any], int]) -> None:
-        self._log, self._run, self._where_of = session.log, session.log.run, where_of
+    def __init__(self, session: Session, inputs: int) -> None:
+        self._log, self._run = session.log, session.log.run
         self.events: list[Event] = []
         self.records: list[Any] = [None] * inputs
         self.storages: dict[Storage, int] = {}
         self.alive: dict[Storage, int] = {}
         self.linked: set[Storage] = set()  # those that may be copies, and their sources
         self._places: dict[Tensor, int] = {}
+        self._left_out: set[int] = set()
+        self._noted: list[tuple[int, int, Any]] = []
         self._context: Any = None if self._log.context[0] else self._log.context  # until a step needs it
         self.skip()
 
@@ -108,9 +110,10 @@ class Recorder:
         self._steps, self._marks = len(self._run.steps), len(self._run.marks)
         self._log.copies = []
 
-    @property
-    def is_behind(self) -> bool:
-        return self._steps != len(self._run.steps)
+    def note(self, event: Event, start: int) -> None:
+        """The event stands for the steps from `start` on."""
+        self._left_out.update(range(start, len(self._run.steps)))
+        self._noted.append((start, _NOTE, event))
 
     def name(self, record: Tensor, place: int) -> None:
         self.records[place] = record
@@ -128,11 +131,12 @@ class Recorder:
             raise Refused("it uses a tensor from elsewhere")
         return place
 
-    def catch_up(self) -> list[Step]:
-        """Takes what has happened since it last looked, and returns the steps."""
-        run, start = self._run, self._steps
-        steps: list[Step] = run.steps[start:]
-        found: list[tuple[int, int, Any]] = [(at, _STEP, self._step(step)) for at, step in enumerate(steps, start)]
+    def catch_up(self, where_of: Callable[[Step], int]) -> list[Step]:
+        """Takes what has happened since it last looked, and returns the steps. `where_of` numbers their places."""
+        run, found, self._noted = self._run, self._noted, []
+        steps = {at: x for at, x in enumerate(run.steps[self._steps :], self._steps) if at not in self._left_out}
+        start = next(iter(steps), None)
+        found += [(at, _STEP, self._step(step, where_of(step))) for at, step in steps.items()]
         for at, mark, value in run.marks[self._marks :]:
             found.append((at, _NOTE, self._mark(mark, value)))
         for at, result, source, *rest in self._log.copies or ():
@@ -140,17 +144,21 @@ class Recorder:
             found.append((at, _NOTE, partial(_note_copy, self.place(result), self.place(source), *rest)))
         for storage in [each for each in self.alive if each.freed is not None]:
             found.append((storage.freed or 0, _FREE, self.alive.pop(storage)))
-        if steps and self._context and not any(at == start and x.func is _enter for at, n, x in found if n == _NOTE):
+        if (
+            start is not None
+            and self._context
+            and (start, Mark.CONTEXT) not in [x[:2] for x in run.marks[self._marks :]]
+        ):
             found.append((start, _NOTE, partial(_enter, *self._context)))
-        for _, kind, event in sorted(found, key=itemgetter(0, 1)) if len(found) > 1 else found:
+        for _, kind, event in sorted(found, key=itemgetter(0, 1)):
             self.events.append(event)
             if kind == _STEP and event.operator.is_seeded and not run.is_concrete:
                 self.events.append(_note_draw)
         self._context = None if steps else self._context
         self.skip()
-        return steps
+        return list(steps.values())
 
-    def _step(self, step: Step) -> RecordedStep:
+    def _step(self, step: Step, where: int) -> RecordedStep:
         operator = step.operator
         if operator is None or not operator.is_memoisable or operator.aliases_by_definition:
             raise Refused(f"it has a step {step.op}")
@@ -161,7 +169,7 @@ class Recorder:
         operands = list(map(self.place, step.operands))
         for record in step.results:
             self.add(record)
-        return RecordedStep(operator, step.args, step.kwargs, step.result, operands, self._where_of(step.place))
+        return RecordedStep(operator, step.args, step.kwargs, step.result, operands, where)
 
     def _mark(self, mark: Mark, value: Any) -> Event:
         if mark is Mark.CONTEXT:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from enum import Enum
 from functools import partial
-from operator import attrgetter, call, getitem, is_
+from operator import attrgetter, call, getitem, is_, itemgetter
 from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -33,7 +33,7 @@ TENSORS = frozenset({torch.Tensor, torch.nn.Parameter, SpecTensor})
 _ABSENT = type("Absent", (), {})()
 _LEAST_ADDRESS = 1 << 16
 _MOST_READS = 20_000
-_KEYS = frozenset({str, int})
+_KEYS, _TEXTS = frozenset({str, bytes, int}), frozenset({str, bytes})
 _OBJECT_BASES = frozenset({object, dict, OrderedDict, list, tuple, threading.local})
 _symbol_of = attrgetter("node.value")
 # The parts of the objects of Python's own that only hold others.
@@ -50,11 +50,16 @@ _PARTS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     ContextVar: lambda variable: (variable.get(_ABSENT),),
     inert.LruCache: inert.cached_results,
 }
-_defaults_of = attrgetter("__defaults__", "__kwdefaults__")
+_hooks_of = itemgetter(*compat.HOOKS)
+_contents_of = attrgetter("cell_contents")
 _attributes_of, _code_of, _globals_of = map(attrgetter, ("__dict__", "__code__", "__globals__"))
 
 # A function to call, the slots of its first arguments or else None, and the columns of its other arguments.
 Reads = tuple[Callable[..., Any], list[int] | None, list[Iterable[Any]]]
+
+
+def _defaults_of(function: Any) -> tuple[Any, ...]:
+    return *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
 
 
 def _cell(function: Any, at: int) -> Any:
@@ -63,6 +68,10 @@ def _cell(function: Any, at: int) -> Any:
 
 def _values(mapping: dict[Any, Any]) -> tuple[Any, ...]:
     return tuple(dict.values(mapping))
+
+
+def _entries(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+    return *mapping, *mapping.values()
 
 
 def _keys(mapping: dict[Any, Any]) -> tuple[Any, ...]:
@@ -92,7 +101,7 @@ class Footprint:
             values.clear()  # the walk is in a cycle, and must not keep a tensor from being freed
         self.lines, self.names, self.tensors = lines, walk.names, walk.tensors
         self._levels, self._atoms, self._twice, self._pinned = walk.levels, walk.atoms, walk.twice, walk.pinned
-        self._unreached = walk.unreached
+        self._unreached, self._hooks = walk.unreached, walk.hooks
 
     def _ids_held(self, values: list[Any]) -> list[tuple[int, int]]:
         """A table may have an object's `id` for a key."""
@@ -117,6 +126,7 @@ class Footprint:
             and all(map(is_, map(at, self._pinned), pinned))
             and all(map(is_, map(at, self._twice), map(at, self._twice.values())))
             and len(set(map(id, map(at, self._objects)))) == len(self._objects)
+            and not any(map(any, map(at, self._hooks)))
             and self._ids_held(values) == self._addressed
         )
         return values if is_alike else None
@@ -148,11 +158,12 @@ class _Walk:
         self._lines = lines
         self.names = frozenset(lines.asked).union(*[lines.names(code).attributes for code in lines.codes.values()])
         inert.check_names(self.names, lines.codes.values())
-        self.names |= {*compat.HOOKS, *compat.MEMBERS}
+        self.names |= {*compat.MEMBERS}
         self.levels: list[tuple[list[type], list[Reads]]] = []
         self.atoms: list[int] = []  # the slots that must be equal
         self.pinned: list[int] = []  # those that must be the same object
         self.twice: dict[int, int] = {}  # those that must be the object of an earlier one
+        self.hooks: list[int] = []  # those whose tables must all be empty
         self.tensors: list[int] = []
         self.slots: dict[int, int] = {}  # the first of each object, by its id
         self._classes: set[int] = set()
@@ -172,7 +183,7 @@ class _Walk:
                 raise Refused("it can get at too much")
             try:
                 _read(values, groups)
-            except (ValueError, AttributeError, TypeError) as error:  # such as an empty cell
+            except (LookupError, ValueError, AttributeError, TypeError) as error:  # such as an empty cell
                 raise Refused(str(error)) from None
 
     def _then(self, visit: Any, function: Callable[..., Any], slot: int, *rest: Any) -> None:
@@ -241,7 +252,9 @@ class _Walk:
 
     def _items(self, mapping: Any, slot: int) -> None:
         keys = tuple if type(mapping) in (dict, OrderedDict) else _keys
-        if _KEYS.issuperset(map(type, keys(mapping))):
+        if type(mapping) is dict and _TEXTS.issuperset(map(type, _entries(mapping))):
+            self._then(self._atom, _entries, slot)
+        elif _KEYS.issuperset(map(type, keys(mapping))):
             self._then(self._atom, keys, slot)
             for key in keys(mapping):
                 self._then(self._visit, dict.get, slot, key, _ABSENT)
@@ -253,13 +266,16 @@ class _Walk:
         """Only those that the lines name count, so layers may differ in an index that they do not read."""
         self._then(self._atom, tuple, slot)
         for name in self.names.intersection(attributes):
-            if name in compat.HOOKS and attributes[name]:
-                raise Refused("a module has hooks")
-            visit = self._no_hooks if name in compat.HOOKS else self._visit
-            self._then(visit, dict.get, slot, name, _ABSENT)
+            self._then(self._visit, dict.get, slot, name, _ABSENT)
+
+    def _module_attributes(self, attributes: dict[str, Any], slot: int) -> None:
+        self._attributes(attributes, slot)
+        self._then(self._no_hooks, _hooks_of, slot)
 
     def _no_hooks(self, hooks: Any, slot: int) -> None:
-        self._then(self._atom, len, slot)
+        if any(hooks):
+            raise Refused("a module has hooks")
+        self.hooks.append(slot)
 
     def _instance(self, value: Any, slot: int, kind: type) -> None:
         if isinstance(kind, type(Enum)):
@@ -277,7 +293,8 @@ class _Walk:
             self._then(self._attributes, vars, slot)
         elif kind.__dictoffset__:
             is_plain = kind.__getattribute__ is Module.__getattribute__
-            self._then(self._attributes, _attributes_of if is_plain else _own_attributes, slot)
+            visit = self._module_attributes if issubclass(kind, Module) else self._attributes
+            self._then(visit, _attributes_of if is_plain else _own_attributes, slot)
         for name in self.names if hasattr(kind, "__slots__") else ():
             if type(descriptor := getattr(kind, name, None)) is MemberDescriptorType:
                 self._then(self._visit, descriptor.__get__, slot)
@@ -293,42 +310,63 @@ class _Walk:
         """Python calls a special method without its name on any line."""
         self._then_fixed(self._atom, len, namespace)
         names = [name for name in special if self._has_run(namespace.get(name))]
-        for name in {*names, *[name for name in self.names.intersection(namespace) if name[:2] != "__"]}:
-            self._then_fixed(self._visit, dict.get, namespace, name, _ABSENT)
+        for name in {*names, *[name for name in self.names if name in namespace and (name[:2] != "__" or not special)]}:
+            self._then_fixed(self._shared, dict.get, namespace, name, _ABSENT)
 
     def _has_run(self, method: Any) -> bool:
         function = method.__func__ if type(method) in (classmethod, staticmethod) else method
         return type(function) is FunctionType and id(function.__code__) in self._lines.codes
 
+    def _shared(self, value: Any, slot: int) -> None:
+        """For a member of a class or a module. A function there is one object for every call, which spares reads."""
+        if type(value) is not FunctionType or id(value) in self.slots:
+            return self._visit(value, slot)
+        self.slots[id(value)] = slot
+        self.pinned.append(slot)
+        if self._is_run(value):
+            if not ATOMS.issuperset(map(type, _defaults_of(value))):
+                self._then_fixed(self._visit, _defaults_of, value)
+            for at in self._cells(value):
+                self._then_fixed(self._shared, _contents_of, value.__closure__[at])  # type: ignore[index]
+            self._variables(value)
+        if is_watched(value.__code__):
+            self._namespace(vars(value), ())
+
     def _function(self, function: FunctionType, slot: int) -> None:
-        code = function.__code__
-        if not is_watched(code):
-            inert.check_unwatched(function)
-            self.pinned.append(slot)
-            return
-        self._then(self._pin, _code_of, slot)
-        if vars(function):
+        """Each layer may have its own, from one definition."""
+        if self._is_run(function):
+            self._then(self._pin, _globals_of, slot)
+            self._then(self._visit, _defaults_of, slot)
+            for at in self._cells(function):
+                self._then(self._visit, _cell, slot, at)
+            self._variables(function)
+        if is_watched(function.__code__):
+            self._then(self._pin, _code_of, slot)
             self._then(self._attributes, _attributes_of, slot)
         else:
-            self._then(self._visit, _attributes_of, slot)
-        if id(code) not in self._lines.codes:
-            return
-        self._reach(code)
-        names, namespace = self._lines.names(code), function.__globals__
-        self._then(self._pin, _globals_of, slot)
-        self._then(self._visit, _defaults_of, slot)
-        for at, name in enumerate(code.co_freevars):
-            if name in names.cells:
-                self._then(self._visit, _cell, slot, at)
+            self.pinned.append(slot)
+
+    def _is_run(self, function: FunctionType) -> bool:
+        if not is_watched(function.__code__):
+            inert.check_unwatched(function)
+        return id(function.__code__) in self._lines.codes
+
+    def _cells(self, function: FunctionType) -> list[int]:
+        named = self._lines.names(function.__code__).cells
+        return [at for at, name in enumerate(function.__code__.co_freevars) if name in named]
+
+    def _variables(self, function: FunctionType) -> None:
+        self._reach(function.__code__)
+        names, namespace = self._lines.names(function.__code__), function.__globals__
         for name in names.globals:
-            self._then_fixed(self._visit, dict.get, namespace, name, _ABSENT)
+            self._then_fixed(self._shared, dict.get, namespace, name, _ABSENT)
             if name not in namespace and name not in NOTED:
-                self._then_fixed(self._visit, dict.get, vars(builtins), name, _ABSENT)
+                self._then_fixed(self._shared, dict.get, vars(builtins), name, _ABSENT)
         for name in names.imports:
             if name not in sys.modules:
                 raise Refused(f"it imports {name} by a relative name")
             for each in {name, name.partition(".")[0]}:
-                self._then_fixed(self._visit, dict.get, sys.modules, each, _ABSENT)
+                self._then_fixed(self._shared, dict.get, sys.modules, each, _ABSENT)
 
     def _reach(self, code: CodeType) -> None:
         self.unreached.discard(id(code))

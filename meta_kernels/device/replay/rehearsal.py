@@ -5,6 +5,7 @@ The real call cannot tell: the first layer's backward runs last.
 
 from __future__ import annotations
 
+import contextlib
 import heapq
 from collections import Counter
 from collections.abc import Callable
@@ -25,10 +26,11 @@ from meta_kernels.device import lanes
 from meta_kernels.device.replay.events import Event, RecordedStep, Recorder, as_fraction
 from meta_kernels.device.replay.inert import Refused
 from meta_kernels.device.replay.links import link, new_token
-from meta_kernels.device.replay.tape import Call, Operand
+from meta_kernels.device.replay.tape import Call
 from meta_kernels.device.session import Session
 from meta_kernels.device.state.frames import origin_at
 from meta_kernels.program.marks import BackwardNode
+from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import flat
 from symbolic import Undecided
@@ -47,6 +49,7 @@ class Script(NamedTuple):
 
     inputs: list[Given]
     calls: list[Call]
+    place: Callable[[Tensor], int]  # of a record among the calls' arguments and results
     steps: list[RecordedStep]
     output: int
 
@@ -77,7 +80,7 @@ class Rehearsal:
     def __init__(self, outer: Session, script: Script) -> None:
         self._session = Session(outer.scope, outer.log.open_call, is_silent=True)
         self._session.mode.memo = outer.mode.memo
-        self._recorder = Recorder(self._session, len(script.inputs), _where_of)
+        self._recorder = Recorder(self._session, len(script.inputs))
         self._sources: dict[Any, int] = {}  # the inputs, by their nodes
         self._incoming: Given | None = None
         self._root = self._run(partial(self._forward, script))
@@ -131,19 +134,27 @@ class Rehearsal:
                         self._sources[link(lambda _: (None,), x, new_token().requires_grad_()).grad_fn] = place
                 del x
         recorder.skip()
-        for call in script.calls:
-            compat.set_autocast(call.autocast)
-            session.modules.current = str(call.where)
-            named = {name: _filled(value, tensors) for name, value in call.kwargs.items()}
-            work = partial(call.func, *_filled(call.args, tensors), **named)
-            tensors.update(zip(call.results, flat([_with_target(call, work)]), strict=True))
-        session.modules.current, named, work = "", {}, partial(tuple)
+
+        def filled(value: Any) -> Any:
+            kind = type(value)
+            if kind is Tensor:
+                return tensors[script.place(value)]
+            return kind(map(filled, value)) if kind is tuple or kind is list else value
+
+        done = 0
+        for func, args, kwargs, target, autocast, _, steps, results in script.calls:
+            compat.set_autocast(autocast)
+            session.modules.current, done = str(script.steps[done].where), done + len(steps)
+            with contextlib.nullcontext() if target is ambient_target() else restored(target):
+                made = flat([func(*filled(args), **{name: filled(value) for name, value in kwargs.items()})])
+            tensors.update((script.place(record), x) for record, x in zip(results, made, strict=True) if record)
+            made.clear()
+        session.modules.current = ""
         with torch.enable_grad(), tensors_compat.without_torch_function():
             root = link(self._feed, new_token(), tensors[script.output])
         tensors.clear()
-        recorder.catch_up()
-        steps = [event for event in recorder.events if type(event) is RecordedStep]
-        if steps != script.steps:
+        recorder.catch_up(_where_of_step)
+        if [event for event in recorder.events if type(event) is RecordedStep] != script.steps:
             raise Refused("its rehearsal has other steps")
         return root
 
@@ -168,7 +179,7 @@ class Rehearsal:
         start, first_step, shared = len(recorder.records), len(log.run.steps), set()
 
         def hand_out(slots: list[int], gradients: Any, _: Any) -> Any:
-            recorder.catch_up()
+            recorder.catch_up(_where_of_step)
             with tensors_compat.without_torch_function():
                 given = [None if gradients[at] is None else self._gradient(gradients[at]) for at in slots]
             shared.update(each.storage for each in given if each)
@@ -178,7 +189,9 @@ class Rehearsal:
             return tuple(None if at in slots else each for at, each in enumerate(gradients))
 
         def end_segment(_: Any = None) -> None:
-            segments[-1].terms.extend(recorder.storages[x.operands[-1].storage] for x in recorder.catch_up())
+            segments[-1].terms.extend(
+                recorder.storages[x.operands[-1].storage] for x in recorder.catch_up(_where_of_step)
+            )
             recorder.events = []
 
         def locate() -> Any:
@@ -224,18 +237,8 @@ def _where_of(place: Any) -> int:
     return int(place[1] or -1) if place else -1
 
 
-def _with_target(call: Call, work: Callable[[], Any]) -> Any:
-    if call.target is ambient_target():
-        return work()
-    with restored(call.target):
-        return work()
-
-
-def _filled(value: Any, tensors: dict[int, Any]) -> Any:
-    kind = type(value)
-    if kind is Operand:
-        return tensors[value.place]
-    return kind([_filled(each, tensors) for each in value]) if kind is tuple or kind is list else value
+def _where_of_step(step: Step) -> int:
+    return _where_of(step.place)
 
 
 def _in_order(root: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from meta_kernels.compat import dispatcher
 from meta_kernels.compat import replay as compat
 from meta_kernels.compat import tensors as tensors_compat
 from meta_kernels.compat.ops import HigherOrderOperator, OpOverload, OpOverloadPacket
@@ -20,7 +21,7 @@ from meta_kernels.device.replay.inert import ATOMS, Refused
 from meta_kernels.device.replay.watch import unwatched
 from meta_kernels.device.session import Session
 from meta_kernels.program import checks
-from meta_kernels.program.steps import Step
+from meta_kernels.program.steps import Step, Tensor
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor
 from meta_kernels.tensors.trees import flat
@@ -42,23 +43,21 @@ _QUERIES = frozenset(
     }
 )
 _MOVES = frozenset({torch.Tensor.cuda, torch.Tensor.type})  # their handlers only call `to`
+_RESULTS = frozenset({SpecTensor, type(None)})
 _PLAIN = ATOMS | {torch.Size, *SYMBOLIC_TYPES}
 
 
-class Operand(NamedTuple):
-    place: int
-
-
 class Call(NamedTuple):
-    """With an `Operand` for each tensor."""
+    """One that has steps, with a record for each tensor."""
 
     func: Any
     args: Any
     kwargs: dict[str, Any]
     target: Target
     autocast: compat.Autocast
-    where: int
-    results: list[int | None]
+    module: int
+    steps: list[Step]
+    results: list[Tensor | None]
 
 
 @lru_cache(1 << 12)
@@ -84,54 +83,53 @@ def _adopt(place: int, call: int, playback: Playback) -> None:
 
 
 class Tape:
-    """It stands in for the function mode's own way with a call, and never disturbs that."""
+    """It takes the function mode's calls, and hands each on to `answer` whatever it makes of it."""
 
     def __init__(self, session: Session, inputs: list[Any], answer: Callable[..., Any]) -> None:
-        self._session, self._answer = session, answer
+        self._session, self._answer, self._steps = session, answer, session.log.run.steps
         self._inputs = {id(x): place for place, x in enumerate(inputs)}
-        self.start = len(session.log.run.steps)
         self.calls: list[Call] = []
-        self.wheres: dict[tuple[Any, int], int] = {}  # each is the user's line, and a call of a module
         self.module = 0  # the number of the running call of a module
-        self.recorder = Recorder(session, len(inputs), self._where_of)
+        self.recorder = Recorder(session, len(inputs))
         self.used: dict[int, tuple[SpecTensor, int | None]] = {}  # the inputs' stand-ins, each with its first version
-        self.casts: dict[int, int] = {}  # the weights that autocast has cached, each with the cast
-        self.refusal: str | None = None
+        self.follows_node = False  # its first step comes before any node of its own
+        self._node, self._end = dispatcher.next_autograd_node(), len(self._steps)
+        self._refusal: str | None = None
         self._is_inside = False
 
     def __call__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if func not in _QUERIES and not _is_pure(func):
-            self.refusal = self.refusal or f"it calls {getattr(func, '__name__', func)}"
-        if self._is_inside or self.refusal:
+            self._refusal = f"it calls {getattr(func, '__name__', func)}"
+        if self._is_inside or self._refusal:
             return self._answer(func, types, args, kwargs)
         return unwatched(self._record, func, types, args, kwargs or {})
 
     def _record(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        given = self._unless_refused(self._begin, args, kwargs)
-        refusal, self.refusal, self._is_inside = self.refusal, "a call in it has failed", True
+        if self._end != len(self._steps):
+            self._refusal = "it runs an op outside torch's functions, or one that fails"
+        given = self._placed(args), {name: self._placed(x) for name, x in kwargs.items()}
+        state, self._end = (ambient_target(), compat.autocast()), len(self._steps)
         try:
+            self._is_inside = True
             result = self._answer(func, types, args, kwargs)
+        except BaseException:
+            self._refusal = "a call in it fails"
+            raise
         finally:
             self._is_inside = False
-        self.refusal = refusal if self.refusal == "a call in it has failed" else self.refusal
-        self._unless_refused(self._end, func, given, result)
+        steps, self._end = self._steps[self._end :], len(self._steps)
+        if func in _QUERIES:
+            return result
+        results = [result] if type(result) is SpecTensor else flat([result])
+        if not _RESULTS.issuperset(map(type, results)) or not (
+            steps or (result is not None and func.__name__[-1] != "_")
+        ):
+            self._refusal = f"it calls {func.__name__}"  # as `requires_grad_`, which leaves no step
+        elif steps:
+            self.follows_node |= not self.calls and dispatcher.next_autograd_node() == self._node
+            records = [None if x is None else x.record for x in results]
+            self.calls.append(Call(func, *given, *state, self.module, steps, records))
         return result
-
-    def _unless_refused(self, work: Callable[..., Any], *args: Any) -> Any:
-        try:
-            return None if self.refusal else work(*args)
-        except Refused as refused:
-            self.refusal = str(refused)
-
-    def finish(self) -> None:
-        if self.refusal or self.recorder.is_behind:
-            raise Refused(self.refusal or "it runs an op outside torch's functions")
-        self.recorder.catch_up()
-
-    def _begin(self, args: Any, kwargs: dict[str, Any]) -> Any:
-        self.finish()
-        args = self._placed(args)
-        return args, {name: self._placed(value) for name, value in kwargs.items()}, ambient_target(), compat.autocast()
 
     def _placed(self, value: Any) -> Any:
         kind = type(value)
@@ -139,54 +137,45 @@ class Tape:
             return value
         if kind is tuple or kind is list:
             return kind(map(self._placed, value))
-        if kind is slice and _PLAIN.issuperset(map(type, (value.start, value.stop, value.step))):
-            return value
         if (place := self._inputs.get(id(value))) is not None:
-            if place not in self.used:
-                self._use(value, place)
-            return Operand(place)
-        if kind is not SpecTensor:
-            raise Refused(f"it hands torch a {kind.__name__}")
-        return Operand(self.recorder.place(value.record))
+            return (self.used[place][0] if place in self.used else self._use(value, place)).record
+        if kind is SpecTensor:
+            return value.record
+        if kind is not slice or not _PLAIN.issuperset(map(type, (value.start, value.stop, value.step))):
+            self._refusal = f"it hands torch a {kind.__name__}"
+            return None
+        return value
 
-    def _use(self, tensor: Any, place: int) -> None:
-        stand_in = self._session.to_spec_tensor(tensor)
+    def _use(self, tensor: Any, place: int) -> SpecTensor:
+        start, stand_in = len(self._steps), self._session.to_spec_tensor(tensor)
         with tensors_compat.without_torch_function():
             self.used[place] = stand_in, version_of(stand_in)
-        self.recorder.skip()
         self.recorder.name(stand_in.record.now(), place)
-        self.recorder.events.append(partial(_adopt, place, self.module))
+        self.recorder.note(partial(_adopt, place, self.module), start)
+        return stand_in  # type: ignore[no-any-return]
 
-    def _end(self, func: Any, given: Any, result: Any) -> None:
-        steps = self.recorder.catch_up()
-        if func in _QUERIES:
-            return
-        results = flat([result])
-        if not all(x is None or type(x) is SpecTensor for x in results):
-            raise Refused(f"{func.__name__} gives what is no tensor")
-        places = [None if x is None else self.recorder.place(x.record) for x in results]
-        if steps:
-            self._check(func, steps, given[3])
-            self.calls.append(Call(func, *given, self._where_of(steps[0].place), places))
-        elif result is None or func.__name__.endswith("_"):  # as `requires_grad_`, which leaves no step
-            raise Refused(f"it calls {func.__name__}")
+    def finish(self) -> dict[tuple[Any, int], int]:
+        """Numbers the places of the steps, each of which is the user's line and a call of a module."""
+        if self._refusal or self._end != len(self._steps):
+            raise Refused(self._refusal or "it runs an op outside torch's functions")
+        wheres, numbers = dict[tuple[Any, int], int](), dict[int, int]()
+        for call in self.calls:
+            for step in call.steps:
+                if step.operator and (checks.reads_indices(step.operator) or checks.reads_storage(step.operator)):
+                    raise Refused(f"{step.op} is checked against values")
+                numbers[id(step)] = wheres.setdefault((step.place[0], call.module), len(wheres))
+        self.recorder.catch_up(lambda step: numbers.get(id(step), -1))
+        return wheres
 
-    def _check(self, func: Any, steps: list[Step], autocast: compat.Autocast) -> None:
-        for step in steps:
-            assert step.operator is not None
-            if checks.reads_indices(step.operator) or checks.reads_storage(step.operator):
-                raise Refused(f"{step.op} is checked against values")
-            if step.op == "aten._to_copy" and len(steps) > 1 and autocast.has_cache:
-                self._note_cast(step, autocast)
-
-    def _note_cast(self, step: Step, autocast: compat.Autocast) -> None:
-        place, spec = self.recorder.place(step.operands[0]), step.result
-        is_lowered = autocast.is_enabled[spec.is_cuda] and spec.dtype is autocast.dtypes[spec.is_cuda]
-        if is_lowered and place in self.used and not torch.is_inference_mode_enabled():
-            x = self.used[place][0]
-            with tensors_compat.without_torch_function():
-                if x.dtype is torch.float32 and x.requires_grad and x.is_leaf and not is_view(x):
-                    self.casts[place] = self.recorder.place(step.results[0])
-
-    def _where_of(self, place: Any) -> int:
-        return self.wheres.setdefault((place[0], self.module), len(self.wheres))
+    def casts(self) -> dict[int, int]:
+        """The weights that autocast has put into its cache, each with the cast. Call it without the function mode."""
+        found = {}
+        for call in self.calls if not torch.is_inference_mode_enabled() else ():
+            dtypes, is_enabled, has_cache = call.autocast
+            for step in call.steps[:-1] if has_cache and any(is_enabled) else ():
+                is_lowered = step.op == "aten._to_copy" and step.result.dtype is dtypes[step.result.is_cuda]
+                if is_lowered and is_enabled[step.result.is_cuda]:
+                    x = self.used.get(place := self.recorder.place(step.operands[0]), (None,))[0]
+                    if x is not None and x.dtype is torch.float32 and x.requires_grad and x.is_leaf and not is_view(x):
+                        found[place] = self.recorder.place(step.results[0])
+        return found

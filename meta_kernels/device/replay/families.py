@@ -1,0 +1,81 @@
+"""Which modules are worth recording. A wrong guess here costs only time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.nn import Module
+
+from meta_kernels.compat import sites
+from meta_kernels.compat import tensors as compat
+from meta_kernels.tensors.tensor import SpecTensor
+
+if TYPE_CHECKING:
+    from meta_kernels.device.replay.block import Block
+    from meta_kernels.device.replay.footprint import Footprint
+
+_TWINS = 3  # a module is worth recording if it has so many equals, or is called so often
+_SPARED = 16  # and if that spares so many calls of modules
+_REPLAYS_PER_RECORDING = 4
+_PLAIN_LAYERS = "torch.nn.modules."
+_SHAPED = frozenset({torch.nn.Parameter, torch.Tensor, SpecTensor})
+
+
+class Family:
+    """Modules whose trees have the same classes, and parameters of the same shapes."""
+
+    def __init__(self, kind: type, inner: list[Family]) -> None:
+        self.inner = inner
+        self.classes: int = hash((kind, *[each.classes for each in inner]))
+        self.is_small = not inner and kind.__module__.startswith(_PLAIN_LAYERS)
+        self.size: int = sum([each.size for each in inner]) + (1 if kind.__module__.startswith(_PLAIN_LAYERS) else 3)
+        self.members = 0
+        self.credit = 0.0  # recordings that it may still make
+        self.known: list[tuple[Footprint, dict[Any, Block]]] = []
+
+    @property
+    def has_twins(self) -> bool:
+        return not self.is_small and self.members >= _TWINS and (self.members - 1) * self.size >= _SPARED
+
+    @property
+    def holds_twins(self) -> bool:
+        """Those are recorded sooner, and are most of it."""
+        return any(x.holds_twins or (x.has_twins and x.members >= _TWINS * self.members) for x in set(self.inner))
+
+    def note_replay(self) -> None:
+        self.credit += 1 / _REPLAYS_PER_RECORDING
+
+
+class Families:
+    def __init__(self) -> None:
+        self._of: dict[int, Family] = {}  # by the module's id, which another may take: a footprint decides
+        self._by_shapes: dict[Any, Family] = {}
+        self._calls: Counter[int] = Counter()
+
+    def worth_trying(self, module: Module) -> Family | None:
+        """Call it once for each call of the module."""
+        if (family := self._of.get(id(module))) is None:
+            with compat.without_torch_function():
+                family = self._classify(module)
+        if family.is_small:
+            return None
+        self._calls[id(module)] += 1
+        if self._calls[id(module)] == _TWINS and not family.holds_twins:
+            family.credit = max(family.credit, 0) + 2
+        return family if family.known or family.credit >= 1 else None
+
+    def _classify(self, module: Module) -> Family:
+        self._of[id(module)] = _UNFINISHED  # a module may hold its parent
+        parameters, _, children = sites.members_of(module)
+        inner = [self._of.get(id(x)) or self._classify(x) for x in children.values() if x is not None]
+        key = type(module), *inner, *[x.shape for x in parameters.values() if type(x) in _SHAPED]
+        family = self._by_shapes.get(key) or self._by_shapes.setdefault(key, Family(type(module), inner))
+        had_twins, self._of[id(module)] = family.has_twins, family
+        family.members += 1
+        family.credit += 3 * (family.has_twins and not had_twins)
+        return family
+
+
+_UNFINISHED = Family(Module, [])

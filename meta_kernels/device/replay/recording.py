@@ -1,0 +1,123 @@
+"""Makes a module's call the long way, under a watch and a tape, and sees whether a `Block` can stand for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch.nn import Module
+
+from meta_kernels.compat import tensors as compat
+from meta_kernels.device.replay import watch
+from meta_kernels.device.replay.block import Block, InnerCall, Recorded
+from meta_kernels.device.replay.footprint import Footprint
+from meta_kernels.device.replay.inert import Refused
+from meta_kernels.device.replay.rehearsal import Given
+from meta_kernels.device.replay.tape import Tape
+from meta_kernels.device.session import Session
+from meta_kernels.device.state.frames import Place
+from meta_kernels.device.state.modules import specs_in
+from meta_kernels.device.threads import THREAD
+from meta_kernels.tensors.tensor import FIELDS
+
+Roots = tuple[Module, tuple[Any, ...], dict[str, Any]]  # a call's module, arguments and keywords
+_VARIANTS, _FOOTPRINTS = 128, 4
+# By a kind of call: the lines that the last one ran, and the footprints that have served. They last for the process,
+# and only spare work, since every recording checks its lines against its footprint.
+_KNOWN: dict[Any, tuple[watch.Lines, list[Footprint]]] = {}
+
+
+def describe(session: Session, footprint: Footprint, values: list[Any]) -> tuple[list[Any], list[Any]] | None:
+    """The storages of a footprint's tensors, and all else that a call can tell of them.
+
+    None unless all are plain, on storages of their own, and without an attribute that the lines name.
+    """
+    storages, described, names, peek = [], [], footprint.names - FIELDS, session.stand_ins.peek
+    for slot in footprint.tensors:
+        if not names.isdisjoint(vars(values[slot])) or (found := peek(values[slot])) is None:
+            return None
+        storages.append(found[0])
+        described.append(found[1:])
+    return (storages, described) if len(set(storages)) == len(storages) else None
+
+
+class Recording:
+    """A footprint is taken before the call, so by the lines that an earlier one ran. Raises `Refused`."""
+
+    def __init__(self, session: Session, roots: Roots, variant: Any, footprint: Footprint | None) -> None:
+        self._session, self._roots, self._variant, self._watch = session, roots, variant, watch.Watch()
+        self.is_first = variant not in _KNOWN
+        with compat.without_torch_function():
+            self.footprint, self._values = self._matching([footprint] if footprint else [])
+            if (found := describe(session, self.footprint, self._values)) is None:
+                raise Refused("one of its tensors is not plain")
+        self.inputs, self._slots = found[1], self.footprint.slots_by_id(self._values)
+        self._calls, self._results = [InnerCall(0, 0)], dict[int, Any]()
+        tensors = [self._values[slot] for slot in self.footprint.tensors]
+        self._tape, self._reads = Tape(session, tensors, THREAD.lane.function_mode.on_stand_ins), self._count_reads()
+
+    def _matching(self, first: list[Footprint]) -> tuple[Footprint, list[Any]]:
+        lines, footprints = _KNOWN.get(self._variant) or (watch.Lines(), [])
+        for footprint in first + footprints:
+            if (values := footprint.match(self._roots)) is not None:
+                return footprint, values
+        try:
+            footprint = Footprint(self._roots, lines)
+        except Refused:
+            _KNOWN.pop(self._variant, None)  # the next call may take another path
+            raise
+        if (values := footprint.match(self._roots)) is None:
+            raise Refused("its state changes as it is read")
+        return footprint, values
+
+    def _count_reads(self) -> Any:
+        return self._session.log.reads, self._session.scope.value_reads, self._session.scope.times_assumed
+
+    def run(self, forward: Callable[..., Any]) -> Any:
+        mode, (module, args, kwargs) = THREAD.lane.function_mode, self._roots
+        try:
+            mode.tape = self._tape
+            return self._watch.run(partial(forward, module, *args, **kwargs))
+        finally:
+            mode.tape = None
+
+    def call_inner(self, forward: Callable[..., Any], module: Module, args: Any, kwargs: Any) -> Any:
+        tape = self._tape
+        outer, tape.module = tape.module, len(self._calls)
+        self._calls.append(InnerCall(self._slots.get(id(module), -1), outer))
+        try:
+            result = watch.enter(partial(forward, module, *args, **kwargs))
+            self._results[tape.module] = specs_in(result)
+            return result
+        finally:
+            tape.module = outer
+
+    def block(self, result: Any, entry: Place | None, *, may_restart: bool) -> Block:
+        self._check_lines()
+        if self._reads != self._count_reads():
+            raise Refused("it depends on values")
+        with compat.without_torch_function():
+            is_unchanged = self.footprint.is_unchanged(self._roots, self._values)
+            if not is_unchanged or (describe(self._session, self.footprint, self._values) or [None])[-1] != self.inputs:
+                raise Refused("it changes what it is given")
+        if len(self._results) + 1 != len(self._calls) or any(call.slot < 0 for call in self._calls):
+            raise Refused("it calls a module that it has made, or that fails")
+        inputs = [Given(*each[:3]) for each in self.inputs]
+        call = Recorded(inputs, self._calls, self._results, entry, result, self._slots)
+        return Block(self._session, self._tape, call, may_restart=may_restart)
+
+    def _check_lines(self) -> None:
+        lines = self._watch.lines
+        if not lines.codes:
+            raise Refused("another thread is watching")
+        others = [each for each in _KNOWN.pop(self._variant, (lines, []))[1] if each is not self.footprint]
+        if len(_KNOWN) >= _VARIANTS:
+            _KNOWN.clear()
+        _KNOWN[self._variant] = lines, others
+        self.footprint.check(lines)
+        others[:] = [self.footprint, *others[: _FOOTPRINTS - 1]]
+
+    def close(self) -> None:
+        """Cycles hold the tape, which must not keep a tensor from being freed."""
+        self._tape.used, self._session.log.copies = {}, None

@@ -10,7 +10,9 @@ from meta_kernels.compat.patching import Rollback, with_rollback
 
 _T = TypeVar("_T")
 YOUNG_OBJECTS = 1_000_000  # allocated between two collections; some 200 MB
+_OWN_FROZEN = 1000  # Python 3.12 starts with a few hundred frozen objects
 _promoted = _collections = 0
+_has_frozen = False  # the program has, and it is slow to count those
 
 
 def pause_collector(rollback: Rollback) -> None:
@@ -33,13 +35,13 @@ def promote() -> None:
 
     The collector does not count objects that arrive this way, so they are counted here.
     """
-    global _promoted, _collections
-    if (young := gc.get_count()[0]) < gc.get_threshold()[0]:
+    global _promoted, _collections, _has_frozen
+    if _has_frozen or (young := gc.get_count()[0]) < gc.get_threshold()[0]:
         return
     collections = gc.get_stats()[-1]["collections"]
     _promoted, _collections = young + _promoted * (collections == _collections), collections
     if _promoted > YOUNG_OBJECTS:
         gc.collect()
-    elif not gc.get_freeze_count():
+    elif not (_has_frozen := gc.get_freeze_count() > _OWN_FROZEN):
         gc.freeze()
         gc.unfreeze()

@@ -95,7 +95,11 @@ def surroundings(mode: Any) -> Any:
         return None
     if _C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0 or _C._is_tracing():
         return None
-    if _C._autograd._top_saved_tensors_default_hooks(True) or _C.is_anomaly_enabled():
+    if (
+        _C._autograd._top_saved_tensors_default_hooks(True)
+        or _C.is_anomaly_enabled()
+        or _C._autograd._profiler_enabled()
+    ):
         return None
     keys = _C._dispatch_tls_local_include_set().raw_repr(), _C._dispatch_tls_local_exclude_set().raw_repr()
     _C.autocast_increment_nesting()

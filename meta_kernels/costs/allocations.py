@@ -66,6 +66,10 @@ class Allocations:
     def share(self, storage: Storage, source: Storage, cases: int) -> None:
         """Eager does not make the storage in those cases."""
 
+    def in_order(self, freed: list[Storage]) -> list[Storage]:
+        """Of those that are freed between two steps. It shows only in the allocator's counts of split blocks."""
+        return freed
+
     def take_mark(self, mark: Mark, value: Any) -> None:
         pass
 
@@ -89,7 +93,7 @@ class Allocations:
         accumulates = phases.node and phases.node.accumulates
         for at, step in enumerate([*steps, None], self.done):
             if at in due:
-                for storage in due.pop(at):
+                for storage in self.in_order(due.pop(at)):
                     self._release(storage, held.pop(storage, ()), at)
             while mark and (when <= at or not step):
                 self._marks += 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -16,11 +17,15 @@ from meta_kernels.costs.counters import Counters
 from meta_kernels.costs.ledger import Planner
 from meta_kernels.costs.opening import OpenCall, Openings, analysis_scope
 from meta_kernels.costs.phases import FORWARD
+from meta_kernels.costs.units import MIB
 from meta_kernels.costs.usage import Held, Usage, held, kind_of
 from meta_kernels.program.marks import GRADIENTS, KINDS, Holder, Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Storage
 from symbolic import Size
+
+_turn_of = attrgetter("freed_after")
+_MOST_ROUNDING = 40 * MIB  # by which a segment can exceed the request that it is made for
 
 
 @dataclass(slots=True)
@@ -40,6 +45,7 @@ class Card:
         self.counters = Counters(self.allocator)
         self.alive: dict[Allocation, None] = {}
         self.requested = self.most_requested = self.serial = self.peak_serial = 0
+        self.total = 0  # the bytes of all requests so far
         self.peak: Allocation | None = None  # the request that made the peak
         self.freed_since_peak: list[tuple[Allocation, Holder | None]] = []  # of those that were alive at it
 
@@ -48,6 +54,7 @@ class Card:
         new.handle = Live(self.serial, nbytes, self.allocator.allocate(nbytes, stream))
         self.alive[new] = None
         self.requested += nbytes
+        self.total += nbytes
         if self.requested > self.most_requested:
             self.most_requested, self.peak, self.freed_since_peak = self.requested, new, []
             self.peak_serial = self.serial
@@ -93,6 +100,15 @@ class Meter(Allocations):
     def card(self, device: torch.device) -> Card:
         return self.cards.get(device) or self.cards.setdefault(device, Card(self._capacity))
 
+    def worst_growth(self) -> int:
+        """The most that the requests so far could have had the allocators reserve, had none been reused."""
+        return sum([card.total + card.serial * _MOST_ROUNDING for card in self.cards.values()])
+
+    def has_room(self, nbytes: int) -> bool:
+        """Whether each allocator may reserve that much more."""
+        allocators = [card.allocator for card in self.cards.values()]
+        return all(each.capacity is None or each.reserved + nbytes <= each.capacity for each in allocators)
+
     def holds_all(self, storages: list[Storage]) -> bool:
         """Of those that are on a GPU."""
         return all(each in self._held or each.freed is not None or not each.spec.is_cuda for each in storages)
@@ -132,6 +148,9 @@ class Meter(Allocations):
             if is_now:
                 self.current = old
                 card.free(old, self._holder)
+
+    def in_order(self, freed: list[Storage]) -> list[Storage]:
+        return sorted(freed, key=_turn_of) if len(freed) > 1 else freed
 
     def take_mark(self, mark: Mark, value: Any) -> None:
         if mark is Mark.EMPTY_CACHE:

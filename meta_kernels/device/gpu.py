@@ -26,6 +26,7 @@ from meta_kernels.costs.usage import Usage
 from meta_kernels.device import files, lanes, levels
 from meta_kernels.device.opening import open_call
 from meta_kernels.device.patches import classes
+from meta_kernels.device.replay.blocks import Blocks
 from meta_kernels.device.session import Session
 from meta_kernels.device.threads import active
 from meta_kernels.program.interpreter import for_real
@@ -96,6 +97,7 @@ class ConcreteSession(Session):
         self._forgotten = 0
         self._main: Any = None  # the script, once it sees eager's classes
         self._met: WeakValueDictionary[int, torch.nn.Module] = WeakValueDictionary()
+        self.blocks = Blocks(self, may_restart=False)
         self.follow_calls()
 
     def meter(self) -> Meter:
@@ -117,8 +119,16 @@ class ConcreteSession(Session):
         end = len(run.steps) - _KEPT_STEPS
         if end > self._forgotten + _KEPT_STEPS and not any(lane.depth for lane in list(self.lanes)):
             self.estimates.catch_up(end)
+            if self.blocks:
+                self.blocks.casts.catch_up()
             self.log.forget(end)
             self._forgotten = end
+
+    def worst_growth(self) -> int:
+        return self._allocator.worst_growth()
+
+    def has_room(self, nbytes: int) -> bool:
+        return self._allocator.has_room(nbytes)
 
     def array(self, x: Tensor) -> torch.Tensor:
         values, is_typical = self.estimates.values(x)

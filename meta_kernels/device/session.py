@@ -133,6 +133,11 @@ class Session:
 
     def after_call(self) -> None:
         """Between two calls of torch's API, the steps so far are final."""
+        self.follow_steps()
+
+    def follow_steps(self) -> None:
+        if not self.is_followed:
+            return
         steps = self.log.run.steps
         start, self._followed = self._followed, len(steps)
         try:
@@ -183,7 +188,16 @@ class Session:
         self.arrays.clear()
         self.cast_weights.clear()
         self.custom_functions.clear()
-        self._meter = self.blocks = None
+        self._meter = None
+        if self.blocks:
+            self.blocks.close()
+
+    def worst_growth(self) -> int:
+        """As the `Meter`'s, where the program can run out of memory."""
+        return 0
+
+    def has_room(self, nbytes: int) -> bool:
+        return self.capacity is None
 
     def truth(self, condition: Any) -> bool:
         """The program tests a tensor's value, and this is the condition on the symbol for it."""

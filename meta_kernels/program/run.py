@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import count
 from typing import Any, TypeVar, cast
 
 import torch
@@ -30,6 +31,7 @@ class Run:
         self.holders: dict[Storage, Holder] = {}
         self.frees: list[Storage] | None = None  # where storages go as they are freed, if anything follows the run
         self.flags: set[Tensor] = set()  # the masks of data that a test has read
+        self._free_count = count()
         self._sharing: dict[Any, composites.Sharing] = {}
 
     def add(self, step: Step) -> Step:
@@ -89,17 +91,17 @@ class Run:
 
     def free(self, storage: Storage, at: int) -> None:
         """`at` is the first step that runs without it."""
-        storage.freed = at
+        storage.freed, storage.freed_after = at, next(self._free_count)
         if self.frees is not None:
             self.frees.append(storage)
 
-    def rewind(self, count: int) -> None:
-        """Drops the steps after the first `count`, which were only tried."""
-        del self.steps[count:]
+    def rewind(self, length: int) -> None:
+        """Drops the steps after the first `length`, which were only tried."""
+        del self.steps[length:]
         at = len(self.marks)
-        while at and self.marks[at - 1][0] > count:
+        while at and self.marks[at - 1][0] > length:
             at -= 1
-            self.marks[at] = (count, *self.marks[at][1:])
+            self.marks[at] = (length, *self.marks[at][1:])
 
     def forget(self, end: int) -> None:
         """Drops the steps before `end`, and all that only they need. `steps` and `marks` must be windows."""

@@ -16,6 +16,7 @@ class Storage:
     __slots__ = (
         "contents",
         "freed",
+        "freed_after",
         "guards",
         "is_callers",
         "is_pinned",
@@ -34,6 +35,7 @@ class Storage:
         self.spec = spec  # of its first tensor
         self.made = made
         self.freed: int | None = None  # the first step that runs without it; None if it outlives the run
+        self.freed_after = 0  # so many other storages
         self.version = 0  # counts the writes
         self.writes: Sequence[Tensor | None] = ()  # for each, the tensor as it was written, if that is known
         self.resized: tuple[tuple[int, TensorSpec], ...] = ()  # each step that gave a tensor on it a new spec

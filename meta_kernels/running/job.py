@@ -23,6 +23,7 @@ class Job:
     batches: int | None = None
     timeout: float | None = None
     keeps_snapshot: bool = False
+    may_restart: bool = True  # which lets a worker replay the graphs of modules
     is_quiet: bool = False  # the script's output is dropped
 
     @property

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from meta_kernels.report.rows import FileChange
 
 Status = Literal["ok", "fails", "out_of_memory", "unknown"]
-Stop = Literal["stop_after", "timeout", "interrupt", "other_rank"]
+Stop = Literal["stop_after", "timeout", "interrupt", "other_rank", "restart"]
 
 
 class Frame(NamedTuple):

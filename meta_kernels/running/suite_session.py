@@ -65,7 +65,7 @@ class SuiteSession(ConcreteSession):
 
     def __init__(self, scope: Scope, count: int, capacity: int) -> None:
         super().__init__(scope, count, capacity)
-        self.host.has_real_weights = True
+        self.host.has_real_weights, self.blocks = True, None  # a test may look at anything, and repeats little
         self.log.run.flow.are_draws_typical = True  # a card's generator gives other numbers
         self.estimates.on_read = lambda what: self.stop(f"the test needs {what}")
         self.modules.on_tensor = lambda name, tensor: None  # that would keep every test's model alive

@@ -39,6 +39,17 @@ class _Rank:
 
 def run(job: Job, on_progress: OnProgress = lambda *_: None) -> Outcome:
     importlib.import_module("torch._dynamo")  # each fork would
+    if (outcome := _attempt(job, on_progress)).stopped_by != "restart":
+        return outcome
+    if not job.is_quiet:
+        print(
+            "meta-kernels: the script needs more of autograd than in its first step, so it starts again",
+            file=sys.stderr,
+        )
+    return _attempt(replace(job, may_restart=False), on_progress)
+
+
+def _attempt(job: Job, on_progress: OnProgress) -> Outcome:
     with contextlib.ExitStack() as stack:
         overlay = Overlay()
         stack.callback(overlay.close)
@@ -162,7 +173,9 @@ class _Supervisor:
     def _end(self, rank: int, outcome: Outcome) -> None:
         state = self._ranks[rank]
         state.outcome, state.has_ended, outcome.rank = outcome, True, rank
-        if outcome.failure and not self._meetings.failure:
+        if outcome.stopped_by == "restart":
+            self._stop, self._deadline = "restart", 0
+        elif outcome.failure and not self._meetings.failure:
             self._failed = self._failed or outcome
         elif outcome.finished:
             self._meetings.end(rank)
@@ -198,6 +211,8 @@ class _Supervisor:
 
     def outcome(self) -> Outcome:
         """That of the rank that failed, or else of the fullest."""
+        if self._stop == "restart":
+            return Outcome(stopped_by="restart")
         outcomes = [replace(each.outcome, rank=rank) for rank, each in self._ranks.items()]
         chosen = self._failed or max(outcomes, key=lambda each: (each.memory.reserved, each.memory.allocated))
         sharing, crowding = shared_gpus(self._job, outcomes)

@@ -65,6 +65,7 @@ class Worker:
             with target(self._job.target), Scope() as scope:
                 self._watch = watch = Watch(scope, self._job)
                 watch.between_calls, watch.exchange = self._between_calls, self._exchange
+                watch.blocks.on_give_up = partial(self._end, "restart")
                 files.use(watch, Rollback(), self._overlay)
                 watch.evidence.is_confined = landlock.confine([self._overlay.share(), *self._overlay.real_folders])
                 with running_on(watch, has_own_files=False):
@@ -184,6 +185,7 @@ class Worker:
         if any(each.f_code is wrapper.f_code for each, _ in traceback.walk_stack(wrapper.f_back)):
             return  # an optimizer that another one wraps
         self._watch.note_step()
+        self._watch.blocks.may_restart = self._job.may_restart  # one step has shown what the script does with graphs
         if self._watch.steps == self._job.stop_after:
             self._end("stop_after")
 

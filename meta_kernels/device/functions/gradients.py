@@ -29,6 +29,9 @@ _TRANSFORMS = [
 @handles(*RUN_OTHER_CODE)
 def _backward(mode: FunctionMode, func: Any, *args: Any, **options: Any) -> Any:
     roots, backward = list(leaves(args[:1])), partial(mode.call, func, args, options)
+    is_plain = func is not torch.autograd.grad and not options.get("create_graph") and options.get("inputs") is None
+    if mode.session.blocks and not is_plain:
+        mode.session.blocks.note_use_of_graph(is_seen=False)
     if dispatcher.running_backward_node() is not None or not any(getattr(x, "is_cuda", False) for x in roots):
         return backward()
     return mode.session.node_order.run(backward, roots, creates_graph=bool(options.get("create_graph")))
@@ -53,8 +56,8 @@ def _grad(mode: FunctionMode, func: Any, x: Any) -> Any:
 def _grad_fn(mode: FunctionMode, func: Any, x: Any) -> Any:
     """Any node may lead to those of a replayed call, which are not eager's."""
     node, blocks = func(x), mode.session.blocks
-    if node is not None and blocks and blocks.has_graphs:
-        blocks.give_up("the program looks at the graph")
+    if node is not None and blocks:
+        blocks.note_use_of_graph(is_seen=True)
     return node
 
 

@@ -69,6 +69,8 @@ class FunctionMode(DeviceMode):
             return args[0] if type(result) is SpecTensor and args and _stands_for(result, args[0]) else result
         kwargs = kwargs or {}
         if lane.is_host and (result := self._on_host(func, types, args, kwargs)) is not _ON_DEVICE:
+            if self.tape:
+                self.tape.note_real(func)
             return result
         # A backward pass runs hooks, which may wait for other threads.
         with _UNLOCKED if func in subclasses.RUN_OTHER_CODE else session.mode.lock:

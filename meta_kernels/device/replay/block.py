@@ -49,15 +49,17 @@ class Recorded(NamedTuple):
     entry: Place | None  # the line that made the call
     result: Any
     slots: dict[int, int]  # of the footprint's objects, by id
+    growth: int  # the most by which it can raise the reserved memory
 
 
 class Block:
     """Raises `Refused` for a call that a replay would not equal."""
 
-    def __init__(self, session: Session, tape: Tape, call: Recorded, *, may_restart: bool) -> None:
+    def __init__(self, session: Session, tape: Tape, call: Recorded, *, allows: Callable[..., bool]) -> None:
         self._wheres = [(None if place == call.entry else place, module) for place, module in tape.finish()]
         self._session, self._inputs, self._calls, self._results = session, call.inputs, call.calls, call.results
         self._events, self._follows_node = tape.recorder.events, tape.follows_node
+        self.growth = call.growth
         self._outputs: dict[int, Output] = {}
         self._graph: Graph | None = None
         with compat.without_torch_function():
@@ -71,8 +73,8 @@ class Block:
             raise Refused("an output shares memory that autograd does not know of")
         kept = {*self.casts.values(), *[each.storage for each in outputs]}
         differentiable = [each.place for each in outputs if each.requires_grad]
-        if (differentiable or self.casts) and not may_restart:
-            raise Refused("the run could not start again")
+        if not allows(graph=bool(differentiable), casts=bool(self.casts)):
+            raise Refused("the program may need its real graph or casts")
         if len(differentiable) > 1:
             raise Refused("it has several outputs with a gradient")
         if differentiable:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
+import torch
 from torch.nn import Module
 
 from meta_kernels.compat import dispatcher
@@ -33,39 +35,58 @@ class NeedsLongWay(BaseException):
 
 
 class Blocks:
-    """`may_restart` if whoever runs the session will run it again, without that, after a `NeedsLongWay`."""
+    """`may_restart` if whoever runs the session will run it again, without that, after a `NeedsLongWay`.
+
+    Only then is a call replayed that leaves a graph, or casts in autocast's cache.
+    """
 
     def __init__(self, session: Session, *, may_restart: bool) -> None:
-        self._session, self._may_restart = session, may_restart
-        self.has_graphs = self.has_given_up = False
+        self._session, self.may_restart, self._thread = session, may_restart, threading.get_ident()
+        self.on_give_up: Callable[[], None] = lambda: None
         self.counts: Counter[str] = Counter()  # of the replays, and of each reason for a refusal
         self.casts, self._families = Casts(session.log.run), Families()
+        self._has_graphs = self._has_given_up = False
+        self._needs_graphs = self._needs_casts = False  # the program is known to need the real ones
+        self._under_autocast: set[int] = set()  # the modules that were called in this region
         self._recording: Recording | None = None
 
     def caller(self, module: Module) -> Callable[..., Any] | None:
         """What is to make the module's call, from `(forward, module, args, kwargs)`, unless it goes the long way."""
-        if recording := self._recording:
-            return recording.call_inner if THREAD.lane.function_mode.tape else None
+        if threading.get_ident() != self._thread:
+            return None
+        if self._recording:
+            return self._recording.call_inner
         family = self._families.worth_trying(module)
         return family and partial(self._call, family)
 
     def _call(self, family: Family, forward: Callable[..., Any], module: Module, args: Any, kwargs: Any) -> Any:
-        roots, entry, matching = (module, args, kwargs), current_place(), None
+        if torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"):
+            self._needs_casts |= id(module) in self._under_autocast
+            self._under_autocast.add(id(module))
+        session, roots, entry, matching = self._session, (module, args, kwargs), current_place(), None
         if (context := self._context(entry)) is None:
             return forward(module, *args, **kwargs)
-        with tensors_compat.without_torch_function(), self._session.mode.lock:
+        with tensors_compat.without_torch_function(), session.mode.lock:
             for footprint, blocks in family.known:
                 if (values := footprint.match(roots)) is None:
                     continue
-                found = describe(self._session, footprint, values)
-                if found and (block := blocks.get((context, *found[1]))) and self._applies(block, found[0]):
-                    family.note_replay()
-                    return self._replay(block, values, [values[slot] for slot in footprint.tensors], entry)
+                found = describe(session, footprint, values)
+                if found and (block := blocks.get((context, *found[1]))):
+                    if self._applies(block, found[0]):
+                        family.note_replay()
+                        return self._replay(block, values, [values[slot] for slot in footprint.tensors], entry)
+                    context = values = None
+                    break
                 matching, values = matching or footprint, None
-        if family.credit < 1:
+        if context is None or family.credit < 1 or (torch.is_grad_enabled() and not self._allows(graph=True)):
             return forward(module, *args, **kwargs)
         family.credit -= 1
         return self._record(family, forward, roots, matching, context, entry)
+
+    def _allows(self, *, graph: bool, casts: bool = False) -> bool:
+        if (graph or casts) and not self.may_restart:
+            return False
+        return not ((graph and self._needs_graphs) or (casts and self._needs_casts))
 
     def _context(self, entry: Place | None) -> Any:
         """All that a call depends on beside its footprint and its tensors, or None if it must go the long way."""
@@ -74,13 +95,19 @@ class Blocks:
             return None
         if dispatcher.running_backward_node() is not None or "add" in vars(session.log.run):
             return None
+        if session.driver.capture or session.driver.sync_debug_mode or THREAD.lane.depth:
+            return None
         surroundings, devices = compat.surroundings(session.mode), compat.default_devices(THREAD.lane.function_mode)
         if surroundings is None or devices is None:
             return None
         is_in_program = entry is not None and is_users(entry[0])
-        return surroundings, *devices, ambient_target(), CURRENT_GPU.index, len(scope.views), is_in_program
+        gpus = CURRENT_GPU.index, *(THREAD.lane.streams or {}).values()
+        return surroundings, *devices, ambient_target(), gpus, len(scope.views), is_in_program
 
     def _applies(self, block: Block, storages: list[Any]) -> bool:
+        """Where memory may run out, the error must come from the op that meets it."""
+        if not (self._allows(graph=block.has_graph, casts=bool(block.casts)) and self._session.has_room(block.growth)):
+            return False
         for each in map(storages.__getitem__, block.written):
             if type(each) is not int and (each.may_be or each.may_hold or each.guards):
                 return False
@@ -92,10 +119,14 @@ class Blocks:
 
     def _replay(self, block: Block, values: list[Any], tensors: list[Any], entry: Place | None) -> Any:
         self.counts["replayed"] += 1
-        self.has_graphs |= block.has_graph
+        self._has_graphs |= block.has_graph
+        if self._session.is_followed:
+            self._session.note_streams(THREAD.lane.streams)
         result, casts = block.replay(values, tensors, entry)
         if casts:
             self.casts.add(casts)
+        if self._session.is_followed:
+            self._session.after_call()
         return result
 
     def _record(
@@ -120,7 +151,7 @@ class Blocks:
                 self._recording = None
             if self._context(entry) != context:
                 raise Refused("it changes torch's switches")
-            block = recording.block(result, entry, may_restart=self._may_restart)
+            block = recording.block(result, entry, allows=self._allows)
             _keep(family, recording.footprint, (context, *recording.inputs), block)
         except Refused as refused:
             self.counts[str(refused)] += 1
@@ -128,22 +159,35 @@ class Blocks:
             recording.close()
         return result
 
+    def note_use_of_graph(self, *, is_seen: bool) -> None:
+        """The program does more with a graph than a plain backward pass. `is_seen` if it looks at the nodes."""
+        self._needs_graphs = True
+        if is_seen and self._has_graphs:
+            self.give_up("the program looks at the graph")
+
     def give_up(self, reason: str) -> NoReturn:
         self.counts[reason] += 1
-        self.has_given_up = True
+        self._has_given_up = True
+        self.on_give_up()
         raise NeedsLongWay
 
     def check(self) -> None:
         """Raises `NeedsLongWay` if the run is not eager's, as when the program has caught that."""
         if self.casts.has_missed:
             self.give_up("a cast is needed again")
-        if self.has_given_up:
+        if self._has_given_up:
             raise NeedsLongWay
 
     def drop_casts(self) -> None:
         """Call it as autocast's cache is cleared, and as the run ends."""
+        if threading.get_ident() != self._thread:
+            return
+        self._under_autocast.clear()
         self.casts.clear()
         self.check()
+
+    def close(self) -> None:
+        self.casts, self._families = Casts(self._session.log.run), Families()
 
 
 def _keep(family: Family, footprint: Footprint, key: Any, block: Block) -> None:

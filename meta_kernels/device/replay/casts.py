@@ -33,6 +33,7 @@ class Casts:
     def catch_up(self) -> None:
         """Call it before the run forgets its steps."""
         self._scan()
+        self._held = {weight: cast for weight, cast in self._held.items() if cast or weight.freed is None}
 
     def _scan(self) -> None:
         for step in self._run.steps[self._scanned :]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from meta_kernels.core.operators import Operator
@@ -110,9 +110,9 @@ class Recorder:
         self._steps, self._marks = len(self._run.steps), len(self._run.marks)
         self._log.copies = []
 
-    def note(self, event: Event, start: int) -> None:
-        """The event stands for the steps from `start` on."""
-        self._left_out.update(range(start, len(self._run.steps)))
+    def note(self, event: Event, start: int, count: int) -> None:
+        """The event stands for so many steps from `start` on."""
+        self._left_out.update(range(start, start + count))
         self._noted.append((start, _NOTE, event))
 
     def name(self, record: Tensor, place: int) -> None:
@@ -142,7 +142,7 @@ class Recorder:
         for at, result, source, *rest in self._log.copies or ():
             self.linked |= {result.storage, source.storage}
             found.append((at, _NOTE, partial(_note_copy, self.place(result), self.place(source), *rest)))
-        for storage in [each for each in self.alive if each.freed is not None]:
+        for storage in sorted([each for each in self.alive if each.freed is not None], key=attrgetter("freed_after")):
             found.append((storage.freed or 0, _FREE, self.alive.pop(storage)))
         if (
             start is not None

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from meta_kernels.device.replay.footprint import Footprint
 
 _TWINS = 3  # a module is worth recording if it has so many equals, or is called so often
-_SPARED = 16  # and if that spares so many calls of modules
+_SPARED = 48  # and if that spares so many calls of modules
 _REPLAYS_PER_RECORDING = 4
 _PLAIN_LAYERS = "torch.nn.modules."
 _SHAPED = frozenset({torch.nn.Parameter, torch.Tensor, SpecTensor})

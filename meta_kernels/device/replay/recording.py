@@ -53,6 +53,7 @@ class Recording:
             if (found := describe(session, self.footprint, self._values)) is None:
                 raise Refused("one of its tensors is not plain")
         self.inputs, self._slots = found[1], self.footprint.slots_by_id(self._values)
+        self._growth = session.worst_growth()
         self._calls, self._results = [InnerCall(0, 0)], dict[int, Any]()
         tensors = [self._values[slot] for slot in self.footprint.tensors]
         self._tape, self._reads = Tape(session, tensors, THREAD.lane.function_mode.on_stand_ins), self._count_reads()
@@ -93,7 +94,7 @@ class Recording:
         finally:
             tape.module = outer
 
-    def block(self, result: Any, entry: Place | None, *, may_restart: bool) -> Block:
+    def block(self, result: Any, entry: Place | None, *, allows: Callable[..., bool]) -> Block:
         self._check_lines()
         if self._reads != self._count_reads():
             raise Refused("it depends on values")
@@ -104,8 +105,10 @@ class Recording:
         if len(self._results) + 1 != len(self._calls) or any(call.slot < 0 for call in self._calls):
             raise Refused("it calls a module that it has made, or that fails")
         inputs = [Given(*each[:3]) for each in self.inputs]
-        call = Recorded(inputs, self._calls, self._results, entry, result, self._slots)
-        return Block(self._session, self._tape, call, may_restart=may_restart)
+        call = Recorded(
+            inputs, self._calls, self._results, entry, result, self._slots, self._session.worst_growth() - self._growth
+        )
+        return Block(self._session, self._tape, call, allows=allows)
 
     def _check_lines(self) -> None:
         lines = self._watch.lines

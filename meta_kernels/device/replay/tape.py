@@ -14,6 +14,7 @@ from meta_kernels.compat import replay as compat
 from meta_kernels.compat import tensors as tensors_compat
 from meta_kernels.compat.ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from meta_kernels.compat.views import is_view, version_of
+from meta_kernels.core.spec import TensorSpec
 from meta_kernels.core.target import Target, ambient_target
 from meta_kernels.device.functions.mode import HANDLERS, REPLAYABLE
 from meta_kernels.device.replay.events import Playback, Recorder
@@ -43,6 +44,7 @@ _QUERIES = frozenset(
     }
 )
 _MOVES = frozenset({torch.Tensor.cuda, torch.Tensor.type})  # their handlers only call `to`
+_MOST_STEPS = 4000  # a concrete session keeps no more
 _RESULTS = frozenset({SpecTensor, type(None)})
 _PLAIN = ATOMS | {torch.Size, *SYMBOLIC_TYPES}
 
@@ -72,14 +74,19 @@ def _is_pure(func: Any) -> bool:
     return not isinstance(func, HigherOrderOperator)
 
 
-def _adopt(place: int, call: int, playback: Playback) -> None:
+def _adopt(place: int, spec: TensorSpec, call: int, playback: Playback) -> None:
     """A real tensor enters the run where it is first used."""
     tensor, session = playback.tensors[place], playback.session
     if type(tensor) is not SpecTensor or tensor.owner is not session.log:
         outer, session.modules.current = session.modules.current, playback.paths[call]
-        tensor = playback.tensors[place] = session.stand_ins.leaf_or_stand_in(tensor)
+        tensor = playback.tensors[place] = session.stand_ins.leaf_or_stand_in(tensor, spec)
         session.modules.current = outer
     playback.records[place] = tensor.record.now()
+
+
+def _begin_call(playback: Playback) -> None:
+    """A draw's seed hangs on the draws of earlier calls, which the driver counts as each ends."""
+    playback.session.follow_steps()
 
 
 class Tape:
@@ -93,7 +100,8 @@ class Tape:
         self.recorder = Recorder(session, len(inputs))
         self.used: dict[int, tuple[SpecTensor, int | None]] = {}  # the inputs' stand-ins, each with its first version
         self.follows_node = False  # its first step comes before any node of its own
-        self._node, self._end = dispatcher.next_autograd_node(), len(self._steps)
+        self._node = dispatcher.next_autograd_node()
+        self._start = self._end = len(self._steps)
         self._refusal: str | None = None
         self._is_inside = False
 
@@ -103,6 +111,11 @@ class Tape:
         if self._is_inside or self._refusal:
             return self._answer(func, types, args, kwargs)
         return unwatched(self._record, func, types, args, kwargs or {})
+
+    def note_real(self, func: Any) -> None:
+        """The host has answered a call, from real data."""
+        if func not in _QUERIES:
+            self._refusal = "it computes on the host"
 
     def _record(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if self._end != len(self._steps):
@@ -127,6 +140,8 @@ class Tape:
             self._refusal = f"it calls {func.__name__}"  # as `requires_grad_`, which leaves no step
         elif steps:
             self.follows_node |= not self.calls and dispatcher.next_autograd_node() == self._node
+            if any(step.operator and step.operator.is_seeded for step in steps):
+                self.recorder.note(_begin_call, self._end - len(steps), 0)
             records = [None if x is None else x.record for x in results]
             self.calls.append(Call(func, *given, *state, self.module, steps, records))
         return result
@@ -151,13 +166,15 @@ class Tape:
         with tensors_compat.without_torch_function():
             self.used[place] = stand_in, version_of(stand_in)
         self.recorder.name(stand_in.record.now(), place)
-        self.recorder.note(partial(_adopt, place, self.module), start)
+        self.recorder.note(partial(_adopt, place, stand_in.spec, self.module), start, len(self._steps) - start)
         return stand_in  # type: ignore[no-any-return]
 
     def finish(self) -> dict[tuple[Any, int], int]:
         """Numbers the places of the steps, each of which is the user's line and a call of a module."""
         if self._refusal or self._end != len(self._steps):
             raise Refused(self._refusal or "it runs an op outside torch's functions")
+        if self._end - self._start > _MOST_STEPS:
+            raise Refused("it is too long")
         wheres, numbers = dict[tuple[Any, int], int](), dict[int, int]()
         for call in self.calls:
             for step in call.steps:

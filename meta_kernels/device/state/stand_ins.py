@@ -109,13 +109,13 @@ class StandIns:
             return False
         return not (dispatcher.is_transformed(tensor) or dispatcher.is_batched_gradient(tensor) or self._shared(tensor))
 
-    def leaf_or_stand_in(self, tensor: torch.Tensor) -> Any:
-        """For one that `peek` takes. Call it without the function mode."""
+    def leaf_or_stand_in(self, tensor: torch.Tensor, spec: TensorSpec) -> Any:
+        """For one of which `peek` has given that spec. Call it without the function mode."""
         if (found := self.table.get(id(tensor))) is not None:
             return found[1]
         if tensor.grad is not None:
             return self.get(tensor)
-        leaf = Leaf(tensor, self._record(tensor, unrecorded_spec(tensor), None))
+        leaf = Leaf(tensor, self._record(tensor, spec, None))
         self.table[id(tensor)] = (tensor, leaf)
         return leaf
 

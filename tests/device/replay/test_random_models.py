@@ -177,6 +177,7 @@ def random_program(rng, device):
     return program
 
 
+@pytest.mark.usefixtures("eager_recording")
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("part", range(4))
 def test_a_trace_with_replays_is_the_long_way(part):

@@ -1,0 +1,335 @@
+"""What is replayed, what must not be, and when a trace starts again."""
+
+import contextvars
+import functools
+import gc
+import itertools
+import random
+import sys
+import threading
+import warnings
+import weakref
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from meta_kernels import ShapeError, TensorSpec, trace, virtual_gpu
+from symbolic import Dim
+from tests.device.replay.harness import compare, counting, long_way
+from tests.models import DECODER, TEXT, FirstOutput, from_config
+
+pytestmark = pytest.mark.usefixtures("eager_recording")
+B, S = Dim("B"), Dim("S")
+X = TensorSpec((B, 4))
+LAYERS = 6
+
+
+class Layer(nn.Module):
+    """It is as wide as `width(self)` says, so that a stale answer shows in a shape."""
+
+    calls = 0
+
+    def __init__(self, index, width):
+        super().__init__()
+        self.index, self.width, self.linear = index, width, nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.linear(x).sin().cos().repeat(1, self.width(self))
+
+
+def stack(width, between=lambda: None):
+    layers = [Layer(index, width) for index in range(LAYERS)]
+    holder = nn.ModuleList(layers)
+
+    def program(x):
+        made = []
+        for layer in holder:
+            made.append(layer(x))
+            between()
+        return made
+
+    return program
+
+
+def widths(program, *args):
+    return [y.shape[1] // 4 for y in program(*args)]
+
+
+class Slotted:
+    __slots__ = ("count",)
+
+
+class Custom(torch.autograd.Function):
+    calls = 0
+
+    @staticmethod
+    def forward(ctx, x):
+        Custom.calls += 1
+        return x
+
+
+GLOBAL = 0
+VARIABLE = contextvars.ContextVar("variable", default=0)
+
+
+def by_global(layer):
+    global GLOBAL
+    GLOBAL += 1
+    return GLOBAL
+
+
+def by_class(layer):
+    type(layer).calls += 1
+    return layer.calls
+
+
+def by_function(layer):
+    by_function.calls += 1
+    return by_function.calls
+
+
+def by_default(layer, seen=[]):  # noqa: B006
+    seen.append(0)
+    return len(seen)
+
+
+def by_cell():
+    count = 0
+
+    def width(layer):
+        nonlocal count
+        count += 1
+        return count
+
+    return width
+
+
+def by_attribute(owner):
+    owner.count = 0
+
+    def width(layer):
+        owner.count += 1
+        return owner.count
+
+    return width
+
+
+def by_cached_list():
+    cached = functools.cache(lambda: [])
+    return lambda layer: cached().append(0) or len(cached())
+
+
+def by_custom_function(layer):
+    Custom.apply(layer.linear.bias)
+    return Custom.calls
+
+
+def by_tensor():
+    count = torch.zeros((), dtype=torch.int64)
+    return lambda layer: int(count.add_(1))
+
+
+def by_tensors_attribute():
+    holder = torch.zeros(1)
+    holder.count = 0
+    return lambda layer: setattr(holder, "count", holder.count + 1) or holder.count
+
+
+def by_table_of_ids():
+    table = {}
+    return lambda layer: table.setdefault(id(layer), len(table) + 1)
+
+
+# Each gives a function whose results are 1, 2, 3 and so on.
+COUNTERS = {
+    "index": lambda: lambda layer: layer.index + 1,
+    "getattr": lambda: lambda layer: getattr(layer, "".join(["in", "dex"])) + 1,
+    "vars": lambda: lambda layer: vars(layer)["index"] + 1,
+    "__dict__": lambda: lambda layer: layer.__dict__["index"] + 1,
+    "format": lambda: lambda layer: int("{0.index}".format(layer)) + 1,  # noqa: UP030, UP032
+    "global": lambda: by_global,
+    "class": lambda: by_class,
+    "function": lambda: by_function,
+    "default": lambda: by_default,
+    "cell": by_cell,
+    "namespace": lambda: by_attribute(SimpleNamespace()),
+    "slot": lambda: by_attribute(Slotted()),
+    "thread": lambda: by_attribute(threading.local()),
+    "iterator": lambda: lambda layer, numbers=itertools.count(1): next(numbers),  # noqa: B008
+    "generator": lambda: lambda layer, numbers=(n + 1 for n in range(99)): next(numbers),
+    "context": lambda: lambda layer: VARIABLE.set(VARIABLE.get() + 1) and VARIABLE.get(),
+    "cache": by_cached_list,
+    "custom function": lambda: by_custom_function,
+    "tensor": by_tensor,
+    "tensor's attribute": by_tensors_attribute,
+    "id": by_table_of_ids,
+}
+
+
+@pytest.mark.parametrize("name", COUNTERS)
+def test_what_a_layer_reads_or_writes_counts(name, monkeypatch):
+    monkeypatch.setattr(sys.modules[__name__], "GLOBAL", 0)
+    for owner in (Layer, Custom, by_function):
+        monkeypatch.setattr(owner, "calls", 0, raising=False)
+    monkeypatch.setattr(by_default, "__defaults__", ([],))
+    assert trace(functools.partial(widths, stack(COUNTERS[name]())), X).outputs == [1, 2, 3, 4, 5, 6]
+
+
+def test_layers_that_differ_in_what_they_do_not_read_are_replayed():
+    def width(layer):
+        if layer.training:
+            return 1
+        return layer.index
+
+    assert compare(stack(width), X)["replayed"] >= LAYERS - 2
+
+
+@pytest.mark.parametrize("make", [SimpleNamespace, Slotted, threading.local, nn.Module, lambda: type("Own", (), {})])
+def test_a_change_between_two_calls_counts(make):
+    state, numbers = make(), [1, 1, 1, 2, 2, 1]
+
+    def between():
+        state.count = numbers[1:].__getitem__(len(seen) % 5)
+        seen.append(0)
+
+    state.count, seen = 1, []
+    assert trace(functools.partial(widths, stack(lambda layer: state.count, between)), X).outputs == numbers
+
+
+def test_random_numbers_are_drawn_for_each_layer():
+    program = functools.partial(widths, stack(lambda layer: random.randint(1, 1000)))
+    random.seed(0)
+    assert trace(program, X).outputs == program(torch.ones(2, 4))
+
+
+def test_each_layer_prints_and_warns(capsys):
+    with pytest.warns(UserWarning) as caught:
+        trace(stack(lambda layer: print("here") or 1), X)
+        trace(stack(lambda layer: warnings.warn("here", stacklevel=1) or 1), X)
+    assert (capsys.readouterr().out, len(caught)) == ("here\n" * LAYERS, LAYERS)
+
+
+def test_a_later_layer_that_fails_is_named():
+    model = nn.Sequential(*[Layer(index, lambda layer: 1) for index in range(LAYERS)])
+    model[4].linear.double()
+    with pytest.raises(ShapeError) as raised:
+        trace(model, X)
+    assert raised.value.origin.module == "4.linear"
+
+
+def test_a_tracer_of_lines_sees_every_layer():
+    calls, before = [], sys.gettrace()
+    sys.settrace(lambda frame, event, value: calls.append(0) if frame.f_code is Layer.forward.__code__ else None)
+    try:
+        trace(stack(lambda layer: 1), X)
+    finally:
+        sys.settrace(before)
+    assert len(calls) == LAYERS
+
+
+def test_what_is_kept_for_later_runs_holds_no_model():
+    model = nn.Sequential(*[Layer(index, lambda layer: 1) for index in range(LAYERS)])
+    assert compare(model, X)["replayed"]
+    held = [weakref.ref(model[1]), weakref.ref(model[1].linear.weight)]
+    del model
+    gc.collect()
+    assert [each() for each in held] == [None, None]
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm = nn.Linear(4, 4), nn.BatchNorm1d(4)
+
+    def forward(self, x):
+        return x + F.dropout(self.norm(self.linear(x))).tanh()
+
+
+def swallowing(work):
+    try:
+        work()
+    except BaseException:
+        return "caught"
+
+
+@pytest.mark.parametrize(
+    ("end", "runs"),
+    [
+        (lambda y, x: y.sum().backward(), 1),
+        (lambda y, x: [y.sum().backward(retain_graph=True), y.sum().backward()], 1),
+        (lambda y, x: torch.autograd.grad(y.sum(), x, create_graph=True)[0].sum().backward(), 2),
+        (lambda y, x: swallowing(lambda: torch.autograd.grad(y.sum(), x)), 2),
+        (lambda y, x: y.grad_fn.name(), 2),
+    ],
+)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_trace_starts_again_only_for_the_real_graph(end, runs, device):
+    model = nn.Sequential(*[Residual() for _ in range(LAYERS)])
+    x = TensorSpec((B, 4), device=device, requires_grad=True)
+    compare(lambda x: end(model(x), x), x, device=device)
+    with counting() as made:
+        trace(lambda x: end(model(x), x), x, device=device)
+    assert len(made) == runs and made[0]["replayed"] >= LAYERS - 3
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(("family", "config"), [("Llama", DECODER), ("Bert", TEXT)])
+def test_a_librarys_training_steps(family, config, device):
+    model = FirstOutput(from_config(family, **config | {"num_hidden_layers": 4})().train())
+
+    def steps(ids):
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(2):
+            with torch.autocast(device, torch.bfloat16):
+                loss = model(ids).float().square().mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    assert compare(steps, TensorSpec((B, S), torch.int64, device), device=device)["replayed"] >= 5
+
+
+def on_virtual_gpu(program, **options):
+    with virtual_gpu("A100", **options) as gpu, torch.no_grad():
+        result = program(nn.Sequential(*[Residual() for _ in range(LAYERS)]).cuda())
+        return result, torch.cuda.memory_stats(), torch.cuda.get_rng_state().tolist(), gpu.memory().by_kind
+
+
+def test_the_virtual_gpu_counts_the_same():
+    def program(model):
+        return [model(torch.ones(rows, 4, device="cuda")).shape for rows in (8, 8, 100_000, 8, 100_000)]
+
+    with counting() as runs:
+        short = on_virtual_gpu(program)
+    with long_way():
+        assert on_virtual_gpu(program) == short and runs[0]["replayed"] > 3 * LAYERS
+
+
+def test_memory_runs_out_inside_the_layer():
+    def program(model):
+        kept = []
+        with pytest.raises(torch.OutOfMemoryError) as raised:
+            while True:
+                kept.append(model(torch.ones(1 << 22, 4, device="cuda")))
+        return len(kept), [entry.name for entry in raised.traceback if entry.path.name == "test_blocks.py"]
+
+    with counting() as runs:
+        short = on_virtual_gpu(program, capacity="2GiB")
+    with long_way():
+        assert on_virtual_gpu(program, capacity="2GiB") == short and runs[0]["replayed"]
+
+
+def test_a_layer_that_draws_on_the_host_draws_each_time():
+    def count():
+        torch.manual_seed(0)
+        program = stack(lambda layer: 1 + bool(torch.rand(()) < 0.5))
+        with torch.no_grad():
+            return [widths(program, torch.ones(2, 4)) for _ in range(3)]
+
+    with virtual_gpu():
+        short = count()
+    with long_way(), virtual_gpu():
+        assert count() == short and len(set(map(tuple, short))) > 1

@@ -1,0 +1,45 @@
+"""From its second step on, a script's layers are replayed."""
+
+import pytest
+
+SCRIPT = """
+    class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.up, self.down = torch.nn.BatchNorm1d(64), torch.nn.Linear(64, 256), torch.nn.Linear(256, 64)
+
+        def forward(self, x):
+            return x + self.down(torch.nn.functional.dropout(self.up(self.norm(x)).relu()))
+
+    model = torch.nn.Sequential(*[Layer() for _ in range(12)]).cuda()
+    optimizer, kept = torch.optim.AdamW(model.parameters()), []
+    for step in range(12):
+        x = torch.ones(4096 << step % 2, 64, device="cuda", requires_grad=True)
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model(x).square().mean()
+        {}
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    from meta_kernels.device.threads import active
+    print("replayed", active().blocks.counts["replayed"] > 50)
+"""
+PENALTY = "loss = loss + torch.autograd.grad(loss, x, create_graph=True)[0].sum()"
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("", "replayed True"),
+        ("kept.append(torch.ones(1 << 26, device='cuda'))", ""),
+        (PENALTY, "replayed False"),
+        (f"if step == 5: {PENALTY}", "starts again"),
+    ],
+)
+def test_the_outcome_is_that_of_the_long_way(line, said, run, capfd):
+    short = run(SCRIPT.format(line), capacity=3 << 30)
+    printed = capfd.readouterr().err
+    assert said in printed and ("starts again" in printed) == (said == "starts again")
+    long = run(SCRIPT.format(line), capacity=3 << 30, may_restart=False)
+    assert short.status == ("ok" if said else "out_of_memory")
+    assert (short.memory, short.failure, short.assumptions) == (long.memory, long.failure, long.assumptions)

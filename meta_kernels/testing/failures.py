@@ -57,16 +57,20 @@ class Failures:
         self._outcomes: dict[Any, Outcome] = {}  # the last few, by point and script
         self._found: dict[Any, Failure | None] = {}
 
-    def plain(self, point: Point, script: Mapping[Key, Answer]) -> Outcome | None:
-        """One run that follows the script. None at sizes that a loop could not get through."""
-        return self._outcome(point, script) if is_small(point) else None
+    def plain(self, point: Point, script: Mapping[Key, Answer], *, is_compared: bool = False) -> Outcome | None:
+        """One run that follows the script. None at sizes that a loop could not get through.
 
-    def probe(self, point: Point, script: Mapping[Key, Answer]) -> None:
-        """Makes the run for `plain` ahead, on a path whose code was watched before. Only a failure is watched again."""
-        if is_small(point) and not self._subject.type_tests.namespaces and _key(point, script) not in self._outcomes:
-            outcome = self._subject.run_at(point, BranchPlan(dict(script)))
-            if outcome.report.error is None:
-                self._keep(_key(point, script), outcome)
+        It is for a path whose code was watched in symbols, so only a failure is watched again.
+        """
+        if not is_small(point):
+            return None
+        kept = self._outcomes.get(key := _key(point, script))
+        if kept is None or (is_compared and kept.footprint is None):
+            outcome = self._subject.run_at(point, BranchPlan(dict(script)), is_compared=is_compared)
+            deadline.check()
+            if is_compared or (outcome.report.error is None and self._failure(point, outcome) is None):
+                self._keep(key, outcome)
+        return self._outcome(point, script)
 
     def on_path(self, point: Point, script: Mapping[Key, Answer]) -> Failure | None:
         """As `point`, but one run is enough if that works."""
@@ -86,7 +90,7 @@ class Failures:
 
     def difference(self, symbolic: Outcome, point: Point, script: Mapping[Key, Answer], is_traced: bool) -> str | None:
         """How the run at known sizes departs from the one in symbols. `is_traced` if these were its hints."""
-        plain = self.plain(point, script)
+        plain = self.plain(point, script, is_compared=is_traced and symbolic.footprint is not None)
         if plain is None or plain.report.error:
             return None
         if any(choice.kind is not Kind.KERNEL for choice in (*symbolic.choices, *plain.choices)):

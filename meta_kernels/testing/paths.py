@@ -13,7 +13,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -34,6 +34,7 @@ Region = tuple[Cond, ...]
 
 _ENDLESS_TRIES = 16  # values that are tried of a pinned size that has more than the budget allows
 _FEW_STEPS = 32
+_SPARE_STEPS = 2  # that a run on ints may have beyond those in symbols, though torch has opened no loop
 _LAST = 1 << 62  # the order of what is asked after the run
 _CHECKS = ("aten._assert_scalar", "aten.sym_constrain_range", "aten.sym_constrain_range_for_size")
 
@@ -131,8 +132,8 @@ class Exploration:
 
     def _visit(self, start: Start, smallest: Point, known: Sequence[Dim] = ()) -> None:
         point = points.generic_sizes(smallest, (*self.assumed, *start.region), self._pinned)
-        is_seen = not start.flips and self._at.plain(point, start.script) is not None  # it shows who asks for types
-        outcome = self.subject.explore(point, known, BranchPlan(start.script, apart=self._apart), is_seen=is_seen)
+        plan = BranchPlan(start.script, apart=self._apart)
+        outcome = self.subject.explore(point, known, plan, is_compared=not start.flips)
         deadline.check()
         pinned = {
             dim for c in _in_order(outcome.report) if c.cause is Cause.PIN for dim in c.condition.symbols
@@ -144,7 +145,7 @@ class Exploration:
         self._has_merged_tensors |= any(fork.has_tensors for fork in outcome.forks)
 
         def follow(route: Route) -> Outcome:
-            found = self.subject.explore(point, known, BranchPlan(apart=self._apart, route=route), is_seen=True)
+            found = self.subject.explore(point, known, BranchPlan(apart=self._apart, route=route))
             deadline.check()
             return found
 
@@ -286,20 +287,10 @@ class Exploration:
         """Code can tell a symbol from an int, and more of the values are known without symbols."""
         limits = [limit.condition for limit in outcome.report.limits if not depends_on_values(limit.condition)]
         given = (*self.assumed, *path.region, *limits)
-        tried = [smallest]
-        if not path.flips:
-            tried += [traced_at, *points.probes(smallest, given, self.subject.type_tests.constants)]
-            plain = self._at.plain(traced_at, path.script)
-            if (
-                plain is not None and len(plain.steps) < 2 * len(outcome.steps) + _FEW_STEPS
-            ):  # else torch loops over a size
-                tried.append(points.large(smallest, given))
         reason = None
-        for point in tried:
+        for point in self._sizes_to_try(path, outcome, smallest, traced_at, given) if smallest else ():
             if solver.meets(point, given):
-                if not path.flips:
-                    self._at.probe(point, path.script)
-                reason = reason or self._at.difference(outcome, point, path.script, point is traced_at)
+                reason = reason or self._at.difference(outcome, point, path.script, point == traced_at)
                 if (failure := self._at.on_path(point, path.script)) is not None:
                     self.failures.append((path.region, failure))
                     reason = "the code fails at known sizes, but not in symbols"
@@ -307,6 +298,22 @@ class Exploration:
         if reason is not None:
             self.gaps.append(Gap(path.region, reason))
         return reason is None
+
+    def _sizes_to_try(
+        self, path: Start, outcome: Outcome, smallest: Point, traced_at: Point, given: Region
+    ) -> Iterator[Point]:
+        """The two ends of a path's sizes, and those between where the code may tell a symbol or torch may loop."""
+        yield smallest
+        if path.flips:
+            return
+        least = self._at.plain(smallest, path.script)
+        if outcome.footprint is not None or least is None or len(least.steps) > len(outcome.steps) + _SPARE_STEPS:
+            yield traced_at
+            middling = self._at.plain(traced_at, path.script)
+            yield from points.probes(smallest, given, self.subject.type_tests.constants)
+            if middling is None or len(middling.steps) >= 2 * len(outcome.steps) + _FEW_STEPS:
+                return
+        yield points.large(smallest, given)
 
     def _confirm(self, region: Region, outcome: Outcome) -> None:
         """A region counts as failing only if the program fails at its smallest point, with no symbols."""

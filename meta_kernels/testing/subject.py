@@ -43,7 +43,7 @@ class Outcome:
     has_read_numbers: bool  # from tensors, so that Python got symbols for them
     steps: Sequence[Step]
     facts: list[Cond]  # that relate the symbols for values
-    footprint: Footprint | None  # None if the run was not watched
+    footprint: Footprint | None  # if it is to be compared with another run
     forks: list[Fork]
 
 
@@ -75,20 +75,25 @@ class Subject:
         return self._run(self.inputs, self.kwargs, {dim.name: point[dim] for dim in self.dims}, None, False).report
 
     def explore(
-        self, point: Mapping[Dim, int], known: Sequence[Dim], plan: BranchPlan, *, is_seen: bool = False
+        self, point: Mapping[Dim, int], known: Sequence[Dim], plan: BranchPlan, *, is_compared: bool = False
     ) -> Outcome:
         """The same, with answers for branches on values. The `known` dimensions are passed as plain ints.
 
-        `is_seen` if a watched run has taken that path. Watching doubles a run's time.
+        `is_compared` gives it a footprint, if any function may tell a symbol from an int.
         """
         part = Subject(self.fn, *self.inputs_at({dim: point[dim] for dim in known})) if known else self
-        hints = {dim.name: point[dim] for dim in part.dims}
-        is_watched = bool(self.type_tests.namespaces) if is_seen else self.type_tests.are_present
-        return self._run(part.inputs, part.kwargs, hints, plan, is_watched)
+        hints, askers = {dim.name: point[dim] for dim in part.dims}, self.type_tests.namespaces
+        while True:
+            count = len(askers)
+            outcome = self._run(part.inputs, part.kwargs, hints, plan, True, set() if is_compared and count else None)
+            if len(askers) == count:  # or else a new one got its answers too late
+                return outcome
 
-    def run_at(self, point: Mapping[Dim, int], plan: BranchPlan, *, is_watched: bool = False) -> Outcome:
+    def run_at(
+        self, point: Mapping[Dim, int], plan: BranchPlan, *, is_watched: bool = False, is_compared: bool = False
+    ) -> Outcome:
         """With no symbol in the inputs, so that nothing rests on reasoning about them."""
-        return self._run(*self.inputs_at(point), None, plan, is_watched)
+        return self._run(*self.inputs_at(point), None, plan, is_watched or is_compared, set() if is_compared else None)
 
     def inputs_at(self, point: Mapping[Dim, int]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return map_tree(lambda leaf: result_at(leaf, point), (self.inputs, self.kwargs))  # type: ignore[no-any-return]
@@ -100,16 +105,16 @@ class Subject:
         hints: dict[str, int] | None,
         plan: BranchPlan | None,
         is_watched: bool,
+        footprint: Footprint | None = None,
     ) -> Outcome:
         """A failure of the call itself, such as a bad `device`, is raised."""
-        footprint: Footprint | None = set() if is_watched and not self.is_graph else None
 
         def run(rollback: Rollback) -> Report:
             LARGEST_PINNED.set(LONGEST_LOOP)
             DEFERS_LIMITS.set(bool(hints) and plan is not None)
             PLAN.set(plan)
             self.type_tests.apply(rollback)
-            if footprint is not None:
+            if is_watched and not self.is_graph:
                 self.type_tests.watch(footprint, rollback)
             try:
                 return (propagate if self.is_graph else trace)(self.fn, *inputs, hints=hints, **kwargs)

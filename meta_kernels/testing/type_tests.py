@@ -39,17 +39,17 @@ class TypeTests(TypeChecks):
         for namespace in self._askers.values():
             shadow(namespace, type, rollback)
 
-    @property
-    def are_present(self) -> bool:
-        return bool(self.namespaces or self._askers)
+    def watch(self, footprint: Footprint | None, rollback: Rollback) -> None:
+        """Sees each function that is called. A `footprint` gets their instructions too, which is much slower."""
 
-    def watch(self, footprint: Footprint, rollback: Rollback) -> None:
         def on_step(frame: FrameType, event: str, arg: Any) -> Any:
-            if event == "opcode":
+            if event == "opcode" and footprint is not None:
                 footprint.add((frame.f_code, frame.f_lasti))
             return on_step
 
         def on_call(frame: FrameType, event: str, arg: Any) -> Any:
+            if event != "call":
+                return None
             code = frame.f_code
             if code is _HASH and frame.f_back and is_own_frame(frame.f_back):
                 self.tells_tensors_apart = True
@@ -66,10 +66,15 @@ class TypeTests(TypeChecks):
             if not _can_tell(code):
                 return None
             self._note(frame)
+            if footprint is None:
+                return None
             frame.f_trace = on_step  # Python 3.13 ignores the next line without it
             frame.f_trace_opcodes = True
             return on_step
 
+        if footprint is None and sys.getprofile() is None:  # under `settrace`, no call of a module is replayed
+            rollback.add(sys.setprofile, None)
+            return sys.setprofile(on_call)
         sys._getframe().f_trace_opcodes = True  # Python 3.12 reports steps only if some frame has asked before
         rollback.add(sys.settrace, sys.gettrace())
         sys.settrace(on_call)

@@ -39,6 +39,16 @@ class Block(nn.Module):
         return x + self.mlp(x)
 
 
+class Guarded(nn.Linear):
+    """A layer with a test of values, whose sides meet again."""
+
+    def forward(self, x):
+        x = x + super().forward(x)
+        if x.isnan().any():
+            x = x.nan_to_num()
+        return x
+
+
 def models(device):
     tokens, images = TensorSpec((B, S, 768), device=device), TensorSpec((B, 3, H, W), device=device)
     resnet = from_config("ResNet", layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512])()
@@ -47,6 +57,8 @@ def models(device):
     yield "nn.TransformerEncoderLayer", nn.TransformerEncoderLayer(768, 12, batch_first=True), tokens, tokens
     llama = FirstOutput(from_config("Llama", **DECODER | {"num_hidden_layers": 32})())
     yield "Llama, 32 layers", llama.eval(), TensorSpec((B, S), torch.int64, device), (B, S, 32)
+    for count in (20, 40, 80):
+        yield f"{count} tests for NaN", nn.Sequential(*[Guarded(768, 768) for _ in range(count)]), tokens, tokens
     yield "ResNet-18, eval", resnet.eval(), images, features
     yield "ResNet-18, train", resnet.train(), images, features
 

@@ -142,6 +142,23 @@ def test_a_type_test_at_a_size_that_is_never_tried_is_no_proof():
     )
 
 
+@pytest.mark.parametrize("test", ["x.shape[1] < 3", "x.shape[1] > 1000"])
+def test_an_installed_package_that_tells_a_symbol_is_met_at_the_ends_of_each_path(test):
+    namespace = {"bug": bug}
+    exec(
+        compile(f"fn = lambda x: bug(x) if x.shape[0] == 1 and ({test}) is True else x", json.__file__, "exec"),
+        namespace,
+    )
+    assert verify(namespace["fn"], X).status == "refuted"
+
+
+@pytest.mark.parametrize(("x", "count"), [(X, 3), (TensorSpec((2, 3, 4)), 1)])
+def test_a_path_takes_few_runs_and_none_is_stepped_through(x, count, capsys):
+    before = sys.gettrace(), sys.getprofile()
+    assert verify(lambda x: print(sys.gettrace() == before[0]), x).status == "proved"
+    assert capsys.readouterr().out.split() == ["True"] * count and (sys.gettrace(), sys.getprofile()) == before
+
+
 def test_leaving_is_no_proof():
     verdict = verify(lambda x: sys.exit(0) if x.shape[1] > 8 else x, X)
     assert verdict.counterexample == {"B": 1, "S": 9} and isinstance(verdict.error, SystemExit)

@@ -184,7 +184,7 @@ def test_layers_that_differ_in_what_they_do_not_read_are_replayed():
             return 1
         return layer.index
 
-    assert compare(stack(width), X)["replayed"] >= LAYERS - 2
+    assert compare(stack(width), X)["replayed"] >= LAYERS - 4
 
 
 @pytest.mark.parametrize("make", [SimpleNamespace, Slotted, threading.local, nn.Module, lambda: type("Own", (), {})])

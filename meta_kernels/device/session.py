@@ -119,6 +119,10 @@ class Session:
             raise UnsupportedOp(f"the values of {x} are needed, and it has none")
         return values
 
+    def count_reads(self) -> tuple[int, int, int]:
+        """It changes whenever an answer depends on values, or something is taken on trust about them."""
+        return self.log.reads, self.scope.value_reads, self.scope.times_assumed
+
     def note_streams(self, streams: Any) -> None:
         """They are the current ones of the thread that makes the next call."""
         if streams is not self._last_streams:

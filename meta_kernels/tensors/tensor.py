@@ -32,13 +32,24 @@ CURRENT_GPU = _CurrentGpu()
 class StorageRef:
     """Held by a tensor and its views, so that it lives exactly as long as eager would keep their memory."""
 
-    __slots__ = ("__weakref__", "handle", "is_inference", "is_shared", "mapping", "nbytes", "on_free", "storage")
+    __slots__ = (
+        "__weakref__",
+        "handle",
+        "hides_view",
+        "is_inference",
+        "is_shared",
+        "mapping",
+        "nbytes",
+        "on_free",
+        "storage",
+    )
 
     def __init__(self, storage: Any = None, on_free: Callable[[Any], None] | None = None) -> None:
         self.storage, self.on_free = storage, on_free  # in a trace, the run's record of it, and who to tell
         self.nbytes: Any = None  # once the traced code has resized it
         self.handle: Any = None  # a weak reference to what `untyped_storage()` gave
         self.mapping: Any = None  # the pages behind `data_ptr()` once that is asked, or a real tensor's address
+        self.hides_view = False  # autograd takes a tensor on it for a base, where eager's is a view
         self.is_shared = False  # with other processes
         self.is_inference = torch.is_inference_mode_enabled()
 

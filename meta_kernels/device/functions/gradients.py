@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from meta_kernels.compat import dispatcher
-from meta_kernels.compat.views import BASE
+from meta_kernels.compat.views import BASE, is_view
 from meta_kernels.core.scope import Condition
 from meta_kernels.device.functions.mode import FunctionMode, handles
 from meta_kernels.device.functions.subclasses import RUN_OTHER_CODE
+from meta_kernels.device.ops import hidden_views
 from meta_kernels.device.ops.layout_guards import UNKNOWN_LAYOUT
 from meta_kernels.device.state.history import original_of
 from meta_kernels.program.run import Run
@@ -64,11 +65,18 @@ def _grad_fn(mode: FunctionMode, func: Any, x: Any) -> Any:
 @handles(BASE.__get__)
 def _base(mode: FunctionMode, func: Any, x: Any) -> Any:
     """A stand-in is no view to autograd, though its tensor may be one."""
+    hidden_views.check_replayed([x])
     base = func(x)
     root = original_of(x if base is None else base)
     if type(root) is torch.Tensor and (earlier := func(root)) is not None:
         return earlier
     return None if base is None else root
+
+
+@handles(is_view)
+def _is_view(mode: FunctionMode, func: Any, x: Any) -> Any:
+    hidden_views.check_replayed([x])
+    return func(x)
 
 
 def _guards_of_copy(run: Run, grad: SpecTensor) -> frozenset[Condition]:

@@ -7,7 +7,7 @@ the composite's definition is consulted only then.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from meta_kernels.core.operators import Operator
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.spec import TensorSpec, result_at
 from meta_kernels.device.state import history
+from meta_kernels.device.threads import running
 from meta_kernels.program.marks import Mark
 from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Step, Tensor
@@ -50,7 +51,14 @@ def check_write(run: Run, operator: Operator, tensors: list[SpecTensor]) -> None
             fail(reason, run.steps[made.step].op)
 
 
+def check_replayed(tensors: Iterable[Any]) -> None:
+    """Call it where it shows whether they are views. The result of a replayed module may not say so."""
+    if any(type(x) is SpecTensor and x.memory.hides_view for x in tensors):
+        running().blocks.give_up("the program needs an output to be a view")
+
+
 def check_detach(run: Run, x: SpecTensor) -> None:
+    check_replayed([x])
     if not x.memory.is_inference and (made := _whole_result(run, x)) and _is_view(run, made):
         fail("{} returned a view, which cannot be detached in place", run.steps[made.step].op)
 

@@ -19,6 +19,8 @@ def prepare(run: Run, step: Step, tensors: list[SpecTensor], commit_guards: Call
     """`tensors` are the step's operands. Returns whether it may read memory that it writes."""
     operator = step.operator
     assert operator is not None
+    if any(x.memory.hides_view for x in tensors):
+        hidden_views.check_replayed(written_among(step, tensors))
     if torch.is_grad_enabled():
         hidden_views.check_write(run, operator, tensors)
     for x in step.operands:

@@ -10,16 +10,15 @@ import torch
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.views import is_view, version_of
 from meta_kernels.device.replay.backward import Chain, Graph
-from meta_kernels.device.replay.events import Playback, RecordedStep, Recorder
+from meta_kernels.device.replay.events import OF_EVERY_RESULT, Playback, RecordedStep, Recorder
 from meta_kernels.device.replay.inert import ATOMS, Refused
 from meta_kernels.device.replay.rehearsal import Given, Script
 from meta_kernels.device.replay.tape import Tape
 from meta_kernels.device.session import Session
 from meta_kernels.device.state.frames import Place
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
-from meta_kernels.tensors.tensor import FIELDS, SpecTensor
+from meta_kernels.tensors.tensor import SpecTensor
 
-_OF_EVERY_RESULT = FIELDS - {"first", "original", "_is_param"}
 # From a footprint's values and the new tensors by place, to a part of the result.
 Builder = Callable[[list[Any], dict[int, Any]], Any]
 
@@ -62,6 +61,7 @@ class Block:
         self.growth = call.growth
         self._outputs: dict[int, Output] = {}
         self._graph: Graph | None = None
+        self._hides_view = False  # the output that has a gradient is a view of a tensor inside
         with compat.without_torch_function():
             self._build = self._builder(call.result, call.slots, tape.recorder)
             self.written, self.casts = self._written(tape), tape.casts()
@@ -119,9 +119,13 @@ class Block:
         place, is_inference = recorder.place(x.record), x.memory.is_inference
         storage = recorder.storages[x.record.storage]
         is_tracked = is_view(x) or (is_inference and storage != place)
-        if place < len(self._inputs) or (x.requires_grad and x.is_leaf) or (is_tracked and torch.is_grad_enabled()):
-            raise Refused("an output is a view, or a leaf")
-        if not vars(x).keys() <= _OF_EVERY_RESULT or is_inference != torch.is_inference_mode_enabled():
+        if place < len(self._inputs) or (x.requires_grad and x.is_leaf):
+            raise Refused("an output is a leaf")
+        if is_tracked and torch.is_grad_enabled():  # only the op that made it could tell autograd of a view
+            if not x.requires_grad:
+                raise Refused("an output is a view")
+            self._hides_view, is_tracked = True, False
+        if not vars(x).keys() <= OF_EVERY_RESULT or is_inference != torch.is_inference_mode_enabled():
             raise Refused("an output is no ordinary tensor")
         if x.requires_grad and not torch.is_grad_enabled():
             raise Refused("an output has a gradient, though grad mode is off")
@@ -146,6 +150,7 @@ class Block:
         if graph := self._graph:
             playback.holds = {place: playback.memory(place) for place in graph.saved if place >= len(tensors)}
             Chain(graph, playback, made[graph.script.output])
+            made[graph.script.output].memory.hides_view = self._hides_view
         return self._build(values, made), casts
 
     def _output(self, output: Output, playback: Playback, bases: dict[int, Any]) -> SpecTensor:

@@ -17,9 +17,10 @@ from meta_kernels.compat import tensors as tensors_compat
 from meta_kernels.core.target import ambient_target
 from meta_kernels.device.replay import watch
 from meta_kernels.device.replay.block import Block
+from meta_kernels.device.replay.calls import Calls
 from meta_kernels.device.replay.casts import Casts
 from meta_kernels.device.replay.families import Families, Family
-from meta_kernels.device.replay.footprint import Footprint
+from meta_kernels.device.replay.footprint import Footprint, OtherLines
 from meta_kernels.device.replay.inert import Refused
 from meta_kernels.device.replay.recording import Recording, Roots, describe
 from meta_kernels.device.session import Session
@@ -28,6 +29,8 @@ from meta_kernels.device.threads import THREAD
 from meta_kernels.tensors.tensor import CURRENT_GPU
 
 _KEPT = 8  # footprints of a family, and blocks of each
+_RETRY_AFTER = 16
+_REFUSALS: dict[Any, int] = {}  # by a kind of call: how many in a row have not been recorded, in this process
 
 
 class NeedsLongWay(BaseException):
@@ -49,6 +52,10 @@ class Blocks:
         self._needs_graphs = self._needs_casts = False  # the program is known to need the real ones
         self._under_autocast: set[int] = set()  # the modules that were called in this region
         self._recording: Recording | None = None
+
+    def route(self, answer: Callable[..., Any]) -> Callable[..., Any]:
+        """What is to take a function mode's calls in place of `answer`."""
+        return Calls(self._session, answer)
 
     def caller(self, module: Module) -> Callable[..., Any] | None:
         """What is to make the module's call, from `(forward, module, args, kwargs)`, unless it goes the long way."""
@@ -134,6 +141,9 @@ class Blocks:
     ) -> Any:
         module, args, kwargs = roots
         variant = family.classes, module.training, *map(type, args), *kwargs
+        if (refusals := _REFUSALS.get(variant, 0)) > 1 and refusals % _RETRY_AFTER:
+            family.credit, _REFUSALS[variant] = 0, refusals + 1
+            return forward(module, *args, **kwargs)
         try:
             recording = Recording(self._session, roots, variant, footprint)
         except Refused as refused:
@@ -153,8 +163,12 @@ class Blocks:
                 raise Refused("it changes torch's switches")
             block = recording.block(result, entry, allows=self._allows)
             _keep(family, recording.footprint, (context, *recording.inputs), block)
+            _REFUSALS.pop(variant, None)
         except Refused as refused:
             self.counts[str(refused)] += 1
+            if type(refused) is not OtherLines:
+                _REFUSALS.clear() if len(_REFUSALS) > _KEPT * _RETRY_AFTER else None
+                _REFUSALS[variant] = refusals + 1
         finally:
             recording.close()
         return result
@@ -191,6 +205,8 @@ class Blocks:
 
 
 def _keep(family: Family, footprint: Footprint, key: Any, block: Block) -> None:
+    if not family.known:
+        family.note_first_block()
     blocks = dict(family.known).get(footprint)
     if blocks is None:
         family.known = [(footprint, blocks := {}), *family.known[: _KEPT - 1]]

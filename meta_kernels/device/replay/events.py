@@ -17,8 +17,9 @@ from meta_kernels.device.session import Session
 from meta_kernels.program import copies
 from meta_kernels.program.marks import BackwardNode, Mark
 from meta_kernels.program.steps import Step, Storage, Tensor
-from meta_kernels.tensors.tensor import StorageRef
+from meta_kernels.tensors.tensor import FIELDS, StorageRef
 
+OF_EVERY_RESULT = FIELDS - {"first", "original", "_is_param"}  # the attributes of an ordinary tensor
 _FREE, _NOTE, _STEP = range(3)  # the order of what happens at one place in a run
 
 
@@ -33,6 +34,15 @@ class RecordedStep(NamedTuple):
 
 # A step, a storage to let go of, or anything else, which is called with the playback.
 Event = RecordedStep | int | Callable[["Playback"], None]
+
+
+def is_replayable(step: Step) -> bool:
+    """Whether it follows from specs, and changes no tensor's layout."""
+    if (operator := step.operator) is None or not operator.is_memoisable or operator.aliases_by_definition:
+        return False
+    if operator.reads_values and not operator.asks_library:
+        return False
+    return not (step.written and (operator.is_inplace_view or operator.info.rebinds))
 
 
 class Playback:
@@ -159,13 +169,8 @@ class Recorder:
         return list(steps.values())
 
     def _step(self, step: Step, where: int) -> RecordedStep:
-        operator = step.operator
-        if operator is None or not operator.is_memoisable or operator.aliases_by_definition:
+        if not is_replayable(step) or (operator := step.operator) is None:
             raise Refused(f"it has a step {step.op}")
-        if operator.reads_values and not operator.asks_library:
-            raise Refused(f"{step.op} reads values")
-        if step.written and (operator.is_inplace_view or operator.info.rebinds):
-            raise Refused(f"{step.op} changes a tensor's layout")
         operands = list(map(self.place, step.operands))
         for record in step.results:
             self.add(record)

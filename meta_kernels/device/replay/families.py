@@ -31,8 +31,9 @@ class Family:
         self.classes: int = hash((kind, *[each.classes for each in inner]))
         self.is_small = not inner and kind.__module__.startswith(_PLAIN_LAYERS)
         self.size: int = sum([each.size for each in inner]) + (1 if kind.__module__.startswith(_PLAIN_LAYERS) else 3)
-        self.members = 0
-        self.credit = 0.0  # recordings that it may still make
+        self.members = 0  # but for those inside a family that is replayed
+        self.is_repeated = False  # a member has been called often
+        self.credit = 3.0  # recordings that it may still make
         self.known: list[tuple[Footprint, dict[Any, Block]]] = []
 
     @property
@@ -43,6 +44,12 @@ class Family:
     def holds_twins(self) -> bool:
         """Those are recorded sooner, and are most of it."""
         return any(x.holds_twins or (x.has_twins and x.members >= _TWINS * self.members) for x in set(self.inner))
+
+    def note_first_block(self) -> None:
+        pending = self.inner[:]
+        while pending:
+            (inner := pending.pop()).members -= self.members
+            pending += inner.inner
 
     def note_replay(self) -> None:
         self.credit += 1 / _REPLAYS_PER_RECORDING
@@ -61,10 +68,10 @@ class Families:
                 family = self._classify(module)
         if family.is_small:
             return None
-        self._calls[id(module)] += 1
-        if self._calls[id(module)] == _TWINS and not family.holds_twins:
-            family.credit = max(family.credit, 0) + 2
-        return family if family.known or family.credit >= 1 else None
+        calls = self._calls[id(module)] = self._calls[id(module)] + 1
+        if calls == _TWINS and not family.holds_twins:
+            family.is_repeated, family.credit = True, max(family.credit, 0) + 2
+        return family if family.known or (family.credit >= 1 and (family.is_repeated or family.has_twins)) else None
 
     def _classify(self, module: Module) -> Family:
         self._of[id(module)] = _UNFINISHED  # a module may hold its parent
@@ -72,9 +79,8 @@ class Families:
         inner = [self._of.get(id(x)) or self._classify(x) for x in children.values() if x is not None]
         key = type(module), *inner, *[x.shape for x in parameters.values() if type(x) in _SHAPED]
         family = self._by_shapes.get(key) or self._by_shapes.setdefault(key, Family(type(module), inner))
-        had_twins, self._of[id(module)] = family.has_twins, family
+        self._of[id(module)] = family
         family.members += 1
-        family.credit += 3 * (family.has_twins and not had_twins)
         return family
 
 

@@ -83,6 +83,10 @@ def _own_attributes(value: Any) -> Any:
     return object.__getattribute__(value, "__dict__")
 
 
+class OtherLines(Refused):
+    """The next call's footprint can be taken by them."""
+
+
 class Footprint:
     """Each read fills a slot. Raises `Refused` if the lines can get at something whose state does not show.
 
@@ -134,7 +138,7 @@ class Footprint:
     def check(self, lines: Lines) -> None:
         """Raises `Refused` unless it has all that those lines can get at."""
         if not self.lines.covers(lines):
-            raise Refused("it has run other lines")
+            raise OtherLines("it has run other lines")
         for code in self._unreached & lines.codes.keys():
             raise Refused(f"nothing that it holds leads to {lines.codes[code].co_qualname}")
 

@@ -56,7 +56,7 @@ class Recording:
         self._growth = session.worst_growth()
         self._calls, self._results = [InnerCall(0, 0)], dict[int, Any]()
         tensors = [self._values[slot] for slot in self.footprint.tensors]
-        self._tape, self._reads = Tape(session, tensors, THREAD.lane.function_mode.on_stand_ins), self._count_reads()
+        self._tape, self._reads = Tape(session, tensors, THREAD.lane.function_mode.route), self._session.count_reads()
 
     def _matching(self, first: list[Footprint]) -> tuple[Footprint, list[Any]]:
         lines, footprints = _KNOWN.get(self._variant) or (watch.Lines(), [])
@@ -71,9 +71,6 @@ class Recording:
         if (values := footprint.match(self._roots)) is None:
             raise Refused("its state changes as it is read")
         return footprint, values
-
-    def _count_reads(self) -> Any:
-        return self._session.log.reads, self._session.scope.value_reads, self._session.scope.times_assumed
 
     def run(self, forward: Callable[..., Any]) -> Any:
         mode, (module, args, kwargs) = THREAD.lane.function_mode, self._roots
@@ -96,7 +93,7 @@ class Recording:
 
     def block(self, result: Any, entry: Place | None, *, allows: Callable[..., bool]) -> Block:
         self._check_lines()
-        if self._reads != self._count_reads():
+        if self._reads != self._session.count_reads():
             raise Refused("it depends on values")
         with compat.without_torch_function():
             is_unchanged = self.footprint.is_unchanged(self._roots, self._values)

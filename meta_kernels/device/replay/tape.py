@@ -63,7 +63,7 @@ class Call(NamedTuple):
 
 
 @lru_cache(1 << 12)
-def _is_pure(func: Any) -> bool:
+def is_pure(func: Any) -> bool:
     """Whether it is one of torch's own, whose ops follow from its arguments alone."""
     if func in HANDLERS:
         return func in REPLAYABLE or func in _MOVES
@@ -76,11 +76,10 @@ def _is_pure(func: Any) -> bool:
 
 def _adopt(place: int, spec: TensorSpec, call: int, playback: Playback) -> None:
     """A real tensor enters the run where it is first used."""
-    tensor, session = playback.tensors[place], playback.session
-    if type(tensor) is not SpecTensor or tensor.owner is not session.log:
-        outer, session.modules.current = session.modules.current, playback.paths[call]
-        tensor = playback.tensors[place] = session.stand_ins.leaf_or_stand_in(tensor, spec)
-        session.modules.current = outer
+    modules = playback.session.modules
+    outer, modules.current = modules.current, playback.paths[call]
+    tensor = playback.tensors[place] = playback.session.stand_ins.leaf_or_stand_in(playback.tensors[place], spec)
+    modules.current = outer
     playback.records[place] = tensor.record.now()
 
 
@@ -106,7 +105,7 @@ class Tape:
         self._is_inside = False
 
     def __call__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if func not in _QUERIES and not _is_pure(func):
+        if func not in _QUERIES and not is_pure(func):
             self._refusal = f"it calls {getattr(func, '__name__', func)}"
         if self._is_inside or self._refusal:
             return self._answer(func, types, args, kwargs)

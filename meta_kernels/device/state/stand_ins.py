@@ -111,6 +111,8 @@ class StandIns:
 
     def leaf_or_stand_in(self, tensor: torch.Tensor, spec: TensorSpec) -> Any:
         """For one of which `peek` has given that spec. Call it without the function mode."""
+        if type(tensor) is SpecTensor and tensor.owner is self._log:
+            return tensor
         if (found := self.table.get(id(tensor))) is not None:
             return found[1]
         if tensor.grad is not None:

@@ -5,7 +5,7 @@ from collections import Counter
 from unittest import mock
 
 from meta_kernels import trace
-from meta_kernels.device.replay import blocks, watch
+from meta_kernels.device.replay import blocks
 from meta_kernels.program.marks import Mark
 
 
@@ -33,8 +33,10 @@ def record_of(report):
     }
 
 
+@contextlib.contextmanager
 def long_way():
-    return mock.patch.object(watch, "can_watch", lambda: False)
+    with mock.patch.multiple(blocks.Blocks, caller=lambda self, module: None, route=lambda self, answer: answer):
+        yield
 
 
 @contextlib.contextmanager

@@ -126,14 +126,6 @@ def is_alone(mode: Any) -> bool:
     )
 
 
-def autocast_state() -> Any:
-    """All that decides autocast's casts, but for what its cache holds."""
-    if not _C._is_any_autocast_enabled():
-        return None
-    dtypes = [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")]
-    return torch.is_autocast_cache_enabled(), *dtypes
-
-
 def pass_on(op: Any, keys: Any, args: Any, kwargs: Any) -> Any:
     return op.redispatch(keys & _BELOW_KEY, *args, **kwargs)
 

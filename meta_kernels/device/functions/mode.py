@@ -52,7 +52,6 @@ class FunctionMode(DeviceMode):
         super().__init__()
         self.session, self._log = session, session.log
         self._met: list[Any] = []  # the instances of tensor subclasses among the arguments of the call at hand
-        self.route = session.blocks.route(self._on_stand_ins) if session.blocks else self._on_stand_ins
         self.tape: Any = None  # it takes each call while one of a module is recorded
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -66,7 +65,7 @@ class FunctionMode(DeviceMode):
         if session.arrays:
             session.arrays.to_tensors((args, kwargs))
         if not (lane.is_host or session.is_followed):
-            result = (self.tape or self.route)(func, types, args, kwargs)
+            result = (self.tape or self.on_stand_ins)(func, types, args, kwargs)
             return args[0] if type(result) is SpecTensor and args and _stands_for(result, args[0]) else result
         kwargs = kwargs or {}
         if lane.is_host and (result := self._on_host(func, types, args, kwargs)) is not _ON_DEVICE:
@@ -80,7 +79,7 @@ class FunctionMode(DeviceMode):
             try:
                 if lane.depth == 1:
                     session.note_streams(lane.streams)
-                result = (self.tape or self.route)(func, types, args, kwargs)
+                result = (self.tape or self.on_stand_ins)(func, types, args, kwargs)
             finally:
                 lane.depth -= 1
                 if lane.borrowed:
@@ -108,7 +107,7 @@ class FunctionMode(DeviceMode):
             return func(args[0], host.real_copy(args[1]))
         return _ON_DEVICE
 
-    def _on_stand_ins(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def on_stand_ins(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if func in subclasses.RUN_OTHER_CODE and self._log.run.is_concrete:  # a real tensor is in the graph itself
             return self.answer(func, *map_tree(self.session.operand, (args, kwargs)))
         args = self.stand_ins(args)

@@ -10,15 +10,16 @@ import torch
 from meta_kernels.compat import tensors as compat
 from meta_kernels.compat.views import is_view, version_of
 from meta_kernels.device.replay.backward import Chain, Graph
-from meta_kernels.device.replay.events import OF_EVERY_RESULT, Playback, RecordedStep, Recorder
+from meta_kernels.device.replay.events import Playback, RecordedStep, Recorder
 from meta_kernels.device.replay.inert import ATOMS, Refused
 from meta_kernels.device.replay.rehearsal import Given, Script
 from meta_kernels.device.replay.tape import Tape
 from meta_kernels.device.session import Session
 from meta_kernels.device.state.frames import Place
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
-from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tensors.tensor import FIELDS, SpecTensor
 
+_OF_EVERY_RESULT = FIELDS - {"first", "original", "_is_param"}
 # From a footprint's values and the new tensors by place, to a part of the result.
 Builder = Callable[[list[Any], dict[int, Any]], Any]
 
@@ -125,7 +126,7 @@ class Block:
             if not x.requires_grad:
                 raise Refused("an output is a view")
             self._hides_view, is_tracked = True, False
-        if not vars(x).keys() <= OF_EVERY_RESULT or is_inference != torch.is_inference_mode_enabled():
+        if not vars(x).keys() <= _OF_EVERY_RESULT or is_inference != torch.is_inference_mode_enabled():
             raise Refused("an output is no ordinary tensor")
         if x.requires_grad and not torch.is_grad_enabled():
             raise Refused("an output has a gradient, though grad mode is off")

@@ -17,7 +17,6 @@ from meta_kernels.compat import tensors as tensors_compat
 from meta_kernels.core.target import ambient_target
 from meta_kernels.device.replay import watch
 from meta_kernels.device.replay.block import Block
-from meta_kernels.device.replay.calls import Calls
 from meta_kernels.device.replay.casts import Casts
 from meta_kernels.device.replay.families import Families, Family
 from meta_kernels.device.replay.footprint import Footprint, OtherLines
@@ -52,10 +51,6 @@ class Blocks:
         self._needs_graphs = self._needs_casts = False  # the program is known to need the real ones
         self._under_autocast: set[int] = set()  # the modules that were called in this region
         self._recording: Recording | None = None
-
-    def route(self, answer: Callable[..., Any]) -> Callable[..., Any]:
-        """What is to take a function mode's calls in place of `answer`."""
-        return Calls(self._session, answer)
 
     def caller(self, module: Module) -> Callable[..., Any] | None:
         """What is to make the module's call, from `(forward, module, args, kwargs)`, unless it goes the long way."""

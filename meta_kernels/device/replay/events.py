@@ -17,9 +17,8 @@ from meta_kernels.device.session import Session
 from meta_kernels.program import copies
 from meta_kernels.program.marks import BackwardNode, Mark
 from meta_kernels.program.steps import Step, Storage, Tensor
-from meta_kernels.tensors.tensor import FIELDS, StorageRef
+from meta_kernels.tensors.tensor import StorageRef
 
-OF_EVERY_RESULT = FIELDS - {"first", "original", "_is_param"}  # the attributes of an ordinary tensor
 _FREE, _NOTE, _STEP = range(3)  # the order of what happens at one place in a run
 
 
@@ -36,7 +35,7 @@ class RecordedStep(NamedTuple):
 Event = RecordedStep | int | Callable[["Playback"], None]
 
 
-def is_replayable(step: Step) -> bool:
+def _is_replayable(step: Step) -> bool:
     """Whether it follows from specs, and changes no tensor's layout."""
     if (operator := step.operator) is None or not operator.is_memoisable or operator.aliases_by_definition:
         return False
@@ -169,7 +168,7 @@ class Recorder:
         return list(steps.values())
 
     def _step(self, step: Step, where: int) -> RecordedStep:
-        if not is_replayable(step) or (operator := step.operator) is None:
+        if not _is_replayable(step) or (operator := step.operator) is None:
             raise Refused(f"it has a step {step.op}")
         operands = list(map(self.place, step.operands))
         for record in step.results:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from meta_kernels.device.replay.footprint import Footprint
 
 _TWINS = 3  # a module is worth recording if it has so many equals, or is called so often
-_SPARED = 48  # and if that spares so many calls of modules
+_SPARED = 128  # and if that spares so many ops; autograd triples them
 _REPLAYS_PER_RECORDING = 4
 _PLAIN_LAYERS = "torch.nn.modules."
 _SHAPED = frozenset({torch.nn.Parameter, torch.Tensor, SpecTensor})
@@ -30,7 +30,9 @@ class Family:
         self.inner = inner
         self.classes: int = hash((kind, *[each.classes for each in inner]))
         self.is_small = not inner and kind.__module__.startswith(_PLAIN_LAYERS)
-        self.size: int = sum([each.size for each in inner]) + (1 if kind.__module__.startswith(_PLAIN_LAYERS) else 3)
+        self.size: int = sum([each.size for each in inner]) + (
+            1 if kind.__module__.startswith(_PLAIN_LAYERS) else 3
+        )  # a guess at its ops
         self.members = 0  # but for those inside a family that is replayed
         self.is_repeated = False  # a member has been called often
         self.credit = 3.0  # recordings that it may still make
@@ -38,7 +40,8 @@ class Family:
 
     @property
     def has_twins(self) -> bool:
-        return not self.is_small and self.members >= _TWINS and (self.members - 1) * self.size >= _SPARED
+        spared = (self.members - 1) * self.size * (3 if torch.is_grad_enabled() else 1)
+        return not self.is_small and self.members >= _TWINS and spared >= _SPARED
 
     @property
     def holds_twins(self) -> bool:

@@ -56,7 +56,10 @@ class Recording:
         self._growth = session.worst_growth()
         self._calls, self._results = [InnerCall(0, 0)], dict[int, Any]()
         tensors = [self._values[slot] for slot in self.footprint.tensors]
-        self._tape, self._reads = Tape(session, tensors, THREAD.lane.function_mode.route), self._session.count_reads()
+        self._tape, self._reads = (
+            Tape(session, tensors, THREAD.lane.function_mode.on_stand_ins),
+            self._session.count_reads(),
+        )
 
     def _matching(self, first: list[Footprint]) -> tuple[Footprint, list[Any]]:
         lines, footprints = _KNOWN.get(self._variant) or (watch.Lines(), [])

@@ -63,7 +63,7 @@ class Call(NamedTuple):
 
 
 @lru_cache(1 << 12)
-def is_pure(func: Any) -> bool:
+def _is_pure(func: Any) -> bool:
     """Whether it is one of torch's own, whose ops follow from its arguments alone."""
     if func in HANDLERS:
         return func in REPLAYABLE or func in _MOVES
@@ -105,7 +105,7 @@ class Tape:
         self._is_inside = False
 
     def __call__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if func not in _QUERIES and not is_pure(func):
+        if func not in _QUERIES and not _is_pure(func):
             self._refusal = f"it calls {getattr(func, '__name__', func)}"
         if self._is_inside or self._refusal:
             return self._answer(func, types, args, kwargs)

@@ -24,7 +24,7 @@ _KEPT_NODES = 1 << 15
 
 
 class Leaf:
-    """A real tensor that the run has a record of. Most parameters are only read, and never need a stand-in."""
+    """A real tensor that the run has a record of. One that only replays read never needs a stand-in."""
 
     __slots__ = ("is_inference", "real", "record", "requires_grad", "spec")
 

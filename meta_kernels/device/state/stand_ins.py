@@ -60,7 +60,8 @@ class StandIns:
                 return tensor
             found = self.table[id(tensor)] = (tensor, stand_in)
         elif type(found[1]) is Leaf:
-            found = self.table[id(tensor)] = (tensor, self._wrap_leaf(found[1]))
+            with compat.without_torch_function(), compat.without_dispatch_modes():
+                found = self.table[id(tensor)] = (tensor, self._wrap_leaf(found[1]))
         return found[1]
 
     def _may_borrow(self, tensor: torch.Tensor) -> bool:
@@ -145,6 +146,8 @@ class StandIns:
                 kind = kind or _kind(tensor)
                 stand_in = self.aliases.stand_in(tensor, storage, lambda x, spec: self._record(x, spec, kind))
                 return self._carry(tensor, stand_in, tensor.requires_grad)
+            elif type(tensor) in _PLAIN and tensor.layout is _STRIDED and not tensor.is_nested:
+                spec = unrecorded_spec(tensor)
             else:  # a lazy parameter refuses to tell its shape, but its data does
                 spec = TensorSpec.from_tensor(tensor if type(tensor) in _PLAIN else tensor.data)
             return self._wrap_leaf(Leaf(tensor, self._record(tensor, with_grad(spec, False), kind)))
@@ -202,13 +205,13 @@ class StandIns:
         return record
 
     def _wrap_leaf(self, leaf: Leaf) -> SpecTensor:
+        """Call it without the modes."""
         tensor, memory = leaf.real, self._log.memory_for(leaf.record.storage)
         memory.is_inference = leaf.is_inference
-        with compat.without_torch_function(), compat.without_dispatch_modes():
-            stand_in = wrap(leaf.spec, memory)
-            carry_version(tensor, stand_in)
-            stand_in.owner, stand_in.record = self._log, leaf.record
-            return self._carry(tensor, stand_in, leaf.requires_grad)
+        stand_in = wrap(leaf.spec, memory)
+        carry_version(tensor, stand_in)
+        stand_in.owner, stand_in.record = self._log, leaf.record
+        return self._carry(tensor, stand_in, leaf.requires_grad)
 
     def _carry(self, tensor: torch.Tensor, stand_in: SpecTensor, requires_grad: bool) -> SpecTensor:
         """Gives the stand-in all that the tensor has beside its memory."""

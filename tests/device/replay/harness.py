@@ -33,10 +33,8 @@ def record_of(report):
     }
 
 
-@contextlib.contextmanager
 def long_way():
-    with mock.patch.multiple(blocks.Blocks, caller=lambda self, module: None, route=lambda self, answer: answer):
-        yield
+    return mock.patch.object(blocks.Blocks, "caller", lambda self, module: None)
 
 
 @contextlib.contextmanager

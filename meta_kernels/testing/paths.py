@@ -252,7 +252,8 @@ class Exploration:
                 reason = f"whether {part.place}, {part.actual}, is {part.expected} depends on a tensor's values"
                 doubts.append((part.condition, _LAST, reason))
         if report.limits and not self.uses_gpu:
-            self.uses_gpu = any(getattr(step.result, "is_cuda", False) for step in report.steps)
+            steps: Sequence[Any] = outcome.steps or report.steps  # the latter are slow to make, and a graph's only ones
+            self.uses_gpu = any(getattr(step.result, "is_cuda", False) for step in steps)
         for limit in report.limits:
             region = self._within(region, limit)
         if (point := self._smallest(region)) is None:

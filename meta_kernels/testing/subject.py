@@ -82,11 +82,11 @@ class Subject:
         `is_compared` gives it a footprint, if any function may tell a symbol from an int.
         """
         part = Subject(self.fn, *self.inputs_at({dim: point[dim] for dim in known})) if known else self
-        hints, askers = {dim.name: point[dim] for dim in part.dims}, self.type_tests.namespaces
+        hints, tellers = {dim.name: point[dim] for dim in part.dims}, self.type_tests.namespaces
         while True:
-            count = len(askers)
+            count = len(tellers)
             outcome = self._run(part.inputs, part.kwargs, hints, plan, True, set() if is_compared and count else None)
-            if len(askers) == count:  # or else a new one got its answers too late
+            if len(tellers) == count:  # or else a new one got its answers too late
                 return outcome
 
     def run_at(

@@ -18,7 +18,7 @@ from meta_kernels.tracing.source.syntax import is_own_frame, statements
 from meta_kernels.tracing.state.type_checks import TypeChecks
 from meta_kernels.tracing.tracer import active_tracer
 
-_ASKS = frozenset({"isinstance", "type", "__class__", "hasattr"})
+_ASKS = frozenset({"type", "__class__", "hasattr"})  # a shadow of `isinstance` answers just as eager does
 _HASH = torch.Tensor.__hash__.__code__
 
 Footprint = set[tuple[CodeType, int]]  # the instructions that ran
@@ -32,12 +32,12 @@ class TypeTests(TypeChecks):
         self.constants: set[int] = set()  # the ints that they name
         self.tells_tensors_apart = False  # the code may know one tensor from another with the same spec
         self._seen: set[CodeType] = set()
-        self._askers: dict[int, dict[str, Any]] = {}  # the globals, by id, of code that may ask for a tensor's class
+        self._askers: dict[Any, tuple[dict[str, Any], Any]] = {}  # the globals of code that asks for classes, and how
 
     def apply(self, rollback: Rollback) -> None:
         super().apply(rollback)
-        for namespace in self._askers.values():
-            shadow(namespace, type, rollback)
+        for asker in self._askers.values():
+            shadow(*asker, rollback)
 
     def watch(self, footprint: Footprint | None, rollback: Rollback) -> None:
         """Sees each function that is called. A `footprint` gets their instructions too, which is much slower."""
@@ -56,10 +56,11 @@ class TypeTests(TypeChecks):
             if not is_users(code.co_filename) or active_tracer() is None:
                 return None
             if "type" in code.co_names and (is_own_code(code.co_filename) or _names_tensor(frame)):
-                self._askers[id(frame.f_globals)] = frame.f_globals
-                shadow(frame.f_globals, type, rollback)
+                self._shadow(frame.f_globals, type, rollback)
             if not is_own_frame(frame):
                 return None
+            if "isinstance" in code.co_names:
+                self._shadow(frame.f_globals, isinstance, rollback)
             if code not in self._seen:
                 self._seen.add(code)
                 self.tells_tensors_apart |= inspects_tensors(frame, _syntax(code))
@@ -78,6 +79,10 @@ class TypeTests(TypeChecks):
         sys._getframe().f_trace_opcodes = True  # Python 3.12 reports steps only if some frame has asked before
         rollback.add(sys.settrace, sys.gettrace())
         sys.settrace(on_call)
+
+    def _shadow(self, namespace: dict[str, Any], builtin: Any, rollback: Rollback) -> None:
+        self._askers[id(namespace), builtin] = namespace, builtin
+        shadow(namespace, builtin, rollback)
 
     def _note(self, frame: FrameType) -> None:
         self.namespaces[id(frame.f_globals)] = frame.f_globals

@@ -31,8 +31,13 @@ PURE_FILES = tuple(
 SYMBOL_FILES = (os.path.join(_TORCH, "__init__.py"), os.path.join(_TORCH, "fx", "experimental", ""))
 PURE_PREFIXES = ("sym_", "_sym_", "_check", "_assert", "is_tensor", "guard_", "statically_known_")
 # Objects whose attributes and calls lead only to ops.
-OP_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._ops._OpNamespace, type(torch.ops))
-OP_TYPES += (type(_C._VariableFunctions),)
+OP_TYPES = (
+    torch._ops.OpOverload,
+    torch._ops.OpOverloadPacket,
+    torch._ops._OpNamespace,
+    type(torch.ops),
+    type(_C._VariableFunctions),
+)
 _OP_HOMES = frozenset(f"torch._C._{name}" for name in ("nn", "fft", "linalg", "special"))
 _READERS = ("is_", "_is_", "get_", "_get_", "_has_", "_are_", "_len_")
 # These read or set what `surroundings` holds.

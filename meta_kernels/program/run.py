@@ -30,7 +30,7 @@ class Run:
         self.marks: list[tuple[int, Mark, Any]] = []  # each with the place of the step that follows it
         self.holders: dict[Storage, Holder] = {}
         self.frees: list[Storage] | None = None  # where storages go as they are freed, if anything follows the run
-        self.flags: set[Tensor] = set()  # the masks of data that a test has read
+        self.flags: set[Tensor] = set()  # the masks and integers of data that a test has read
         self._free_count = count()
         self._sharing: dict[Any, composites.Sharing] = {}
 

@@ -16,7 +16,7 @@ from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.core.scope import Scope, in_new_scope
 from meta_kernels.core.spec import SubclassSpec, TensorSpec, as_device
 from meta_kernels.device import files
-from meta_kernels.device.replay.blocks import Blocks, NeedsLongWay
+from meta_kernels.device.replay.blocks import NeedsLongWay
 from meta_kernels.program import contents
 from meta_kernels.report.blame import explain
 from meta_kernels.report.report import Report
@@ -63,8 +63,6 @@ def trace(
         if capacity := _CAPACITY.get():
             tracer.capacity = capacity
             tracer.follow_calls()
-        else:
-            tracer.blocks = Blocks(tracer, may_restart=may_restart)
 
         def call() -> Any:
             root, tree = getattr(fn, "__self__", fn), []
@@ -76,6 +74,8 @@ def trace(
             reached = roots(tracer.undo_log.modules)  # the code may use one without calling it
             for module in reached if tracer.moves else ():
                 tracer.moves.move(module)  # type: ignore[union-attr]
+            if not capacity:
+                tracer.replay_modules(may_restart=may_restart)
             try:
                 result = fn(*args, **named)
             finally:

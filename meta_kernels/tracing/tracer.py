@@ -13,6 +13,7 @@ from meta_kernels.core.errors import ShapeError, UnsupportedOp
 from meta_kernels.core.scope import Scope
 from meta_kernels.device.functions.storages import ShrunkStorages
 from meta_kernels.device.opening import open_call
+from meta_kernels.device.replay.blocks import Blocks
 from meta_kernels.device.session import Session
 from meta_kernels.device.state.frames import is_raised_by_torch, place_of_error
 from meta_kernels.device.threads import THREAD, on_device
@@ -49,6 +50,13 @@ class Tracer(Session):
         note_console()
         self.scope.chooser = self.chooser = Chooser(self.log.run, self.stand_ins.original)
         self.scope.is_caught, self.scope.as_in_eager = may_be_caught, errors.as_in_eager
+
+    def replay_modules(self, *, may_restart: bool) -> None:
+        """Call it once the function's objects have been walked, which tells whether it could or would run twice."""
+        log = self.undo_log
+        needs_graphs = log.mentions("grad_fn") or (log.mentions("autograd") and log.mentions("grad"))
+        self.blocks = Blocks(self, may_restart=may_restart and log.positions.can_be_put_back and not needs_graphs)
+        self.blocks.on_give_up = partial(setattr, log, "keeps_outputs", False)
 
     def after_call(self) -> None:
         super().after_call()

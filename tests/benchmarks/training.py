@@ -1,16 +1,20 @@
-"""Training steps of deep, narrow models against FakeTensorMode: under `trace` with their memory, and as `run` has them.
+"""Training steps of deep, narrow models against FakeTensorMode: under `trace` with their memory, and under `run`.
 
 Each round has a new model and new sizes. Building it is not timed.
 """
 
 import gc
+import re
 import statistics
+import subprocess
+import sys
 import time
+from functools import partial
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from meta_kernels import TensorSpec, trace, virtual_gpu
+from meta_kernels import TensorSpec, trace
 from tests.benchmarks.speed import DEEP, ROUNDS, example
 from tests.models import DECODER, TEXT, FirstOutput, from_config
 
@@ -43,26 +47,36 @@ def cpu_seconds(work):
 
 
 def measure(build, x):
-    """Ours and theirs for the first two steps, and then for two later ones."""
+    """Ours for the first two steps, and theirs for those and for two later ones."""
     steps = stepper(FirstOutput(build().train()))
     traced = cpu_seconds(lambda: trace(steps, TensorSpec.from_tensor(x)).memory().at({}))
     with FakeTensorMode() as mode:
         steps, fake = stepper(FirstOutput(build().train())), mode.from_tensor(x)
-        first, later = (cpu_seconds(lambda: steps(fake)) for _ in range(2))
-    with virtual_gpu("H100"):
-        steps, x = stepper(FirstOutput(build().train()).cuda()), x.cuda()
-        steps(x)
-        return traced, first, cpu_seconds(lambda: steps(x)), later
+        return traced, *[cpu_seconds(lambda: steps(fake)) for _ in range(2)]
+
+
+def script():
+    """What `run` is given. It prints the time of two later steps of each model."""
+    for name, build in MODELS.items():
+        steps, x = stepper(FirstOutput(build().train()).cuda()), example(name, 0)[0].cuda()
+        times = [cpu_seconds(partial(steps, x)) for _ in range(ROUNDS + 2)]
+        print("seconds", statistics.median(times[2:]))
+
+
+def under_run():
+    command = [sys.executable, "-m", "meta_kernels", "run", "--gpu", "H100", "-m", __spec__.name, "script"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    return map(float, re.findall(r"seconds (\S+)", printed))
 
 
 def main():
     torch.set_num_threads(1)
     torch.ones(1, requires_grad=True).sum().backward()  # a CUDA build starts its engine, which FakeTensor cannot
-    ratios = {"trace and memory": [], "later steps on the virtual GPU": []}
-    for name, build in MODELS.items():
+    ratios = {"trace and memory": [], "later steps under run": []}
+    for (name, build), ran in zip(MODELS.items(), under_run(), strict=True):
         rounds = [measure(build, example(name, turn)[0]) for turn in range(ROUNDS + 1)]
-        times = list(map(statistics.median, zip(*rounds[1:], strict=True)))
-        for (label, found), mine, peer in zip(ratios.items(), times[::2], times[1::2], strict=True):
+        traced, *theirs = map(statistics.median, zip(*rounds[1:], strict=True))
+        for (label, found), mine, peer in zip(ratios.items(), (traced, ran), theirs, strict=True):
             found.append(peer / mine)
             print(f"{name:7}{label:32}{mine:6.2f} s   FakeTensor {peer:6.2f} s{peer / mine:8.1f}x")
     for label, found in ratios.items():
@@ -70,4 +84,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    script() if sys.argv[1:] else main()

@@ -6,7 +6,7 @@ Autograd itself so does all that follows, in eager's order: sums for tied weight
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -82,7 +82,7 @@ class Chain:
         inputs = [(version_of(x), x.spec, x.memory.storage, x.memory.nbytes) for x in self._inputs.values()]
         return [*inputs, self._output and self._output.version]
 
-    def _give_up(self, reason: str) -> NoReturn:
+    def _give_up(self, reason: str) -> None:
         self._playback.session.blocks.give_up(reason)
 
     def _begin(self, gradient: Any) -> Any:

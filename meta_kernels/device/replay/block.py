@@ -166,4 +166,4 @@ class Block:
         tensor = session.mode.view_of(base, playback.records[output.place].now()) if output.is_view else base
         if output.guards:
             tensor.deferred_guards = output.guards
-        return tensor  # type: ignore[no-any-return]
+        return tensor

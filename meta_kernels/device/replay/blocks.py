@@ -59,7 +59,7 @@ class Blocks:
         if self._recording:
             return self._recording.call_inner
         family = self._families.worth_trying(module)
-        return family and partial(self._call, family)
+        return partial(self._call, family) if family else None
 
     def _call(self, family: Family, forward: Callable[..., Any], module: Module, args: Any, kwargs: Any) -> Any:
         if torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"):

@@ -55,7 +55,7 @@ _contents_of = attrgetter("cell_contents")
 _attributes_of, _code_of, _globals_of = map(attrgetter, ("__dict__", "__code__", "__globals__"))
 
 # A function to call, the slots of its first arguments or else None, and the columns of its other arguments.
-Reads = tuple[Callable[..., Any], list[int] | None, list[Iterable[Any]]]
+Reads = tuple[Callable[..., Any], list[int] | None, Sequence[Iterable[Any]]]
 
 
 def _defaults_of(function: Any) -> tuple[Any, ...]:
@@ -74,7 +74,7 @@ def _entries(mapping: dict[Any, Any]) -> tuple[Any, ...]:
     return *mapping, *mapping.values()
 
 
-def _keys(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+def _keys(mapping: Any) -> tuple[Any, ...]:
     return tuple(OrderedDict.keys(mapping) if issubclass(type(mapping), OrderedDict) else dict.keys(mapping))
 
 

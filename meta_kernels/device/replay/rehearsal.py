@@ -88,6 +88,8 @@ class Rehearsal:
         with tensors_compat.without_torch_function():
             nodes = _in_order(self._root.grad_fn)
         self._nodes = [node for node in nodes[1:] if node not in self._sources and node.next_functions]
+        if not self._nodes:
+            raise Refused("its output has no history")
         self.targets: list[list[int]] = []  # by segment: the inputs that get a gradient
         self.sums_late: list[bool] = []  # by segment: it adds to a gradient inside after it has handed one out
         arrived: set[Any] = set()
@@ -97,6 +99,8 @@ class Rehearsal:
                 if edge[0] in self._sources:
                     targets.append(self._sources[edge[0]])
                 elif edge[0] is not None:
+                    if not edge[0].next_functions:
+                        raise Refused("it makes a leaf that has a gradient")
                     is_late = is_late or (bool(targets) and edge in arrived)
                     arrived.add(edge)
             if targets:
@@ -122,7 +126,7 @@ class Rehearsal:
             raise Refused("its rehearsal depends on values")
         return result
 
-    def _forward(self, script: Script) -> torch.Tensor:
+    def _forward(self, script: Script) -> Any:
         session, recorder, tensors = self._session, self._recorder, dict[int, Any]()
         session.scope.refusal = Refused("its rehearsal needs a condition that the call did not")
         with torch.enable_grad():
@@ -176,7 +180,7 @@ class Rehearsal:
         """`wheres` are those of the call that needs it first, to which the conditions that it meets belong."""
         self._incoming, recorder, log = incoming, self._recorder, self._session.log
         segments: list[Segment] = []
-        start, first_step, shared = len(recorder.records), len(log.run.steps), set()
+        start, first_step, shared = len(recorder.records), len(log.run.steps), set[int]()
 
         def hand_out(slots: list[int], gradients: Any, _: Any) -> Any:
             recorder.catch_up(_where_of_step)

@@ -19,7 +19,7 @@ from meta_kernels.device.state.frames import is_ours
 _MONITORING: Any = getattr(sys, "monitoring", None)  # before Python 3.12, `settrace` must do
 _TOOL = 4  # one of the two ids that Python gives no meaning
 NOTED = ("getattr", "hasattr")  # the builtins whose arguments a watch notes
-_watching = threading.Lock()  # the events are the whole process's
+_WATCHING: dict[str, Watch] = {}  # one at a time, since the events are the whole process's
 
 
 class Names(NamedTuple):
@@ -90,26 +90,35 @@ def can_watch() -> bool:
 class Watch:
     def __init__(self) -> None:
         self.lines = Lines()
-        self._thread = threading.get_ident()
+        self._thread, self._rollback, self._is_importing = threading.get_ident(), Rollback(), False
 
     def run(self, work: Callable[[], Any]) -> Any:
         """`lines` stays empty if another thread is watching."""
 
         def watched(rollback: Rollback) -> Any:
-            if _watching.acquire(blocking=False):
-                rollback.add(lambda: _watching.locked() and _watching.release())
-                for name in NOTED:
-                    rollback.add(setattr, builtins, name, original := getattr(builtins, name))
-                    setattr(builtins, name, self._noting(original))
+            self._rollback = rollback
+            rollback.add(self._leave)
+            if _WATCHING.setdefault("watch", self) is self:
                 self._monitor(rollback) if _MONITORING else self._trace(rollback)
             return enter(work)
 
         return with_rollback(watched)
 
+    def _leave(self) -> None:
+        if _WATCHING.get("watch") is self:
+            del _WATCHING["watch"]
+
+    def _shadow(self, frame: FrameType) -> None:
+        """Globals are looked up before builtins. A module that is being imported might keep what it finds there."""
+        self._is_importing |= frame.f_code.co_name == "<module>"
+        for name in () if self._is_importing else NOTED:
+            if name in frame.f_code.co_names and name not in frame.f_globals:
+                self._rollback.add(frame.f_globals.pop, name, None)
+                frame.f_globals[name] = self._noting(getattr(builtins, name))
+
     def _noting(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def ask(owner: Any, name: str, /, *default: Any) -> Any:
-            if id(sys._getframe(1).f_code) in self.lines.codes:
-                self.lines.asked.add(name)
+            self.lines.asked.add(name)
             return original(owner, name, *default)
 
         return ask
@@ -124,6 +133,7 @@ class Watch:
         if threading.get_ident() != self._thread:
             return False
         self.lines.codes[id(code)] = code
+        self._shadow(frame)
         return True
 
     def _note_line(self, frame: FrameType, *_: Any) -> Any:
@@ -142,15 +152,17 @@ class Watch:
             return None
 
         def stop() -> None:
+            if _MONITORING.get_tool(_TOOL) != __name__:
+                return
             _MONITORING.set_events(_TOOL, 0)
             for event in (events.PY_START, events.LINE):
                 _MONITORING.register_callback(_TOOL, event, None)
             for code in codes.values():
                 _MONITORING.set_local_events(_TOOL, code, 0)
+            _MONITORING.free_tool_id(_TOOL)
 
-        if _MONITORING.get_tool(_TOOL) is None:
-            _MONITORING.use_tool_id(_TOOL, __name__)
         rollback.add(stop)
+        _MONITORING.use_tool_id(_TOOL, __name__)
         _MONITORING.register_callback(_TOOL, events.PY_START, on_start)
         _MONITORING.register_callback(_TOOL, events.LINE, lambda *_: self._note_line(sys._getframe(1)))
         _MONITORING.set_events(_TOOL, events.PY_START)

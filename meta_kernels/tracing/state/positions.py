@@ -57,6 +57,10 @@ class Positions:
         if _has_position(value) and not loaders.can_rewind(type(value), value):
             self._watched.append((value, _lasting_position(value)))
 
+    @property
+    def can_be_put_back(self) -> bool:
+        return not (self._shared or self.has_unwalked or any(before for _, before in self._watched))
+
     def moved(self) -> list[str]:
         """A sentence for each kind of object that is not where it was."""
         kinds = [type(each).__name__ for each, before in self._watched if not _is_same(before, _lasting_position(each))]

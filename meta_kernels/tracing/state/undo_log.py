@@ -32,6 +32,7 @@ _LEAST_ADDRESS = 1 << 16
 class UndoLog:
     def __init__(self) -> None:
         self.generators, self.positions = Generators(), Positions()
+        self.keeps_outputs = True  # what the code has appended to its own lists, unless it is to run again
         self.modules: list[Module] = []  # those that were reached, nearest first
         self._seen: dict[int, Any] = {}
         self._undos: list[Undo] = []
@@ -100,7 +101,11 @@ class UndoLog:
         with compat.without_torch_function():
             shared = self.positions.snapshots_of_shared()
             for held, length, undo, mentions in self._lists.values():
-                if len(held) <= length or not all(only_appends(*mention) for mention in mentions):
+                if (
+                    len(held) <= length
+                    or not self.keeps_outputs
+                    or not all(only_appends(*mention) for mention in mentions)
+                ):
                     undo()
             for undo in reversed(self._undos):
                 undo()

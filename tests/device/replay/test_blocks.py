@@ -4,6 +4,7 @@ import contextvars
 import functools
 import gc
 import itertools
+import operator
 import random
 import sys
 import threading
@@ -248,6 +249,9 @@ class Residual(nn.Module):
         return x + F.dropout(self.norm(self.linear(x))).tanh()
 
 
+GRAD, NODE_OF = torch.autograd.grad, operator.attrgetter("grad_fn")  # a trace cannot foresee these by their names
+
+
 def swallowing(work):
     try:
         work()
@@ -260,9 +264,9 @@ def swallowing(work):
     [
         (lambda y, x: y.sum().backward(), 1),
         (lambda y, x: [y.sum().backward(retain_graph=True), y.sum().backward()], 1),
-        (lambda y, x: torch.autograd.grad(y.sum(), x, create_graph=True)[0].sum().backward(), 2),
-        (lambda y, x: swallowing(lambda: torch.autograd.grad(y.sum(), x)), 2),
-        (lambda y, x: y.grad_fn.name(), 2),
+        (lambda y, x: GRAD(y.sum(), x, create_graph=True)[0].sum().backward(), 2),
+        (lambda y, x: swallowing(lambda: GRAD(y.sum(), x)), 2),
+        (lambda y, x: NODE_OF(y).name(), 2),
     ],
 )
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -273,6 +277,38 @@ def test_a_trace_starts_again_only_for_the_real_graph(end, runs, device):
     with counting() as made:
         trace(lambda x: end(model(x), x), x, device=device)
     assert len(made) == runs and made[0]["replayed"] >= LAYERS - 3
+
+
+def test_a_run_that_starts_again_leaves_one_set_of_outputs():
+    model, shapes = nn.Sequential(*[Residual() for _ in range(LAYERS)]), []
+
+    def program(x):
+        shapes.append(x.ndim)
+        return NODE_OF(model(x)).name()
+
+    with counting() as made:
+        assert trace(program, X).outputs == "AddBackward0"
+    assert (shapes, len(made)) == ([2], 2)
+
+
+def test_a_program_that_could_not_start_again_keeps_its_graphs():
+    model, numbers = nn.Sequential(*[Residual() for _ in range(LAYERS)]), (n for n in range(9))
+    assert trace(lambda x: (next(numbers), NODE_OF(model(x)).name()), X).outputs == (0, "AddBackward0")
+
+
+def test_a_leaf_that_a_layer_makes_gives_its_output_a_gradient():
+    class Fresh(Layer):
+        def forward(self, x):
+            return (x + torch.ones(4, requires_grad=True)).sin().cos()
+
+    layers = nn.ModuleList(Fresh(index, None) for index in range(LAYERS))
+    assert trace(lambda x: [layer(x).requires_grad for layer in layers], X).outputs == [True] * LAYERS
+
+
+def test_a_watch_leaves_nothing_behind():
+    before = dict(globals())
+    compare(stack(lambda layer: getattr(layer, "absent", 1)), X)
+    assert globals() == before and (not hasattr(sys, "monitoring") or sys.monitoring.get_tool(4) is None)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

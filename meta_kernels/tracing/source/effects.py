@@ -115,8 +115,8 @@ class _Check:
                 return True
             case ast.Attribute(owner, name, ast.Load()):
                 return name in _FIELDS and self.is_pure(owner)
-            case ast.Call(_, given, named):
-                operands = [*given, *[each for each in named if each.arg != "file"]]
+            case ast.Call(callee, given, named):
+                operands = [*given, *[x for x in named if x.arg != "file" or self._object(callee) is not print]]
                 return all(map(self.is_pure, operands)) and self._has_pure_callee(node)
         return isinstance(node, _OPERATIONS) and all(map(self.is_pure, ast.iter_child_nodes(node)))
 

@@ -132,9 +132,9 @@ class Forks:
         # An index that could not be checked is taken on trust, though the forgotten values might have shown its fault.
         trusted = {(each.origin.file, each.origin.line) for each in run.scope.assumptions}
         indices = [x for step in run.steps if step.place[0] in trusted for x in _indices(step)]
-        for x in lineage(run.steps, indices, set()):
-            if x.version and x.storage in self._forgotten:
-                yield self._forgotten[x.storage]
+        for source in lineage(run.steps, indices, set()):
+            if source.version and source.storage in self._forgotten:
+                yield self._forgotten[source.storage]
 
 
 def _aliases(storage: Storage) -> set[Storage]:

@@ -46,9 +46,10 @@ _OF_SURROUNDINGS = frozenset(
         *("get_autocast_dtype", "_is_autocast_available", "set_autocast_enabled", "set_autocast_dtype"),
         *("set_autocast_cache_enabled", "autocast_increment_nesting", "autocast_decrement_nesting"),
         *("_set_grad_enabled", "_has_torch_function", "_has_torch_function_unary", "_has_torch_function_variadic"),
+        *("_is_key_in_tls", "_get_obj_in_tls"),  # a compiler's flags, and a compiler has modes of its own
     }
 )
-SET_GRAD_ENABLED = _C._set_grad_enabled
+SET_GRAD_ENABLED, ASSERT = _C._set_grad_enabled, torch._assert
 keeps_graph = _C._autograd._get_current_graph_task_keep_graph
 function_apply = vars(_C._FunctionBase)["apply"]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import io
 import os
 import runpy
 import signal
@@ -56,7 +57,7 @@ class Worker:
         self._pid, self._lock = os.getpid(), threading.RLock()
         self._has_peers = len(job.ranks) > 1
         self._is_stopping = self._is_ending = False
-        self._told_at = 0.0
+        self._told_at, self._input = 0.0, _Input()
         self._swallowed: Failure | None = None
 
     def run(self) -> NoReturn:
@@ -65,7 +66,7 @@ class Worker:
             with target(self._job.target), Scope() as scope:
                 self._watch = watch = Watch(scope, self._job)
                 watch.between_calls, watch.exchange = self._between_calls, self._exchange
-                watch.blocks.on_give_up = partial(self._end, "restart")
+                watch.blocks.on_give_up = self._restart
                 files.use(watch, Rollback(), self._overlay)
                 watch.evidence.is_confined = landlock.confine([self._overlay.share(), *self._overlay.real_folders])
                 with running_on(watch, has_own_files=False):
@@ -81,6 +82,8 @@ class Worker:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2) if self._job.is_quiet else None
         os.dup2(2, 1)
         sys.stdout, sys.stderr = (os.fdopen(n, "w", 1, errors="backslashreplace", closefd=False) for n in (1, 2))
+        if sys.stdin is not None:
+            sys.stdin = io.TextIOWrapper(io.BufferedReader(self._input), sys.stdin.encoding, sys.stdin.errors)
         faulthandler.enable()
         compat.forget_exit_handlers()
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -152,6 +155,11 @@ class Worker:
             _flush()
             os._exit(int(error is not None))
 
+    def _restart(self) -> NoReturn:
+        if self._input.is_read:
+            self._end(error=UnsupportedOp("the script would have to start again, but it has read its standard input"))
+        self._end("restart")
+
     def _send(self, message: Any) -> None:
         with self._lock:
             try:
@@ -185,7 +193,8 @@ class Worker:
         if any(each.f_code is wrapper.f_code for each, _ in traceback.walk_stack(wrapper.f_back)):
             return  # an optimizer that another one wraps
         self._watch.note_step()
-        self._watch.blocks.may_restart = self._job.may_restart  # one step has shown what the script does with graphs
+        # One step has shown what the script does with its graphs.
+        self._watch.blocks.may_restart = self._job.may_restart and not self._input.is_read
         if self._watch.steps == self._job.stop_after:
             self._end("stop_after")
 
@@ -231,6 +240,25 @@ class Worker:
             self._swallowed = self._swallowed or replace(failure, note=note)
         else:
             self._watch.scope.assume(f"a library does as well without what it was refused: {error}")
+
+
+class _Input(io.RawIOBase):
+    """The standard input, which a script that starts again could not read twice."""
+
+    is_read, name = False, "<stdin>"
+
+    def readinto(self, buffer: Any) -> int:
+        self.is_read = True
+        return os.readv(0, [buffer])
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 0
+
+    def isatty(self) -> bool:
+        return os.isatty(0)
 
 
 class Spawned:

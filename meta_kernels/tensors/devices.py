@@ -49,7 +49,9 @@ def unchecked(func: types.FunctionType) -> Callable[..., Any] | None:
     checks = [name for name in _TORCH_FUNCTION_CHECKS if name in func.__code__.co_names and name in func.__globals__]
     if not checks:
         return None
-    namespace = {**func.__globals__, **dict.fromkeys(checks, lambda *operands: False)}
+    own = {name: value for name, value in func.__globals__.items() if name[:2] == "__"}  # which C code reads
+    live = type("Globals", (dict,), {"__missing__": func.__globals__.__getitem__})  # the program may replace one
+    namespace = live(own | dict.fromkeys(checks, lambda *operands: False))
     twin = types.FunctionType(func.__code__, namespace, func.__name__, func.__defaults__, func.__closure__)
     twin.__kwdefaults__ = func.__kwdefaults__
     return twin

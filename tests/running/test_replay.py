@@ -1,5 +1,7 @@
 """From its second step on, a script's layers are replayed."""
 
+import os
+
 import pytest
 
 SCRIPT = """
@@ -43,3 +45,17 @@ def test_the_outcome_is_that_of_the_long_way(line, said, run, capfd):
     long = run(SCRIPT.format(line), capacity=3 << 30, may_restart=False)
     assert short.status == ("ok" if said else "out_of_memory")
     assert (short.memory, short.failure, short.assumptions) == (long.memory, long.failure, long.assumptions)
+
+
+def test_a_script_that_has_read_its_input_does_not_start_again(run, capfd):
+    reading, writing = os.pipe()
+    os.write(writing, b"5\n")
+    saved = os.dup(0)
+    try:
+        os.dup2(reading, 0)
+        outcome = run("\n    when = int(input())" + SCRIPT.format(f"if step == when: {PENALTY}"), capacity=3 << 30)
+    finally:
+        os.dup2(saved, 0)
+        for each in (reading, writing, saved):
+            os.close(each)
+    assert outcome.status == "ok" and "replayed False" in capfd.readouterr().err

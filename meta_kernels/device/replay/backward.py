@@ -67,7 +67,7 @@ class Chain:
         self._is_spent, self._end = False, 0
         self._inputs = {place: get(tensors[place]) for place in graph.saved if place < len(tensors)}
         playback.holds |= {place: x.memory for place, x in self._inputs.items()}
-        self._output = output.record.storage if output.memory in playback.holds.values() else None
+        self._inner = [playback.records[place].storage for place in graph.saved if place >= len(tensors)]
         self._state = self._saved_state()
         playback.number = dispatcher.next_autograd_node()
         tokens, no_edge = list[Any](), new_token()
@@ -80,7 +80,7 @@ class Chain:
     def _saved_state(self) -> list[Any]:
         """Eager refuses a saved tensor that has been written, and reads one that was given other memory."""
         inputs = [(version_of(x), x.spec, x.memory.storage, x.memory.nbytes) for x in self._inputs.values()]
-        return [*inputs, self._output and self._output.version]
+        return [*inputs, *[storage.version for storage in self._inner]]
 
     def _give_up(self, reason: str) -> None:
         self._playback.session.blocks.give_up(reason)

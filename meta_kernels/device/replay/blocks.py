@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -28,7 +29,7 @@ from meta_kernels.device.threads import THREAD
 from meta_kernels.tensors.tensor import CURRENT_GPU
 
 _KEPT = 8  # footprints of a family, and blocks of each
-_RETRY_AFTER = 16
+_RETRY_AFTER, _MOST_REFUSALS = 16, 1024
 _REFUSALS: dict[Any, int] = {}  # by a kind of call: how many in a row have not been recorded, in this process
 
 
@@ -104,7 +105,7 @@ class Blocks:
             return None
         is_in_program = entry is not None and is_users(entry[0])
         gpus = CURRENT_GPU.index, *(THREAD.lane.streams or {}).values()
-        return surroundings, *devices, ambient_target(), gpus, len(scope.views), is_in_program
+        return surroundings, *devices, ambient_target(), gpus, len(scope.views), is_in_program, *warnings.filters
 
     def _applies(self, block: Block, storages: list[Any]) -> bool:
         """Where memory may run out, the error must come from the op that meets it."""
@@ -135,14 +136,14 @@ class Blocks:
         self, family: Family, forward: Any, roots: Roots, footprint: Footprint | None, context: Any, entry: Place | None
     ) -> Any:
         module, args, kwargs = roots
-        variant = family.classes, module.training, *map(type, args), *kwargs
+        variant = family.classes, module.training, *map(id, map(type, args)), *kwargs
         if (refusals := _REFUSALS.get(variant, 0)) > 1 and refusals % _RETRY_AFTER:
             family.credit, _REFUSALS[variant] = 0, refusals + 1
             return forward(module, *args, **kwargs)
         try:
             recording = Recording(self._session, roots, variant, footprint)
         except Refused as refused:
-            self.counts[str(refused)] += 1
+            self._note_refusal(variant, refused)
             recording = None
         if recording is None:
             family.credit -= 1
@@ -160,13 +161,16 @@ class Blocks:
             _keep(family, recording.footprint, (context, *recording.inputs), block)
             _REFUSALS.pop(variant, None)
         except Refused as refused:
-            self.counts[str(refused)] += 1
-            if type(refused) is not OtherLines:
-                _REFUSALS.clear() if len(_REFUSALS) > _KEPT * _RETRY_AFTER else None
-                _REFUSALS[variant] = refusals + 1
+            self._note_refusal(variant, refused)
         finally:
             recording.close()
         return result
+
+    def _note_refusal(self, variant: Any, refused: Refused) -> None:
+        self.counts[str(refused)] += 1
+        if len(_REFUSALS) >= _MOST_REFUSALS:
+            _REFUSALS.clear()
+        _REFUSALS[variant] = _REFUSALS.get(variant, 0) + (type(refused) is not OtherLines)
 
     def note_use_of_graph(self, *, is_seen: bool) -> None:
         """The program does more with a graph than a plain backward pass. `is_seen` if it looks at the nodes."""

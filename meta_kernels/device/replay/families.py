@@ -61,7 +61,7 @@ class Family:
 class Families:
     def __init__(self) -> None:
         self._of: dict[int, Family] = {}  # by the module's id, which another may take: a footprint decides
-        self._by_shapes: dict[Any, Family] = {}
+        self._by_shapes: dict[Any, Family] = {}  # it holds no class, as one that is made for a module holds that
         self._calls: Counter[int] = Counter()
 
     def worth_trying(self, module: Module) -> Family | None:
@@ -80,7 +80,7 @@ class Families:
         self._of[id(module)] = _UNFINISHED  # a module may hold its parent
         parameters, _, children = sites.members_of(module)
         inner = [self._of.get(id(x)) or self._classify(x) for x in children.values() if x is not None]
-        key = type(module), *inner, *[x.shape for x in parameters.values() if type(x) in _SHAPED]
+        key = id(type(module)), *inner, *[x.shape for x in parameters.values() if type(x) in _SHAPED]
         family = self._by_shapes.get(key) or self._by_shapes.setdefault(key, Family(type(module), inner))
         self._of[id(module)] = family
         family.members += 1

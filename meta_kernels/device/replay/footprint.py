@@ -50,6 +50,8 @@ _PARTS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     ContextVar: lambda variable: (variable.get(_ABSENT),),
     inert.LruCache: inert.cached_results,
 }
+# A tensor leads to these without any name of theirs on a line.
+_TORCHS_NAMESPACES = namespace_of(torch.Tensor), namespace_of(torch.nn.Parameter), vars(torch.nn.functional)
 _hooks_of = itemgetter(*compat.HOOKS)
 _contents_of = attrgetter("cell_contents")
 _attributes_of, _code_of, _globals_of = map(attrgetter, ("__dict__", "__code__", "__globals__"))
@@ -162,6 +164,7 @@ class _Walk:
         self._lines = lines
         self.names = frozenset(lines.asked).union(*[lines.names(code).attributes for code in lines.codes.values()])
         inert.check_names(self.names, lines.codes.values())
+        inert.check_functional()
         self.names |= {*compat.MEMBERS}
         self.levels: list[tuple[list[type], list[Reads]]] = []
         self.atoms: list[int] = []  # the slots that must be equal
@@ -178,6 +181,8 @@ class _Walk:
         visits: list[Callable[[Any, int], None]] = [self._visit] * len(values)
         while visits:
             start, self._next = len(values) - len(visits), {}
+            for namespace in () if start else _TORCHS_NAMESPACES:
+                self._then_fixed(self._atom, _values, namespace)
             for slot, visit in enumerate(visits, start):
                 visit(values[slot], slot)
             groups = [_grouped(function, is_fixed, rows) for (function, is_fixed), rows in self._next.items()]
@@ -307,6 +312,7 @@ class _Walk:
         for each in (*kind.__mro__, type(kind)):
             if id(each) not in self._classes and inert.is_written_in_python(each):
                 self._classes.add(id(each))
+                inert.check_holds_no_tensor(each)
                 self._namespace(namespace := namespace_of(each), [name for name in namespace if name[:2] == "__"])
                 self._class(each)
 
@@ -327,9 +333,10 @@ class _Walk:
             return self._visit(value, slot)
         self.slots[id(value)] = slot
         self.pinned.append(slot)
+        inert.check_holds_no_tensor(value)
         if self._is_run(value):
-            if not ATOMS.issuperset(map(type, _defaults_of(value))):
-                self._then_fixed(self._visit, _defaults_of, value)
+            are_atoms = ATOMS.issuperset(map(type, _defaults_of(value)))
+            self._then_fixed(self._atom if are_atoms else self._visit, _defaults_of, value)
             for at in self._cells(value):
                 self._then_fixed(self._shared, _contents_of, value.__closure__[at])  # type: ignore[index]
             self._variables(value)

@@ -8,14 +8,23 @@ import math
 import sys
 from collections.abc import Iterable
 from functools import lru_cache
-from types import CodeType, FunctionType, GenericAlias, GetSetDescriptorType, MemberDescriptorType, UnionType
+from types import (
+    CodeType,
+    FunctionType,
+    GenericAlias,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    ModuleType,
+    UnionType,
+)
 from typing import Any
 
 import torch
 
 from meta_kernels.compat import replay as compat
+from meta_kernels.compat.patching import globals_of
 from meta_kernels.compat.tensors import device
-from meta_kernels.device.state.frames import is_ours
+from meta_kernels.device.state.frames import is_ours, is_users
 
 LruCache: Any = type(lru_cache(len))
 ATOMS = frozenset(
@@ -23,6 +32,7 @@ ATOMS = frozenset(
     | {torch.dtype, torch.memory_format, torch.layout, device}
 )
 _CONSTANTS = (GenericAlias, UnionType, GetSetDescriptorType, MemberDescriptorType, *compat.OP_TYPES)
+_MOST_HELD = 2000
 _IS_HEAP_TYPE, _IS_IMMUTABLE = 1 << 9, 1 << 8
 _PURE_HOMES = frozenset({"math", "cmath", "_operator", "_functools", "_abc", "_bisect", "_typing"})
 _PURE_BUILTINS = "abs all any callable divmod id isinstance issubclass iter len max min next pow round sorted sum"
@@ -102,6 +112,44 @@ def check_class(kind: type) -> None:
     for base in native_bases(kind):
         if base.__module__ not in _CLASS_HOMES and base not in _TORCH_CLASSES:
             raise Refused(f"it can make a {base.__name__}")
+
+
+def check_holds_no_tensor(root: Any) -> None:
+    """For a class or a function that a footprint holds. One that was made at run time may keep a model alive."""
+    found, pending = {id(root)}, [root]
+    while pending:
+        value = pending.pop()
+        if issubclass(type(value), torch.Tensor) or len(found) > _MOST_HELD:
+            raise Refused(f"{root.__qualname__} holds a tensor")
+        for part in _held_by(value):
+            if id(part) not in found:
+                found.add(id(part))
+                pending.append(part)
+
+
+def _held_by(value: Any) -> list[Any]:
+    """But for what a Python module holds too."""
+    if type(value) is FunctionType:
+        is_local = "<locals>" in value.__code__.co_qualname
+        return [value.__closure__, value.__defaults__, value.__kwdefaults__] if is_local else []
+    if issubclass(type(value), type):
+        home = globals_of(sys.modules.get(value.__module__))
+        is_local = is_written_in_python(value) and home.get(value.__name__) is not value
+        return [*vars(value).values(), *value.__bases__] if is_local else []
+    return [] if issubclass(type(value), ModuleType) else gc.get_referents(value)
+
+
+def check_functional() -> None:
+    """Its functions call each other under the function mode, where no watch would see one of the program's."""
+    for name, value in vars(torch.nn.functional).items():
+        if type(value) is FunctionType and is_ours(value.__code__.co_filename):
+            value = getattr(value, "__wrapped__", value)
+        if type(value) is FunctionType:
+            is_own = not is_users(value.__code__.co_filename) or value.__module__ == "typing"
+        else:
+            is_own = not callable(value) or isinstance(value, (type, type(len))) or type(value).__module__ == "typing"
+        if not is_own:
+            raise Refused(f"torch.nn.functional.{name} has been replaced")
 
 
 def cached_results(cache: Any) -> tuple[Any, ...]:

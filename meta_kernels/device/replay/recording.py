@@ -96,6 +96,8 @@ class Recording:
 
     def block(self, result: Any, entry: Place | None, *, allows: Callable[..., bool]) -> Block:
         self._check_lines()
+        if self._watch.has_warned:
+            raise Refused("it warns")
         if self._reads != self._session.count_reads():
             raise Refused("it depends on values")
         with compat.without_torch_function():

@@ -40,7 +40,7 @@ _QUERIES = frozenset(
         *[getattr(torch.Tensor, name).__get__ for name in _FIELDS.split()],
         *[getattr(torch.Tensor, name) for name in _METHODS.split()],
         *(torch.numel, torch.is_floating_point, torch.is_complex, torch.result_type, torch.promote_types),
-        *(tensors_compat.device, compat.SET_GRAD_ENABLED),
+        *(tensors_compat.device, compat.SET_GRAD_ENABLED, compat.ASSERT),
     }
 )
 _MOVES = frozenset({torch.Tensor.cuda, torch.Tensor.type})  # their handlers only call `to`

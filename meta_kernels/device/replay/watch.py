@@ -7,10 +7,11 @@ import dis
 import inspect
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from functools import lru_cache
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from meta_kernels.compat import replay as compat
 from meta_kernels.compat.patching import Rollback, with_rollback
@@ -89,7 +90,7 @@ def can_watch() -> bool:
 
 class Watch:
     def __init__(self) -> None:
-        self.lines = Lines()
+        self.lines, self.has_warned = Lines(), False
         self._thread, self._rollback, self._is_importing = threading.get_ident(), Rollback(), False
 
     def run(self, work: Callable[[], Any]) -> Any:
@@ -99,10 +100,17 @@ class Watch:
             self._rollback = rollback
             rollback.add(self._leave)
             if _WATCHING.setdefault("watch", self) is self:
+                filters, noting = cast(list[Any], warnings.filters), ("ignore", self, Warning, None, 0)
+                rollback.add(lambda: filters.remove(noting) if noting in filters else None)
+                filters.insert(0, noting)
                 self._monitor(rollback) if _MONITORING else self._trace(rollback)
             return enter(work)
 
         return with_rollback(watched)
+
+    def match(self, message: str) -> None:
+        """As the pattern of a filter that takes no warning, it hears of torch's too."""
+        self.has_warned = True
 
     def _leave(self) -> None:
         if _WATCHING.get("watch") is self:

@@ -11,6 +11,7 @@ import threading
 import warnings
 import weakref
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -211,6 +212,63 @@ def test_each_layer_prints_and_warns(capsys):
         trace(stack(lambda layer: print("here") or 1), X)
         trace(stack(lambda layer: warnings.warn("here", stacklevel=1) or 1), X)
     assert (capsys.readouterr().out, len(caught)) == ("here\n" * LAYERS, LAYERS)
+
+
+def test_torch_warns_for_each_layer(recwarn):
+    warnings.simplefilter("always")
+    trace(stack(lambda layer: F.softmax(layer.linear.bias).ndim), X)
+    assert len(recwarn) == LAYERS
+
+
+@pytest.mark.parametrize("home", [torch.Tensor, F])
+def test_a_function_of_torchs_that_is_replaced_between_calls_counts(home):
+    program = stack(lambda layer: F.softmin(layer.linear.bias, 0).shape[0] + F.normalize(layer.linear.bias, dim=0).ndim)
+
+    def twice(x):
+        first = widths(program, x)
+        with mock.patch.object(home, *REPLACED[home]):
+            return first, widths(program, x)
+
+    assert trace(twice, X).outputs == twice(torch.ones(2, 4))
+
+
+REPLACED = {torch.Tensor: ("softmax", lambda x, *_, **__: x[:2]), F: ("softmin", lambda x, *_: x[:2])}
+
+
+def test_a_spy_inside_torchs_attention_sees_every_call():
+    layers, x = [nn.TransformerEncoderLayer(4, 2, 4) for _ in range(LAYERS)], TensorSpec((3, 2, 4))
+    trace(model := nn.Sequential(*layers), x)
+    with mock.patch.object(F, "scaled_dot_product_attention", wraps=F.scaled_dot_product_attention) as spy:
+        trace(model, x)
+    assert spy.call_count == LAYERS
+
+
+def test_a_write_to_any_output_that_was_saved_is_refused():
+    def program(x):
+        for layer in layers:
+            x, _, order = layer(x)
+        order += 0
+        x.sum().backward()
+
+    class Sorting(Layer):
+        def forward(self, x):
+            values, order = self.linear(x).sort()
+            return values + x, None, order
+
+    layers = nn.ModuleList(Sorting(index, None) for index in range(LAYERS))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        trace(program, X)
+
+
+def test_a_module_with_a_class_of_its_own_is_freed():
+    with virtual_gpu(), torch.no_grad():
+        model = nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)), nn.ReLU(), nn.Tanh()).cuda()
+        for _ in range(6):
+            model(torch.ones(2, 4, device="cuda"))
+        held = weakref.ref(model[0])
+        del model
+        gc.collect()
+        assert held() is None
 
 
 def test_a_later_layer_that_fails_is_named():

@@ -11,6 +11,7 @@ from meta_kernels.device.session import Session
 from meta_kernels.program.steps import Storage
 
 EARLY = "tensors in reference cycles are taken to be collected soon; Python may keep them for hundreds of steps"
+_SELDOM = 10  # our records would have each few steps end in a full collection, where eager has next to none
 
 
 class Collector:
@@ -28,6 +29,8 @@ class Collector:
         if not self._has_frozen:
             self._has_frozen = True
             gc.freeze()
+            young, middle, old = gc.get_threshold()
+            gc.set_threshold(young, middle, old * _SELDOM)
 
     def _asked(self, original: Callable[..., int]) -> Callable[..., int]:
         def collect(*args: Any, **kwargs: Any) -> int:

@@ -15,6 +15,7 @@ from meta_kernels.compat import scripts as compat
 from meta_kernels.core.checks import numel
 from meta_kernels.costs.allocations import Allocation
 from meta_kernels.costs.meter import Meter
+from meta_kernels.device.replay import backward
 from meta_kernels.device.state.frames import is_users
 from meta_kernels.program.interpreter import for_real
 from meta_kernels.program.marks import GRADIENTS, PARAMETERS, STATE
@@ -80,9 +81,9 @@ def _holders(tensors: Iterable[tuple[SpecTensor, str]]) -> dict[Storage, str]:
             if (node := pending.pop()) is not None and node not in seen:
                 seen.add(node)
                 pending += [earlier for earlier, _ in node.next_functions]
-                for x in compat.saved_by(node):
-                    if type(x) is SpecTensor:
-                        found.setdefault(x.memory.storage, name)
+                saved = [x.memory.storage for x in compat.saved_by(node) if type(x) is SpecTensor]
+                for storage in saved + backward.saved_by(node):
+                    found.setdefault(storage, name)
     return found
 
 

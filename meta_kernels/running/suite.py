@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import sys
 import traceback
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from meta_kernels.compat.patching import Rollback
 from meta_kernels.core.scope import Scope
 from meta_kernels.core.target import target
 from meta_kernels.device.gpu import Machine, running_on
+from meta_kernels.device.patches import classes
 from meta_kernels.device.state.frames import innermost
 from meta_kernels.running.failures import NEEDS_A_GPU
 from meta_kernels.running.suite_session import GAPS, NO_WARNING, RUNNERS, UNKNOWN_WARNINGS, Stop, SuiteSession
@@ -89,6 +91,11 @@ class Suite:
                 report.result = []
             self._session.forget_stops()
         return report
+
+    def pytest_collection_finish(self) -> None:
+        """pytest has its own loader for the modules whose assertions it rewrites."""
+        for module in list(sys.modules.values()) if self._session else ():
+            classes.show_in(module, self._session.rollback)  # type: ignore[union-attr]
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_protocol(self) -> Generator[None, Any, Any]:

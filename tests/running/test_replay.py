@@ -59,3 +59,9 @@ def test_a_script_that_has_read_its_input_does_not_start_again(run, capfd):
         for each in (reading, writing, saved):
             os.close(each)
     assert outcome.status == "ok" and "replayed False" in capfd.readouterr().err
+
+
+def test_a_replayed_graph_is_named_as_a_holder(run):
+    script = SCRIPT.format("kept.append(model(x).sum() if step > 1 else None)").replace("range(12):\n", "range(99):\n")
+    short, long = (run(script, capacity=6 << 30, may_restart=each).memory.holdings for each in (True, False))
+    assert short == long and "`kept`" in short[0].holder

@@ -49,8 +49,12 @@ def test_skipped_text_that_is_redirected():
     with contextlib.redirect_stdout(io.StringIO()):
         print(unknown())
 
-def test_skipped_class():
+def test_passed_class():
     assert type(unknown()) is torch.Tensor
+
+def test_skipped_class():
+    import builtins
+    assert builtins.type(unknown()) is torch.Tensor
 
 def test_skipped_size_of_a_pickle():
     assert len(pickle.dumps(torch.rand(9999, device="cuda"))) > 9999

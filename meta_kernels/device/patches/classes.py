@@ -12,7 +12,7 @@ import torch
 
 from meta_kernels.compat.patching import Patch, Rollback, globals_of
 from meta_kernels.device.session import Session
-from meta_kernels.device.state.frames import is_users
+from meta_kernels.device.state.frames import is_own_code, is_users
 from meta_kernels.device.threads import on_device
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES, SizeNode
 from meta_kernels.tensors.tensor import SpecTensor
@@ -21,7 +21,7 @@ _TORCH = {"torch": torch, "nn": torch.nn, "Tensor": torch.Tensor, "Parameter": t
 
 
 def show_eager_classes(rollback: Rollback) -> None:
-    """In the modules that use torch, and in each that is imported until `rollback` runs."""
+    """In the user's modules and those that use torch, and in each that is imported until `rollback` runs."""
     for module in list(sys.modules.values()):
         show_in(module, rollback)
     for frame, _ in traceback.walk_stack(sys._getframe()):  # code under `exec` is of no module
@@ -42,9 +42,10 @@ _AFTER_IMPORT = on_device(_import)
 
 
 def _shadow(namespace: dict[str, Any], rollback: Rollback) -> None:
-    if "type" in namespace or namespace.keys().isdisjoint(_TORCH):
+    if "type" in namespace:
         return
-    if any(namespace.get(name) is each for name, each in _TORCH.items()) and is_users(str(namespace.get("__file__"))):
+    file, has_torch = namespace.get("__file__"), any(namespace.get(name) is each for name, each in _TORCH.items())
+    if is_users(str(file)) if has_torch else type(file) is str and is_own_code(file):
         shadow(namespace, type, rollback)
 
 

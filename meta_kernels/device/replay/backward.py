@@ -22,6 +22,7 @@ from meta_kernels.device.replay.rehearsal import Given, Gradient, Rehearsal, Scr
 from meta_kernels.device.session import Session
 from meta_kernels.device.state.frames import current_place
 from meta_kernels.device.threads import active
+from meta_kernels.program.steps import Storage
 from meta_kernels.tensors.tensor import SpecTensor
 
 
@@ -62,6 +63,7 @@ class Chain:
         """Call it without the function mode."""
         self._graph, self._playback, self._count = graph, playback, len(playback.records)
         tensors, get = playback.tensors, playback.session.to_spec_tensor
+        self.holds = playback.holds
         self._segments: list[Segment] = []
         self._needed: list[set[int]] = []
         self._is_spent, self._end = False, 0
@@ -142,3 +144,9 @@ class Chain:
         if place in needed:
             kept[place] = tensor
         return tensor  # type: ignore[no-any-return]
+
+
+def saved_by(node: Any) -> list[Storage]:
+    """What a node holds for a replayed call."""
+    chain = getattr(getattr(node, "work", None), "__self__", None)
+    return [memory.storage for memory in chain.holds.values()] if type(chain) is Chain else []

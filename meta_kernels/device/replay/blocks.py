@@ -63,7 +63,7 @@ class Blocks:
         return partial(self._call, family) if family else None
 
     def _call(self, family: Family, forward: Callable[..., Any], module: Module, args: Any, kwargs: Any) -> Any:
-        if torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"):
+        if family.has_weights and (torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")):
             self._needs_casts |= id(module) in self._under_autocast
             self._under_autocast.add(id(module))
         session, roots, entry, matching = self._session, (module, args, kwargs), current_place(), None

@@ -26,8 +26,9 @@ _SHAPED = frozenset({torch.nn.Parameter, torch.Tensor, SpecTensor})
 class Family:
     """Modules whose trees have the same classes, and parameters of the same shapes."""
 
-    def __init__(self, kind: type, inner: list[Family]) -> None:
+    def __init__(self, kind: type, inner: list[Family], *, has_weights: bool) -> None:
         self.inner = inner
+        self.has_weights: bool = has_weights or any(each.has_weights for each in inner)
         self.classes: int = hash((kind, *[each.classes for each in inner]))
         self.is_small = not inner and kind.__module__.startswith(_PLAIN_LAYERS)
         self.size: int = sum([each.size for each in inner]) + (
@@ -81,10 +82,11 @@ class Families:
         parameters, _, children = sites.members_of(module)
         inner = [self._of.get(id(x)) or self._classify(x) for x in children.values() if x is not None]
         key = id(type(module)), *inner, *[x.shape for x in parameters.values() if type(x) in _SHAPED]
-        family = self._by_shapes.get(key) or self._by_shapes.setdefault(key, Family(type(module), inner))
+        if (family := self._by_shapes.get(key)) is None:
+            family = self._by_shapes[key] = Family(type(module), inner, has_weights=bool(parameters))
         self._of[id(module)] = family
         family.members += 1
         return family
 
 
-_UNFINISHED = Family(Module, [])
+_UNFINISHED = Family(Module, [], has_weights=False)

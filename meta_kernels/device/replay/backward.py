@@ -111,11 +111,8 @@ class Chain:
     def _segment(self, at: int, _: Any) -> Any:
         playback, segment = self._playback, self._segments[at]
         log = playback.session.log
-        if (
-            at
-            and self._graph.sums_late[at - 1]
-            and [x.op for x in log.run.steps[self._end :][:1]] == ["aten.add.Tensor"]
-        ):
+        following = log.run.steps[self._end :] if at and self._graph.sums_late[at - 1] else ()
+        if following and following[0].op == "aten.add.Tensor":
             self._give_up("eager makes the sum for an input before one inside")
         with tensors_compat.without_torch_function(), playback.session.mode.lock:
             playback.play(segment.before)

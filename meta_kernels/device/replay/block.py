@@ -1,4 +1,4 @@
-"""`Block`: one call of a module, as it was recorded. `record` makes it, and it is replayed for any equal call."""
+"""`Block`: one call of a module, as it was recorded. It is replayed for any equal call."""
 
 from __future__ import annotations
 

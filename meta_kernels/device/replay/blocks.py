@@ -108,7 +108,10 @@ class Blocks:
         return surroundings, *devices, ambient_target(), gpus, len(scope.views), is_in_program, *warnings.filters
 
     def _applies(self, block: Block, storages: list[Any]) -> bool:
-        """Where memory may run out, the error must come from the op that meets it."""
+        """Where memory may run out, the error must come from the op that meets it.
+
+        A write to an input that may be a copy needs guards. A weight whose cast is cached is not cast again.
+        """
         if not (self._allows(graph=block.has_graph, casts=bool(block.casts)) and self._session.has_room(block.growth)):
             return False
         for each in map(storages.__getitem__, block.written):

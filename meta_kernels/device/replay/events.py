@@ -144,20 +144,16 @@ class Recorder:
         """Takes what has happened since it last looked, and returns the steps. `where_of` numbers their places."""
         run, found, self._noted = self._run, self._noted, []
         steps = {at: x for at, x in enumerate(run.steps[self._steps :], self._steps) if at not in self._left_out}
-        start = next(iter(steps), None)
+        start, marks = next(iter(steps), None), run.marks[self._marks :]
         found += [(at, _STEP, self._step(step, where_of(step))) for at, step in steps.items()]
-        for at, mark, value in run.marks[self._marks :]:
+        for at, mark, value in marks:
             found.append((at, _NOTE, self._mark(mark, value)))
         for at, result, source, *rest in self._log.copies or ():
             self.linked |= {result.storage, source.storage}
             found.append((at, _NOTE, partial(_note_copy, self.place(result), self.place(source), *rest)))
         for storage in sorted([each for each in self.alive if each.freed is not None], key=attrgetter("freed_after")):
             found.append((storage.freed or 0, _FREE, self.alive.pop(storage)))
-        if (
-            start is not None
-            and self._context
-            and (start, Mark.CONTEXT) not in [x[:2] for x in run.marks[self._marks :]]
-        ):
+        if self._context and start is not None and (start, Mark.CONTEXT) not in [each[:2] for each in marks]:
             found.append((start, _NOTE, partial(_enter, *self._context)))
         for _, kind, event in sorted(found, key=itemgetter(0, 1)):
             self.events.append(event)

@@ -30,10 +30,9 @@ class Family:
         self.inner = inner
         self.has_weights: bool = has_weights or any(each.has_weights for each in inner)
         self.classes: int = hash((kind, *[each.classes for each in inner]))
-        self.is_small = not inner and kind.__module__.startswith(_PLAIN_LAYERS)
-        self.size: int = sum([each.size for each in inner]) + (
-            1 if kind.__module__.startswith(_PLAIN_LAYERS) else 3
-        )  # a guess at its ops
+        is_torchs = kind.__module__.startswith(_PLAIN_LAYERS)
+        self.is_small = is_torchs and not inner
+        self.size: int = sum([each.size for each in inner]) + (1 if is_torchs else 3)  # a guess at its ops
         self.members = 0  # but for those inside a family that is replayed
         self.is_repeated = False  # a member has been called often
         self.credit = 3.0  # recordings that it may still make

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from types import (
-    CodeType,
     FunctionType,
     GenericAlias,
     GetSetDescriptorType,
@@ -36,6 +35,7 @@ _MOST_HELD = 2000
 _IS_HEAP_TYPE, _IS_IMMUTABLE = 1 << 9, 1 << 8
 _PURE_HOMES = frozenset({"math", "cmath", "_operator", "_functools", "_abc", "_bisect", "_typing"})
 _PURE_BUILTINS = "abs all any callable divmod id isinstance issubclass iter len max min next pow round sorted sum"
+_OUR_ANSWERS = ("_isinstance", "has_torch_function", "is_compiling")  # patches that only say what eager would
 _CLASS_HOMES = frozenset({"builtins", "collections", "itertools", "functools", "typing", "types", "abc", "_abc"})
 _TORCH_CLASSES = (torch.Tensor.__base__, torch.Size, torch.dtype, device, torch.finfo, torch.iinfo, type(torch.Tensor))
 _SHOWN_SPECIALS = """
@@ -48,12 +48,11 @@ class Refused(Exception):
     """The call cannot be replayed, so it goes the long way."""
 
 
-def check_names(names: Iterable[str], codes: Iterable[CodeType]) -> None:
+def check_names(names: Iterable[str]) -> None:
     """An attribute such as `__dict__` gives others that no line names, and so may `format`."""
     for name in names:
-        if name in ("format", "format_map") or (
-            name[:2] == name[-2:] == "__" and name[2:-2] not in _SHOWN_SPECIALS.split()
-        ):
+        is_special = name[:2] == name[-2:] == "__" and name[2:-2] not in _SHOWN_SPECIALS.split()
+        if is_special or name in ("format", "format_map"):
             raise Refused(f"it reads {name}")
 
 
@@ -90,10 +89,7 @@ def check_unwatched(function: FunctionType) -> None:
     elif type(original) is type(len):
         is_pure = is_pure_builtin(original)
     else:
-        is_pure = (
-            function.__name__ in ("_isinstance", "has_torch_function", "is_compiling")
-            or function in vars(math).values()
-        )
+        is_pure = function.__name__ in _OUR_ANSWERS or function in vars(math).values()
     if not is_pure:
         raise Refused(f"it can call {function.__qualname__}")
 

@@ -193,9 +193,8 @@ class Rehearsal:
             return tuple(None if at in slots else each for at, each in enumerate(gradients))
 
         def end_segment(_: Any = None) -> None:
-            segments[-1].terms.extend(
-                recorder.storages[x.operands[-1].storage] for x in recorder.catch_up(_where_of_step)
-            )
+            sums = recorder.catch_up(_where_of_step)
+            segments[-1].terms.extend(recorder.storages[step.operands[-1].storage] for step in sums)
             recorder.events = []
 
         def locate() -> Any:

@@ -1,6 +1,7 @@
 """Tests of values whose sides meet again are proved in a few runs, and hide no bug."""
 
 import logging
+import math
 import random
 import sys
 import warnings
@@ -170,3 +171,11 @@ def test_random_programs_against_every_path_of_eager(batch):
     for seed in range(batch * len(THEMES), (batch + 1) * len(THEMES)):
         verdict, failures = check(seed, max_paths=4)  # enough for a proof by merging
         assert verdict.status != ("proved" if failures else "refuted"), seed
+
+
+@pytest.mark.parametrize(
+    "is_odd",
+    [lambda x: not x.isfinite().all(), lambda x: (x != x).any(), lambda x: (x == math.inf).any()],
+)
+def test_a_test_for_nan_or_infinity_has_two_sides(is_odd):
+    assert verify(lambda x: x @ x if is_odd(x) else x, TensorSpec((3, 4))).status != "proved"

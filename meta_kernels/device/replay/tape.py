@@ -133,10 +133,9 @@ class Tape:
         if func in _QUERIES:
             return result
         results = [result] if type(result) is SpecTensor else flat([result])
-        if not _RESULTS.issuperset(map(type, results)) or not (
-            steps or (result is not None and func.__name__[-1] != "_")
-        ):
-            self._refusal = f"it calls {func.__name__}"  # as `requires_grad_`, which leaves no step
+        is_setter = not steps and (result is None or func.__name__.endswith("_"))  # such as `requires_grad_`
+        if is_setter or not _RESULTS.issuperset(map(type, results)):
+            self._refusal = f"it calls {func.__name__}"
         elif steps:
             self.follows_node |= not self.calls and dispatcher.next_autograd_node() == self._node
             if any(step.operator and step.operator.is_seeded for step in steps):

@@ -198,7 +198,11 @@ def _masked_fill(reader: Reader, call: StepResult, index: Index) -> Number:
 
 
 @element(" ".join(_RELATIONS))
-def _compared(reader: Reader, call: StepResult, index: Index) -> Number:
+def _compared(reader: Reader, call: StepResult, index: Index) -> Number | None:
+    other = call["other"]
+    is_special = other is call.x or (type(other) is float and math.isinf(other))
+    if is_special and call.x.spec.dtype.is_floating_point and reader.is_data(call.x):
+        return None  # a test for NaN or infinity, which formulas leave out
     a, b = _read(reader, call, index, "self", "other")
     variables, relation = reader.variables, _RELATIONS[call.name]
     if a.is_whole and b.is_whole and type(b.top) is int:

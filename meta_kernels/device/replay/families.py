@@ -20,7 +20,6 @@ _TWINS = 3  # a module is worth recording if it has so many equals, or is called
 _SPARED = 128  # and if that spares so many ops; autograd triples them
 _REPLAYS_PER_RECORDING = 4
 _PLAIN_LAYERS = "torch.nn.modules."
-_SHAPED = frozenset({torch.nn.Parameter, torch.Tensor, SpecTensor})
 
 
 class Family:
@@ -80,12 +79,19 @@ class Families:
         self._of[id(module)] = _UNFINISHED  # a module may hold its parent
         parameters, _, children = sites.members_of(module)
         inner = [self._of.get(id(x)) or self._classify(x) for x in children.values() if x is not None]
-        key = id(type(module)), *inner, *[x.shape for x in parameters.values() if type(x) in _SHAPED]
+        key = id(type(module)), *inner, *map(_shape_of, parameters.values())
         if (family := self._by_shapes.get(key)) is None:
             family = self._by_shapes[key] = Family(type(module), inner, has_weights=bool(parameters))
         self._of[id(module)] = family
         family.members += 1
         return family
+
+
+def _shape_of(parameter: Any) -> Any:
+    """To hash a `SymInt` would pin it."""
+    if type(parameter) is SpecTensor:
+        return parameter.spec.shape
+    return parameter.shape if type(parameter) is torch.nn.Parameter else None
 
 
 _UNFINISHED = Family(Module, [], has_weights=False)

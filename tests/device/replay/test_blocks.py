@@ -271,6 +271,21 @@ def test_a_module_with_a_class_of_its_own_is_freed():
         assert held() is None
 
 
+def test_layers_of_a_symbolic_width_leave_it_open():
+    class Scaled(nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.weight = nn.Parameter(torch.ones(width))
+
+        def forward(self, x):
+            return (x * self.weight).sin().cos()
+
+    def program(x):
+        return nn.Sequential(*[Scaled(x.shape[1]) for _ in range(LAYERS)])(x)
+
+    assert compare(program, TensorSpec((B, S)))["replayed"] and not trace(program, TensorSpec((B, S))).guards
+
+
 def test_a_later_layer_that_fails_is_named():
     model = nn.Sequential(*[Layer(index, lambda layer: 1) for index in range(LAYERS)])
     model[4].linear.double()

@@ -67,10 +67,11 @@ class Chain:
         self._segments: list[Segment] = []
         self._needed: list[set[int]] = []
         self._is_spent, self._end = False, 0
-        self._inputs = {place: get(tensors[place]) for place in graph.saved if place < len(tensors)}
-        playback.holds |= {place: x.memory for place, x in self._inputs.items()}
-        self._inner = [playback.records[place].storage for place in graph.saved if place >= len(tensors)]
-        self._state = self._saved_state()
+        for place in graph.saved:
+            if place < len(tensors):
+                x = get(tensors[place])
+                playback.holds[place], playback.kept[place] = x.memory, {place: x}
+        self._states = {place: self._state_of(place) for place in graph.saved}
         playback.number = dispatcher.next_autograd_node()
         tokens, no_edge = list[Any](), new_token()
         for at in reversed(range(len(graph.targets))):
@@ -79,10 +80,16 @@ class Chain:
         link(self._begin, output, *tokens)
         playback.tensors = []
 
-    def _saved_state(self) -> list[Any]:
+    def _state_of(self, place: int) -> Any:
+        if place not in self._playback.kept:
+            return self._playback.records[place].storage.version
+        x = self._playback.kept[place][place]
+        return version_of(x), x.spec, x.memory.storage, x.memory.nbytes
+
+    def _check_saved(self) -> None:
         """Eager refuses a saved tensor that has been written, and reads one that was given other memory."""
-        inputs = [(version_of(x), x.spec, x.memory.storage, x.memory.nbytes) for x in self._inputs.values()]
-        return [*inputs, *[storage.version for storage in self._inner]]
+        if any(place in self.holds and self._state_of(place) != state for place, state in self._states.items()):
+            self._give_up("what was saved has changed")
 
     def _give_up(self, reason: str) -> None:
         self._playback.session.blocks.give_up(reason)
@@ -94,16 +101,16 @@ class Chain:
         if not is_usual or self._is_spent or torch.is_grad_enabled() or not compat.is_whole_backward():
             self._give_up("the backward pass is no plain one")
         with tensors_compat.without_torch_function():
-            if self._saved_state() != self._state or compat.surroundings(session.mode) is None:
-                self._give_up("what was saved has changed, or a mode is on")
+            self._check_saved()
+        if compat.surroundings(session.mode) is None:
+            self._give_up("a mode is on")
         here = current_place(), session.modules.current
         playback.wheres = [here] * len(playback.wheres) if session.modules.depth else [*playback.wheres[:-1], here]
         try:
             self._segments, self._needed = self._graph.segments(gradient, playback.wheres)
         except Refused as refused:
             self._give_up(str(refused))
-        if not compat.keeps_graph():
-            self._is_spent, self._inputs = True, {}
+        self._is_spent = not compat.keeps_graph()
         playback.records[self._count :] = [gradient.record.now()]
         playback.holds[self._count], playback.kept[self._count] = gradient.memory, {self._count: gradient}
         return (None,)
@@ -111,10 +118,12 @@ class Chain:
     def _segment(self, at: int, _: Any) -> Any:
         playback, segment = self._playback, self._segments[at]
         log = playback.session.log
-        following = log.run.steps[self._end :] if at and self._graph.sums_late[at - 1] else ()
-        if following and following[0].op == "aten.add.Tensor":
+        between = [step.op for step in log.run.steps[self._end :]] if at else []
+        if between[:1] == ["aten.add.Tensor"] and self._graph.sums_late[at - 1]:
             self._give_up("eager makes the sum for an input before one inside")
         with tensors_compat.without_torch_function(), playback.session.mode.lock:
+            if between.count("aten.detach") < len(between):  # a hook may have run
+                self._check_saved()
             playback.play(segment.before)
             gradients = [each and self._tensor(each, self._needed[at]) for each in segment.gradients]
             ballast: Any = new_token() if segment.terms else None

@@ -139,7 +139,7 @@ class Blocks:
         self, family: Family, forward: Any, roots: Roots, footprint: Footprint | None, context: Any, entry: Place | None
     ) -> Any:
         module, args, kwargs = roots
-        variant = family.classes, module.training, *map(id, map(type, args)), *kwargs
+        variant = family.classes, module.training, torch.is_grad_enabled(), *map(id, map(type, args)), *kwargs
         if (refusals := _REFUSALS.get(variant, 0)) > 1 and refusals % _RETRY_AFTER:
             family.credit, _REFUSALS[variant] = 0, refusals + 1
             return forward(module, *args, **kwargs)

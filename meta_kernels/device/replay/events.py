@@ -53,7 +53,7 @@ class Playback:
         self.session, self.tensors, self.paths, self.wheres = session, tensors, paths, wheres
         self.records: list[Any] = [None] * len(tensors)
         self.holds: dict[int, StorageRef] = {}  # the storages that others may hold too
-        self.kept: dict[int, dict[int, Any]] = {}  # by storage: the gradients that have a tensor already
+        self.kept: dict[int, dict[int, Any]] = {}  # by storage: saved inputs, and gradients that have a tensor
         self.number = 0  # of its first autograd node
 
     def play(self, events: Sequence[Event]) -> None:

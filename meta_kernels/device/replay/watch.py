@@ -19,6 +19,8 @@ from meta_kernels.device.state.frames import is_ours
 
 _MONITORING: Any = getattr(sys, "monitoring", None)  # before Python 3.12, `settrace` must do
 _TOOL = 4  # one of the two ids that Python gives no meaning
+# Our stand-ins for builtins and for `math` call the program's special methods, as the originals do.
+_SHADOWS, _CONVERSIONS = ("ask", "_isinstance"), ("__float__", "__int__", "__index__", "__ceil__", "__floor__")
 NOTED = ("getattr", "hasattr")  # the builtins whose arguments a watch notes
 _WATCHING: dict[str, Watch] = {}  # one at a time, since the events are the whole process's
 
@@ -135,7 +137,8 @@ class Watch:
         """Whether a frame that starts is the program's, and not one that our machinery has called."""
         code, caller = frame.f_code, frame.f_back
         while caller and id(caller.f_code) not in self.lines.codes and caller.f_code is not enter.__code__:
-            if _is_machinery(caller.f_code.co_filename) and caller.f_code.co_name != "ask":
+            is_passed_on = code.co_name in _CONVERSIONS or caller.f_code.co_name in _SHADOWS
+            if _is_machinery(caller.f_code.co_filename) and not is_passed_on:
                 return False
             caller = caller.f_back
         if threading.get_ident() != self._thread:

@@ -4,6 +4,7 @@ import contextvars
 import functools
 import gc
 import itertools
+import math
 import operator
 import random
 import sys
@@ -37,6 +38,9 @@ class Layer(nn.Module):
     def __init__(self, index, width):
         super().__init__()
         self.index, self.width, self.linear = index, width, nn.Linear(4, 4)
+
+    def __float__(self):
+        return self.index + 1.0
 
     def forward(self, x):
         return self.linear(x).sin().cos().repeat(1, self.width(self))
@@ -152,6 +156,7 @@ COUNTERS = {
     "vars": lambda: lambda layer: vars(layer)["index"] + 1,
     "__dict__": lambda: lambda layer: layer.__dict__["index"] + 1,
     "format": lambda: lambda layer: int("{0.index}".format(layer)) + 1,  # noqa: UP030, UP032
+    "__float__": lambda: lambda layer: int(math.fabs(layer)),
     "global": lambda: by_global,
     "class": lambda: by_class,
     "function": lambda: by_function,
@@ -284,6 +289,21 @@ def test_layers_of_a_symbolic_width_leave_it_open():
         return nn.Sequential(*[Scaled(x.shape[1]) for _ in range(LAYERS)])(x)
 
     assert compare(program, TensorSpec((B, S)))["replayed"] and not trace(program, TensorSpec((B, S))).guards
+
+
+def test_a_hook_that_writes_what_is_still_saved_is_refused():
+    class Twice(Layer):
+        def forward(self, x):
+            return self.linear(x.sin() @ self.linear.weight.detach())
+
+    def update(weight):
+        with torch.no_grad():
+            weight.add_(weight.grad)
+
+    model = nn.Sequential(*[Twice(index, None) for index in range(LAYERS)])
+    model[4].linear.weight.register_post_accumulate_grad_hook(update)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        trace(lambda x: model(x).sum().backward(), X)
 
 
 def test_a_later_layer_that_fails_is_named():

@@ -12,7 +12,7 @@ from meta_kernels.compat import dispatcher
 from meta_kernels.compat.ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from meta_kernels.core.errors import ShapeError
 from meta_kernels.device.composites import autocast, library_autocast
-from meta_kernels.device.functions import subclasses
+from meta_kernels.device.functions import replaced, subclasses
 from meta_kernels.device.session import Session
 from meta_kernels.device.threads import THREAD
 from meta_kernels.tensors.devices import DeviceMode
@@ -58,6 +58,8 @@ class FunctionMode(DeviceMode):
         lane, session = THREAD.lane, self.session
         if lane.session is not session:  # a session inside this one has dealt with the call, or this one has ended
             return func(*args, **(kwargs or {}))
+        if type(func) not in replaced.NATIVE:
+            func = replaced.unreplaced(func)
         if func in _FLAGS and len(args) == 1 and not self.tape:
             x = args[0] if type(args[0]) is SpecTensor else session.stand_ins.table.get(id(args[0]), (0, 0))[1]
             if type(x) is SpecTensor and x.owner is self._log:

@@ -1,4 +1,5 @@
 import random
+from unittest import mock
 
 import pytest
 import torch
@@ -124,3 +125,10 @@ def test_a_mode_of_the_users_sees_every_call(base):
 
     trace(program, TensorSpec((4,)))
     assert sum(name.startswith("sin") for name in seen) == 2
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: mock.Mock(wraps=f)])
+def test_a_wrapper_around_a_function_of_torchs_runs_once(wrap, monkeypatch):
+    softmax = F.softmax
+    monkeypatch.setattr(F, "softmax", wrap(lambda *args, **kwargs: softmax(*args, **kwargs)[None]))
+    assert trace(lambda x: F.softmax(x, -1), TensorSpec((4,))).outputs.shape == (1, 4)

@@ -77,6 +77,8 @@ def _function_apply(session: Session, original: Any, cls: type, /, *args: Any, *
 
 def _module_init(session: Session, original: Any, module: Module, /, *args: Any, **kwargs: Any) -> None:
     session.note_built(module)
+    if session.blocks:
+        session.blocks.families.note_built(module)
     original(module, *args, **kwargs)
 
 

@@ -47,7 +47,7 @@ class Blocks:
         self._session, self.may_restart, self._thread = session, may_restart, threading.get_ident()
         self.on_give_up: Callable[[], None] = lambda: None
         self.counts: Counter[str] = Counter()  # of the replays, and of each reason for a refusal
-        self.casts, self._families = Casts(session.log.run), Families()
+        self.casts, self.families = Casts(session.log.run), Families()
         self._has_graphs = self._has_given_up = False
         self._needs_graphs = self._needs_casts = False  # the program is known to need the real ones
         self._under_autocast: set[int] = set()  # the modules that were called in this region
@@ -59,7 +59,7 @@ class Blocks:
             return None
         if self._recording:
             return self._recording.call_inner
-        family = self._families.worth_trying(module)
+        family = self.families.worth_trying(module)
         return partial(self._call, family) if family else None
 
     def _call(self, family: Family, forward: Callable[..., Any], module: Module, args: Any, kwargs: Any) -> Any:
@@ -203,7 +203,7 @@ class Blocks:
         self.check()
 
     def close(self) -> None:
-        self.casts, self._families = Casts(self._session.log.run), Families()
+        self.casts, self.families = Casts(self._session.log.run), Families()
 
 
 def _keep(family: Family, footprint: Footprint, key: Any, block: Block) -> None:

@@ -59,7 +59,7 @@ class Family:
 
 class Families:
     def __init__(self) -> None:
-        self._of: dict[int, Family] = {}  # by the module's id, which another may take: a footprint decides
+        self._of: dict[int, Family] = {}  # by the module's id
         self._by_shapes: dict[Any, Family] = {}  # it holds no class, as one that is made for a module holds that
         self._calls: Counter[int] = Counter()
 
@@ -74,6 +74,11 @@ class Families:
         if calls == _TWINS and not family.holds_twins:
             family.is_repeated, family.credit = True, max(family.credit, 0) + 2
         return family if family.known or (family.credit >= 1 and (family.is_repeated or family.has_twins)) else None
+
+    def note_built(self, module: Module) -> None:
+        """It may have the id of one that was freed."""
+        self._of.pop(id(module), None)
+        self._calls.pop(id(module), None)
 
     def _classify(self, module: Module) -> Family:
         self._of[id(module)] = _UNFINISHED  # a module may hold its parent

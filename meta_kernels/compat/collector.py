@@ -15,33 +15,42 @@ _promoted = _collections = 0
 _has_frozen = False  # the program has, and it is slow to count those
 
 
-def pause_collector(rollback: Rollback) -> None:
+def pause_collector(rollback: Rollback, *, is_new_run: bool = True) -> None:
     if gc.isenabled():
+        if is_new_run:
+            collect_promoted()
         rollback.add(gc.enable)
         rollback.add(promote)
         gc.disable()
 
 
 def without_collector(work: Callable[[], _T]) -> _T:
+    """For a pass over a run."""
+
     def run(rollback: Rollback) -> _T:
-        pause_collector(rollback)
+        pause_collector(rollback, is_new_run=False)
         return work()
 
     return with_rollback(run)
 
 
 def promote() -> None:
-    """Moves the young objects to the oldest generation, unvisited, where collections would have taken them by now.
-
-    The collector does not count objects that arrive this way, so they are counted here.
-    """
+    """Moves the young objects to the oldest generation, unvisited, where collections would have taken them by now."""
     global _promoted, _collections, _has_frozen
     if _has_frozen or (young := gc.get_count()[0]) < gc.get_threshold()[0]:
         return
-    collections = gc.get_stats()[-1]["collections"]
+    collections = _full_collections()
     _promoted, _collections = young + _promoted * (collections == _collections), collections
-    if _promoted > YOUNG_OBJECTS:
-        gc.collect()
-    elif not (_has_frozen := gc.get_freeze_count() > _OWN_FROZEN):
+    if not (_has_frozen := gc.get_freeze_count() > _OWN_FROZEN):
         gc.freeze()
         gc.unfreeze()
+
+
+def collect_promoted() -> None:
+    """The collector does not count promoted objects. Call this before a run: those of the last may be garbage now."""
+    if _promoted > YOUNG_OBJECTS and gc.isenabled() and _collections == _full_collections():
+        gc.collect()
+
+
+def _full_collections() -> int:
+    return int(gc.get_stats()[-1]["collections"])

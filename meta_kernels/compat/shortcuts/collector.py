@@ -10,7 +10,7 @@ from torch._dynamo import convert_frame
 from torch.export import _trace
 from torch.fx.experimental import proxy_tensor
 
-from meta_kernels.compat.collector import YOUNG_OBJECTS, promote
+from meta_kernels.compat.collector import YOUNG_OBJECTS, collect_promoted, promote
 from meta_kernels.compat.fake import unseen_by_dynamo
 from meta_kernels.compat.patching import Patch, Rollback, SharedChanges, with_rollback
 
@@ -18,6 +18,7 @@ from meta_kernels.compat.patching import Patch, Rollback, SharedChanges, with_ro
 def _collect_seldom(rollback: Rollback) -> None:
     threshold, *older = gc.get_threshold()
     if 0 < threshold < YOUNG_OBJECTS:
+        collect_promoted()
         rollback.add(gc.set_threshold, threshold, *older)
         rollback.add(promote)
         gc.set_threshold(YOUNG_OBJECTS, *older)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
 
 from meta_kernels.core.checks import numel
+from meta_kernels.core.operators import Operator
 from meta_kernels.core.spec import CPU, TensorSpec
 from meta_kernels.program import contents, values
 from meta_kernels.program.contents import Contents
@@ -123,15 +125,10 @@ class Estimates:
                 if type(x.spec) is TensorSpec:
                     self._arrive(x)
             return
-        if step.operator.is_view and not step.operator.is_composite:
-            return
-        name = step.op.split(".")[1].strip("_")
-        if name.startswith("amp_foreach"):  # it finds no infinity, and so leaves its flag as it was
+        if (name := _computing_name(step.operator)) is None:
             return
         changed = [x for x in (*step.written, *step.results) if step.written or x.storage.made == x.step]
-        if not changed or step.operator.is_inplace_view:
-            return
-        number = self._computed(name, step)
+        number = self._computed(name, step) if changed and (name in _FUNCTIONS or name in _COUNTS) else None
         for at, x in enumerate(changed):
             if number is None or (at and not step.written):  # a second result holds indices
                 x.storage.typical = 1.0 if x.spec.dtype is torch.bool else None
@@ -148,8 +145,6 @@ class Estimates:
             x.storage.typical = 1.0  # it may be a mask
 
     def _computed(self, name: str, step: Step) -> Any:
-        if name not in _FUNCTIONS and name not in _COUNTS:
-            return None
         args = step.arguments()[0]
         try:
             if name in _COUNTS:
@@ -164,6 +159,14 @@ class Estimates:
             return _Varied(number) if type(number) is _Varied or _is_scaling(name, numbers) else float(number)
         except (ArithmeticError, TypeError, ValueError):  # such as an overload with other arguments
             return None
+
+
+@lru_cache(1 << 12)
+def _computing_name(op: Operator) -> str | None:
+    """None if it leaves the numbers as they are. A loss scaler's check finds no infinity, and so sets no flag."""
+    name = op.name.split(".")[1].strip("_")
+    is_view = op.is_inplace_view or (op.is_view and not op.is_composite)
+    return None if is_view or name.startswith("amp_foreach") else name
 
 
 def _is_scaling(name: str, numbers: list[Any]) -> bool:

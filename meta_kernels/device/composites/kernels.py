@@ -106,7 +106,8 @@ def attention(
     if as_batch_of_one(*specs):
         mask = None if mask is None else mask[(None,) * (4 - mask.dim())]
         return attention(mode, query[None], key[None], value[None], mask, p, is_causal, scale, gqa).squeeze(0)
-    backend, guards = mode.deferring_guards(attention_backend, *specs, p, is_causal, gqa)
+    choice = attention_backend, *specs, p, is_causal, gqa
+    backend, guards = mode.memo.answer(mode.scope, (*choice, mode.scope.facts.version), mode.deferring_guards, *choice)
     is_training = torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value))
     if mask is not None and mask.dtype is torch.bool:
         mask = torch.where(mask, 0.0, aten.new_full.default(query, [], float("-inf")))

@@ -74,7 +74,7 @@ class Blocks:
                 if (values := footprint.match(roots)) is None:
                     continue
                 found = describe(session, footprint, values)
-                if found and (block := blocks.get((context, *found[1]))):
+                if found and (block := _find(blocks, (context, found[1]))):
                     if self._applies(block, found[0]):
                         family.note_replay()
                         return self._replay(block, values, [values[slot] for slot in footprint.tensors], entry)
@@ -161,7 +161,7 @@ class Blocks:
             if self._context(entry) != context:
                 raise Refused("it changes torch's switches")
             block = recording.block(result, entry, allows=self._allows)
-            _keep(family, recording.footprint, (context, *recording.inputs), block)
+            _keep(family, recording.footprint, (context, recording.inputs), block)
             _REFUSALS.pop(variant, None)
         except Refused as refused:
             self._note_refusal(variant, refused)
@@ -206,12 +206,15 @@ class Blocks:
         self.casts, self.families = Casts(self._session.log.run), Families()
 
 
+def _find(blocks: list[tuple[Any, Block]], key: Any) -> Block | None:
+    """Equal keys are mostly of the same objects, so to compare them is quicker than to hash one."""
+    return next((block for known, block in blocks if known == key), None)
+
+
 def _keep(family: Family, footprint: Footprint, key: Any, block: Block) -> None:
     if not family.known:
         family.note_first_block()
     blocks = dict(family.known).get(footprint)
     if blocks is None:
-        family.known = [(footprint, blocks := {}), *family.known[: _KEPT - 1]]
-    if len(blocks) >= _KEPT:
-        del blocks[next(iter(blocks))]
-    blocks[key] = block
+        family.known = [(footprint, blocks := []), *family.known[: _KEPT - 1]]
+    blocks[:] = [(key, block), *blocks[: _KEPT - 1]]

@@ -35,7 +35,7 @@ class Family:
         self.members = 0  # but for those inside a family that is replayed
         self.is_repeated = False  # a member has been called often
         self.credit = 3.0  # recordings that it may still make
-        self.known: list[tuple[Footprint, dict[Any, Block]]] = []
+        self.known: list[tuple[Footprint, list[tuple[Any, Block]]]] = []  # the latest first
 
     @property
     def has_twins(self) -> bool:

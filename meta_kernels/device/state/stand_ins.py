@@ -81,7 +81,7 @@ class StandIns:
                 return x.record.storage, x.spec, _NO_GUARDS, x.requires_grad, True, x.is_inference, False
         if type(x) is not SpecTensor or x.first is not None or x.memory.nbytes is not None:
             return None
-        is_parameter, is_leaf = x is tensor and isinstance(x, _Parameter), x.is_leaf and not is_view(x)
+        is_parameter, is_leaf = x is tensor and x.__class__ is _Parameter, x.is_leaf and not is_view(x)
         return (
             x.memory.storage,
             x.spec,

@@ -18,7 +18,7 @@ from meta_kernels.core.operators import Operator, operator_for
 from meta_kernels.core.registry import RULES, find_op
 from meta_kernels.core.scope import PinRefused
 from meta_kernels.device.composites import autocast, fused, inference, inner_casts, recurrent, shape_only_autograd  # noqa: F401
-from meta_kernels.device.composites.kernels import FOR_WRAPPERS, INERT, INERT_ON_CPU, KERNELS
+from meta_kernels.device.composites.kernels import FOR_WRAPPERS, KERNELS
 from meta_kernels.device.ops.mode import RecordingMode
 from meta_kernels.device.threads import THREAD, active
 from meta_kernels.tensors.subclasses import is_wrapper
@@ -61,14 +61,6 @@ def _is_worth_it(op: Any) -> bool:
         return False
     schema = schema_of(op)
     return any("Tensor" in str(r.type) for r in schema.returns) and not any(a.alias_info for a in schema.arguments)
-
-
-def is_answered_whole(operator: Operator, *, is_cuda: bool) -> bool:
-    """Whether a composite that needs no gradient is one step, whatever its operands' sizes."""
-    name = operator.op.name()
-    if name in compat.READS_MEMORY or (name in KERNELS and name not in (INERT if is_cuda else INERT_ON_CPU)):
-        return False
-    return bool(operator.rule) and name in _registered and operator.aliasing is Aliasing.FRESH
 
 
 def _intercept_cast(op: Any, name: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:

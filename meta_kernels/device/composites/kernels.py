@@ -162,9 +162,6 @@ def _aligned(mask: Any) -> Any:
 
 # These read only the specs that tensors show, so they also serve a wrapper such as DTensor.
 FOR_WRAPPERS = frozenset({"aten::dropout", "aten::batch_norm", "aten::scaled_dot_product_attention"})
-# These leave every call to the rule, on any device or on the CPU.
-INERT = frozenset({"aten::linear"})
-INERT_ON_CPU = INERT | {"aten::batch_norm", "aten::rms_norm", "aten::softmax.int", "aten::log_softmax.int"}
 KERNELS: dict[str, Callable[..., Any]] = {
     "aten::reshape": reshape,
     "aten::flatten.using_ints": flatten,

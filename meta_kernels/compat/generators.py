@@ -34,6 +34,12 @@ class _Placed(torch.Generator):
             return torch.tensor(list(data), dtype=torch.uint8, device="cpu")
 
     def set_state(self, new_state: torch.Tensor) -> Any:
+        if type(new_state) is not torch.Tensor:
+            return self._read_state(new_state)
+        with plain_kernels(), without_torch_function():  # or it would become a part of the run
+            return self._read_state(new_state)
+
+    def _read_state(self, new_state: torch.Tensor) -> Any:
         if new_state.dtype is not torch.uint8 or new_state.device.type != "cpu":
             raise TypeError("RNG state must be a torch.ByteTensor")
         if new_state.numel() not in (8, 16):

@@ -88,7 +88,8 @@ def _has_torch_function(original: Callable[[Any], bool]) -> Callable[[Any], bool
 
 
 def _set_rng_state(session: Session, original: Any, new_state: torch.Tensor) -> None:
-    require(not new_state.is_cuda, "RNG state must be a torch.ByteTensor, but it is on the GPU", like=TypeError)
+    is_on_gpu = type(new_state) is SpecTensor and new_state.is_cuda  # to ask a real one would bring it into the run
+    require(not is_on_gpu, "RNG state must be a torch.ByteTensor, but it is on the GPU", like=TypeError)
     original(session.real(new_state))
 
 

@@ -22,7 +22,28 @@ compiled = torch.compile(lambda x: x * math.sqrt(x.shape[0]), backend="eager", f
 assert compiled(torch.ones(4)).tolist() == [2] * 4
 """
 
+FIRST_IMPORT = """
+import torch
+from torch.utils.checkpoint import checkpoint
+from meta_kernels import TensorSpec, trace
+
+def step(x):
+    checkpoint(torch.sin, x * 2, use_reentrant=False).sum().backward()  # it imports Dynamo
+    return x.repeat(200)
+
+first, second = (trace(step, TensorSpec((1000,), requires_grad=True)).memory().at({}).requested for _ in range(2))
+assert first == second, (first, second)
+"""
+
+
+def check(script):
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
 
 def test_dynamo_is_imported_only_by_a_program_that_needs_it():
-    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    check(SCRIPT)
+
+
+def test_its_import_keeps_no_tensor_alive():
+    check(FIRST_IMPORT)

@@ -5,6 +5,7 @@ Each replacement acts only in a thread that is on a session, and elsewhere calls
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Callable
 from contextvars import Context
@@ -62,6 +63,7 @@ def _listed(is_light: bool) -> list[Change]:
 def _import_unpatched(run: Callable[[], None]) -> None:
     with without_torch_function(), without_dispatch_modes():
         off_device(lambda: Context().run(PATCHES.without, run))
+    gc.collect(1)  # it leaves cycles that hold the running frames, which would keep their tensors once they return
 
 
 PATCHES = SharedChanges(_changes)

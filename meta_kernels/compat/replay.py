@@ -101,15 +101,20 @@ def surroundings(mode: Any) -> Any:
         return None
     if _C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0 or _C._is_tracing():
         return None
-    if (
-        _C._autograd._top_saved_tensors_default_hooks(True)
-        or _C.is_anomaly_enabled()
-        or _C._autograd._profiler_enabled()
-    ):
+    if _C.is_anomaly_enabled() or _C._autograd._profiler_enabled():
         return None
     keys = _C._dispatch_tls_local_include_set().raw_repr(), _C._dispatch_tls_local_exclude_set().raw_repr()
+    return autocast(), is_in_autocast(), _C.is_inference_mode_enabled(), keys
+
+
+def is_in_autocast() -> bool:
+    """Whether a region is open, even one that turns it off. Its cache lasts as long."""
     _C.autocast_increment_nesting()
-    return autocast(), _C.autocast_decrement_nesting() > 0, _C.is_inference_mode_enabled(), keys
+    return bool(_C.autocast_decrement_nesting() > 0)
+
+
+def has_saved_tensor_hooks() -> bool:
+    return bool(_C._autograd._top_saved_tensors_default_hooks(True))
 
 
 def default_devices(function_mode: Any) -> list[Any] | None:

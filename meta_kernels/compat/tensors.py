@@ -18,6 +18,7 @@ _Key = _C.DispatchKey
 device = _C.device
 no_torch_function = _C._disabled_torch_function_impl
 without_torch_function = _C.DisableTorchFunction
+with_torch_function = _C._EnableTorchFunction
 without_dispatch_modes = _C._DisableTorchDispatch
 _AUTOCAST = functools.reduce(operator.or_, [_C.DispatchKeySet(getattr(_Key, n)) for n in dir(_Key) if "Autocast" in n])
 _ABOVE_KERNELS = functools.reduce(

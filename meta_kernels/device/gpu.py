@@ -154,7 +154,7 @@ class ConcreteSession(Session):
     def _seed(self, step: Step) -> int:
         """A draw moves its generator on, so the same seed gives the same values."""
         if (own := self.driver.generator_of(step)) is not None:
-            return generators.seed_for_draw(own) + len(self.log.run.steps) - self._followed  # a call may draw twice
+            return generators.seed_for_draw(own)
         with for_real():
             return int(torch.randint(1 << 32, (), generator=step.named().get("generator"), device="cpu"))
 

@@ -14,6 +14,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset, random_split
 
 from meta_kernels import target, trace, typical_values, virtual_gpu
@@ -302,3 +303,17 @@ def test_a_search_for_the_farthest_point_picks_none_twice():
             distances = torch.minimum(distances, (points - points[at]).norm(dim=1))
             distances[at] = 0
         assert len(picked) == 9
+
+
+def test_a_checkpoint_draws_the_same_again_and_restores_the_generator():
+    drawn = []
+
+    def layer(x):
+        drawn.append(torch.randint(1 << 30, (), device="cuda").item())
+        return x.sin().sin()
+
+    with virtual_gpu():
+        y = checkpoint(layer, torch.ones(2, device="cuda", requires_grad=True), use_reentrant=False)
+        state = torch.cuda.get_rng_state()
+        y.sum().backward()
+        assert torch.equal(state, torch.cuda.get_rng_state()) and drawn[0] == drawn[1]

@@ -65,3 +65,15 @@ def test_a_replayed_graph_is_named_as_a_holder(run):
     script = SCRIPT.format("kept.append(model(x).sum() if step > 1 else None)").replace("range(12):\n", "range(99):\n")
     short, long = (run(script, capacity=6 << 30, may_restart=each).memory.holdings for each in (True, False))
     assert short == long and "`kept`" in short[0].holder
+
+
+def test_checkpoints_are_replayed(run, capfd):
+    script = """
+    from functools import reduce
+    from torch.utils.checkpoint import checkpoint
+    def checkpointed(x):
+        return reduce(lambda x, layer: checkpoint(layer, x, use_reentrant=False), model, x)
+    """ + SCRIPT.format("").replace("model(x)", "checkpointed(x)").replace("BatchNorm1d", "LayerNorm")
+    short = run(script)
+    assert "replayed True" in capfd.readouterr().err
+    assert short.status == "ok" and short.memory == run(script, may_restart=False).memory

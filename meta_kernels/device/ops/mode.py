@@ -158,7 +158,7 @@ class RecordingMode(SpecMode):
             returned = self.to_tensors(operator, result, args, kwargs, tensors)
             outputs = [x if getattr(x, "owner", 0) is None else self.to_spec_tensor(x) for x in tensors_in(returned)]
             log.bind(outputs, log.run.add(step).results, tensors)
-        if operator.is_seeded and not log.run.is_concrete:  # or else the driver follows every step
+        if operator.is_seeded:  # at once, since a checkpoint restores the generator within a backward pass
             self._driver.note_draw(step)
         if may_keep_strides:
             running_sums.note_sum(log.run, step, tensors, returned)

@@ -19,6 +19,7 @@ from meta_kernels.device.distributed import checkpoints as sharded_checkpoints
 from meta_kernels.device.files import checkpoints, safetensors
 from meta_kernels.device.functions import triton
 from meta_kernels.device.patches import (
+    checkpoint,
     compilers,
     data,
     dynamo,
@@ -34,6 +35,7 @@ from meta_kernels.device.threads import off_device
 _OTHER_LIBRARIES = imports.OnImport(
     {
         "triton": triton.feature,
+        "torch.utils.checkpoint": checkpoint.feature,
         "safetensors": safetensors.reading,
         "safetensors.torch": safetensors.writing,
         "torch.distributed.checkpoint": sharded_checkpoints.feature,

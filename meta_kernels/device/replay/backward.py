@@ -5,6 +5,8 @@ Autograd itself so does all that follows, in eager's order: sums for tied weight
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,8 +20,8 @@ from meta_kernels.core.target import ambient_target
 from meta_kernels.device.replay.events import Playback, RecordedStep
 from meta_kernels.device.replay.inert import Refused
 from meta_kernels.device.replay.links import link, new_token
-from meta_kernels.device.replay.rehearsal import Given, Gradient, Rehearsal, Script, Segment
-from meta_kernels.device.session import Session
+from meta_kernels.device.replay.recomputation import Recomputation
+from meta_kernels.device.replay.rehearsal import Given, Gradient, Rehearsal, Segment
 from meta_kernels.device.state.frames import current_place
 from meta_kernels.device.threads import active
 from meta_kernels.program.steps import Storage
@@ -29,9 +31,9 @@ from meta_kernels.tensors.tensor import SpecTensor
 class Graph:
     """What the graphs of a block's calls have in common."""
 
-    def __init__(self, session: Session, script: Script) -> None:
-        self._session, self.script = session, script
-        self._spare: Rehearsal | None = Rehearsal(session, script)
+    def __init__(self, rehearse: Callable[[], Rehearsal], output: int) -> None:
+        self._rehearse, self.output = rehearse, output
+        self._spare: Rehearsal | None = rehearse()
         self.saved, self.targets, self.sums_late = self._spare.saved, self._spare.targets, self._spare.sums_late
         self._passes: dict[Any, tuple[list[Segment], list[set[int]]]] = {}
 
@@ -40,7 +42,7 @@ class Graph:
         incoming, keeps_graph = Given(gradient.spec, gradient.deferred_guards), compat.keeps_graph()
         key = incoming, keeps_graph, ambient_target(), compat.autocast()
         if key not in self._passes:
-            rehearsal, self._spare = self._spare or Rehearsal(self._session, self.script), None
+            rehearsal, self._spare = self._spare or self._rehearse(), None
             segments = rehearsal.backward(incoming, wheres, keeps_graph=keeps_graph)
             self._passes[key] = segments, _needed_later(segments)
         return self._passes[key]
@@ -59,18 +61,19 @@ def _needed_later(segments: list[Segment]) -> list[set[int]]:
 class Chain:
     """Only its nodes hold it, so it lets go of what was saved when eager's graph would."""
 
-    def __init__(self, graph: Graph, playback: Playback, output: SpecTensor) -> None:
+    def __init__(self, graph: Graph, playback: Playback, output: SpecTensor, again: Recomputation | None) -> None:
         """Call it without the function mode."""
         self._graph, self._playback, self._count = graph, playback, len(playback.records)
         tensors, get = playback.tensors, playback.session.to_spec_tensor
         self.holds = playback.holds
         self._segments: list[Segment] = []
         self._needed: list[set[int]] = []
-        self._is_spent, self._end = False, 0
+        self._is_spent, self._end, self._places = False, 0, len(playback.wheres)
         for place in graph.saved:
             if place < len(tensors):
                 x = get(tensors[place])
-                playback.holds[place], playback.kept[place] = x.memory, {place: x}
+                playback.holds[place], playback.kept[place] = x.memory, {place: x, -1: again}
+        self._again = again and weakref.ref(again)  # it lasts as long as the saved inputs, as a checkpoint's frame does
         self._states = {place: self._state_of(place) for place in graph.saved}
         playback.number = dispatcher.next_autograd_node()
         tokens, no_edge = list[Any](), new_token()
@@ -102,10 +105,15 @@ class Chain:
             self._give_up("the backward pass is no plain one")
         with tensors_compat.without_torch_function():
             self._check_saved()
-        if compat.surroundings(session.mode) is None:
+        if compat.surroundings(session.mode) is None or compat.has_saved_tensor_hooks():
             self._give_up("a mode is on")
         here = current_place(), session.modules.current
-        playback.wheres = [here] * len(playback.wheres) if session.modules.depth else [*playback.wheres[:-1], here]
+        wheres = playback.wheres[: self._places]
+        if again := self._again and self._again():
+            if not again.is_alike():
+                self._give_up("a checkpoint would recompute something else")
+            wheres += again.wheres(wheres, here[0])
+        playback.wheres = [here] * (len(wheres) + 1) if session.modules.depth else [*wheres, here]
         try:
             self._segments, self._needed = self._graph.segments(gradient, playback.wheres)
         except Refused as refused:
@@ -131,6 +139,8 @@ class Chain:
                 ballast.memories = list(map(playback.memory, segment.terms))
             playback.play(segment.after)
             log.stand_for(playback.node(segment.node), playback.wheres[segment.where])
+        if self._again:  # its region of autocast has ended
+            playback.session.blocks.drop_casts()
         self._end = len(log.run.steps)
         return (ballast, *gradients) if at + 1 == len(self._segments) else (ballast, *gradients, None)
 

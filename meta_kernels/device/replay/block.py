@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,8 @@ from meta_kernels.compat.views import is_view, version_of
 from meta_kernels.device.replay.backward import Chain, Graph
 from meta_kernels.device.replay.events import Playback, RecordedStep, Recorder
 from meta_kernels.device.replay.inert import ATOMS, Refused
-from meta_kernels.device.replay.rehearsal import Given, Script
+from meta_kernels.device.replay.recomputation import Recomputation, checkpoint_rehearsal
+from meta_kernels.device.replay.rehearsal import Given, Rehearsal, Script
 from meta_kernels.device.replay.tape import Tape
 from meta_kernels.device.session import Session
 from meta_kernels.device.state.frames import Place
@@ -55,7 +57,9 @@ class Recorded(NamedTuple):
 class Block:
     """Raises `Refused` for a call that a replay would not equal."""
 
-    def __init__(self, session: Session, tape: Tape, call: Recorded, *, allows: Callable[..., bool]) -> None:
+    def __init__(
+        self, session: Session, tape: Tape, call: Recorded, *, allows: Callable[..., bool], is_checkpointed: bool
+    ) -> None:
         self._wheres = [(None if place == call.entry else place, module) for place, module in tape.finish()]
         self._session, self._inputs, self._calls, self._results = session, call.inputs, call.calls, call.results
         self._events, self._follows_node = tape.recorder.events, tape.follows_node
@@ -80,7 +84,9 @@ class Block:
             raise Refused("it has several outputs with a gradient")
         if differentiable:
             steps = [event for event in self._events if type(event) is RecordedStep]
-            self._graph = Graph(session, Script(call.inputs, tape.calls, recorder.place, steps, differentiable[0]))
+            script = Script(call.inputs, tape.calls, recorder.place, steps, differentiable[0])
+            rehearse = checkpoint_rehearsal(tape, self.written, self.casts) if is_checkpointed else Rehearsal
+            self._graph = Graph(partial(rehearse, session, script), differentiable[0])
             kept.update(self._graph.saved)
         if not all(place < count for place in kept.symmetric_difference(recorder.alive.values())):
             raise Refused("something else keeps one of its tensors")
@@ -134,14 +140,18 @@ class Block:
         self._outputs[place] = Output(place, storage, x.deferred_guards, is_tracked, version, x.requires_grad)
         return place
 
-    def replay(self, values: list[Any], tensors: list[Any], entry: Place | None) -> tuple[Any, dict[Any, Any]]:
+    def replay(
+        self, values: list[Any], tensors: list[Any], entry: Place | None, again: Recomputation | None
+    ) -> tuple[Any, dict[Any, Any]]:
         """The result, and the casts that autocast would keep. Call it without the function mode."""
         session = self._session
         paths = session.modules.replay_calls([(values[slot], caller) for slot, caller in self._calls], self._results)
         wheres = [(place or entry, paths[call]) for place, call in self._wheres]
-        playback = Playback(session, tensors, paths, [*wheres, None])
+        playback = Playback(session, tensors, paths, wheres)
         if self._follows_node:
             session.log.place_last_node(wheres[0])
+        elif self.casts:  # they have nodes even with grad mode off, so no later step follows that node either
+            session.log.place_last_node(None)
         playback.play(self._events)
         for place, rise in self._rises.items():
             torch.autograd.graph.increment_version([session.to_spec_tensor(tensors[place])] * rise)
@@ -150,8 +160,8 @@ class Block:
         casts = {playback.records[weight].storage: playback.memory(cast) for weight, cast in self.casts.items()}
         if graph := self._graph:
             playback.holds = {place: playback.memory(place) for place in graph.saved if place >= len(tensors)}
-            Chain(graph, playback, made[graph.script.output])
-            made[graph.script.output].memory.hides_view = self._hides_view
+            Chain(graph, playback, made[graph.output], again)
+            made[graph.output].memory.hides_view = self._hides_view
         return self._build(values, made), casts
 
     def _output(self, output: Output, playback: Playback, bases: dict[int, Any]) -> SpecTensor:

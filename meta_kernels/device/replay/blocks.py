@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 import warnings
 from collections import Counter
@@ -20,9 +21,10 @@ from meta_kernels.device.replay import watch
 from meta_kernels.device.replay.block import Block
 from meta_kernels.device.replay.casts import Casts
 from meta_kernels.device.replay.families import Families, Family
-from meta_kernels.device.replay.footprint import Footprint, OtherLines
+from meta_kernels.device.replay.footprint import Footprint, OtherLines, Roots, describe
 from meta_kernels.device.replay.inert import Refused
-from meta_kernels.device.replay.recording import Recording, Roots, describe
+from meta_kernels.device.replay.recomputation import Recomputation
+from meta_kernels.device.replay.recording import Recording
 from meta_kernels.device.session import Session
 from meta_kernels.device.state.frames import Place, current_place, is_users
 from meta_kernels.device.threads import THREAD
@@ -62,12 +64,21 @@ class Blocks:
         family = self.families.worth_trying(module)
         return partial(self._call, family) if family else None
 
-    def _call(self, family: Family, forward: Callable[..., Any], module: Module, args: Any, kwargs: Any) -> Any:
+    def checkpointed(self, function: Any) -> Any:
+        """What a plain `checkpoint` is to call in place of the function."""
+        if threading.get_ident() != self._thread or self._recording or compat.has_saved_tensor_hooks():
+            return function
+        family = self.families.worth_trying_checkpoint(function) if torch.is_grad_enabled() else None
+        return (
+            (lambda *args, **kwargs: self._call(family, operator.call, function, args, kwargs)) if family else function
+        )
+
+    def _call(self, family: Family, forward: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
         if family.has_weights and (torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")):
             self._needs_casts |= id(module) in self._under_autocast
             self._under_autocast.add(id(module))
         session, roots, entry, matching = self._session, (module, args, kwargs), current_place(), None
-        if (context := self._context(entry)) is None:
+        if (context := self._context(family, entry)) is None:
             return forward(module, *args, **kwargs)
         with tensors_compat.without_torch_function(), session.mode.lock:
             for footprint, blocks in family.known:
@@ -77,7 +88,12 @@ class Blocks:
                 if found and (block := _find(blocks, (context, found[1]))):
                     if self._applies(block, found[0]):
                         family.note_replay()
-                        return self._replay(block, values, [values[slot] for slot in footprint.tensors], entry)
+                        again = (
+                            Recomputation(session, roots, footprint, found[1], entry)
+                            if family.is_checkpointed
+                            else None
+                        )
+                        return self._replay(block, values, [values[slot] for slot in footprint.tensors], entry, again)
                     context = values = None
                     break
                 matching, values = matching or footprint, None
@@ -91,7 +107,7 @@ class Blocks:
             return False
         return not ((graph and self._needs_graphs) or (casts and self._needs_casts))
 
-    def _context(self, entry: Place | None) -> Any:
+    def _context(self, family: Family, entry: Place | None) -> Any:
         """All that a call depends on beside its footprint and its tensors, or None if it must go the long way."""
         session, scope = self._session, self._session.scope
         if scope.deferred is not None or scope.is_trying_decomposition or session.arrays or not watch.can_watch():
@@ -99,6 +115,8 @@ class Blocks:
         if dispatcher.running_backward_node() is not None or "add" in vars(session.log.run):
             return None
         if session.driver.capture or session.driver.sync_debug_mode or THREAD.lane.depth:
+            return None
+        if compat.has_saved_tensor_hooks() != family.is_checkpointed:
             return None
         surroundings, devices = compat.surroundings(session.mode), compat.default_devices(THREAD.lane.function_mode)
         if surroundings is None or devices is None:
@@ -123,12 +141,14 @@ class Blocks:
         self.check()
         return not is_cast
 
-    def _replay(self, block: Block, values: list[Any], tensors: list[Any], entry: Place | None) -> Any:
+    def _replay(
+        self, block: Block, values: list[Any], tensors: list[Any], entry: Place | None, again: Recomputation | None
+    ) -> Any:
         self.counts["replayed"] += 1
         self._has_graphs |= block.has_graph
         if self._session.is_followed:
             self._session.note_streams(THREAD.lane.streams)
-        result, casts = block.replay(values, tensors, entry)
+        result, casts = block.replay(values, tensors, entry, again)
         if casts:
             self.casts.add(casts)
         if self._session.is_followed:
@@ -139,7 +159,13 @@ class Blocks:
         self, family: Family, forward: Any, roots: Roots, footprint: Footprint | None, context: Any, entry: Place | None
     ) -> Any:
         module, args, kwargs = roots
-        variant = family.classes, module.training, torch.is_grad_enabled(), *map(id, map(type, args)), *kwargs
+        variant = (
+            family.classes,
+            getattr(module, "training", None),
+            torch.is_grad_enabled(),
+            *map(id, map(type, args)),
+            *kwargs,
+        )
         if (refusals := _REFUSALS.get(variant, 0)) > 1 and refusals % _RETRY_AFTER:
             family.credit, _REFUSALS[variant] = 0, refusals + 1
             return forward(module, *args, **kwargs)
@@ -158,9 +184,9 @@ class Blocks:
                 result = recording.run(forward)
             finally:
                 self._recording = None
-            if self._context(entry) != context:
+            if self._context(family, entry) != context:
                 raise Refused("it changes torch's switches")
-            block = recording.block(result, entry, allows=self._allows)
+            block = recording.block(result, entry, allows=self._allows, is_checkpointed=family.is_checkpointed)
             _keep(family, recording.footprint, (context, recording.inputs), block)
             _REFUSALS.pop(variant, None)
         except Refused as refused:

@@ -108,6 +108,7 @@ class Recorder:
         self.storages: dict[Storage, int] = {}
         self.alive: dict[Storage, int] = {}
         self.linked: set[Storage] = set()  # those that may be copies, and their sources
+        self.notes_draws = True  # a checkpoint takes back those of its recomputation
         self._places: dict[Tensor, int] = {}
         self._left_out: set[int] = set()
         self._noted: list[tuple[int, int, Any]] = []
@@ -157,7 +158,7 @@ class Recorder:
             found.append((start, _NOTE, partial(_enter, *self._context)))
         for _, kind, event in sorted(found, key=itemgetter(0, 1)):
             self.events.append(event)
-            if kind == _STEP and event.operator.is_seeded and not run.is_concrete:
+            if kind == _STEP and event.operator.is_seeded and self.notes_draws:
                 self.events.append(_note_draw)
         self._context = None if steps else self._context
         self.skip()

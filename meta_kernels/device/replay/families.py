@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -34,6 +35,7 @@ class Family:
         self.size: int = sum([each.size for each in inner]) + (1 if is_torchs else 3)  # a guess at its ops
         self.members = 0  # but for those inside a family that is replayed
         self.is_repeated = False  # a member has been called often
+        self.is_checkpointed = False  # its members are what `checkpoint` calls, and need not be modules
         self.credit = 3.0  # recordings that it may still make
         self.known: list[tuple[Footprint, list[tuple[Any, Block]]]] = []  # the latest first
 
@@ -74,6 +76,17 @@ class Families:
         if calls == _TWINS and not family.holds_twins:
             family.is_repeated, family.credit = True, max(family.credit, 0) + 2
         return family if family.known or (family.credit >= 1 and (family.is_repeated or family.has_twins)) else None
+
+    def worth_trying_checkpoint(self, function: Any) -> Family | None:
+        """The functions of one definition are a family, as are the modules of one class."""
+        while type(function) is partial:
+            function = function.func
+        origin = id(getattr(function, "__code__", type(function)))
+        if (family := self._by_shapes.get(origin)) is None:
+            family = self._by_shapes[origin] = Family(type(function), [], has_weights=False)
+            family.is_checkpointed, family.classes = True, origin
+        family.members += 1
+        return family if family.members >= _TWINS and (family.known or family.credit >= 1) else None
 
     def note_built(self, module: Module) -> None:
         """It may have the id of one that was freed."""

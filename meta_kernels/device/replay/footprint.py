@@ -12,8 +12,11 @@ from typing import Any
 from meta_kernels.device.replay.inert import Refused
 from meta_kernels.device.replay.walk import Walk, read_level
 from meta_kernels.device.replay.watch import Lines
+from meta_kernels.device.session import Session
+from meta_kernels.tensors.tensor import FIELDS
 from meta_kernels.tensors.trees import flat
 
+Roots = tuple[Any, tuple[Any, ...], dict[str, Any]]  # a call's module or function, its arguments and its keywords
 _LEAST_ADDRESS = 1 << 16
 
 
@@ -82,3 +85,17 @@ class Footprint:
     def is_unchanged(self, roots: Sequence[Any], before: list[Any]) -> bool:
         after = self.match(roots)
         return after is not None and all(after[slot] is before[slot] for slot in self._objects)
+
+
+def describe(session: Session, footprint: Footprint, values: list[Any]) -> tuple[list[Any], list[Any]] | None:
+    """The storages of a footprint's tensors, and all else that a call can tell of them.
+
+    None unless all are plain, on storages of their own, and without an attribute that the lines name.
+    """
+    storages, described, names, peek = [], [], footprint.names - FIELDS, session.stand_ins.peek
+    for slot in footprint.tensors:
+        if not names.isdisjoint(vars(values[slot])) or (found := peek(values[slot])) is None:
+            return None
+        storages.append(found[0])
+        described.append(found[1:])
+    return (storages, described) if len(set(storages)) == len(storages) else None

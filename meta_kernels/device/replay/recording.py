@@ -11,7 +11,7 @@ from torch.nn import Module
 from meta_kernels.compat import tensors as compat
 from meta_kernels.device.replay import watch
 from meta_kernels.device.replay.block import Block, InnerCall, Recorded
-from meta_kernels.device.replay.footprint import Footprint
+from meta_kernels.device.replay.footprint import Footprint, Roots, describe
 from meta_kernels.device.replay.inert import Refused
 from meta_kernels.device.replay.rehearsal import Given
 from meta_kernels.device.replay.tape import Tape
@@ -19,27 +19,11 @@ from meta_kernels.device.session import Session
 from meta_kernels.device.state.frames import Place
 from meta_kernels.device.state.modules import specs_in
 from meta_kernels.device.threads import THREAD
-from meta_kernels.tensors.tensor import FIELDS
 
-Roots = tuple[Module, tuple[Any, ...], dict[str, Any]]  # a call's module, arguments and keywords
 _VARIANTS, _FOOTPRINTS = 128, 4
 # By a kind of call: the lines that the last one ran, and the footprints that have served. They last for the process,
 # and only spare work, since every recording checks its lines against its footprint.
 _KNOWN: dict[Any, tuple[watch.Lines, list[Footprint]]] = {}
-
-
-def describe(session: Session, footprint: Footprint, values: list[Any]) -> tuple[list[Any], list[Any]] | None:
-    """The storages of a footprint's tensors, and all else that a call can tell of them.
-
-    None unless all are plain, on storages of their own, and without an attribute that the lines name.
-    """
-    storages, described, names, peek = [], [], footprint.names - FIELDS, session.stand_ins.peek
-    for slot in footprint.tensors:
-        if not names.isdisjoint(vars(values[slot])) or (found := peek(values[slot])) is None:
-            return None
-        storages.append(found[0])
-        described.append(found[1:])
-    return (storages, described) if len(set(storages)) == len(storages) else None
 
 
 class Recording:
@@ -94,7 +78,7 @@ class Recording:
         finally:
             tape.module = outer
 
-    def block(self, result: Any, entry: Place | None, *, allows: Callable[..., bool]) -> Block:
+    def block(self, result: Any, entry: Place | None, *, allows: Callable[..., bool], is_checkpointed: bool) -> Block:
         self._check_lines()
         if self._watch.has_warned:
             raise Refused("it warns")
@@ -110,7 +94,7 @@ class Recording:
         call = Recorded(
             inputs, self._calls, self._results, entry, result, self._slots, self._session.worst_growth() - self._growth
         )
-        return Block(self._session, self._tape, call, allows=allows)
+        return Block(self._session, self._tape, call, allows=allows, is_checkpointed=is_checkpointed)
 
     def _check_lines(self) -> None:
         lines = self._watch.lines

@@ -10,6 +10,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
@@ -52,6 +53,11 @@ class Script(NamedTuple):
     place: Callable[[Tensor], int]  # of a record among the calls' arguments and results
     steps: list[RecordedStep]
     output: int
+
+    def wheres(self) -> list[int]:
+        """The number of each call's place in the program."""
+        ends = accumulate([len(call.steps) for call in self.calls])
+        return [self.steps[end - 1].where for end in ends]
 
 
 class Gradient(NamedTuple):
@@ -139,28 +145,32 @@ class Rehearsal:
                 del x
         recorder.skip()
 
-        def filled(value: Any) -> Any:
-            kind = type(value)
-            if kind is Tensor:
-                return tensors[script.place(value)]
-            return kind(map(filled, value)) if kind is tuple or kind is list else value
-
-        done = 0
-        for func, args, kwargs, target, autocast, _, steps, results in script.calls:
-            compat.set_autocast(autocast)
-            session.modules.current, done = str(script.steps[done].where), done + len(steps)
-            with contextlib.nullcontext() if target is ambient_target() else restored(target):
-                made = flat([func(*filled(args), **{name: filled(value) for name, value in kwargs.items()})])
-            tensors.update((script.place(record), x) for record, x in zip(results, made, strict=True) if record)
-            made.clear()
-        session.modules.current = ""
+        output = self._output(script, tensors)
         with torch.enable_grad(), tensors_compat.without_torch_function():
-            root = link(self._feed, new_token(), tensors[script.output])
+            root = link(self._feed, new_token(), output)
+        del output
         tensors.clear()
-        recorder.catch_up(_where_of_step)
+        recorder.catch_up(where_of_step)
         if [event for event in recorder.events if type(event) is RecordedStep] != script.steps:
             raise Refused("its rehearsal has other steps")
         return root
+
+    def _output(self, script: Script, tensors: dict[int, Any]) -> Any:
+        for call, where in zip(script.calls, script.wheres(), strict=True):
+            self._make(call, where, script.place, tensors)
+        return tensors[script.output]
+
+    def _make(self, call: Call, where: int, place: Callable[[Tensor], int], tensors: dict[int, Any]) -> None:
+        """Adds the call's results to `tensors`."""
+        compat.set_autocast(call.autocast)
+        try:
+            self._session.modules.current = str(where)
+            with contextlib.nullcontext() if call.target is ambient_target() else restored(call.target):
+                named = {name: _filled(value, place, tensors) for name, value in call.kwargs.items()}
+                made = call.func(*_filled(call.args, place, tensors), **named)
+        finally:
+            self._session.modules.current = ""
+        tensors.update((place(record), x) for record, x in zip(call.results, flat([made]), strict=True) if record)
 
     def _new(self, given: Given) -> SpecTensor:
         with tensors_compat.without_torch_function():
@@ -183,7 +193,7 @@ class Rehearsal:
         start, first_step, shared = len(recorder.records), len(log.run.steps), set[int]()
 
         def hand_out(slots: list[int], gradients: Any, _: Any) -> Any:
-            recorder.catch_up(_where_of_step)
+            recorder.catch_up(where_of_step)
             with tensors_compat.without_torch_function():
                 given = [None if gradients[at] is None else self._gradient(gradients[at]) for at in slots]
             shared.update(each.storage for each in given if each)
@@ -193,7 +203,7 @@ class Rehearsal:
             return tuple(None if at in slots else each for at, each in enumerate(gradients))
 
         def end_segment(_: Any = None) -> None:
-            sums = recorder.catch_up(_where_of_step)
+            sums = recorder.catch_up(where_of_step)
             segments[-1].terms.extend(recorder.storages[step.operands[-1].storage] for step in sums)
             recorder.events = []
 
@@ -235,12 +245,19 @@ class Rehearsal:
                     raise Refused("the layout of a sum depends on who holds a gradient")
 
 
+def _filled(value: Any, place: Callable[[Tensor], int], tensors: dict[int, Any]) -> Any:
+    kind = type(value)
+    if kind is Tensor:
+        return tensors[place(value)]
+    return kind([_filled(each, place, tensors) for each in value]) if kind is tuple or kind is list else value
+
+
 def _where_of(place: Any) -> int:
     """A rehearsal has the number of a place for the name of its module. The last place is the backward call's."""
     return int(place[1] or -1) if place else -1
 
 
-def _where_of_step(step: Step) -> int:
+def where_of_step(step: Step) -> int:
     return _where_of(step.place)
 
 

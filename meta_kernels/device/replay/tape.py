@@ -58,6 +58,7 @@ class Call(NamedTuple):
     target: Target
     autocast: compat.Autocast
     module: int
+    start: int  # the place of its first step in the run
     steps: list[Step]
     results: list[Tensor | None]
 
@@ -81,11 +82,6 @@ def _adopt(place: int, spec: TensorSpec, call: int, playback: Playback) -> None:
     tensor = playback.tensors[place] = playback.session.stand_ins.leaf_or_stand_in(playback.tensors[place], spec)
     modules.current = outer
     playback.records[place] = tensor.record.now()
-
-
-def _begin_call(playback: Playback) -> None:
-    """A draw's seed hangs on the draws of earlier calls, which the driver counts as each ends."""
-    playback.session.follow_steps()
 
 
 class Tape:
@@ -138,10 +134,8 @@ class Tape:
             self._refusal = f"it calls {func.__name__}"
         elif steps:
             self.follows_node |= not self.calls and dispatcher.next_autograd_node() == self._node
-            if any(step.operator and step.operator.is_seeded for step in steps):
-                self.recorder.note(_begin_call, self._end - len(steps), 0)
             records = [None if x is None else x.record for x in results]
-            self.calls.append(Call(func, *given, *state, self.module, steps, records))
+            self.calls.append(Call(func, *given, *state, self.module, self._end - len(steps), steps, records))
         return result
 
     def _placed(self, value: Any) -> Any:

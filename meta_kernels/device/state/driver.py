@@ -114,8 +114,6 @@ class Driver:
                 self._last = self.use(device.index) if x.spec.is_cuda else None
         if (operator := step.operator) is None:
             return
-        if operator.is_seeded and self._log.run.is_concrete:
-            self.note_draw(step)
         may_wait = operator.info.waits or (step.op in _INDEXING and _has_host_indices(step))
         if step.op in _COPIES and _changes_side(step.operands[-1].spec, step.results[0].spec):
             self._follow_transfer(step, *sorted((step.operands[-1], step.results[0]), key=lambda x: x.spec.is_cuda))

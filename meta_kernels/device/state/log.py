@@ -43,7 +43,7 @@ class Log:
     def __init__(self, run: Run, modules: ModulePaths, open_call: OpenCall) -> None:
         self.run, self.modules, self.open_call = run, modules, open_call
         self.op: str | None = None  # the one being answered
-        self._forward: dict[int, tuple[Place | None, str]] = {}  # by autograd's number for a node
+        self._forward: dict[int, tuple[Place | None, str] | None] = {}  # by autograd's number for a node
         self._named: dict[str, Step] = {}
         self.context: tuple[BackwardNode | None, Any] = None, None  # the node and the target that were last marked
         self._number: int | None = -1  # of the node that ran then
@@ -64,7 +64,7 @@ class Log:
         self.place_last_node(here)
         return here
 
-    def place_last_node(self, here: tuple[Place | None, str]) -> None:
+    def place_last_node(self, here: tuple[Place | None, str] | None) -> None:
         self._forward.setdefault(dispatcher.next_autograd_node() - 1, here)
 
     def forward_place(self) -> tuple[Place | None, str] | None:

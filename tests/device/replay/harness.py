@@ -2,6 +2,8 @@
 
 import contextlib
 from collections import Counter
+from itertools import groupby
+from operator import itemgetter
 from unittest import mock
 
 from meta_kernels import trace
@@ -18,13 +20,17 @@ def record_of(report):
     def mark(kind, value):
         return (value[0] and value[0][1:], value[1]) if kind is Mark.CONTEXT else getattr(value, "made", value)
 
+    contexts = [each for each in run.marks if each[1] is Mark.CONTEXT]
+    marks = [each for each in run.marks if each[1] is not Mark.CONTEXT]
+    marks += [next(equal) for _, equal in groupby(contexts, itemgetter(2))]
+
     return {
         "steps": [
             (s.op, repr((s.args, s.kwargs, s.result)), s.place[:2], [(x.step, x.version) for x in s.operands])
             for s in run.steps
         ],
         "storages": [[storage(x.storage) for x in step.results] for step in run.steps],
-        "marks": sorted([(at, kind.name, mark(kind, value)) for at, kind, value in run.marks], key=lambda x: x[:2]),
+        "marks": sorted([(at, kind.name, mark(kind, value)) for at, kind, value in marks], key=lambda x: x[:2]),
         "conditions": [(str(each), each.origin) for each in (*report.requirements, *report.guards)],
         "assumptions": report.assumptions,
         "modules": list(report._record.module_calls().items()),
@@ -34,7 +40,7 @@ def record_of(report):
 
 
 def long_way():
-    return mock.patch.object(blocks.Blocks, "caller", lambda self, module: None)
+    return mock.patch.object(blocks.Blocks, "_context", lambda *_: None)
 
 
 @contextlib.contextmanager

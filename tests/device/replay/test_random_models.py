@@ -1,6 +1,7 @@
 """Random stacks of equal layers, in random programs."""
 
 import contextlib
+import functools
 import math
 import random
 
@@ -148,6 +149,14 @@ ENDS = [
     lambda y, x, layers: (y.requires_grad, y._is_view(), y.is_inference() or y._version),
 ]
 
+# What a checkpoint is given for a layer.
+WRAPS = [
+    lambda layer: layer,
+    lambda layer: layer.forward,
+    lambda layer: functools.partial(Layer.forward, layer),
+    lambda layer: lambda *args: layer(*args).tanh() + 1,
+]
+
 
 def random_program(rng, device):
     layers = random_layers(rng)
@@ -155,13 +164,13 @@ def random_program(rng, device):
     mode = rng.choice([*[contextlib.nullcontext] * 4, torch.no_grad, torch.inference_mode])
     ends = ends if mode is contextlib.nullcontext else ENDS[-1:] * 2
     casts, passes, has_side_gradient = rng.random() < 0.4, rng.choice([1, 1, 1, 2]), rng.random() < 0.3
-    checkpointed, is_reentrant = rng.choice([(), (), (), (), (2,), range(6)]), rng.random() < 0.5
-    clears = rng.random() < 0.5
+    checkpointed, is_reentrant = rng.choice([(), (), (), (2,), range(6), range(6)]), rng.random() < 0.25
+    clears, wrap = rng.random() < 0.5, rng.choice(WRAPS)
 
     def forward(x):
         side = x.cos() if has_side_gradient else x.detach().cos()
         for at, layer in enumerate(layers):
-            x = checkpoint(layer, x, side, use_reentrant=is_reentrant) if at in checkpointed else layer(x, side)
+            x = checkpoint(wrap(layer), x, side, use_reentrant=is_reentrant) if at in checkpointed else layer(x, side)
         return x
 
     def program(x):

@@ -43,3 +43,16 @@ def test_a_leak_runs_out_where_it_was_said_to(run):
     memory = run(script, "10", capacity=600 << 20).memory
     assert (memory.growth_per_step, memory.holdings[0].holder) == (20 << 20, "the list `kept`")
     assert abs(run(script, "99", capacity=600 << 20).optimizer_steps - memory.runs_out_at_step) <= 2
+
+
+@pytest.mark.parametrize(
+    "layer", ["torch.nn.Linear(2048, 2048).cuda()", "torch.nn.Linear(2048, 2048, device='cuda')", "deepcopy(first)"]
+)
+def test_the_weights_of_a_model_that_never_ran_are_parameters(run, layer):
+    script = f"""
+        from copy import deepcopy
+        first = torch.nn.Linear(2048, 2048).cuda()
+        layers = torch.nn.ModuleList({layer} for _ in range(99))
+    """
+    memory = run(script, capacity=256 << 20).memory
+    assert memory.holdings[0].holder == "parameters" and memory.by_kind["parameters"] > 200 << 20

@@ -355,6 +355,7 @@ def _set_data(mode: FunctionMode, func: Any, x: Any, source: Any) -> None:
     log, specs = mode.session.log, (x.spec, source.spec)
     log.run.add(Step(operator_for(aten.set_data.default), specs, {}, [x.record, source.record], None, log.where()))
     x.spec, x.memory, x.deferred_guards, x.record = source.spec, source.memory, source.deferred_guards, x.record.now()
+    mode.session.holders.note_weight(x)
 
 
 @handles(Tensor.apply_, Tensor.map_, Tensor.map2_)
@@ -379,6 +380,7 @@ def _deepcopy(mode: FunctionMode, func: Any, x: Any, memo: dict[int, Any]) -> An
     memo[id(x)] = copy.requires_grad_() if x.requires_grad else copy
     if isinstance(x, torch.nn.Parameter):
         compat.mark_as_parameter(copy)
+        mode.session.holders.note_weight(copy)
     elif x.grad is not None:
         copy.grad = deepcopy(x.grad, memo)
     original = getattr(x, "original", None)

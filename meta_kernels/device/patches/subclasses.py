@@ -56,6 +56,7 @@ def _like(session: Session, cls: type, tensor: Any, view: Callable[[Any], Any]) 
         result = view(tensor)
     if cls is torch.nn.Parameter:
         mark_as_parameter(result)
+        session.holders.note_weight(result)
     return result if cls in (torch.Tensor, torch.nn.Parameter, SpecTensor) else wear(result, cls)
 
 

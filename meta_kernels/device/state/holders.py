@@ -30,6 +30,11 @@ class Holders:
         if type(tensor) in (torch.nn.Parameter, torch.Tensor) or not self.note(tensor, PARAMETERS, name):
             self._callers.setdefault(id(tensor), (name, tensor))
 
+    def note_weight(self, tensor: torch.Tensor) -> None:
+        """For one that has just got its memory. Its module may never be called, as an average of the weights is not."""
+        if isinstance(tensor, torch.nn.Parameter):
+            self.note(tensor, PARAMETERS, None)
+
     def note_optimizer(self, optimizer: torch.optim.Optimizer, names: Mapping[int, str]) -> None:
         with compat.without_torch_function():
             for group in optimizer.param_groups:

@@ -68,10 +68,9 @@ class Blocks:
         """What a plain `checkpoint` is to call in place of the function."""
         if threading.get_ident() != self._thread or self._recording or compat.has_saved_tensor_hooks():
             return function
-        family = self.families.worth_trying_checkpoint(function) if torch.is_grad_enabled() else None
-        return (
-            (lambda *args, **kwargs: self._call(family, operator.call, function, args, kwargs)) if family else function
-        )
+        if not torch.is_grad_enabled() or not (family := self.families.worth_trying_checkpoint(function)):
+            return function
+        return lambda *args, **kwargs: self._call(family, operator.call, function, args, kwargs)
 
     def _call(self, family: Family, forward: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
         if family.has_weights and (torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")):
@@ -88,11 +87,9 @@ class Blocks:
                 if found and (block := _find(blocks, (context, found[1]))):
                     if self._applies(block, found[0]):
                         family.note_replay()
-                        again = (
-                            Recomputation(session, roots, footprint, found[1], entry)
-                            if family.is_checkpointed
-                            else None
-                        )
+                        again = None
+                        if family.is_checkpointed:
+                            again = Recomputation(session, roots, footprint, found[1], entry)
                         return self._replay(block, values, [values[slot] for slot in footprint.tensors], entry, again)
                     context = values = None
                     break
@@ -159,13 +156,8 @@ class Blocks:
         self, family: Family, forward: Any, roots: Roots, footprint: Footprint | None, context: Any, entry: Place | None
     ) -> Any:
         module, args, kwargs = roots
-        variant = (
-            family.classes,
-            getattr(module, "training", None),
-            torch.is_grad_enabled(),
-            *map(id, map(type, args)),
-            *kwargs,
-        )
+        is_training = getattr(module, "training", None)
+        variant = family.classes, is_training, torch.is_grad_enabled(), *map(id, map(type, args)), *kwargs
         if (refusals := _REFUSALS.get(variant, 0)) > 1 and refusals % _RETRY_AFTER:
             family.credit, _REFUSALS[variant] = 0, refusals + 1
             return forward(module, *args, **kwargs)

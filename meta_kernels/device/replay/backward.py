@@ -8,7 +8,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -25,7 +25,7 @@ from meta_kernels.device.replay.rehearsal import Given, Gradient, Rehearsal, Seg
 from meta_kernels.device.state.frames import current_place
 from meta_kernels.device.threads import active
 from meta_kernels.program.steps import Storage
-from meta_kernels.tensors.tensor import SpecTensor
+from meta_kernels.tensors.tensor import SpecTensor, StorageRef
 
 
 class Graph:
@@ -65,14 +65,15 @@ class Chain:
         """Call it without the function mode."""
         self._graph, self._playback, self._count = graph, playback, len(playback.records)
         tensors, get = playback.tensors, playback.session.to_spec_tensor
-        self.holds = playback.holds
         self._segments: list[Segment] = []
         self._needed: list[set[int]] = []
         self._is_spent, self._end, self._places = False, 0, len(playback.wheres)
         for place in graph.saved:
             if place < len(tensors):
                 x = get(tensors[place])
-                playback.holds[place], playback.kept[place] = x.memory, {place: x, -1: again}
+                # A checkpoint holds its function, and not the tensors that the function's variables once named.
+                playback.holds[place] = cast(StorageRef, weakref.proxy(x.memory)) if again else x.memory
+                playback.kept[place] = {place: again or x}
         self._again = again and weakref.ref(again)  # it lasts as long as the saved inputs, as a checkpoint's frame does
         self._states = {place: self._state_of(place) for place in graph.saved}
         playback.number = dispatcher.next_autograd_node()
@@ -83,15 +84,25 @@ class Chain:
         link(self._begin, output, *tokens)
         playback.tensors = []
 
+    def held(self) -> list[Storage]:
+        storages = [self._playback.records[place].storage for place in self._playback.holds]
+        return [each for each in storages if each.freed is None]
+
     def _state_of(self, place: int) -> Any:
-        if place not in self._playback.kept:
-            return self._playback.records[place].storage.version
-        x = self._playback.kept[place][place]
-        return version_of(x), x.spec, x.memory.storage, x.memory.nbytes
+        playback, record = self._playback, self._playback.records[place]
+        if place not in playback.kept:
+            return record.storage.version
+        if type(x := playback.kept[place][place]) is SpecTensor:
+            return version_of(x), x.spec, x.memory.storage, x.memory.nbytes
+        if record.storage.freed is not None:
+            return None
+        now = record.now()
+        return now.version, now.spec, now.storage, playback.holds[place].nbytes
 
     def _check_saved(self) -> None:
         """Eager refuses a saved tensor that has been written, and reads one that was given other memory."""
-        if any(place in self.holds and self._state_of(place) != state for place, state in self._states.items()):
+        holds = self._playback.holds
+        if any(place in holds and self._state_of(place) != state for place, state in self._states.items()):
             self._give_up("what was saved has changed")
 
     def _give_up(self, reason: str) -> None:
@@ -110,7 +121,7 @@ class Chain:
         here = current_place(), session.modules.current
         wheres = playback.wheres[: self._places]
         if again := self._again and self._again():
-            if not again.is_alike():
+            if not again.is_alike(playback.records):
                 self._give_up("a checkpoint would recompute something else")
             wheres += again.wheres(wheres, here[0])
         playback.wheres = [here] * (len(wheres) + 1) if session.modules.depth else [*wheres, here]
@@ -165,4 +176,4 @@ class Chain:
 def saved_by(node: Any) -> list[Storage]:
     """What a node holds for a replayed call."""
     chain = getattr(getattr(node, "work", None), "__self__", None)
-    return [memory.storage for memory in chain.holds.values()] if type(chain) is Chain else []
+    return chain.held() if type(chain) is Chain else []

@@ -33,15 +33,20 @@ class Recomputation:
         self._session, self._roots, self._footprint, self._inputs = session, roots, footprint, inputs
         self._entry, self._before = entry, self._state()
 
-    def is_alike(self) -> bool:
-        """Whether the function would do now what it did then. In an open region of autocast, it would find casts."""
+    def is_alike(self, records: list[Any]) -> bool:
+        """Whether the function would do now what it did then, on the tensors with which `records` begin.
+
+        In an open region of autocast, it would find casts.
+        """
         if compat.is_in_autocast() or self._session.modules.depth:
             return False
         with tensors_compat.without_torch_function(), torch.enable_grad():
             if self._state() != self._before or (values := self._footprint.match(self._roots)) is None:
                 return False
             found = describe(self._session, self._footprint, values)
-        return found is not None and found[1] == self._inputs
+        if found is None or found[1] != self._inputs:
+            return False
+        return all(x is None or x.storage is storage for x, storage in zip(records, found[0], strict=False))
 
     def wheres(self, forward: list[Any], here: Place | None) -> list[Any]:
         """For its steps, which count from the end. With no line of the program's inside, they have the backward's."""

@@ -18,6 +18,8 @@ def record_of(report):
         return x.made, x.freed, [each.made for each in x.may_be], x.contents is None
 
     def mark(kind, value):
+        if kind is Mark.RESIZE:
+            return value[0].made, value[1]
         return (value[0] and value[0][1:], value[1]) if kind is Mark.CONTEXT else getattr(value, "made", value)
 
     contexts = [each for each in run.marks if each[1] is Mark.CONTEXT]

@@ -62,13 +62,49 @@ def test_checkpoints_are_replayed_and_leave_the_generator():
         program(between=lambda layers, unused: layers[-1].linear.register_forward_hook(lambda m, x, y: y * 2)),
         program(between=lambda layers, unused: unused[-1].add_(1)),
         program(around=partial(sdpa_kernel, SDPBackend.MATH)),
-        torch.autocast("cuda", torch.bfloat16)(program()),
+        lambda x, step=program(): torch.autocast("cuda", torch.bfloat16)(step)(x),  # noqa: B008
     ],
 )
 def test_a_change_before_the_backward_pass_starts_the_trace_again(step):
     with counting() as runs:
         compare(step, X, device="cuda")
     assert runs[0]["a checkpoint would recompute something else"]
+
+
+@pytest.mark.parametrize("is_late", ["layer", "scale"])
+def test_a_closure_sees_the_last_turn_of_its_loop(is_late):
+    layers = nn.ModuleList(Layer() for _ in range(LAYERS))
+
+    def step(x):
+        for layer in layers:
+            scale = x.detach().cos()
+            functions = {
+                "layer": lambda y, scale=scale: layer(y, None) * scale,  # noqa: B023
+                "scale": lambda y, layer=layer: layer(y, None) * scale,  # noqa: B023
+            }
+            x = plain(functions[is_late], x)
+        x.sum().backward()
+
+    with counting() as runs:
+        compare(step, X, device="cuda")
+    assert runs[0]["replayed"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda weight: weight.detach().add_(1),
+        lambda weight: weight.data.mul_(2),
+        lambda weight: setattr(weight, "data", weight.data.clone()),
+        lambda weight: setattr(weight, "data", weight.data.t()),
+        lambda weight: weight.untyped_storage().resize_(0),
+        lambda weight: torch.utils.swap_tensors(weight, nn.Parameter(torch.empty_like(weight))),
+    ],
+)
+def test_a_weight_changes_before_the_backward_pass(change):
+    with counting() as runs:
+        compare(program(between=lambda layers, unused: change(layers[-1].linear.weight)), X, device="cuda")
+    assert runs[0]["replayed"]
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,8 @@ class Chain:
             if between.count("aten.detach") < len(between):  # a hook may have run
                 self._check_saved()
             playback.play(segment.before)
-            gradients = [each and self._tensor(each, self._needed[at]) for each in segment.gradients]
+            made = {each: self._tensor(each, self._needed[at]) for each in dict.fromkeys(segment.gradients) if each}
+            gradients = [each and made[each] for each in segment.gradients]  # a sum gives its terms the same one
             ballast: Any = new_token() if segment.terms else None
             if segment.terms:  # autograd drops a gradient that has no edge after it has added the others
                 ballast.memories = list(map(playback.memory, segment.terms))

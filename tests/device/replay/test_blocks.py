@@ -462,3 +462,25 @@ def test_a_layer_that_draws_on_the_host_draws_each_time():
         short = count()
     with long_way(), virtual_gpu():
         assert count() == short and len(set(map(tuple, short))) > 1
+
+
+def test_two_inputs_get_the_view_that_came_in_as_the_gradient():
+    """Autograd adds to no view in place, which shows in the stride of a dimension of size 1."""
+
+    class Shift(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bias = nn.Parameter(torch.ones(8))
+
+        def forward(self, x, side):
+            return x + (x + side) + self.bias
+
+    layers = nn.ModuleList(Shift() for _ in range(LAYERS))
+
+    def step(x):
+        side = x.cos()
+        for layer in layers:
+            x = layer(x, side)
+        x.transpose(0, 1).contiguous().tanh().sum().backward()
+
+    assert compare(step, TensorSpec((1, 4, 8), requires_grad=True))["replayed"]

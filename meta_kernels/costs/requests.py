@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate, islice
 from typing import Any
 
@@ -27,6 +27,7 @@ from symbolic.evaluation import value_at
 from symbolic.expr import Unknown
 
 Values = Mapping[Dim, int]
+Holders = dict[Storage | None, Holder]
 
 
 class Requests:
@@ -77,8 +78,10 @@ class Requests:
 
     @cached_property
     def _cache_sizes(self) -> set[int]:
-        buffers = enumerate(self._size_of) if CACHE in self._kinds else ()
-        return {size for n, size in buffers if size is not None and self._kind(n) == CACHE}
+        if CACHE not in self._kinds:
+            return set()
+        holders = self._holders_where(bool)
+        return {size for n, size in enumerate(self._size_of) if size is not None and self._kind(n, holders) == CACHE}
 
     def totals(self, values: Values) -> list[int]:
         """The bytes requested before any event, and after each."""
@@ -112,15 +115,15 @@ class Requests:
         events = self.events[: totals.index(requested)]
         present = set(events)
         alive = {n: sizes[self._size_of[n]] for n in events if n >= 0 and ~n not in present}
-        by_kind = dict.fromkeys(self._kinds, 0)
+        by_kind, holders = dict.fromkeys(self._kinds, 0), self._holders_at(values)
         for n, size in alive.items():
-            by_kind[self._kind(n)] += size
+            by_kind[self._kind(n, holders)] += size
         last = self.ledger.allocations[events[-1]] if events else None
         step = last.at if last else -1
 
         def tensors() -> tuple[Held, ...]:
             largest = sorted(filter(alive.get, alive), key=lambda n: -alive[n])
-            return tuple(self._held(n, alive[n], values, origin_of) for n in largest)
+            return tuple(self._held(n, alive[n], values, holders, origin_of) for n in largest)
 
         if allocator:
             self.replay(values, allocator)
@@ -130,7 +133,7 @@ class Requests:
 
     def timeline(self, values: Values) -> list[tuple[str, dict[str, int]]]:
         """For each step: its phase, and the bytes by kind at its highest point."""
-        totals, ledger = self.totals(values), self.ledger
+        totals, holders, ledger = self.totals(values), self._holders_at(values), self.ledger
         by_kind, rows, done = dict.fromkeys(self._kinds, 0), [], 0
         for step, (context, *_) in enumerate(ledger.positions[:-1] or ledger.positions):
             end = bisect_right(self.events, step, done, key=ledger.step_of)
@@ -138,7 +141,7 @@ class Requests:
             top = max(rises, key=totals.__getitem__, default=end)
             for at in range(done, top):
                 event = self.events[at]
-                by_kind[self._kind(max(event, ~event))] += totals[at + 1] - totals[at]
+                by_kind[self._kind(max(event, ~event), holders)] += totals[at + 1] - totals[at]
             done = top
             rows.append((context.phase, by_kind.copy()))
         return rows
@@ -174,27 +177,35 @@ class Requests:
         return [value_at(size, values, inner) for size in sizes]
 
     @cached_property
-    def _holders(self) -> dict[Storage | None, Holder]:
-        ledger = self.ledger
-        holders: dict[Any, Holder] = dict.fromkeys(ledger.gradients, Holder(GRADIENTS, None)) | ledger.run.holders
-        for copy in reversed(ledger.sharing):
-            if copy in holders:
-                holders.setdefault(ledger.sharing[copy][0], holders[copy])
+    def _holders(self) -> Holders:
+        holders: dict[Any, Holder] = dict.fromkeys(self.ledger.gradients, Holder(GRADIENTS, None))
+        return holders | self.ledger.run.holders
+
+    def _holders_where(self, applies: Callable[[int], bool]) -> Holders:
+        """In the cases in which a storage is an earlier one, its holder has that too."""
+        holders = self._holders.copy()
+        for copy, (source, cases) in reversed(self.ledger.sharing.items()):
+            if copy in holders and applies(cases):
+                holders.setdefault(source, holders[copy])
         return holders
+
+    def _holders_at(self, values: Values) -> Holders:
+        weight = self._cases.weight
+        return self._holders_where(cache(lambda cases: bool(value_at(largest_value(weight(cases), values), values))))
 
     @cached_property
     def _kinds(self) -> list[str]:
         return [*KINDS, *{holder.kind for holder in self._holders.values()}.difference(KINDS)]
 
-    def _kind(self, buffer: int) -> str:
+    def _kind(self, buffer: int, holders: Holders) -> str:
         each = self.ledger.allocations[buffer]
-        return kind_of(each.storage, self._holders.get(each.storage), self.ledger.context_of(each))
+        return kind_of(each.storage, holders.get(each.storage), self.ledger.context_of(each))
 
-    def _held(self, n: int, nbytes: int, values: Values, origin_of: Callable[[int], Origin]) -> Held:
+    def _held(self, n: int, nbytes: int, values: Values, holders: Holders, origin_of: Callable[[int], Origin]) -> Held:
         each = self.ledger.allocations[n]
         storage, buffer = (
             each.storage,
             replace(each.buffer, spec=each.buffer.spec and result_at(each.buffer.spec, values)),
         )
         origin = origin_of(storage.made if storage else each.at)
-        return held(nbytes, self._kind(n), buffer, storage, self._holders.get(storage), origin)
+        return held(nbytes, self._kind(n, holders), buffer, storage, holders.get(storage), origin)

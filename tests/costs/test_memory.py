@@ -326,3 +326,22 @@ def test_a_hint_of_one_keeps_the_real_backward():
         return memory.requested(hints), memory.warnings
 
     assert peak(B, B=1) == (peak(1)[0], ())
+
+
+@pytest.mark.parametrize("batch", [1, 1000])
+def test_a_gradient_holds_the_batchs_only_where_nothing_is_summed(batch):
+    token = nn.Parameter(torch.ones(1, 1, 64))
+
+    def steps(x):
+        for _ in range(2):
+            token.grad = None
+            torch.cat([token.expand(x.shape[0], -1, -1), x], 1).sin().sum().backward()
+
+    symbolic = trace(steps, TensorSpec((Dim("B"), 196, 64))).memory().at({"B": batch})
+    assert symbolic.by_kind == trace(steps, TensorSpec((batch, 196, 64))).memory().at({}).by_kind
+
+
+def test_a_parameter_need_not_be_in_a_module():
+    weight = nn.Parameter(torch.ones(100, 100))
+    usage = trace(lambda x: (x @ weight).sum().backward(), TensorSpec((1, 100))).memory().at({})
+    assert usage.by_kind["parameters"] == usage.by_kind["gradients"] == weight.nbytes

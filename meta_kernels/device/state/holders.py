@@ -31,7 +31,7 @@ class Holders:
             self._callers.setdefault(id(tensor), (name, tensor))
 
     def note_weight(self, tensor: torch.Tensor) -> None:
-        """For one that has just got its memory. Its module may never be called, as an average of the weights is not."""
+        """For one that may be in no module that is called, as an average of the weights is not."""
         if isinstance(tensor, torch.nn.Parameter):
             self.note(tensor, PARAMETERS, None)
 
@@ -58,6 +58,9 @@ class Holders:
                 storage.is_callers = True
                 self._holders[storage] = Holder(PARAMETERS, name)
                 self._unread[id(tensor)] = storage
+        for identity, (tensor, _) in list(self._stand_ins.items()):
+            if identity not in self._callers:  # a parameter need not be in a module
+                self.note_weight(tensor)
 
     def close(self) -> None:
         self._callers.clear()

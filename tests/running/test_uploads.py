@@ -32,3 +32,18 @@ def test_a_token_of_the_scripts_own_uploads_nothing(run, server):
     pytest.importorskip("huggingface_hub")
     script = "from huggingface_hub import HfApi\nHfApi(sys.argv[1], token='made-up').create_repo('a/b')"
     assert (run(script, server.url).status, server.methods) == ("unknown", [])
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "is_sent"),
+    [
+        ("POST", "/api/datasets/owner/name/paths-info/refs%2Fconvert%2Fparquet", True),
+        ("DELETE", "/api/datasets/owner/name/paths-info/main", False),
+        ("POST", "/upload/paths-info/main", False),
+        ("POST", "/upload?to=/api/datasets/name/paths-info/main", False),
+    ],
+)
+def test_only_the_query_for_the_sizes_of_files_is_sent(run, server, method, path, is_sent):
+    script = f"from urllib.request import Request, urlopen\nurlopen(Request(sys.argv[1], b'', method={method!r}))"
+    status = run(script, server.url + path).status
+    assert (status, server.methods) == (("ok", [method]) if is_sent else ("unknown", []))

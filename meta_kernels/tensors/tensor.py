@@ -81,7 +81,8 @@ class SpecTensor(torch.Tensor):
         if isinstance(oracle.current.get(), Scope) and op in _SUBCLASSING:
             raise UnsupportedOp("a stand-in for a tensor cannot become an instance of another tensor subclass")
         raise RuntimeError(
-            f"{op} got a tensor from a trace that has ended, or that this thread is no part of; {NO_VALUES}"
+            f"{op} got a tensor from a trace or a virtual GPU that has ended, or that this thread is no part of; "
+            f"{NO_VALUES}"
         )
 
     def __getattr__(self, name: str) -> Any:

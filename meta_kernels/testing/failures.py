@@ -47,6 +47,7 @@ class Failure:
     mismatches: tuple[Expectation, ...] = ()
     data: Data | None = None  # that it needs, unless it fails whatever the values
     choices: Sequence[Choice] = ()  # that the data leads to
+    python_seed: int | None = None  # that `random` needs beside the data
 
 
 class Failures:
@@ -143,12 +144,12 @@ class Failures:
         return found
 
     def _on_data(self, point: Point, data: Data) -> Failure | None:
-        outcome = self._subject.run_at(point, BranchPlan(data=data, reads_numbers=True))
+        outcome = self._subject.run_at(point, plan := BranchPlan(data=data, reads_numbers=True))
         deadline.check()
         found = self._failure(point, outcome)
         if found is None or (found.error is not None and is_raised_by_users_check(found.error)):
             return None  # data that breaks the program's promise is no counterexample
-        return replace(found, data=data, choices=outcome.choices)
+        return replace(found, data=data, choices=outcome.choices, python_seed=plan.python_seed)
 
     def _failure(self, point: Point, outcome: Outcome) -> Failure | None:
         report = outcome.report

@@ -323,7 +323,7 @@ class Exploration:
             self._try(region, str(error) if isinstance(error, (Undecided, UnsupportedOp)) else repr(error))
         elif branches:
             fault = "the output differs" if error is None else f"the code raises {error!r}"
-            side = f"a test of a tensor's values is {branches[-1].answer}, at {branches[-1].origin}"
+            side = f"a test of values is {branches[-1].answer}, at {branches[-1].origin}"
             self._try(region, f"{fault} where {side}; no values were found that get there", is_uniform=True)
         elif error is None:
             self._try(region, "the output differs in symbols, but not at known sizes", is_uniform=True)

@@ -10,15 +10,15 @@ from typing import Any
 import torch
 
 from meta_kernels.core.spec import CPU, TensorSpec, as_device, contiguous_strides
-from meta_kernels.testing.solver import Point
+from meta_kernels.testing.failures import Failure
 from meta_kernels.testing.subject import Subject
 from meta_kernels.tracing.values.replay import Data
 
 
-def reproduction(subject: Subject, point: Point, data: Data | None = None) -> list[str]:
-    """It names the function, or calls a module `model`. Tensors hold zeros, unless the failure needs `data`."""
-    inputs, kwargs = subject.inputs_at(point)
-    fn, device = subject.fn, kwargs.pop("device", None)
+def reproduction(subject: Subject, failure: Failure) -> list[str]:
+    """It names the function, or calls a module `model`. Tensors hold zeros, unless the failure needs data."""
+    inputs, kwargs = subject.inputs_at(failure.point)
+    fn, device, data = subject.fn, kwargs.pop("device", None), failure.data
     callee = getattr(fn, "__name__", "model")
     callee = f"model.{callee}" if inspect.ismethod(fn) else callee if callee.isidentifier() else "fn"
     names = _parameter_names(fn, len(inputs), {callee, "torch", *kwargs})
@@ -27,6 +27,8 @@ def reproduction(subject: Subject, point: Point, data: Data | None = None) -> li
         callee = "program.module()"
     elif device is not None and callee.startswith("model"):
         lines.append(f'model.to("{as_device(device)}")')
+    if failure.python_seed is not None:
+        lines.append(f"random.seed({failure.python_seed})")
     return [*lines, f"{callee}({', '.join([*names, *[f'{name}={name}' for name in kwargs]])})"]
 
 

@@ -134,7 +134,7 @@ class Verdict:
         lines += [f"tried {each}" for each in self.tried]
         if self._worst:
             failure = self._worst[1]
-            lines += ["in eager:", *[f"  {line}" for line in reproduction(found.subject, failure.point, failure.data)]]
+            lines += ["in eager:", *[f"  {line}" for line in reproduction(found.subject, failure)]]
             lines += [f"assuming: {assumption}" for assumption in release_assumptions()]
         else:
             lines += [f"assuming: {assumption}" for assumption in self.assumptions[:_MAX_ASSUMPTIONS]]

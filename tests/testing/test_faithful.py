@@ -3,6 +3,7 @@
 import json
 import random
 import secrets
+import textwrap
 import traceback
 from random import randrange
 
@@ -189,3 +190,13 @@ def test_a_failure_on_some_draws_is_refuted_whatever_the_generators_state(seed):
     before = random.getstate()
     assert verify(lambda x: x.view(7) if random.random() > 0.9 else x, T(B, 4)).status == "refuted"
     assert random.getstate() == before
+
+
+def test_the_reproduction_of_a_failure_on_some_draws_has_their_seed():
+    def fn(x):
+        return x.view(7) if random.random() > 0.9 else x
+
+    lines = textwrap.dedent(str(verify(fn, T(B, 4))).partition("in eager:\n")[2])
+    for _ in range(20):
+        with pytest.raises(RuntimeError, match="invalid for input"):
+            exec(lines, {"torch": torch, "random": random, "fn": fn})

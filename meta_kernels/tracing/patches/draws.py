@@ -34,7 +34,8 @@ def _fraction(tracer: Tracer, draw: Any) -> Any:
     """Every run starts from one state, so each of `verify`'s sets of data has a seed, unless the code has set one."""
     plan = tracer.chooser and tracer.chooser.plan
     if plan and plan.data and tracer.undo_log.generators.is_pythons_untouched():
-        random.seed(plan.data.seed)
+        plan.python_seed = plan.data.seed
+        random.seed(plan.python_seed)
     return draw()
 
 

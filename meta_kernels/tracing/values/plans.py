@@ -111,6 +111,7 @@ class BranchPlan:
     forks: list[Fork] = field(default_factory=list)
     made: list[Choice] = field(default_factory=list)
     has_read_numbers: bool = False
+    python_seed: int | None = None  # the data's, if the code has drawn from `random`
     run: Run | None = None
 
 

@@ -22,6 +22,7 @@ from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from meta_kernels.compat.shortcuts import SHORTCUTS
 from meta_kernels.fake import annotate, enabled
 from symbolic import evaluate
+from tests.benchmarks._peers import cpu_seconds
 from tests.fake.modes import symbolic_mode
 from tests.fake.programs import Program
 
@@ -30,13 +31,6 @@ MODELS = ("llama", "bert", "resnet")
 
 def sizes_in(round):
     return {"B": 3 + round, "S": 19 + 2 * round, "T": 9 + round, "H": 70 + 3 * round, "W": 91 + 3 * round}
-
-
-def seconds(work, *arguments):
-    gc.collect()
-    start = time.process_time()
-    work(*arguments)
-    return time.process_time() - start
 
 
 def fake_inputs(program, exported, sizes, is_dynamic):
@@ -78,7 +72,7 @@ def propagation(rounds=3):
                     for turn, (work, taken) in enumerate(times.items()):
                         mode, inputs = fake_inputs(program, exported, sizes_in(3 * round + turn), is_dynamic)
                         with dispatcher():
-                            taken.append(seconds(work, module, mode, inputs))
+                            taken.append(cpu_seconds(work, module, mode, inputs))
                 theirs, ours, direct = (statistics.median(taken[1:]) for taken in times.values())
                 print(
                     f"{name:7} {'dynamic' if is_dynamic else 'static':8} {label:10} {len(module.graph.nodes):6}"

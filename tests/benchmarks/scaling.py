@@ -6,7 +6,6 @@ import math
 import resource
 import time
 import tracemalloc
-from functools import partial
 
 import torch
 import transformers
@@ -14,7 +13,7 @@ from torch import nn
 
 from meta_kernels import TensorSpec, propagate, trace, typical_values
 from symbolic import Dim, dims
-from tests.benchmarks.speed import cpu_seconds
+from tests.benchmarks._peers import cpu_seconds
 from tests.costs.workloads import LLAMA_8B
 
 aten = torch.ops.aten
@@ -50,7 +49,7 @@ def run(graph):
 
 def least_seconds(graphs):
     """Of five rounds, in turns, since a shared machine's speed drifts."""
-    rounds = [[cpu_seconds(partial(run, graph)) for graph in graphs] for _ in range(5)]
+    rounds = [[cpu_seconds(run, graph) for graph in graphs] for _ in range(5)]
     return map(min, zip(*rounds, strict=True))
 
 

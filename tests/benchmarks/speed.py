@@ -1,9 +1,7 @@
 """`propagate` against FakeTensorProp, and `trace` against FakeTensorMode, in turns, on sizes that neither has seen."""
 
 import copy
-import gc
-import statistics
-import time
+from functools import partial
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
@@ -13,6 +11,7 @@ from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from meta_kernels import TensorSpec, propagate, trace
 from symbolic import Dim
+from tests.benchmarks._peers import Ratios, cpu_seconds, medians, on_each_peer
 from tests.models import DECODER, TEXT, FirstOutput, from_config
 
 ROUNDS = 3
@@ -60,52 +59,32 @@ def theirs(program, state, x, dynamic, turn):
     return run
 
 
-def cpu_seconds(run):
-    gc.collect()
-    start = time.process_time()
-    with torch.no_grad():
-        run()
-    return time.process_time() - start
+def measure(name, model, exported, is_dynamic, turn):
+    """Our seconds, and each peer's."""
+    x, dynamic = example(name, turn)
+    state = exported._graph_module_flat_inputs((x,), {})[:-1] if exported else ()
 
+    def seconds(engine):
+        run = engine(bare(exported.graph_module) if exported else model, state, x, dynamic if is_dynamic else (), turn)
+        with torch.no_grad():
+            return cpu_seconds(run)
 
-def median_seconds(name, model, exported, is_dynamic):
-    """Ours and theirs, after one round that is not counted."""
-    rounds = []
-    for turn in range(ROUNDS + 1):
-        x, dynamic = example(name, turn)
-        state = exported._graph_module_flat_inputs((x,), {})[:-1] if exported else ()
-        rounds.append(
-            [
-                cpu_seconds(
-                    engine(
-                        bare(exported.graph_module) if exported else model,
-                        state,
-                        x,
-                        dynamic if is_dynamic else (),
-                        turn,
-                    )
-                )
-                for engine in (ours, theirs)
-            ]
-        )
-    return map(statistics.median, zip(*rounds[1:], strict=True))
+    return seconds(ours), *on_each_peer(partial(seconds, theirs))
 
 
 def main():
     torch.set_num_threads(1)
-    ratios = {}
+    ratios = Ratios()
     for name, build in MODELS.items():
         model, (x, dynamic) = FirstOutput(build().eval()), example(name, 0)
         shapes = (dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC),)
         exported = torch.export.export(model, (x,), dynamic_shapes=shapes).run_decompositions({})
         for front_end, program in (("propagate", exported), ("trace", None)):
             for sizes in ("static", "dynamic"):
-                mine, peer = median_seconds(name, model, program, sizes == "dynamic")
-                ratios.setdefault(f"{front_end}, {sizes}", []).append(peer / mine)
-                times = f"{mine * 1e3:8.2f} ms   FakeTensor {peer * 1e3:8.1f} ms"
-                print(f"{name:7}{front_end:10}{sizes:8}{times}{peer / mine:8.1f}x")
-    for label, found in ratios.items():
-        print(f"{label}: {statistics.geometric_mean(found):.1f}x (geometric mean)")
+                rounds = [measure(name, model, program, sizes == "dynamic", turn) for turn in range(ROUNDS + 1)]
+                mine, *peers = medians(rounds)
+                ratios.add(name, f"{front_end}, {sizes}", mine, peers)
+    ratios.print_means()
 
 
 if __name__ == "__main__":

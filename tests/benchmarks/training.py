@@ -3,18 +3,17 @@
 Each round has a new model and new sizes. Building it is not timed.
 """
 
-import gc
 import re
 import statistics
 import subprocess
 import sys
-import time
 from functools import partial
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from meta_kernels import TensorSpec, trace
+from tests.benchmarks._peers import Ratios, cpu_seconds, medians, on_each_peer
 from tests.benchmarks.speed import DEEP, ROUNDS, example
 from tests.models import DECODER, TEXT, FirstOutput, from_config
 
@@ -39,27 +38,24 @@ def stepper(model):
     return steps
 
 
-def cpu_seconds(work):
-    gc.collect()
-    start = time.process_time()
-    work()
-    return time.process_time() - start
-
-
-def measure(build, x):
-    """Ours for the first two steps, and theirs for those and for two later ones."""
+def traced(build, x):
     steps = stepper(FirstOutput(build().train()))
-    traced = cpu_seconds(lambda: trace(steps, TensorSpec.from_tensor(x)).memory().at({}))
+    return cpu_seconds(lambda: trace(steps, TensorSpec.from_tensor(x)).memory().at({}))
+
+
+def faked(build, x, *, is_later):
     with FakeTensorMode() as mode:
         steps, fake = stepper(FirstOutput(build().train())), mode.from_tensor(x)
-        return traced, *[cpu_seconds(lambda: steps(fake)) for _ in range(2)]
+        if is_later:
+            steps(fake)
+        return cpu_seconds(steps, fake)
 
 
 def script():
     """What `run` is given. It prints the time of two later steps of each model."""
     for name, build in MODELS.items():
         steps, x = stepper(FirstOutput(build().train()).cuda()), example(name, 0)[0].cuda()
-        times = [cpu_seconds(partial(steps, x)) for _ in range(ROUNDS + 2)]
+        times = [cpu_seconds(steps, x) for _ in range(ROUNDS + 2)]
         print("seconds", statistics.median(times[2:]))
 
 
@@ -72,15 +68,17 @@ def under_run():
 def main():
     torch.set_num_threads(1)
     torch.ones(1, requires_grad=True).sum().backward()  # a CUDA build starts its engine, which FakeTensor cannot
-    ratios = {"trace and memory": [], "later steps under run": []}
+    ratios = Ratios()
     for (name, build), ran in zip(MODELS.items(), under_run(), strict=True):
-        rounds = [measure(build, example(name, turn)[0]) for turn in range(ROUNDS + 1)]
-        traced, *theirs = map(statistics.median, zip(*rounds[1:], strict=True))
-        for (label, found), mine, peer in zip(ratios.items(), (traced, ran), theirs, strict=True):
-            found.append(peer / mine)
-            print(f"{name:7}{label:32}{mine:6.2f} s   FakeTensor {peer:6.2f} s{peer / mine:8.1f}x")
-    for label, found in ratios.items():
-        print(f"{label}: {statistics.geometric_mean(found):.1f}x (geometric mean)")
+        first, later = [], []
+        for turn in range(ROUNDS + 1):
+            x = example(name, turn)[0]
+            first.append([traced(build, x), *on_each_peer(partial(faked, build, x, is_later=False))])
+            later.append([*on_each_peer(partial(faked, build, x, is_later=True))])
+        mine, *peers = medians(first)
+        ratios.add(name, "trace and memory", mine, peers)
+        ratios.add(name, "later steps under run", ran, medians(later))
+    ratios.print_means()
 
 
 if __name__ == "__main__":

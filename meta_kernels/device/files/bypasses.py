@@ -55,7 +55,7 @@ def _check(overlay: Overlay, event: str, args: Any) -> None:
 
 
 def _is_as_in_view(overlay: Overlay, path: Any, writes: bool) -> bool:
-    real, place = os.path.realpath(os.fsdecode(path)), overlay.resolve(path)
-    if path == ":memory:" or (overlay.is_real(place) and overlay.is_real(overlay.resolve(path, follows=False))):
+    found = overlay.locate(place := overlay.resolve(path))
+    if not writes and (found == path or found == os.path.realpath(os.fsdecode(path))):
         return True
-    return not writes and overlay.locate(place) == real
+    return path == ":memory:" or (overlay.is_real(place) and overlay.is_real(overlay.resolve(path, follows=False)))

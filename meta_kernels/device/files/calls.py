@@ -176,7 +176,7 @@ def _remove(is_folder: bool, overlay: Overlay, original: Any, path: Any, *, dir_
 def _check_removal(overlay: Overlay, place: str, is_folder: bool) -> None:
     if stat.S_ISDIR(os.lstat(overlay.locate(place)).st_mode) is not is_folder:
         raise os_error(errno.ENOTDIR if is_folder else errno.EISDIR, place)
-    if is_folder and overlay.names(place):
+    if is_folder and overlay.entries(place):
         raise os_error(errno.ENOTEMPTY, place)
 
 
@@ -204,16 +204,18 @@ def _folder(overlay: Overlay, path: Any) -> str:
     return overlay.folder(path) if isinstance(path, int) else overlay.resolve("." if path is None else path)
 
 
-def _listdir(overlay: Overlay, original: Any, path: Any = None) -> list[Any]:
-    return original(path) if overlay.is_empty else [_like(path, name) for name in overlay.names(_folder(overlay, path))]
+def _listdir(overlay: Overlay, original: Any, path: Any = None) -> Any:
+    if overlay.is_empty:
+        return original(path)
+    return [_like(path, name) for name in overlay.entries(_folder(overlay, path))]
 
 
 def _scandir(overlay: Overlay, original: Any, path: Any = None) -> Any:
     if overlay.is_empty:
         return original(path)
     folder, stem = _folder(overlay, path), "" if isinstance(path, int) else os.fspath("." if path is None else path)
-    names = [(_like(path, name), os.path.join(folder, name)) for name in overlay.names(folder)]
-    return _Entries([_Entry(name, os.path.join(stem, name), place) for name, place in names])
+    stem = stem and os.path.join(stem, stem[:0])
+    return _Entries([_Entry(_like(stem, name), stem, folder, found) for name, found in overlay.entries(folder).items()])
 
 
 class _Entries:
@@ -237,8 +239,12 @@ class _Entry:
 
     __class__ = os.DirEntry  # type: ignore[assignment]
 
-    def __init__(self, name: Any, path: Any, place: str) -> None:
-        self.name, self.path, self._place = name, path, place
+    def __init__(self, name: Any, stem: Any, folder: str, found: os.DirEntry[str]) -> None:
+        self.name, self.path, self._folder, self._found = name, stem + name, folder, found
+
+    @property
+    def _place(self) -> str:
+        return os.path.join(self._folder, self._found.name)
 
     def __fspath__(self) -> Any:
         return self.path
@@ -250,13 +256,19 @@ class _Entry:
         return os.lstat(self._place).st_ino
 
     def is_dir(self, *, follow_symlinks: bool = True) -> bool:
-        return os.path.isdir(self._place) and (follow_symlinks or not self.is_symlink())
+        return self._is(stat.S_ISDIR, follow_symlinks) if self._found.is_symlink() else self._found.is_dir()
 
     def is_file(self, *, follow_symlinks: bool = True) -> bool:
-        return os.path.isfile(self._place) and (follow_symlinks or not self.is_symlink())
+        return self._is(stat.S_ISREG, follow_symlinks) if self._found.is_symlink() else self._found.is_file()
 
     def is_symlink(self) -> bool:
-        return os.path.islink(self._place)
+        return self._found.is_symlink() and self._is(stat.S_ISLNK, False)
+
+    def _is(self, test: Callable[[int], bool], follows: bool) -> bool:
+        try:
+            return test(self.stat(follow_symlinks=follows).st_mode)
+        except FileNotFoundError:
+            return False
 
     def is_junction(self) -> bool:
         return False

@@ -16,7 +16,7 @@ from meta_kernels.compat.patching import Change, Patch, Rollback
 from meta_kernels.device.files.checkpoints import real_path
 from meta_kernels.device.files.overlay import os_error
 from meta_kernels.device.session import Session
-from meta_kernels.device.threads import active, on_device
+from meta_kernels.device.threads import active, off_device, on_device
 
 
 def changes() -> list[Change]:
@@ -25,8 +25,9 @@ def changes() -> list[Change]:
 
 
 def _is_changed(session: Session, path: str) -> bool:
-    overlay = session.log.overlay
-    return bool(overlay and not overlay.is_empty and real_path(session, path) != os.path.realpath(path))
+    if (overlay := session.log.overlay) is None or overlay.is_empty:
+        return False
+    return bool(off_device(lambda: overlay.locate(place := overlay.resolve(path)) != place))
 
 
 def _get_data(session: Session, original: Any, loader: Any, path: str) -> Any:

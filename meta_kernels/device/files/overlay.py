@@ -19,6 +19,7 @@ from meta_kernels.report.rows import FileChange
 
 _MOVED = "/./././"  # a link whose target starts so stands for a real file that was renamed, which spares a copy
 _SYSTEM = ("/dev", "/proc", "/sys", "/run/shm")
+_IN_SYSTEM = tuple(folder + os.sep for folder in _SYSTEM)
 _CACHE_VARIABLES = """
     HF_HOME HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_DATASETS_CACHE HF_MODULES_CACHE HF_XET_CACHE TORCH_HOME
     TORCH_EXTENSIONS_DIR TRITON_CACHE_DIR TIKTOKEN_CACHE_DIR KAGGLEHUB_CACHE
@@ -42,6 +43,7 @@ class Overlay:
         self._owner, self._lock = os.getpid(), threading.Lock()
         self._final: tuple[FileChange, ...] | None = None
         self._start = os.getcwd()
+        self._folders: set[str] = set()  # those of the disk that were reached with no link, and that only others change
         self.opened: dict[int, str] = {}  # paths, by descriptor
 
     @cached_property
@@ -88,7 +90,7 @@ class Overlay:
 
     def shown(self, path: str) -> str:
         """The name that the program has for a real path."""
-        files = self._root and self._upper("").rstrip(os.sep)
+        files = self._root and f"{self._root}{os.sep}files"
         return path.removeprefix(files) or os.sep if files and _is_in(path, files) else path
 
     def resolve(self, path: Any, *, follows: bool = True, dir_fd: int | None = None) -> str:
@@ -96,20 +98,34 @@ class Overlay:
             raise os_error(errno.ENOENT, path)
         if not os.path.isabs(given):
             given = os.path.join(self.cwd() if dir_fd is None else self.folder(dir_fd), given)
-        drive, rest = os.path.splitdrive(self.shown(given))
-        done, pending, links = drive + os.sep, rest.replace("/", os.sep).split(os.sep)[::-1], 0
+        (done, pending), links = self._split(self.shown(given)), 0
         while pending:
             if (name := pending.pop()) in ("", "."):
                 continue
             parent, done = done, os.path.dirname(done) if name == ".." else os.path.join(done, name)
-            is_system = any(_is_in(done, each) for each in _SYSTEM)  # their links lead to pipes and terminals
-            if (follows or pending) and not is_system and os.path.islink(found := self.locate(done)):
+            if not (follows or pending) or (done + os.sep).startswith(_IN_SYSTEM):  # those lead to pipes and terminals
+                continue
+            kind = _kind(found := self.locate(done))
+            if kind == stat.S_IFDIR and found == done and not self.is_real(done):
+                self._folders.add(done)
+            elif kind == stat.S_IFLNK:
                 if (links := links + 1) > _MAX_LINKS:
                     raise os_error(errno.ELOOP, path)
                 target = self.shown(os.readlink(found))
-                done = drive + os.sep if os.path.isabs(target) else parent
+                done = os.path.splitdrive(done)[0] + os.sep if os.path.isabs(target) else parent
                 pending += target.split(os.sep)[::-1]
         return done
+
+    def _split(self, path: str) -> tuple[str, list[str]]:
+        """The longest start that is known to have no link, and the other names, the last first."""
+        drive, rest = os.path.splitdrive(path)
+        rest, names = rest.replace("/", os.sep), []
+        while rest:
+            rest, _, name = rest.rpartition(os.sep)
+            names.append(name)
+            if drive + rest in self._folders and not self._is_hidden(drive + rest):
+                return drive + rest, names
+        return drive + os.sep, names
 
     def folder(self, descriptor: int) -> str:
         return self.opened.get(descriptor) or self.shown(os.readlink(f"/proc/self/fd/{descriptor}"))
@@ -118,29 +134,31 @@ class Overlay:
         """The real path that holds it, or one that does not exist."""
         if self._root is None:
             return path
-        upper = self._upper(path)
-        try:
-            mode = os.lstat(upper).st_mode
-        except OSError:
+        if not (kind := _kind(upper := self._upper(path))):
             return upper if self._is_hidden(path) else path
-        if stat.S_ISLNK(mode) and (target := os.readlink(upper)).startswith(_MOVED):
+        if kind == stat.S_IFLNK and (target := os.readlink(upper)).startswith(_MOVED):
             return target.removeprefix(_MOVED[:-1])
-        return path if stat.S_ISDIR(mode) and self._shows_real(path) and os.path.isdir(path) else upper
+        return path if kind == stat.S_IFDIR and self._shows_real(path) and os.path.isdir(path) else upper
 
     def exists(self, path: str) -> bool:
         return os.path.lexists(self.locate(path))
 
     def is_folder(self, path: str) -> bool:
-        return os.path.isdir(found := self.locate(path)) and not os.path.islink(found)
+        return _kind(self.locate(path)) == stat.S_IFDIR
 
-    def names(self, path: str) -> list[str]:
-        listed = os.listdir(found := self.locate(path))
+    def entries(self, path: str) -> dict[str, os.DirEntry[str]]:
+        """By name. One that is a link may stand for a file that was renamed."""
+        listed = _entries(found := self.locate(path))
         if found == path and self._root is not None:
             with contextlib.suppress(OSError):
-                listed += os.listdir(self._upper(path))
-            if os.path.isdir(self._marker(path)):
-                listed = [name for name in listed if self.exists(os.path.join(path, name))]
-        return [name for name in dict.fromkeys(listed) if os.path.join(path, name) != self._root]
+                for name, marker in _entries(self._marker(path)).items():
+                    if marker.is_file():
+                        listed.pop(name, None)
+            with contextlib.suppress(OSError):
+                listed |= _entries(self._upper(path))
+            if path == os.path.dirname(self._root):
+                listed.pop(os.path.basename(self._root), None)
+        return listed
 
     def writable(self, path: str, *, keeps: bool = True, is_forced: bool = False) -> str:
         """The real path to write in its place. `keeps` copies what it holds, and `is_forced` spares no cache."""
@@ -186,7 +204,7 @@ class Overlay:
         found = self.locate(source)
         if self.is_folder(source):
             os.mkdir(self.new(target))
-            for name in self.names(source):
+            for name in self.entries(source):
                 self.move(os.path.join(source, name), os.path.join(target, name))
         elif self.is_real(source) or found == self._upper(source):
             shutil.move(found, self.new(target))
@@ -219,14 +237,17 @@ class Overlay:
         return tuple(FileChange(path, "writes" if path in written else "deletes") for path in sorted(written | deleted))
 
     def _upper(self, path: str) -> str:
-        return os.path.join(self._root or self.share(), "files", path.replace(":", "", os.name == "nt").lstrip(os.sep))
+        return self._mirror("files", path)
 
     def _marker(self, path: str) -> str:
-        return self._upper(path).replace(os.path.join(self.share(), "files"), os.path.join(self.share(), "gone"), 1)
+        return self._mirror("gone", path)
+
+    def _mirror(self, folder: str, path: str) -> str:
+        return os.sep.join((self._root or self.share(), folder, path.replace(":", "", os.name == "nt").lstrip(os.sep)))
 
     def _is_hidden(self, path: str) -> bool:
         try:
-            return stat.S_ISREG(os.lstat(self._marker(path)).st_mode)
+            return self._root is not None and stat.S_ISREG(os.lstat(self._marker(path)).st_mode)
         except OSError as error:
             return error.errno == errno.ENOTDIR  # a folder above it is
 
@@ -245,10 +266,22 @@ def _is_in(path: str, folder: str) -> bool:
     return path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", os.sep)
 
 
+def _kind(path: str) -> int:
+    """As `stat.S_IFMT` gives it, or 0 if nothing is there."""
+    try:
+        return stat.S_IFMT(os.lstat(path).st_mode)
+    except OSError:
+        return 0
+
+
+def _entries(folder: str) -> dict[str, os.DirEntry[str]]:
+    return {entry.name: entry for entry in os.scandir(folder)}
+
+
 def _discard(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
+    if (kind := _kind(path)) == stat.S_IFDIR:
         shutil.rmtree(path)
-    elif os.path.lexists(path):
+    elif kind:
         os.unlink(path)
 
 

@@ -17,6 +17,7 @@ from contextlib import closing
 from functools import partial
 from os import remove
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -42,8 +43,16 @@ ACTIONS = (
     lambda p, q: p.symlink_to(q.name),
     lambda p, q: os.truncate(p, 1),
     lambda p, q: sorted(os.listdir(p)),
+    lambda p, q: sorted(map(described, os.scandir(p))),
+    lambda p, q: sorted(map(described, os.scandir(bytes(p)))),
     lambda p, q: (p.exists(), p.is_dir(), p.is_symlink()),
+    lambda p, q: os.path.relpath(p.resolve(), q),
 )
+
+
+def described(entry):
+    kinds = [ask(follow_symlinks=follows) for ask in (entry.is_dir, entry.is_file) for follows in (True, False)]
+    return entry.name, os.path.lexists(entry.path), entry.is_symlink(), kinds
 
 
 def filled(folder):
@@ -66,7 +75,7 @@ def play(folder, seed):
         action, p, q = rng.choice(ACTIONS), *[folder / rng.choice(NAMES) for _ in "pq"]
         try:
             outcomes.append(action(p, q))
-        except OSError:
+        except (OSError, RuntimeError):  # pathlib's error for a loop of links
             outcomes.append("refused")
     return outcomes, tree(folder), sorted(str(path.relative_to(folder)) for path in folder.glob("*/*"))
 
@@ -78,6 +87,25 @@ def test_random_changes_come_out_as_on_a_real_disk(tmp_path):
     for seed in range(150):
         assert trace(play, kept, seed).outputs == play(filled(tmp_path / str(seed)), seed), seed
         assert tree(kept) == before, seed
+
+
+def test_a_dataset_costs_no_more_calls_of_the_system_for_lying_deep(tmp_path):
+    def count(folder):
+        folder.mkdir(parents=True)
+        for index in range(50):
+            (folder / f"{index}.jpg").touch()
+        with mock.patch("os.lstat", wraps=os.lstat) as lstat, virtual_gpu():
+            (tmp_path / "log").touch()
+            counts = []
+            for _ in range(2):
+                lstat.reset_mock()
+                files = [entry.path for entry in os.scandir(folder) if entry.is_file()]
+                counts.append(lstat.call_count)
+                assert len(files) == 50 and all(map(os.path.isfile, files))
+            return counts[-1], lstat.call_count
+
+    listing, both = count(tmp_path / "a")
+    assert (listing, both) == count(tmp_path / "b/c/d/e/f") and 0 < listing < 50
 
 
 def test_the_report_lists_what_would_have_changed(tmp_path):

@@ -35,6 +35,7 @@ class Graph:
         self._rehearse, self.output = rehearse, output
         self._spare: Rehearsal | None = rehearse()
         self.saved, self.targets, self.sums_late = self._spare.saved, self._spare.targets, self._spare.sums_late
+        self.viewed = self._spare.viewed
         self._passes: dict[Any, tuple[list[Segment], list[set[int]]]] = {}
 
     def segments(self, gradient: SpecTensor, wheres: list[Any]) -> tuple[list[Segment], list[set[int]]]:
@@ -71,8 +72,10 @@ class Chain:
         for place in graph.saved:
             if place < len(tensors):
                 x = get(tensors[place])
+                # Only a view keeps the memory once the input is given other memory, as by `module.cpu()`.
+                is_viewed = place in graph.viewed
+                playback.holds[place] = x.memory if is_viewed else cast(StorageRef, weakref.proxy(x.memory))
                 # A checkpoint holds its function, and not the tensors that the function's variables once named.
-                playback.holds[place] = cast(StorageRef, weakref.proxy(x.memory)) if again else x.memory
                 playback.kept[place] = {place: again or x}
         self._again = again and weakref.ref(again)  # it lasts as long as the saved inputs, as a checkpoint's frame does
         self._states = {place: self._state_of(place) for place in graph.saved}

@@ -70,7 +70,7 @@ class Block:
         with compat.without_torch_function():
             self._build = self._builder(call.result, call.slots, tape.recorder)
             self.written, self.casts = self._written(tape), tape.casts()
-            rises = {place: (version_of(x) or 0) - (first or 0) for place, (x, first) in tape.used.items()}
+            rises = {place: (version_of(x) or 0) - tape.versions[place] for place, x in tape.used.items()}
         self._rises = {place: rise for place, rise in rises.items() if rise}  # of the inputs' versions
         recorder, count, outputs = tape.recorder, len(call.inputs), self._outputs.values()
         storages = [each.storage for each in outputs if not each.is_view]
@@ -90,6 +90,9 @@ class Block:
             kept.update(self._graph.saved)
         if not all(place < count for place in kept.symmetric_difference(recorder.alive.values())):
             raise Refused("something else keeps one of its tensors")
+        reached = set[int]().union(*self._graph.targets) if self._graph else set()
+        if any(call.inputs[place].requires_grad for place in kept - reached if place < count):
+            raise Refused("it keeps an input's memory without its graph")
 
     @property
     def has_graph(self) -> bool:
@@ -101,7 +104,7 @@ class Block:
         if any(each in tape.recorder.linked or each.resized for each in storages):
             raise Refused("it writes what may be a copy")
         written = [place for place in map(tape.recorder.storages.__getitem__, storages) if place < len(self._inputs)]
-        if any(tape.used[place][0].requires_grad for place in written):
+        if any(tape.used[place].requires_grad for place in written):
             raise Refused("it writes an input that has a gradient")
         return written
 

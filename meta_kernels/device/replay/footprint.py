@@ -82,10 +82,6 @@ class Footprint:
     def slots_by_id(self, values: list[Any]) -> dict[int, int]:
         return {id(values[slot]): slot for slot in self._objects}
 
-    def is_unchanged(self, roots: Sequence[Any], before: list[Any]) -> bool:
-        after = self.match(roots)
-        return after is not None and all(after[slot] is before[slot] for slot in self._objects)
-
 
 def describe(session: Session, footprint: Footprint, values: list[Any]) -> tuple[list[Any], list[Any]] | None:
     """The storages of a footprint's tensors, and all else that a call can tell of them.

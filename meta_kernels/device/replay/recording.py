@@ -27,23 +27,26 @@ _KNOWN: dict[Any, tuple[watch.Lines, list[Footprint]]] = {}
 
 
 class Recording:
-    """A footprint is taken before the call, so by the lines that an earlier one ran. Raises `Refused`."""
+    """A footprint is taken before the call, so by the lines that an earlier one ran. Raises `Refused`.
+
+    It knows the footprint's objects by id and holds none, since the call may drop one and so free its memory.
+    """
 
     def __init__(self, session: Session, roots: Roots, variant: Any, footprint: Footprint | None) -> None:
         self._session, self._roots, self._variant, self._watch = session, roots, variant, watch.Watch()
         self.is_first = variant not in _KNOWN
         with compat.without_torch_function():
-            self.footprint, self._values = self._matching([footprint] if footprint else [])
-            if (found := describe(session, self.footprint, self._values)) is None:
+            self.footprint, values = self._matching([footprint] if footprint else [])
+            if (found := describe(session, self.footprint, values)) is None:
                 raise Refused("one of its tensors is not plain")
-        self.inputs, self._slots = found[1], self.footprint.slots_by_id(self._values)
+        (self._storages, self.inputs), self._slots = found, self.footprint.slots_by_id(values)
         self._growth = session.worst_growth()
         self._calls, self._results = [InnerCall(0, 0)], dict[int, Any]()
-        tensors = [self._values[slot] for slot in self.footprint.tensors]
-        self._tape, self._reads = (
-            Tape(session, tensors, THREAD.lane.function_mode.on_stand_ins),
-            self._session.count_reads(),
-        )
+        self._tape = Tape(session, self._tensors(values), THREAD.lane.function_mode.on_stand_ins)
+        self._reads = session.count_reads()
+
+    def _tensors(self, values: list[Any]) -> list[Any]:
+        return [values[slot] for slot in self.footprint.tensors]
 
     def _matching(self, first: list[Footprint]) -> tuple[Footprint, list[Any]]:
         lines, footprints = _KNOWN.get(self._variant) or (watch.Lines(), [])
@@ -85,16 +88,21 @@ class Recording:
         if self._reads != self._session.count_reads():
             raise Refused("it depends on values")
         with compat.without_torch_function():
-            is_unchanged = self.footprint.is_unchanged(self._roots, self._values)
-            if not is_unchanged or (describe(self._session, self.footprint, self._values) or [None])[-1] != self.inputs:
+            if (values := self.footprint.match(self._roots)) is None or not self._is_unchanged(values):
                 raise Refused("it changes what it is given")
         if len(self._results) + 1 != len(self._calls) or any(call.slot < 0 for call in self._calls):
             raise Refused("it calls a module that it has made, or that fails")
-        inputs = [Given(*each[:3]) for each in self.inputs]
-        call = Recorded(
-            inputs, self._calls, self._results, entry, result, self._slots, self._session.worst_growth() - self._growth
-        )
+        inputs, growth = [Given(*each[:3]) for each in self.inputs], self._session.worst_growth() - self._growth
+        call = Recorded(inputs, self._calls, self._results, entry, result, self._slots, growth)
+        self._tape.take_inputs(self._tensors(values))
         return Block(self._session, self._tape, call, allows=allows, is_checkpointed=is_checkpointed)
+
+    def _is_unchanged(self, values: list[Any]) -> bool:
+        """A new tensor may have a freed one's id, but not its storage. A real one has a storage once it is used."""
+        found = describe(self._session, self.footprint, values)
+        if found is None or found[1] != self.inputs or self.footprint.slots_by_id(values) != self._slots:
+            return False
+        return all(type(old) is int or old is new for old, new in zip(self._storages, found[0], strict=True))
 
     def _check_lines(self) -> None:
         lines = self._watch.lines

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import heapq
+import sys
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -89,6 +90,7 @@ class Rehearsal:
         self._recorder = Recorder(self._session, len(script.inputs))
         self._sources: dict[Any, int] = {}  # the inputs, by their nodes
         self._incoming: Given | None = None
+        self.viewed: set[int] = set()  # the inputs of which the graph saves a view, and not just the tensor itself
         self._root = self._run(partial(self._forward, script))
         self.saved = sorted(self._recorder.alive.values())  # storages
         with tensors_compat.without_torch_function():
@@ -144,12 +146,15 @@ class Rehearsal:
                         self._sources[link(lambda _: (None,), x, new_token().requires_grad_()).grad_fn] = place
                 del x
         recorder.skip()
-
+        inputs = list(tensors.values())
+        alone = _count_holders(inputs)
         output = self._output(script, tensors)
         with torch.enable_grad(), tensors_compat.without_torch_function():
             root = link(self._feed, new_token(), output)
         del output
         tensors.clear()
+        self.viewed = {place for place, count in enumerate(_count_holders(inputs)) if count > alone[place]}
+        inputs.clear()
         recorder.catch_up(where_of_step)
         if [event for event in recorder.events if type(event) is RecordedStep] != script.steps:
             raise Refused("its rehearsal has other steps")
@@ -243,6 +248,11 @@ class Rehearsal:
                 assert step.operator is not None
                 if self._session.mode.answer_specs(step.operator, step.args, step.kwargs, [])[0] != step.result:
                     raise Refused("the layout of a sum depends on who holds a gradient")
+
+
+def _count_holders(tensors: list[SpecTensor]) -> list[int]:
+    """Each tensor on a storage adds one."""
+    return [sys.getrefcount(x.memory) for x in tensors]
 
 
 def _filled(value: Any, place: Callable[[Tensor], int], tensors: dict[int, Any]) -> Any:

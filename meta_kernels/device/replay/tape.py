@@ -19,6 +19,7 @@ from meta_kernels.core.target import Target, ambient_target
 from meta_kernels.device.functions.mode import HANDLERS, REPLAYABLE
 from meta_kernels.device.replay.events import Playback, Recorder
 from meta_kernels.device.replay.inert import ATOMS, Refused
+from meta_kernels.device.replay.walk import TENSORS
 from meta_kernels.device.replay.watch import unwatched
 from meta_kernels.device.session import Session
 from meta_kernels.program import checks
@@ -93,7 +94,8 @@ class Tape:
         self.calls: list[Call] = []
         self.module = 0  # the number of the running call of a module
         self.recorder = Recorder(session, len(inputs))
-        self.used: dict[int, tuple[SpecTensor, int | None]] = {}  # the inputs' stand-ins, each with its first version
+        self.versions: dict[int, int] = {}  # the first of each input that it uses
+        self.used: dict[int, SpecTensor] = {}  # their stand-ins, once the call has ended
         self.follows_node = False  # its first step comes before any node of its own
         self._node = dispatcher.next_autograd_node()
         self._start = self._end = len(self._steps)
@@ -144,8 +146,8 @@ class Tape:
             return value
         if kind is tuple or kind is list:
             return kind(map(self._placed, value))
-        if (place := self._inputs.get(id(value))) is not None:
-            return (self.used[place][0] if place in self.used else self._use(value, place)).record
+        if (place := self._inputs.get(id(value))) is not None and kind in TENSORS:  # one that is freed leaves its id
+            return self._use(value, place).record
         if kind is SpecTensor:
             return value.record
         if kind is not slice or not _PLAIN.issuperset(map(type, (value.start, value.stop, value.step))):
@@ -155,11 +157,15 @@ class Tape:
 
     def _use(self, tensor: Any, place: int) -> SpecTensor:
         start, stand_in = len(self._steps), self._session.to_spec_tensor(tensor)
-        with tensors_compat.without_torch_function():
-            self.used[place] = stand_in, version_of(stand_in)
-        self.recorder.name(stand_in.record.now(), place)
-        self.recorder.note(partial(_adopt, place, stand_in.spec, self.module), start, len(self._steps) - start)
+        if place not in self.versions:
+            with tensors_compat.without_torch_function():
+                self.versions[place] = version_of(stand_in) or 0
+            self.recorder.name(stand_in.record.now(), place)
+            self.recorder.note(partial(_adopt, place, stand_in.spec, self.module), start, len(self._steps) - start)
         return stand_in  # type: ignore[no-any-return]
+
+    def take_inputs(self, inputs: list[Any]) -> None:
+        self.used = {place: self._session.to_spec_tensor(inputs[place]) for place in self.versions}
 
     def finish(self) -> dict[tuple[Any, int], int]:
         """Numbers the places of the steps, each of which is the user's line and a call of a module."""
@@ -184,7 +190,7 @@ class Tape:
             for step in call.steps[:-1] if has_cache and any(is_enabled) else ():
                 is_lowered = step.op == "aten._to_copy" and step.result.dtype is dtypes[step.result.is_cuda]
                 if is_lowered and is_enabled[step.result.is_cuda]:
-                    x = self.used.get(place := self.recorder.place(step.operands[0]), (None,))[0]
+                    x = self.used.get(place := self.recorder.place(step.operands[0]))
                     if x is not None and x.dtype is torch.float32 and x.requires_grad and x.is_leaf and not is_view(x):
                         found[place] = self.recorder.place(step.results[0])
         return found

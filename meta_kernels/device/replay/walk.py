@@ -25,7 +25,7 @@ from meta_kernels.device.replay.watch import NOTED, Lines, is_watched
 from meta_kernels.tensors.sizes import SYMBOLIC_TYPES
 from meta_kernels.tensors.tensor import SpecTensor
 
-_TENSORS = frozenset({torch.Tensor, torch.nn.Parameter, SpecTensor})
+TENSORS = frozenset({torch.Tensor, torch.nn.Parameter, SpecTensor})
 _ABSENT = type("Absent", (), {})()
 _MOST_READS = 20_000
 _KEYS, _TEXTS = frozenset({str, bytes, int}), frozenset({str, bytes})
@@ -156,7 +156,7 @@ class Walk:
             self._object(value, slot, kind)
 
     def _object(self, value: Any, slot: int, kind: type) -> None:
-        if kind in _TENSORS:
+        if kind in TENSORS:
             self.tensors.append(slot)
         elif kind in _PARTS:
             if kind in (MethodType, slice, torch.Size):  # these are made anew at will, and none can change

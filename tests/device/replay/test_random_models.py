@@ -58,6 +58,11 @@ def cached(m, x, side):
     return x + torch.stack(m.cache[-2:]).mean(0)
 
 
+def rolled(m, x, side):
+    m.cache = [torch.cat([m.cache[0], x.detach()], 1)[:, -x.shape[1] :] if m.cache else x.detach().clone()]
+    return x + m.cache[0].exp()
+
+
 def counted(m, x, side):
     m.shared["calls"] += 1
     return x * 2 if m.shared["calls"] % 3 else x.sin()
@@ -83,6 +88,8 @@ PURE = [
     lambda m, x, side: x + side,
     lambda m, x, side: side * F.gelu(x),
     lambda m, x, side: x.detach() + m.vector,
+    lambda m, x, side: m.linear(x.detach()),
+    lambda m, x, side: x * side.detach(),
     lambda m, x, side: torch.cat([-x[..., 4:], x[..., :4]], -1),
     lambda m, x, side: x.flatten(0, 1).tanh().view(x.shape),
     lambda m, x, side: x - x.max(-1, keepdim=True).values,
@@ -90,7 +97,7 @@ PURE = [
     lambda m, x, side: x.sin() if x.shape[1] > 2 else x.cos().cos(),
     lambda m, x, side: x if m.index >= 0 or m.training is None else None,
 ]
-IMPURE = [cached, counted, lambda m, x, side: x.exp() if m.index % 2 else x / (m.index + 1)]
+IMPURE = [cached, rolled, counted, lambda m, x, side: x.exp() if m.index % 2 else x / (m.index + 1)]
 
 
 class Layer(nn.Module):
@@ -144,6 +151,7 @@ ENDS = [
     lambda y, x, layers: y.mul_(2).sum().backward(),
     lambda y, x, layers: [layers[-2].matrix.detach().add_(1), y.sum().backward()],
     lambda y, x, layers: torch.autograd.grad(y.sum(), x),
+    lambda y, x, layers: [setattr(p, "data", p.data.clone()) for p in layers.parameters()],
     lambda y, x, layers: torch.autograd.grad(y.sum(), x, create_graph=True)[0].square().sum().backward(),
     lambda y, x, layers: type(y.grad_fn).__name__,
     lambda y, x, layers: (y.requires_grad, y._is_view(), y.is_inference() or y._version),
@@ -190,8 +198,9 @@ def random_program(rng, device):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("part", range(4))
 def test_a_trace_with_replays_is_the_long_way(part):
+    """About half of the programs end by going the long way, and do not count."""
     replayed = 0
-    for number in range(part, 8 * COUNT, 4):
+    for number in range(part, 80 * COUNT, 4):
         rng = random.Random(f"{SEED} {number}")
         device, shape = rng.choice(["cpu", "cuda"]), rng.choice([(B, S), (B, S), (2, 3), (1, 4), (3, 1)])
         program, x = random_program(rng, device), TensorSpec((*shape, WIDTH), device=device, requires_grad=True)
@@ -200,4 +209,6 @@ def test_a_trace_with_replays_is_the_long_way(part):
         except AssertionError as error:
             error.add_note(f"program {number}")
             raise
-    assert replayed
+        if replayed == COUNT:
+            return
+    pytest.fail(f"only {replayed} programs were replayed")

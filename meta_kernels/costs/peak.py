@@ -6,11 +6,12 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from operator import le
 from typing import Any
 
 from meta_kernels.costs.envelopes import envelope
-from symbolic import Facts, Size, eq, maximum
+from symbolic import Contradiction, Facts, Size, eq, maximum
 from symbolic.atoms import Max, atom_of
 from symbolic.expr import terms_of
 
@@ -83,12 +84,11 @@ def _without_dominated(sums: list[Size], facts: Facts, cap: float) -> list[Size]
 def _cases(facts: Facts, gaps: Sequence[Size]) -> list[Facts]:
     cases = [facts]
     for gap in gaps:
-        splits = [
-            (case.copy(), side) for case in cases for side in (eq(gap, 0), gap >= 1) if case.decide(side) is not False
-        ]
+        splits, cases = [(case.copy(), side) for case in cases for side in (eq(gap, 0), gap >= 1)], []
         for case, side in splits:
-            case.assume(side)
-        cases = [case for case, _ in splits]
+            with suppress(Contradiction):
+                case.assume(side)
+                cases.append(case)
     return cases
 
 

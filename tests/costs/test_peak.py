@@ -7,7 +7,7 @@ import pytest
 
 from meta_kernels.costs.bounding import largest_value
 from meta_kernels.costs.peak import peak_formula
-from symbolic import Facts, dims, evaluate, maximum, minimum
+from symbolic import Facts, dims, eq, evaluate, maximum, minimum, ne
 from symbolic.expr import Unknown
 
 B, S = dims("B S")
@@ -45,3 +45,8 @@ def test_a_size_that_values_decide_is_bounded_from_above():
     assert largest_value(B - picked) == B
     assert largest_value((picked + 1) // 2) == (B + 1) // 2
     assert largest_value(B - picked, {picked: 1}) == B - 1
+
+
+def test_a_case_that_only_two_guards_together_rule_out_is_left_out():
+    facts = Facts([ne(B, 1) | ne(S, 1), ne(B, 1) | eq(S, 1)])
+    assert evaluate(peak_formula([B, S], [0, 1, ~0, ~1], facts, [B - 1]), {"B": 2, "S": 3}) == 5

@@ -27,7 +27,7 @@ _EXCHANGING = ("c10d", "_c10d", "_dtensor")
 class Analysis:
     def __init__(self, run: Run, origin_of: Callable[[Step], Origin], open_call: OpenCall) -> None:
         self._run, self.target, self.dims = run, run.scope.target, run.scope.dims
-        self._origin_of = origin_of
+        self._origin_of, self.is_rewritten = origin_of, run.is_rewritten
         self._scope = analysis_scope(run.scope)
         self._openings = Openings(self._scope, open_call)
         self._requests: dict[torch.device, Requests] = {}

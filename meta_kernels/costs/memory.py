@@ -68,8 +68,8 @@ class Memory:
 
     @property
     def is_upper_bound(self) -> bool:
-        """Some size depends on values, and is counted at its largest."""
-        return bool(self._analysis.requests(self.device).unknowns)
+        """Some size depends on values, and is counted at its largest; or `peak` counts more ops than eager runs."""
+        return self._analysis.is_rewritten or bool(self._analysis.requests(self.device).unknowns)
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
@@ -89,6 +89,8 @@ class Memory:
             f"This is an upper bound: values decide a size, which is counted at its largest, in {place}"
             for place in dict.fromkeys(symbol.origin for symbol in unknowns)
         ]
+        if self._analysis.is_rewritten:
+            notes.append("The peak's formula is an upper bound: under torch.func, a layer is counted as several ops.")
         notes += self.warnings
         if not self._is_cuda:
             return (*notes, "On the CPU, kernels' own copies and scratch are not counted.")

@@ -160,6 +160,7 @@ class Feed:
                 known[first].storage.is_callers = storage.is_callers
             return known[first].now()
 
+        self.run.is_rewritten |= traced.is_rewritten
         for theirs in traced.steps:
             if theirs.operator or theirs.operands:
                 operands = list(map(own, theirs.operands))

@@ -31,6 +31,7 @@ class Traced(NamedTuple):
     inputs: list[Any]
     steps: list[Step]
     outputs: Any
+    is_rewritten: bool
 
 
 class Frame(ABC):

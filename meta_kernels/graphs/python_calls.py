@@ -124,7 +124,7 @@ class PythonCalls:
                 if value.spec != without_grad(values[source]):
                     reshaped.append((at, value.spec))
         made = map_tree(lambda x: tracer.unwrap_output(x) if isinstance(x, SYMBOLIC_TYPES) else x, records(result))
-        return Traced(outputs, returned, reshaped, given, steps[start:], made)
+        return Traced(outputs, returned, reshaped, given, steps[start:], made, tracer.log.run.is_rewritten)
 
 
 def require_runnable(function: Any, allowed: tuple[Any, ...] = ()) -> None:

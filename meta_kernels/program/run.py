@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from itertools import count
 from typing import Any, TypeVar, cast
 
@@ -18,6 +19,7 @@ from meta_kernels.program.window import Window
 from meta_kernels.tensors.trees import flat
 
 _T = TypeVar("_T")
+MAY_REWRITE = ContextVar("may_rewrite", default=True)  # whether other ops may stand for one that would pin a size
 
 
 class Run:
@@ -27,6 +29,7 @@ class Run:
         self.flow = contents.Flow()
         self.is_concrete = False  # it has no symbols, so values are computed or typical, and never formulas
         self.has_ended = False
+        self.is_rewritten = False  # see `MAY_REWRITE`: it has eager's results, but needs more memory
         self.marks: list[tuple[int, Mark, Any]] = []  # each with the place of the step that follows it
         self.holders: dict[Storage, Holder] = {}
         self.frees: list[Storage] | None = None  # where storages go as they are freed, if anything follows the run

@@ -29,7 +29,7 @@ class Costs:
     def path_at(self, sizes: Mapping[str, int]) -> tuple[Analysis, Values]:
         for path in (self, *self._others):
             error = path.violation(values := path.values(sizes))
-            if not isinstance(error, Undecided):
+            if not (isinstance(error, Undecided) or (error is None and path.analysis.is_rewritten and self._elsewhere)):
                 break
         else:
             if self._elsewhere:

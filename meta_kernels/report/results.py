@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
@@ -19,6 +20,7 @@ from meta_kernels.core.spec import result_at
 from meta_kernels.core.target import Target, restored
 from meta_kernels.costs.flops import Flops
 from meta_kernels.costs.memory import Memory
+from meta_kernels.program.run import MAY_REWRITE
 from meta_kernels.report.collectives import Collective, collectives_of
 from meta_kernels.report.costs import Costs
 from meta_kernels.report.rows import FAILED, FileChange, Record, Row
@@ -146,15 +148,20 @@ class Results:
         return Costs(self._record, self._values, self._violation, self._elsewhere if self._again else None)
 
     def _elsewhere(self, values: dict[Dim, int]) -> Costs:
-        assert self._again is not None
-        with restored(self.target):
-            return self._again({dim.name: values[dim] for dim in self.dims})._costs  # noqa: SLF001
+        return self._with_eagers_ops(values)._costs  # noqa: SLF001
 
     def _recovers(self, sizes: Mapping[str, int], capacity: int) -> bool:
         values = self._values(sizes)
-        with restored(self.target), suppress(Exception):
-            return bool(self._again and self._again({dim.name: values[dim] for dim in self.dims}, capacity))
+        with suppress(Exception):
+            return bool(self._again and self._with_eagers_ops(values, capacity))
         return False
+
+    def _with_eagers_ops(self, values: dict[Dim, int], *capacity: int) -> Results:
+        assert self._again is not None
+        with restored(self.target):
+            context = copy_context()
+            context.run(MAY_REWRITE.set, False)
+            return context.run(self._again, {dim.name: values[dim] for dim in self.dims}, *capacity)
 
     def _key(self, node: Any) -> Any:
         if isinstance(node, Node) and node in self._results:

@@ -345,3 +345,19 @@ def test_a_parameter_need_not_be_in_a_module():
     weight = nn.Parameter(torch.ones(100, 100))
     usage = trace(lambda x: (x @ weight).sum().backward(), TensorSpec((1, 100))).memory().at({})
     assert usage.by_kind["parameters"] == usage.by_kind["gradients"] == weight.nbytes
+
+
+@pytest.mark.parametrize("layer", [torch.nn.LayerNorm(16), torch.nn.Linear(16, 16)])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda layer: torch.func.vmap(torch.func.grad(lambda x: layer((x[..., None] + torch.ones(9))[..., 0]).sum())),
+        lambda layer: lambda x: torch.func.jvp(layer, (x,), (x,)),
+    ],
+)
+def test_a_layer_that_is_rewritten_under_a_transform_costs_what_it_does_at_known_sizes(layer, transform):
+    memory = trace(transform(layer), TensorSpec((B, 3, 12, 16))).memory()
+    for size in (2, 64):
+        known = trace(transform(layer), TensorSpec((size, 3, 12, 16))).memory().at({}).requested
+        assert memory.at({"B": size}).requested == known <= evaluate(memory.peak, {"B": size})
+    assert memory.is_upper_bound

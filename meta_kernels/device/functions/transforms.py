@@ -10,11 +10,12 @@ import torch
 from meta_kernels.compat import dispatcher
 from meta_kernels.device.composites import inner_casts
 from meta_kernels.device.functions.mode import FunctionMode, handles
+from meta_kernels.program.run import MAY_REWRITE
 from meta_kernels.tensors.trees import leaves, tensors_in
 
 
 def _would_pin(name: str, x: Any) -> bool:
-    if not isinstance(x, torch.Tensor) or dispatcher.is_cast(name):
+    if not isinstance(x, torch.Tensor) or dispatcher.is_cast(name) or not MAY_REWRITE.get():
         return False
     return any(type(size) is not int for size in dispatcher.unwrapped(x).shape)
 
@@ -24,7 +25,7 @@ def _linear(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any:
     if dispatcher.is_transforming() and len(args) == 3 and _would_pin("linear", args[0]):
         x, weight, bias = args
         if bias is not None and x.dim() > 2 and weight.dim() == 2 and (bias.dim(), bias.dtype) == (1, x.dtype):
-            product = func(x, weight)
+            mode.session.log.run.is_rewritten, product = True, func(x, weight)
             return product + bias.expand(product.shape)
     return mode.call(func, args, kwargs)
 
@@ -38,9 +39,11 @@ def _layer_norm(mode: FunctionMode, func: Any, *args: Any, **kwargs: Any) -> Any
     is_regular = all(y is None or (y.dtype is x.dtype and list(y.shape) == shape) for y in (weight, bias))
     if not (shape and is_regular and x.dtype.is_floating_point and list(x.shape[-len(shape) :]) == shape):
         return mode.call(func, args, kwargs)
-    dims, x = list(range(-len(shape), 0)), x.clone(memory_format=torch.contiguous_format)
-    centred = x - x.mean(dims, keepdim=True)
-    result = centred * (centred.square().mean(dims, keepdim=True) + eps).rsqrt()
+    mode.session.log.run.is_rewritten = True
+    dims, dense = list(range(-len(shape), 0)), x.clone(memory_format=torch.contiguous_format)
+    centred = dense - dense.mean(dims, keepdim=True)
+    variance = (centred * x).mean(dims, keepdim=True).abs()  # this product saves `x`, as eager's kernel does
+    result = centred * (variance + eps).rsqrt()
     result = result if weight is None else result * weight
     return result if bias is None else result + bias
 

@@ -63,7 +63,7 @@ class _Alarm(threading.Thread):
                 pass
 
     def _may_stop(self) -> bool:
-        """An import that is cut short can leave a package unusable.
+        """An import that is cut short can leave a package unusable, and a finaliser would only print `TimeUp`.
 
         A thread that is being started has its starter's id, so it would get `TimeUp`, and be waited for without end.
         """
@@ -71,7 +71,8 @@ class _Alarm(threading.Thread):
         for each, _ in traceback.walk_stack(frame) if frame else ():
             if each.f_code is within.__code__:
                 break
-            if each.f_code.co_filename.startswith("<frozen importlib") or each.f_code is _START:
+            code = each.f_code
+            if code.co_filename.startswith("<frozen importlib") or code.co_name == "__del__" or code is _START:
                 return False
         return True
 

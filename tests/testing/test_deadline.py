@@ -37,3 +37,19 @@ def test_a_time_out_waits_for_a_thread_to_start():
     with pytest.raises(TimeUp):
         within(0, lambda: (thread.start(), any(time.sleep(0.01) for _ in range(6000))))
     assert thread.ident is not None
+
+
+def test_a_time_out_waits_for_a_finaliser():
+    class Slow:
+        def __del__(self):
+            time.sleep(1.2)
+            ended.append(True)
+
+    def work():
+        Slow()
+        any(time.sleep(0.01) for _ in range(6000))
+
+    ended = []
+    with pytest.raises(TimeUp):
+        within(0, work)
+    assert ended

@@ -165,6 +165,7 @@ class Block:
             playback.holds = {place: playback.memory(place) for place in graph.saved if place >= len(tensors)}
             Chain(graph, playback, made[graph.output], again)
             made[graph.output].memory.hides_view = self._hides_view
+            session.log.place_last_node(session.log.run.steps[-1].place)  # the output's hooks run there
         return self._build(values, made), casts
 
     def _output(self, output: Output, playback: Playback, bases: dict[int, Any]) -> SpecTensor:

@@ -107,7 +107,7 @@ class Blocks:
     def _context(self, family: Family, entry: Place | None) -> Any:
         """All that a call depends on beside its footprint and its tensors, or None if it must go the long way."""
         session, scope = self._session, self._session.scope
-        if scope.deferred is not None or scope.is_trying_decomposition or session.arrays or not watch.can_watch():
+        if scope.deferred is not None or scope.is_trying_decomposition or not watch.can_watch():
             return None
         if dispatcher.running_backward_node() is not None or "add" in vars(session.log.run):
             return None

@@ -86,7 +86,7 @@ class Footprint:
 def describe(session: Session, footprint: Footprint, values: list[Any]) -> tuple[list[Any], list[Any]] | None:
     """The storages of a footprint's tensors, and all else that a call can tell of them.
 
-    None unless all are plain, on storages of their own, and without an attribute that the lines name.
+    None unless all are plain, on storages that neither another nor NumPy shares, and with no attribute that is named.
     """
     storages, described, names, peek = [], [], footprint.names - FIELDS, session.stand_ins.peek
     for slot in footprint.tensors:
@@ -94,4 +94,5 @@ def describe(session: Session, footprint: Footprint, values: list[Any]) -> tuple
             return None
         storages.append(found[0])
         described.append(found[1:])
-    return (storages, described) if len(set(storages)) == len(storages) else None
+    is_shared = len(set(storages)) < len(storages) or not session.arrays.keys().isdisjoint(storages)
+    return None if is_shared else (storages, described)

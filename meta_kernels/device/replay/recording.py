@@ -107,7 +107,7 @@ class Recording:
     def _check_lines(self) -> None:
         lines = self._watch.lines
         if not lines.codes:
-            raise Refused("another thread is watching")
+            raise Refused("its lines are not known")
         others = [each for each in _KNOWN.pop(self._variant, (lines, []))[1] if each is not self.footprint]
         if len(_KNOWN) >= _VARIANTS:
             _KNOWN.clear()

@@ -9,7 +9,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, cast
 
@@ -22,6 +22,7 @@ _TOOL = 4  # one of the two ids that Python gives no meaning
 # Our stand-ins for builtins and for `math` call the program's special methods, as the originals do.
 _SHADOWS, _CONVERSIONS = ("ask", "_isinstance"), ("__float__", "__int__", "__index__", "__ceil__", "__floor__")
 NOTED = ("getattr", "hasattr")  # the builtins whose arguments a watch notes
+_MOST_LINES = 20_000  # that a call may run; more are an import or a solver, which a watch would slow down
 _WATCHING: dict[str, Watch] = {}  # one at a time, since the events are the whole process's
 
 
@@ -92,11 +93,12 @@ def can_watch() -> bool:
 
 class Watch:
     def __init__(self) -> None:
-        self.lines, self.has_warned = Lines(), False
+        self.lines, self.has_warned, self._left = Lines(), False, _MOST_LINES
         self._thread, self._rollback, self._is_importing = threading.get_ident(), Rollback(), False
+        self._stop: Callable[[], None] = partial(sys.settrace, None)
 
     def run(self, work: Callable[[], Any]) -> Any:
-        """`lines` stays empty if another thread is watching."""
+        """`lines` ends empty if another thread is watching, or if too many have run."""
 
         def watched(rollback: Rollback) -> Any:
             self._rollback = rollback
@@ -148,6 +150,10 @@ class Watch:
         return True
 
     def _note_line(self, frame: FrameType, *_: Any) -> Any:
+        self._left -= 1
+        if not self._left:
+            self._stop()
+            self.lines = Lines()
         self.lines.numbers.add((id(frame.f_code), frame.f_lineno))
         if "__getattribute__" in frame.f_code.co_names:  # the name that it hands on is in a variable
             self.lines.asked.update(x for x in frame.f_locals.values() if type(x) is str)
@@ -172,6 +178,7 @@ class Watch:
                 _MONITORING.set_local_events(_TOOL, code, 0)
             _MONITORING.free_tool_id(_TOOL)
 
+        self._stop = stop
         rollback.add(stop)
         _MONITORING.use_tool_id(_TOOL, __name__)
         _MONITORING.register_callback(_TOOL, events.PY_START, on_start)
@@ -179,7 +186,7 @@ class Watch:
         _MONITORING.set_events(_TOOL, events.PY_START)
 
     def _trace(self, rollback: Rollback) -> None:
-        rollback.add(sys.settrace, None)
+        rollback.add(self._stop)
         sys.settrace(lambda frame, *_: self._note_line if is_watched(frame.f_code) and self._takes(frame) else None)
 
 

@@ -556,3 +556,42 @@ def test_a_weight_that_moves_under_a_live_graph_leaves_its_memory_only_to_a_save
         return y + 1
 
     assert compare(program, TensorSpec((B, 4, 4), device="cuda"))["replayed"]
+
+
+def test_a_call_that_runs_very_many_lines_is_not_watched_to_its_end():
+    def body(m, x):
+        for _ in range(30_000):
+            abs(1)
+        return m.linear(x).sin().repeat(1, 1 + (sys.gettrace() is None))
+
+    layers = nn.ModuleList(Calling(body) for _ in range(LAYERS))
+    counts = compare(lambda x: [layer(x) for layer in layers], X)
+    assert counts["its lines are not known"] and not counts["replayed"]
+
+
+def test_memory_that_numpy_shares_stops_only_the_replay_of_calls_that_are_given_it():
+    layers = nn.Sequential(*[Calling(lambda m, x: m.linear(x).sin()) for _ in range(LAYERS)])
+    doublers = nn.Sequential(*[Calling(lambda m, x: x.mul_(2)) for _ in range(LAYERS)])
+
+    def program(x):
+        array = (shared := torch.ones(4)).numpy()
+        y = layers(x)
+        doublers(shared)
+        return y.repeat(1, int(array[0]))
+
+    assert compare(program, X)["replayed"] and trace(program, X).outputs.shape == (B, 4 << LAYERS)
+
+
+def test_the_copy_that_retain_grad_makes_belongs_to_the_layer():
+    layers = nn.ModuleList(Calling(lambda m, x: m.linear(x).sin()) for _ in range(LAYERS))
+
+    def program(x):
+        kept = []
+        for layer in layers:
+            kept.append(x := layer(x))
+            x.retain_grad()
+        x.sum().backward()
+
+    with counting() as runs:
+        lines = {step.origin.code for step in trace(program, X).steps if step.origin.op == "aten.clone"}
+    assert runs[-1]["replayed"] and len(lines) == 1 and "sin()" in lines.pop()

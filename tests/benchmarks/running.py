@@ -1,4 +1,4 @@
-"""What `meta-kernels run` costs the host: a Llama of 8 billion parameters, and a loop of 10,000 steps."""
+"""What `meta-kernels run` costs the host: a Llama of 8 billion parameters, a loop of 10,000 steps, and a dataset."""
 
 import json
 import re
@@ -45,6 +45,16 @@ for epoch in range(1, 101):
     if epoch % 10 == 0:
         report(100 * epoch)
 """
+DATASET = """
+import os
+report("start")
+files = [os.path.join(folder, name) for folder, _, names in os.walk({root!r}) for name in names]
+report("listed")
+for file in files:
+    open(file, "rb").close()
+report("opened")
+"""
+FILES = 50_000
 
 
 def measure(script):
@@ -59,6 +69,20 @@ def measure(script):
     return json.loads(done.stdout), [(name, float(seconds), int(size) / unit) for name, seconds, size in rows]
 
 
+def time_dataset():
+    with tempfile.TemporaryDirectory() as root:
+        for index in range(FILES):
+            (folder := Path(root, "train", f"class{index % 100}")).mkdir(parents=True, exist_ok=True)
+            (folder / f"{index}.jpg").touch()
+        script = DATASET.format(root=root)
+        ours = [seconds for _, seconds, _ in measure(script)[1]]
+        printed = subprocess.check_output([sys.executable, "-c", REPORT + script], text=True)
+    plain = [float(line.split()[2]) for line in printed.splitlines()]
+    for task, *spans in zip(("list", "open"), pairwise(ours), pairwise(plain), strict=True):
+        under_run, in_python = [(end - start) / FILES * 1e6 for start, end in spans]
+        print(f"to {task} a file of a dataset: {under_run:.0f} us, and {in_python:.0f} us in plain Python")
+
+
 if __name__ == "__main__":
     answer, [(_, seconds, host)] = measure(LLAMA)
     peak = answer["memory"]["allocated"] / 2**30
@@ -66,3 +90,4 @@ if __name__ == "__main__":
     rows = measure(LOOP)[1]
     for (_, before, _), (steps, seconds, host) in pairwise(rows):
         print(f"{int(steps):>6,} steps: {seconds - before:.1f} ms for each of the last 1,000, {host:.0f} MiB")
+    time_dataset()

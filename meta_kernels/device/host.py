@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -28,6 +29,7 @@ _LARGE = 1 << 22  # elements; a new tensor of more floats is likely a weight, an
 _SIZED = frozenset({torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.full})
 _NAME_DEVICES = frozenset({Tensor.cuda, dispatcher.parse_to, compat.device})
 _PLAIN = frozenset({int, float, bool, type(None), slice, torch.dtype, torch.Size})
+_ORDINARY = frozenset({Tensor, torch.nn.Parameter})
 _TYPICAL, _PINNED = "_meta_kernels_typical", "_meta_kernels_pinned"  # among a real storage's attributes
 
 
@@ -60,7 +62,9 @@ class Host:
     def tensors(self, func: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor] | None:
         """The tensors of a call, if it is one that runs for real."""
         found: list[torch.Tensor] = []
-        if not self._collect(args, found) or not self._collect(kwargs.values(), found) or func in _NAME_DEVICES:
+        if not self._collect(args, found) or (kwargs and not self._collect(kwargs.values(), found)):
+            return None
+        if func in _NAME_DEVICES:
             return None
         device = kwargs.get("device")
         if func is Tensor.to and len(args) > 1 and isinstance(args[1], (str, int, compat.device)):
@@ -97,12 +101,13 @@ class Host:
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any], tensors: list[torch.Tensor]) -> Any:
         name = getattr(func, "__name__", "")
-        written = tensors_in(args[:1]) if name.endswith("_") and not name.endswith("__") else []
-        written += tensors_in(args[:1]) if name.startswith(("__setitem", "__i")) else tensors_in(kwargs.get("out"))
+        written = tensors_in(args[:1]) if _is_in_place(name) else []
+        written += tensors_in(kwargs["out"]) if "out" in kwargs else []
         for x in written:
             self._session.will_write(x)
         # The quick way turns off all dispatch to Python, which a wrapper or another mode needs.
-        is_alone = not dispatcher.has_other_modes(self._session.mode) and not any(map(is_wrapper, tensors))
+        has_wrapper = not _ORDINARY.issuperset(map(type, tensors)) and any(map(is_wrapper, tensors))
+        is_alone = not (has_wrapper or dispatcher.has_other_modes(self._session.mode))
         with dispatcher.without_interception() if is_alone else contextlib.nullcontext():
             if func is Tensor.is_pinned or (func is Tensor.pin_memory and _has(args[0], _PINNED)):
                 return _has(args[0], _PINNED) if func is Tensor.is_pinned else args[0]
@@ -182,11 +187,9 @@ class Host:
     def give_up(self, real: torch.Tensor) -> None:
         """A real tensor is about to get data that is not real, so from now on it is one of the session's."""
         session, kind = self._session, type(real)
-        if not (self.has_real_weights and kind in (Tensor, torch.nn.Parameter)):
+        if not (self.has_real_weights and kind in _ORDINARY):
             with compat.without_torch_function():  # the real one stays as it is
-                adopt = (
-                    session.stand_ins.adopt_plain if kind in (Tensor, torch.nn.Parameter) else session.subclasses.adopt
-                )
+                adopt = session.stand_ins.adopt_plain if kind in _ORDINARY else session.subclasses.adopt
                 self._table[id(real)] = real, adopt(real, None)
             return
         # A stand-in would live as long as the session, and hold the GPU's memory.
@@ -224,6 +227,11 @@ _READS = frozenset(
     one_hot
     """.split()  # noqa: SIM905
 )
+
+
+@lru_cache(1 << 12)
+def _is_in_place(name: str) -> bool:
+    return name.startswith(("__setitem", "__i")) or (name.endswith("_") and not name.endswith("__"))
 
 
 def _reads_values(name: str, args: Any) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sys
-from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodWrapperType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
 import torch
 
-NATIVE = frozenset({BuiltinFunctionType, MethodDescriptorType, MethodWrapperType})
+NATIVE = frozenset({BuiltinFunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType})
 _NAMESPACE = vars(torch.nn.functional)
 _BY_CODE = {id(each.__code__): each for each in _NAMESPACE.values() if type(each) is FunctionType}
 _HANDING = torch.overrides.handle_torch_function.__code__

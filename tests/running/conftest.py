@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 from textwrap import dedent
@@ -24,6 +25,8 @@ def run(tmp_path, monkeypatch):
 
     def run(source, *arguments, capacity=1 << 30, prelude=PRELUDE, timeout=120, **options):
         Path("train.py").write_text(prelude + "\n" + dedent(source).lstrip("\n"))
+        if "gc.collect" in source:
+            gc.collect()  # or the fork would take the refusals that earlier tests have left for its own
         return supervisor.run(Job("train.py", arguments, find_target("A100"), capacity, timeout=timeout, **options))
 
     return run

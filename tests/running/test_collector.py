@@ -24,4 +24,5 @@ def test_the_script_can_collect_an_object_that_is_older_than_its_modules(run):
     assert torch.cuda.memory_allocated() == 0
     """
     outcome = run(source, prelude="import gc, torch")
-    assert outcome.status == "ok" and EARLY not in [note.text for note in outcome.assumptions]
+    assert outcome.status == "ok", outcome.failure
+    assert EARLY not in [note.text for note in outcome.assumptions]

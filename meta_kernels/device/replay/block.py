@@ -160,7 +160,7 @@ class Block:
             torch.autograd.graph.increment_version([session.to_spec_tensor(tensors[place])] * rise)
         bases: dict[int, Any] = {}
         made = {each.place: self._output(each, playback, bases) for each in self._outputs.values()}
-        casts = {playback.records[weight].storage: playback.memory(cast) for weight, cast in self.casts.items()}
+        casts = {playback.records[at].storage: (tensors[at], playback.memory(cast)) for at, cast in self.casts.items()}
         if graph := self._graph:
             playback.holds = {place: playback.memory(place) for place in graph.saved if place >= len(tensors)}
             Chain(graph, playback, made[graph.output], again)

@@ -9,18 +9,20 @@ from meta_kernels.program.run import Run
 from meta_kernels.program.steps import Storage
 from meta_kernels.tensors.tensor import StorageRef
 
+Cast = tuple[Any, StorageRef]  # the weight, which the cast's graph keeps, and the cast's memory
+
 
 class Casts:
     def __init__(self, run: Run) -> None:
         self._run, self._scanned = run, 0
-        self._held: dict[Storage, StorageRef | None] = {}  # by weight; None for one that went the long way
+        self._held: dict[Storage, Cast | None] = {}  # by weight; None for one that went the long way
         self.has_missed = False  # a call has cast a weight again, where eager would have found it in the cache
 
     def has_any(self, weights: Iterable[Any]) -> bool:
         self._scan()
         return not self._held.keys().isdisjoint(weights)
 
-    def add(self, casts: dict[Storage, StorageRef]) -> None:
+    def add(self, casts: dict[Storage, Cast]) -> None:
         """Those of the call that was just replayed, after `has_any`."""
         self._held.update(casts)
         self._scanned = len(self._run.steps)

@@ -595,3 +595,15 @@ def test_the_copy_that_retain_grad_makes_belongs_to_the_layer():
     with counting() as runs:
         lines = {step.origin.code for step in trace(program, X).steps if step.origin.op == "aten.clone"}
     assert runs[-1]["replayed"] and len(lines) == 1 and "sin()" in lines.pop()
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+def test_a_cached_cast_keeps_the_weight_of_a_model_that_is_dropped(mode):
+    def program(x):
+        model = nn.Sequential(*[nn.Sequential(nn.Linear(4, 4), nn.GELU()) for _ in range(LAYERS)])
+        with mode(), torch.autocast("cpu", torch.bfloat16):
+            y = model(x).detach()
+            del model
+            return y + 1
+
+    assert compare(program, X)["replayed"]

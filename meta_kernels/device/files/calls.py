@@ -11,7 +11,7 @@ import tarfile
 import tempfile
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from meta_kernels.compat import stdlib
 from meta_kernels.compat.features import Feature
@@ -93,8 +93,18 @@ def _read(follows: bool, overlay: Overlay, original: Any, path: Any, *args: Any,
     follows = follows and options.get("follow_symlinks", True)
     found = overlay.locate(overlay.resolve(path, follows=follows, dir_fd=options.pop("dir_fd", None))) if path else path
     result = original(_like(path, found), *args, **options)
-    is_written = type(result) is os.stat_result and found.startswith(overlay.share())
-    return sizes.in_full(found, result) if is_written else result
+    if type(result) is not os.stat_result:
+        return result
+    if found.startswith(overlay.share()):
+        return sizes.in_full(found, result)
+    times = stat.S_ISDIR(result.st_mode) and overlay.mirrored_times(found)
+    return _with_times(result, times) if times and times.st_mtime_ns != result.st_mtime_ns else result
+
+
+def _with_times(found: os.stat_result, times: os.stat_result) -> os.stat_result:
+    (fields, named), (later_fields, later_named) = [cast(Any, each.__reduce__()[1]) for each in (found, times)]
+    named |= {name: value for name, value in later_named.items() if "time" in name}
+    return os.stat_result((*fields[: stat.ST_ATIME], *later_fields[stat.ST_ATIME :]), named)
 
 
 def _like(given: Any, path: Any) -> Any:
@@ -148,6 +158,8 @@ def _open(
         return descriptor  # type: ignore[no-any-return]
     place = overlay.resolve(path, follows=not flags & (os.O_EXCL | getattr(os, "O_NOFOLLOW", 0)), dir_fd=dir_fd)
     exists = overlay.exists(place)
+    if flags & os.O_CREAT and _names_a_folder(path):
+        raise os_error(errno.EISDIR, path)
     if exists and flags & os.O_CREAT and flags & os.O_EXCL:
         raise os_error(errno.EEXIST, path)
     is_written = flags & WRITES and (exists or flags & os.O_CREAT)
@@ -156,6 +168,18 @@ def _open(
     )
     overlay.opened[descriptor] = place
     return descriptor  # type: ignore[no-any-return]
+
+
+def _names_a_folder(path: Any) -> bool:
+    return os.fsdecode(path).endswith(os.sep)
+
+
+def _entry(overlay: Overlay, path: Any, dir_fd: int | None) -> str:
+    """For a call that changes a folder's entry. It follows no link there, even before a slash."""
+    place = overlay.resolve(os.fsdecode(path).rstrip(os.sep) or path, follows=False, dir_fd=dir_fd)
+    if _names_a_folder(path) and overlay.exists(place) and not overlay.is_folder(place):
+        raise os_error(errno.ENOTDIR, path)
+    return place
 
 
 def _with_opener(place: int, _: Any, original: Any, /, *args: Any, **options: Any) -> Any:
@@ -168,8 +192,7 @@ def _with_opener(place: int, _: Any, original: Any, /, *args: Any, **options: An
 
 
 def _remove(is_folder: bool, overlay: Overlay, original: Any, path: Any, *, dir_fd: int | None = None) -> None:
-    place = overlay.resolve(path, follows=False, dir_fd=dir_fd)
-    _check_removal(overlay, place, is_folder)
+    _check_removal(overlay, place := _entry(overlay, path, dir_fd), is_folder)
     overlay.remove(place)
 
 
@@ -183,10 +206,10 @@ def _check_removal(overlay: Overlay, place: str, is_folder: bool) -> None:
 def _rename(
     overlay: Overlay, original: Any, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_dir_fd: Any = None
 ) -> None:
-    source, target = (
-        overlay.resolve(path, follows=False, dir_fd=fd) for path, fd in ((src, src_dir_fd), (dst, dst_dir_fd))
-    )
+    source, target = _entry(overlay, src, src_dir_fd), _entry(overlay, dst, dst_dir_fd)
     os.lstat(found := overlay.locate(source))
+    if _names_a_folder(dst) and not overlay.is_folder(source):
+        raise os_error(errno.ENOTDIR, src)
     if source == target:
         return
     if target.startswith(source + os.sep):

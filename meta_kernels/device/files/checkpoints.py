@@ -83,7 +83,7 @@ def open_checkpoint(session: Session, path: Any) -> Any:
 def real_path(session: Session, path: Any) -> Any:
     """For native code to read."""
     overlay = session.log.overlay
-    return off_device(lambda: overlay.locate(overlay.resolve(path))) if overlay else path
+    return off_device(lambda: overlay.readable(path)) if overlay else path
 
 
 @contextlib.contextmanager
@@ -119,9 +119,8 @@ def _is_real_file(session: Session, file: Any) -> bool:
     overlay = session.log.overlay
     if overlay is None or not stat.S_ISREG(found.st_mode) or not found.st_nlink:
         return False
-    return (place := overlay.opened.get(descriptor)) is None or not real_path(session, place).startswith(
-        overlay.share()
-    )
+    place = overlay.opened.get(descriptor)
+    return place is None or not off_device(lambda: overlay.locate(place)).startswith(overlay.share())
 
 
 def _load(session: Session, original: Any, f: Any, map_location: Any = None, *args: Any, **options: Any) -> Any:

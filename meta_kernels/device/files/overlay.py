@@ -105,15 +105,17 @@ class Overlay:
             parent, done = done, os.path.dirname(done) if name == ".." else os.path.join(done, name)
             if not (follows or pending) or (done + os.sep).startswith(_IN_SYSTEM):  # those lead to pipes and terminals
                 continue
-            kind = _kind(found := self.locate(done))
-            if kind == stat.S_IFDIR and found == done and not self.is_real(done):
-                self._folders.add(done)
+            if (kind := _kind(found := self.locate(done))) == stat.S_IFDIR:
+                if found == done and not self.is_real(done):
+                    self._folders.add(done)
             elif kind == stat.S_IFLNK:
                 if (links := links + 1) > _MAX_LINKS:
                     raise os_error(errno.ELOOP, path)
                 target = self.shown(os.readlink(found))
                 done = os.path.splitdrive(done)[0] + os.sep if os.path.isabs(target) else parent
                 pending += target.split(os.sep)[::-1]
+            elif pending and (kind or ".." in pending):
+                raise os_error(errno.ENOTDIR if kind else errno.ENOENT, path)
         return done
 
     def _split(self, path: str) -> tuple[str, list[str]]:
@@ -139,6 +141,20 @@ class Overlay:
         if kind == stat.S_IFLNK and (target := os.readlink(upper)).startswith(_MOVED):
             return target.removeprefix(_MOVED[:-1])
         return path if kind == stat.S_IFDIR and self._shows_real(path) and os.path.isdir(path) else upper
+
+    def readable(self, given: Any) -> str:
+        """For any path: one that names its file both on the disk and in the view, so code may read it either way."""
+        return path if self.locate(path := self.resolve(given)) == path else self._upper(path)
+
+    def is_touched(self, path: str) -> bool:
+        """Whether the view may differ from the disk there, or below."""
+        return bool(_kind(self._upper(path)) or _kind(self._marker(path))) or self._is_hidden(path)
+
+    def mirrored_times(self, folder: str) -> os.stat_result | None:
+        """For a folder of the disk: the times that the program's changes have given it."""
+        with contextlib.suppress(OSError):
+            return os.lstat(self._upper(folder))
+        return None
 
     def exists(self, path: str) -> bool:
         return os.path.lexists(self.locate(path))
@@ -173,10 +189,20 @@ class Overlay:
             return found
         elif not os.access(found, os.W_OK):
             raise os_error(errno.EACCES, path)
-        os.makedirs(upper if os.path.isdir(found) else os.path.dirname(upper), exist_ok=True)
+        folder = self._mirror_folder(path if os.path.isdir(found) else os.path.dirname(path))
         if os.path.isfile(found):
-            _discard(upper)
-            shutil.copy2(found, upper) if keeps else os.close(os.open(upper, os.O_CREAT, os.stat(found).st_mode))
+            with _keeping_times(folder):
+                _discard(upper)
+                shutil.copy2(found, upper) if keeps else os.close(os.open(upper, os.O_CREAT, os.stat(found).st_mode))
+        return upper
+
+    def _mirror_folder(self, path: str) -> str:
+        """A real folder's mirror starts with its times, which the system then moves on as it would the folder's."""
+        if not os.path.isdir(upper := self._upper(path)):
+            parent = os.path.dirname(path)
+            with _keeping_times(self.share() if parent == path else self._mirror_folder(parent)):
+                os.makedirs(upper, exist_ok=True)
+            _set_times(upper, os.stat(path))
         return upper
 
     def new(self, path: str) -> str:
@@ -198,21 +224,30 @@ class Overlay:
             _discard(marker := self._marker(path))
             os.makedirs(os.path.dirname(marker), exist_ok=True)
             open(marker, "w").close()
+            os.utime(self._mirror_folder(os.path.dirname(path)))
 
     def move(self, source: str, target: str) -> None:
         """Nothing may be at the target."""
+        self._put(source, target)
+        with contextlib.suppress(FileNotFoundError):  # the current folder may have been deleted
+            if _is_in(cwd := self.cwd(), source):
+                os.chdir(self.locate(target + cwd.removeprefix(source)))
+        self.remove(source)
+
+    def _put(self, source: str, target: str) -> None:
         found = self.locate(source)
-        if self.is_folder(source):
-            os.mkdir(self.new(target))
+        if _kind(found) == stat.S_IFDIR:
+            times = self.mirrored_times(source) or os.stat(found)
+            os.mkdir(made := self.new(target))
             for name in self.entries(source):
-                self.move(os.path.join(source, name), os.path.join(target, name))
+                self._put(os.path.join(source, name), os.path.join(target, name))
+            _set_times(made, times)
         elif self.is_real(source) or found == self._upper(source):
             shutil.move(found, self.new(target))
         elif self.is_real(target) or os.path.islink(found):
             shutil.copy2(found, self.new(target), follow_symlinks=False)
         else:
             os.symlink(_MOVED[:-1] + found, self.new(target))
-        self.remove(source)
 
     def changes(self) -> tuple[FileChange, ...]:
         if self._final is not None or self._root is None:
@@ -272,6 +307,17 @@ def _kind(path: str) -> int:
         return stat.S_IFMT(os.lstat(path).st_mode)
     except OSError:
         return 0
+
+
+def _set_times(path: str, times: os.stat_result) -> None:
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+
+@contextlib.contextmanager
+def _keeping_times(folder: str) -> Iterator[None]:
+    times = os.stat(folder)
+    yield
+    _set_times(folder, times)
 
 
 def _entries(folder: str) -> dict[str, os.DirEntry[str]]:

@@ -1,6 +1,6 @@
 """A run sees its own changes to files as eager would, and the disk does not."""
 
-import importlib
+import importlib.util
 import io
 import multiprocessing
 import os
@@ -26,17 +26,21 @@ import torch
 from meta_kernels import UnsupportedOp, trace, virtual_gpu
 from meta_kernels.device.files import bypasses
 
-NAMES = ("a", "b", "a/x", "a/y", "b/x", "a/x/z", "f", "g", "link", "link/x")
+OLD = 10**9  # when the files were last changed
+NAMES = ("a", "b", "a/x", "a/y", "b/x", "a/x/z", "f", "g", "link", "link/x", "b/../g", "f/../g", "link/../f")
 ACTIONS = (
     lambda p, q: p.write_text(q.name),
     lambda p, q: p.open("a").close() or p.open("a").write("more"),
     lambda p, q: p.open("x").close(),
     lambda p, q: p.open("r+").write("!"),
+    lambda p, q: open(f"{p}/", "w").close(),
+    lambda p, q: os.rename(p, f"{q}/"),
     lambda p, q: p.read_text(),
     lambda p, q: p.mkdir(),
     lambda p, q: os.makedirs(p, exist_ok=True),
     lambda p, q: remove(p),
     lambda p, q: p.rmdir(),
+    lambda p, q: os.rmdir(f"{p}/"),
     lambda p, q: shutil.rmtree(p),
     lambda p, q: os.replace(p, q),
     lambda p, q: bool(shutil.copy2(p, q)),
@@ -45,7 +49,8 @@ ACTIONS = (
     lambda p, q: sorted(os.listdir(p)),
     lambda p, q: sorted(map(described, os.scandir(p))),
     lambda p, q: sorted(map(described, os.scandir(bytes(p)))),
-    lambda p, q: (p.exists(), p.is_dir(), p.is_symlink()),
+    lambda p, q: (p.exists(), p.is_dir(), p.is_symlink(), os.path.exists(f"{p}/")),
+    lambda p, q: p.stat().st_mtime == OLD,
     lambda p, q: os.path.relpath(p.resolve(), q),
 )
 
@@ -60,6 +65,8 @@ def filled(folder):
     for name in ("a/y", "a/x/z", "f"):
         (folder / name).write_text(f"old {name}")
     (folder / "link").symlink_to("a")
+    for name in ("a", "a/x", "a/y", "a/x/z", "f"):
+        os.utime(folder / name, (OLD, OLD))
     return folder
 
 
@@ -243,6 +250,42 @@ def test_a_module_that_is_written_can_be_imported(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     assert trace(program).outputs == 8 and not os.listdir(tmp_path)
     del sys.modules["made_package"], sys.modules["made_package.settings"]
+
+
+def test_imports_see_the_view_in_the_order_of_the_path(tmp_path, monkeypatch):
+    for name in ("shadowed", "deleted", "renamed"):
+        (tmp_path / f"{name}.py").write_text("WIDTH = 1")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "first")
+    with mock.patch.dict(sys.modules), virtual_gpu():
+        os.makedirs("first/namespace")
+        Path("first/shadowed.py").write_text("WIDTH = 2")
+        Path("first/namespace/part.py").write_text("WIDTH = 3")
+        os.remove("deleted.py")
+        os.rename("renamed.py", "new_name.py")
+        assert [importlib.import_module(name).WIDTH for name in ("shadowed", "namespace.part", "new_name")] == [2, 3, 1]
+        assert not importlib.util.find_spec("deleted") and not importlib.util.find_spec("renamed")
+    assert importlib.util.find_spec("shadowed").origin == str(tmp_path / "shadowed.py")
+    assert not importlib.util.find_spec("namespace")
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_checkpoint_that_is_rotated_loads_under_its_new_name(mmap, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.save({"step": 9, "weight": torch.ones(2)}, "last.pt")
+    with virtual_gpu():
+        os.rename("last.pt", "previous.pt")
+        torch.save({"step": 99}, "last.pt")
+        assert [torch.load(name, mmap=mmap)["step"] for name in ("previous.pt", "last.pt")] == [9, 99]
+
+
+def test_the_current_folder_can_be_renamed(tmp_path, monkeypatch):
+    monkeypatch.chdir(filled(tmp_path) / "a/x")
+    with virtual_gpu():
+        os.rename(tmp_path / "a", tmp_path / "b")
+        assert Path.cwd() == tmp_path / "b/x" and Path("z").read_text() == "old a/x/z"
+    assert Path.cwd() == tmp_path / "a/x"
 
 
 @pytest.mark.parametrize("inside", ["", "src"])

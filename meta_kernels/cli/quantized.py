@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import handle_torch_function, has_torch_function_unary
+
+from meta_kernels.device.functions.mode import FunctionMode, handles
 
 _BLOCK = 64  # 4-bit weights that share a scale
 _NESTED_BLOCK = _STATE_BLOCK = 256  # scales that share a scale of their own; moments that share one
@@ -24,15 +27,6 @@ class QuantizedLinear(nn.Linear):
         self.register_parameter("bias", bias)
         self.requires_grad_(False)
 
-    def forward(self, input: torch.Tensor) -> Any:
-        return _Product.apply(input, self)  # type: ignore[no-untyped-call]
-
-    def product(self, x: torch.Tensor, ctx: Any) -> torch.Tensor:
-        raise NotImplementedError
-
-    def dequantized(self, dtype: torch.dtype) -> torch.Tensor:
-        return self.weight.new_empty(self.out_features, self.in_features, dtype=dtype)
-
 
 class Linear4bit(QuantizedLinear):
     """`dtype` is the one that float16 inputs are computed in."""
@@ -46,15 +40,8 @@ class Linear4bit(QuantizedLinear):
         self.compute_dtype = dtype
 
     def forward(self, input: torch.Tensor) -> Any:
-        return super().forward(input.to(self.compute_dtype) if input.dtype is torch.float16 else input).to(input.dtype)
-
-    def product(self, x: torch.Tensor, ctx: Any) -> torch.Tensor:
-        """For a few rows bitsandbytes has a kernel that needs no whole weight, so this is an upper bound."""
-        return nn.functional.linear(x, self.dequantized(x.dtype), None if self.bias is None else self.bias.to(x.dtype))
-
-    def dequantized(self, dtype: torch.dtype) -> torch.Tensor:
-        _scales = self.absmax.float()
-        return super().dequantized(dtype)
+        x = input.to(self.compute_dtype) if input.dtype is torch.float16 else input
+        return _product(x, self.weight, self.absmax, self.bias, (self.out_features, self.in_features)).to(input.dtype)
 
 
 class Linear8bit(QuantizedLinear):
@@ -62,26 +49,49 @@ class Linear8bit(QuantizedLinear):
         super().__init__(inputs, outputs, bias)
         self.weight, self.scales = _frozen(outputs, inputs, dtype=torch.int8), _frozen(outputs, dtype=torch.float32)
 
-    def product(self, x: torch.Tensor, ctx: Any) -> torch.Tensor:
-        rows = x.reshape(-1, self.in_features)
+    def forward(self, input: torch.Tensor) -> Any:
+        return _product(input, self.weight, None, None, (self.out_features, self.in_features))
+
+
+def _product(x: torch.Tensor, *weights: Any) -> Any:
+    """It reaches the function mode as one call, so that a layer around it can be replayed."""
+    if has_torch_function_unary(x):
+        return handle_torch_function(_product, (x,), x, *weights)
+    return _Product.apply(x, *weights)  # type: ignore[no-untyped-call]
+
+
+@handles(_product, replayable=True)
+def _answer_product(mode: FunctionMode, func: Any, *args: Any) -> Any:
+    return mode.call(func, args, {})
+
+
+class _Product(torch.autograd.Function):
+    """Only 4-bit weights have an `absmax`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, weight: torch.Tensor, absmax: Any, bias: Any, shape: Any) -> torch.Tensor:
+        nested = absmax.numel() if absmax is not None and absmax.dtype is torch.uint8 else 0
+        ctx.weight = shape, x.dtype, nested
+        if absmax is not None:  # a bound: for a few rows bitsandbytes has a kernel that needs no whole weight
+            return nn.functional.linear(x, _dequantized(x, *ctx.weight), None if bias is None else bias.to(x.dtype))
+        rows = x.reshape(-1, shape[1])
         ctx.rows = rows if ctx.needs_input_grad[0] else None  # kept where checkpointing cannot drop it
         half = rows.half()
         _quantized = half.to(torch.int8)
         half.abs().ge(0)  # the search for outliers, whose few columns are not counted
         del half
-        sums = self.weight.new_empty(rows.shape[0], self.out_features, dtype=torch.int32)
-        return sums.half().to(x.dtype).view(*x.shape[:-1], self.out_features)
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, layer: QuantizedLinear) -> torch.Tensor:
-        ctx.layer, ctx.dtype = layer, x.dtype
-        return layer.product(x, ctx)
+        sums = weight.new_empty(rows.shape[0], shape[0], dtype=torch.int32)
+        return sums.half().to(x.dtype).view(*x.shape[:-1], shape[0])
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:
-        return grad @ ctx.layer.dequantized(ctx.dtype).to(grad.dtype), None
+        return grad @ _dequantized(grad, *ctx.weight).to(grad.dtype), None, None, None, None
+
+
+def _dequantized(beside: torch.Tensor, shape: tuple[int, int], dtype: torch.dtype, nested: int) -> torch.Tensor:
+    """`nested` counts the scales that are quantized themselves, and so are unpacked first."""
+    _scales = beside.new_empty(nested, dtype=torch.float32) if nested else None
+    return beside.new_empty(shape, dtype=dtype)
 
 
 class Adam8bit(torch.optim.Optimizer):

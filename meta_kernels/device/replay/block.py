@@ -88,6 +88,8 @@ class Block:
             rehearse = checkpoint_rehearsal(tape, self.written, self.casts) if is_checkpointed else Rehearsal
             self._graph = Graph(partial(rehearse, session, script), differentiable[0])
             kept.update(self._graph.saved)
+            if is_checkpointed and self._graph.viewed:
+                raise Refused("an input outlives its checkpoint")
         if not all(place < count for place in kept.symmetric_difference(recorder.alive.values())):
             raise Refused("something else keeps one of its tensors")
         reached = set[int]().union(*self._graph.targets) if self._graph else set()

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, cast
 
 from meta_kernels.compat import replay as compat
 from meta_kernels.compat.patching import Rollback, with_rollback
-from meta_kernels.device.state.frames import is_ours
+from meta_kernels.device.state.frames import is_ours, is_the_commands
 
 _MONITORING: Any = getattr(sys, "monitoring", None)  # before Python 3.12, `settrace` must do
 _TOOL = 4  # one of the two ids that Python gives no meaning
@@ -75,7 +75,9 @@ def _names_by_line(code: CodeType) -> dict[int, Names]:
 @lru_cache(1 << 12)
 def _is_machinery(file: str) -> bool:
     """`inert` says which of its functions the program may call."""
-    return is_ours(file) or file.startswith((*compat.PURE_FILES, *compat.SYMBOL_FILES, inspect.__file__))
+    if is_ours(file):
+        return not is_the_commands(file)
+    return file.startswith((*compat.PURE_FILES, *compat.SYMBOL_FILES, inspect.__file__))
 
 
 def is_watched(code: CodeType) -> bool:

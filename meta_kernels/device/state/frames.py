@@ -41,6 +41,11 @@ def is_ours(file: str) -> bool:
     return file.startswith(_OURS)
 
 
+def is_the_commands(file: str) -> bool:
+    """It builds models and steps, as a user's program does."""
+    return file.startswith(os.path.join(_PACKAGE, "cli", ""))
+
+
 def is_torchs(file: str) -> bool:
     return file.startswith(_TORCH)
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from meta_kernels.core.errors import UnsupportedOp
 from meta_kernels.device.files.calls import WRITES, current_overlay
-from meta_kernels.device.files.overlay import Overlay
+from meta_kernels.device.files.overlay import Overlay, is_bytecode
 from meta_kernels.device.threads import off_device
 
 # By audit event: the places of the paths that it may change.
@@ -55,6 +55,8 @@ def _check(overlay: Overlay, event: str, args: Any) -> None:
 
 
 def _is_as_in_view(overlay: Overlay, path: Any, writes: bool) -> bool:
+    if is_bytecode(os.fsdecode(path)):  # Python caches that for real, where it can
+        return True
     found = overlay.locate(place := overlay.resolve(path))
     if not writes and (found == path or found == os.path.realpath(os.fsdecode(path))):
         return True

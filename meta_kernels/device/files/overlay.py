@@ -32,6 +32,10 @@ def os_error(code: int, path: Any) -> OSError:
     return OSError(code, os.strerror(code), path)
 
 
+def is_bytecode(path: str) -> bool:
+    return "__pycache__" in path.split(os.sep)[-2:]
+
+
 class Overlay:
     """Its methods take absolute paths without links, as `resolve` gives them, and must be called off the device.
 
@@ -75,7 +79,7 @@ class Overlay:
 
     def is_real(self, path: str) -> bool:
         is_temp = self._root is not None and _is_in(path, self.temp)
-        return is_temp or f"{os.sep}__pycache__" in path or any(_is_in(path, each) for each in self.real_folders)
+        return is_temp or any(_is_in(path, each) for each in self.real_folders)
 
     @property
     def is_empty(self) -> bool:
@@ -269,7 +273,8 @@ class Overlay:
         written = set(_files_in(self._upper(""), os.sep))
         deleted = {path for path in _files_in(self._marker(""), os.sep) if not self.exists(path)}
         written.update(_files_in(self.temp, tempfile.gettempdir()))
-        return tuple(FileChange(path, "writes" if path in written else "deletes") for path in sorted(written | deleted))
+        listed = sorted(path for path in written | deleted if not is_bytecode(path))
+        return tuple(FileChange(path, "writes" if path in written else "deletes") for path in listed)
 
     def _upper(self, path: str) -> str:
         return self._mirror("files", path)

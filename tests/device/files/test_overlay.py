@@ -1,5 +1,6 @@
 """A run sees its own changes to files as eager would, and the disk does not."""
 
+import compileall
 import importlib.util
 import io
 import multiprocessing
@@ -268,6 +269,35 @@ def test_imports_see_the_view_in_the_order_of_the_path(tmp_path, monkeypatch):
         assert not importlib.util.find_spec("deleted") and not importlib.util.find_spec("renamed")
     assert importlib.util.find_spec("shadowed").origin == str(tmp_path / "shadowed.py")
     assert not importlib.util.find_spec("namespace")
+
+
+def test_a_package_with_bytecode_can_be_copied_moved_and_deleted(tmp_path, monkeypatch):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/helper.py").write_text("WIDTH = 1")
+    compileall.compile_dir(tmp_path, quiet=1)
+    before = sorted(tmp_path.rglob("*"))
+    monkeypatch.chdir(tmp_path)
+    with virtual_gpu() as gpu:
+        shutil.copytree("package", "runs/code")
+        os.rename("package", "old")
+        shutil.rmtree("old")
+        Path("runs/code/new.py").touch()
+        assert compileall.compile_dir("runs", quiet=1)
+        assert os.listdir() == ["runs"] and len(os.listdir("runs/code/__pycache__")) == 2
+    assert sorted(tmp_path.rglob("*")) == before and len(gpu.files) == 3
+
+
+@pytest.mark.parametrize("entry", ["../package", "link"])
+def test_an_import_follows_a_path_that_only_the_view_has(entry, tmp_path, monkeypatch):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/reached.py").write_text("WIDTH = 1")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(entry)
+    with mock.patch.dict(sys.modules), virtual_gpu():
+        os.mkdir("run")
+        os.chdir("run")
+        os.symlink(tmp_path / "package", "link")
+        assert importlib.import_module("reached").WIDTH == 1
 
 
 @pytest.mark.parametrize("mmap", [False, True])

@@ -314,3 +314,15 @@ def test_a_deep_model_is_not_taken_for_a_loop():
         layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
     model = nn.Sequential(*[layer] * 70)
     assert not trace(lambda x: model(x).sum().backward(), T(B, S, 8, device="cuda"), device="cuda").guards
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, None])
+def test_a_weight_keeps_the_dtype_that_was_set_for_its_gradient(dtype):
+    layer = nn.Linear(8, 8).bfloat16()
+    layer.weight.grad_dtype = dtype
+
+    def step(x):
+        layer(x).sum().backward()
+        return layer.weight.grad.dtype, layer.bias.grad.dtype, layer.weight.grad_dtype
+
+    assert trace(step, T(B, 8, dtype=torch.bfloat16)).outputs == step(torch.ones(2, 8, dtype=torch.bfloat16))

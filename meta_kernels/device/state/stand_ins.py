@@ -224,6 +224,8 @@ class StandIns:
             return stand_in
         if tensor.is_leaf or type(tensor) is not torch.Tensor:
             _set_requires_grad(stand_in, True)
+            if type(tensor) in _PLAIN and (dtype := tensor.grad_dtype) is not stand_in.spec.dtype:
+                stand_in.grad_dtype = dtype
         else:
             history.carry_graph(tensor, stand_in, self.get)
         if type(tensor) in _PLAIN:

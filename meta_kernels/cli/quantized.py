@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.overrides import handle_torch_function, has_torch_function_unary
+from torch.overrides import handle_torch_function
 
 from meta_kernels.device.functions.mode import FunctionMode, handles
 
@@ -55,14 +55,13 @@ class Linear8bit(QuantizedLinear):
 
 def _product(x: torch.Tensor, *weights: Any) -> Any:
     """It reaches the function mode as one call, so that a layer around it can be replayed."""
-    if has_torch_function_unary(x):
-        return handle_torch_function(_product, (x,), x, *weights)
-    return _Product.apply(x, *weights)  # type: ignore[no-untyped-call]
+    return handle_torch_function(_product, (x,), x, *weights)
 
 
 @handles(_product, replayable=True)
 def _answer_product(mode: FunctionMode, func: Any, *args: Any) -> Any:
-    return mode.call(func, args, {})
+    with mode:
+        return _Product.apply(*args)  # type: ignore[no-untyped-call]
 
 
 class _Product(torch.autograd.Function):

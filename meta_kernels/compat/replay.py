@@ -113,8 +113,13 @@ def is_in_autocast() -> bool:
     return bool(_C.autocast_decrement_nesting() > 0)
 
 
+def saved_tensor_hooks() -> Any:
+    """The pair that is in force, or None."""
+    return _C._autograd._top_saved_tensors_default_hooks(True)
+
+
 def has_saved_tensor_hooks() -> bool:
-    return bool(_C._autograd._top_saved_tensors_default_hooks(True))
+    return bool(saved_tensor_hooks())
 
 
 def default_devices(function_mode: Any) -> list[Any] | None:

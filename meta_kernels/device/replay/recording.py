@@ -116,5 +116,4 @@ class Recording:
         others[:] = [self.footprint, *others[: _FOOTPRINTS - 1]]
 
     def close(self) -> None:
-        """Cycles hold the tape, which must not keep a tensor from being freed."""
-        self._tape.used, self._session.log.copies = {}, None
+        self._tape.close()

@@ -97,7 +97,7 @@ class Tape:
         self.versions: dict[int, int] = {}  # the first of each input that it uses
         self.used: dict[int, SpecTensor] = {}  # their stand-ins, once the call has ended
         self.follows_node = False  # its first step comes before any node of its own
-        self._node = dispatcher.next_autograd_node()
+        self._node, self._hooks = dispatcher.next_autograd_node(), compat.saved_tensor_hooks()
         self._start = self._end = len(self._steps)
         self._refusal: str | None = None
         self._is_inside = False
@@ -117,6 +117,8 @@ class Tape:
     def _record(self, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if self._end != len(self._steps):
             self._refusal = "it runs an op outside torch's functions, or one that fails"
+        if compat.saved_tensor_hooks() != self._hooks:  # as in a checkpoint inside the call
+            self._refusal = "it saves tensors in a way of its own"
         given = self._placed(args), {name: self._placed(x) for name, x in kwargs.items()}
         state, self._end = (ambient_target(), compat.autocast()), len(self._steps)
         try:
@@ -166,6 +168,10 @@ class Tape:
 
     def take_inputs(self, inputs: list[Any]) -> None:
         self.used = {place: self._session.to_spec_tensor(inputs[place]) for place in self.versions}
+
+    def close(self) -> None:
+        """Cycles hold the tape, which must not keep a tensor from being freed."""
+        self.used, self._hooks, self._session.log.copies = {}, None, None
 
     def finish(self) -> dict[tuple[Any, int], int]:
         """Numbers the places of the steps, each of which is the user's line and a call of a module."""

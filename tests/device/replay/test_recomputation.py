@@ -137,3 +137,25 @@ def test_a_librarys_checkpoints(family, config, device):
             loss.backward()
 
     assert compare(steps, TensorSpec((B, S), torch.int64, device), device=device)["replayed"] >= 5
+
+
+def test_a_checkpoint_inside_a_checkpointed_layer_is_recomputed_twice():
+    import torch._dynamo
+
+    class Nested(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = nn.Sequential(nn.Linear(4, 4), nn.GELU())
+
+        def forward(self, x):
+            return checkpoint(self.inner, x.cos(), use_reentrant=False, preserve_rng_state=False).sin()
+
+    layers = nn.ModuleList(Nested() for _ in range(8))
+
+    def step(x):
+        for layer in layers:
+            x = checkpoint(layer, x, use_reentrant=False)
+        x.sum().backward()
+
+    layers[0](torch.ones(4))
+    assert not compare(step, TensorSpec((2, 4)))["replayed"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import py_compile
@@ -93,15 +94,18 @@ def _find_spec(overlay: Overlay, original: Any, finder: Any, name: str, target: 
 
 
 def _finder_for(rollback: Rollback, entry: str) -> Any:
-    """For a folder or a zip that only the view has. The entry may lie inside the zip."""
+    """For an entry that the view has otherwise than the disk. It may lie in a zip. None keeps later hooks off it."""
     if overlay := current_overlay():
         found = next(filter(os.path.exists, map(str, [PurePath(entry), *PurePath(entry).parents])), "")
-        if found and off_device(lambda: overlay.readable(found) != os.path.realpath(found)):
+        is_gone = os.path.isdir(found) and not os.path.exists(entry or ".") and _differs(overlay, entry)
+        if is_gone or (found and off_device(lambda: overlay.readable(found) != os.path.realpath(found))):
             rollback.add(sys.path_importer_cache.pop, entry, None)
             if os.path.isdir(entry):
                 return FileFinder(entry, (SourceFileLoader, SOURCE_SUFFIXES))
             inside = os.path.join(_readable(overlay, found), os.path.relpath(entry, found))
-            return zipimport.zipimporter(os.path.normpath(inside))
+            with contextlib.suppress(zipimport.ZipImportError):
+                return None if is_gone else zipimport.zipimporter(os.path.normpath(inside))
+            return None
     raise ImportError("the view has it as the disk does", path=entry)
 
 

@@ -300,6 +300,18 @@ def test_an_import_follows_a_path_that_only_the_view_has(entry, tmp_path, monkey
         assert importlib.import_module("reached").WIDTH == 1
 
 
+def test_a_script_that_was_rewritten_or_renamed_is_run_as_it_is_now(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("config.py", "old.py"):
+        Path(name).write_text("RATE = 1")
+    with virtual_gpu():
+        Path("config.py").write_text("RATE = 2")
+        os.rename("old.py", "new.py")
+        assert [runpy.run_path(name)["RATE"] for name in ("config.py", "new.py")] == [2, 1]
+        with pytest.raises(FileNotFoundError):
+            runpy.run_path("old.py")
+
+
 @pytest.mark.parametrize("mmap", [False, True])
 def test_a_checkpoint_that_is_rotated_loads_under_its_new_name(mmap, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -60,7 +60,10 @@ def viewed(x: TensorSpec, shape: Shape) -> TensorSpec:
         reason = f"cannot view as {list(shape)}: a dimension would span two separate runs of memory; use reshape"
         error = refusal(reason, values=(list(shape),))
         error.in_eager = RuntimeError(_NOT_VIEWABLE)
-        raise error
+        try:
+            raise error
+        finally:
+            del error  # or its traceback is a cycle, which keeps the program's tensors
     return view_of(x, shape, stride)
 
 

@@ -167,7 +167,10 @@ class Scope:
                 self._unmet = condition
                 earlier = [c for c in self.requirements + self.guards if c.condition.symbols & condition.symbols]
                 error.notes += [f"`{condition}` cannot hold, as `{c}` was needed at {c.origin}" for c in earlier[:5]]
-            raise error
+            try:
+                raise error
+            finally:
+                del error  # or its traceback is a cycle, which keeps the program's tensors
         self._require_open(needed, text, values, like, cause)
 
     def _require_open(
@@ -216,7 +219,10 @@ class Scope:
             # The program may catch the error, and then goes on along a path that only such sizes take.
             error.guard = Condition(~needed, text, self.locate(), len(self.requirements) + len(self.guards))
             self.guards.append(error.guard)
-            raise error
+            try:
+                raise error
+            finally:
+                del error  # or its traceback is a cycle, which keeps the program's tensors
 
     def branch(self, condition: Cond) -> bool:
         open_question = self.facts.reduce(condition)

@@ -16,7 +16,7 @@ from meta_kernels.core.checks import numel
 from meta_kernels.costs.allocations import Allocation
 from meta_kernels.costs.meter import Meter
 from meta_kernels.device.replay import backward
-from meta_kernels.device.state.frames import is_users
+from meta_kernels.device.state.frames import is_users, locals_of
 from meta_kernels.program.interpreter import for_real
 from meta_kernels.program.marks import GRADIENTS, PARAMETERS, STATE
 from meta_kernels.program.steps import Storage
@@ -89,7 +89,7 @@ def _holders(tensors: Iterable[tuple[SpecTensor, str]]) -> dict[Storage, str]:
 
 def _named_tensors(frames: list[FrameType]) -> Iterator[tuple[SpecTensor, str]]:
     """By the shortest path from a variable. The members of a container share its name."""
-    scopes = [scope for f in frames if is_users(f.f_code.co_filename) for scope in (f.f_locals, f.f_globals)]
+    scopes = [scope for f in frames if is_users(f.f_code.co_filename) for scope in (locals_of(f), f.f_globals)]
     pending = deque((value, name, "", 0) for scope in scopes for name, value in list(scope.items()))
     seen: set[int] = set()
     while pending and len(seen) < _MOST_OBJECTS:

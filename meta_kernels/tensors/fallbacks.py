@@ -90,7 +90,10 @@ def _run(
             return _run(operator, body, scope.simplify(values), opens_composites)
         if (ours := as_refusal(error)) is error:
             raise
-        raise ours from None
+        try:
+            raise ours from None
+        finally:
+            del ours  # or its traceback is a cycle, which keeps the program's tensors
 
 
 def _run_composite(operator: Operator, args: Any, kwargs: Any) -> Any:

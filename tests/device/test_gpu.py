@@ -317,3 +317,31 @@ def test_a_checkpoint_draws_the_same_again_and_restores_the_generator():
         state = torch.cuda.get_rng_state()
         y.sum().backward()
         assert torch.equal(state, torch.cuda.get_rng_state()) and drawn[0] == drawn[1]
+
+
+@pytest.mark.parametrize("run", [lambda work: virtual_gpu()(work)(), lambda work: trace(work).outputs])
+@pytest.mark.parametrize(
+    "fail",
+    [
+        lambda x: x.view(-1),
+        lambda x: x + x[:3],
+        lambda x: x.sum(5),
+        lambda x: x[torch.tensor([9])],
+        lambda x: F.cross_entropy(x, torch.full((4,), 9)),
+        lambda x: torch.einsum("abc,d", x, x),
+    ],
+)
+def test_an_error_that_is_caught_keeps_no_tensor(fail, run):
+    def attempt(held):
+        """Its frame is in the traceback."""
+        try:
+            fail(held.cpu())
+        except (RuntimeError, IndexError):
+            return True
+
+    gc.disable()
+    try:
+        outputs = run(lambda: (attempt(torch.ones(4, 4, device="cuda").t()), torch.cuda.memory_allocated()))
+    finally:
+        gc.enable()
+    assert outputs == (True, 0)

@@ -26,3 +26,17 @@ def test_the_script_can_collect_an_object_that_is_older_than_its_modules(run):
     outcome = run(source, prelude="import gc, torch")
     assert outcome.status == "ok", outcome.failure
     assert EARLY not in [note.text for note in outcome.assumptions]
+
+
+def test_a_variable_is_freed_when_it_is_deleted_after_memory_has_run_out(run):
+    source = """
+    def retry():
+        batch = torch.empty(600 << 20, dtype=torch.uint8, device="cuda")
+        try:
+            batch.clone()
+        except torch.OutOfMemoryError:
+            del batch
+        return torch.empty(600 << 20, dtype=torch.uint8, device="cuda")
+    retry()
+    """
+    assert run(source).status == "ok"

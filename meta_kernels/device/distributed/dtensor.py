@@ -107,7 +107,10 @@ def _sharding(
             raise UnsupportedOp(f"DTensor cannot shard {op} at symbolic sizes") from cause
         if cause is None or not is_ours(traceback.extract_tb(cause.__traceback__)[-1].filename):
             raise
-    raise cause
+    try:
+        raise cause
+    finally:
+        del cause  # or its traceback is a cycle, which keeps the program's tensors
 
 
 def _global_result(session: Session, original: Any, propagator: Any, schema: Any) -> Any:

@@ -144,6 +144,7 @@ class FunctionMode(DeviceMode):
             try:
                 if seen is error:
                     raise
+                error.in_eager = None  # it is about to be the context of that one
                 raise seen from None
             finally:
                 del seen  # a cycle would keep the operands' memory until the next collection

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import linecache
 import os
 import sys
@@ -10,6 +11,7 @@ import traceback
 from functools import lru_cache
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import torch
 
@@ -81,6 +83,15 @@ def current_place() -> Place | None:
             fallback = fallback or frame
         frame = frame.f_back
     return fallback and (fallback.f_code.co_filename, fallback.f_lineno)
+
+
+def locals_of(frame: FrameType, *, is_traced: bool = False) -> dict[str, Any]:
+    """`is_traced` for the frame of a `sys.settrace` callback, whose variables Python 3.11 would otherwise unbind."""
+    code, variables = frame.f_code, frame.f_locals
+    found, is_snapshot = dict(variables), type(variables) is dict and code.co_flags & inspect.CO_OPTIMIZED
+    if is_snapshot and not is_traced and {"locals", "vars"}.isdisjoint(code.co_names):
+        variables.clear()  # before Python 3.13 the frame keeps this copy, which would keep tensors alive
+    return found
 
 
 def origin_at(place: Place | None, op: str | None = None, module: str | None = None) -> Origin:

@@ -154,7 +154,10 @@ class _Check:
             error = refusal(fault, self._use.like)
             if self._x.spec.is_cuda:
                 error.is_device_assert, error.eager_start = True, "CUDA error: device-side assert triggered"
-            raise error
+            try:
+                raise error
+            finally:
+                del error  # or its traceback is a cycle, which keeps the program's tensors
 
     def _value(self) -> Size:
         reader, shape = self._reader, self._use.counted

@@ -12,7 +12,7 @@ from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from meta_kernels.device.state.frames import is_own_code
+from meta_kernels.device.state.frames import is_own_code, locals_of
 
 UNKNOWN: Any = object()  # the value of an expression that would have to be run
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -100,12 +100,8 @@ def is_own_frame(frame: FrameType) -> bool:
 
 
 def frame_names(frame: FrameType, *, is_traced: bool = False) -> Names:
-    """`is_traced` for the frame of a `sys.settrace` callback, whose variables Python 3.11 would otherwise unbind."""
-    code, variables = frame.f_code, frame.f_locals
-    scope = dict.fromkeys(code.co_varnames + code.co_cellvars, UNKNOWN) | dict(variables)
-    is_snapshot = type(variables) is dict and code.co_flags & inspect.CO_OPTIMIZED
-    if is_snapshot and not is_traced and {"locals", "vars"}.isdisjoint(code.co_names):
-        variables.clear()  # before Python 3.13 the frame keeps this copy, which would keep tensors alive
+    variables = frame.f_code.co_varnames + frame.f_code.co_cellvars
+    scope = dict.fromkeys(variables, UNKNOWN) | locals_of(frame, is_traced=is_traced)
     return ChainMap(scope, frame.f_globals, frame.f_builtins)
 
 

@@ -55,9 +55,9 @@ def _check(overlay: Overlay, event: str, args: Any) -> None:
 
 
 def _is_as_in_view(overlay: Overlay, path: Any, writes: bool) -> bool:
-    if is_bytecode(os.fsdecode(path)):  # Python caches that for real, where it can
-        return True
     found = overlay.locate(place := overlay.resolve(path))
     if not writes and (found == path or found == os.path.realpath(os.fsdecode(path))):
         return True
-    return path == ":memory:" or (overlay.is_real(place) and overlay.is_real(overlay.resolve(path, follows=False)))
+    ends = place, overlay.resolve(path, follows=False)
+    # Python caches bytecode for real, where it can.
+    return path == ":memory:" or all(overlay.is_real(each) or is_bytecode(each) for each in ends)

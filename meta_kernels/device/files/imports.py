@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import os
 import py_compile
@@ -95,18 +94,22 @@ def _find_spec(overlay: Overlay, original: Any, finder: Any, name: str, target: 
 
 def _finder_for(rollback: Rollback, entry: str) -> Any:
     """For an entry that the view has otherwise than the disk. It may lie in a zip. None keeps later hooks off it."""
-    if overlay := current_overlay():
-        found = next(filter(os.path.exists, map(str, [PurePath(entry), *PurePath(entry).parents])), "")
-        is_gone = os.path.isdir(found) and not os.path.exists(entry or ".") and _differs(overlay, entry)
-        if is_gone or (found and off_device(lambda: overlay.readable(found) != os.path.realpath(found))):
-            rollback.add(sys.path_importer_cache.pop, entry, None)
-            if os.path.isdir(entry):
-                return FileFinder(entry, (SourceFileLoader, SOURCE_SUFFIXES))
-            inside = os.path.join(_readable(overlay, found), os.path.relpath(entry, found))
-            with contextlib.suppress(zipimport.ZipImportError):
-                return None if is_gone else zipimport.zipimporter(os.path.normpath(inside))
-            return None
-    raise ImportError("the view has it as the disk does", path=entry)
+    if not (overlay := current_overlay()):
+        raise ImportError("there is no view", path=entry)
+    found = next(filter(os.path.exists, map(str, [PurePath(entry), *PurePath(entry).parents])), "")
+    is_gone = os.path.isdir(found) and not os.path.exists(entry or ".") and _differs(overlay, entry)
+    if not (is_gone or (found and off_device(lambda: overlay.readable(found) != os.path.realpath(found)))):
+        raise ImportError("the view has it as the disk does", path=entry)
+    rollback.add(sys.path_importer_cache.pop, entry, None)
+    if is_gone:
+        return None
+    if os.path.isdir(entry):
+        return FileFinder(entry, (SourceFileLoader, SOURCE_SUFFIXES))
+    inside = os.path.join(_readable(overlay, found), os.path.relpath(entry, found))
+    try:
+        return zipimport.zipimporter(os.path.normpath(inside))
+    except zipimport.ZipImportError:
+        return None
 
 
 def _add_path_hook(rollback: Rollback) -> None:

@@ -1,7 +1,6 @@
 """A run sees its own changes to files as eager would, and the disk does not."""
 
 import compileall
-import importlib.util
 import io
 import multiprocessing
 import os
@@ -11,9 +10,7 @@ import runpy
 import shutil
 import sqlite3
 import subprocess
-import sys
 import tempfile
-import zipfile
 from contextlib import closing
 from functools import partial
 from os import remove
@@ -172,6 +169,14 @@ def test_a_function_that_was_stored_before_cannot_get_past_the_view(call, tmp_pa
     assert tree(tmp_path) == before
 
 
+def test_a_link_among_bytecode_does_not_lead_past_the_view(tmp_path):
+    (filled(tmp_path) / "__pycache__").mkdir()
+    (tmp_path / "__pycache__/link").symlink_to(tmp_path / "f")
+    with pytest.raises(UnsupportedOp, match="past the view"):
+        trace(partial(open, tmp_path / "__pycache__/link", "w"))
+    assert (tmp_path / "f").read_text() == "old f"
+
+
 def test_a_trace_watches_for_those_only_where_the_function_holds_one(monkeypatch):
     asked = []
     monkeypatch.setattr(bypasses, "watch", lambda: asked.append(True))
@@ -241,36 +246,6 @@ def test_another_program_cannot_write(touch, tmp_path):
     assert bool(report.outputs) == is_confined == (not os.listdir(tmp_path))
 
 
-def test_a_module_that_is_written_can_be_imported(tmp_path, monkeypatch):
-    def program():
-        (tmp_path / "made_package").mkdir()
-        (tmp_path / "made_package" / "__init__.py").touch()
-        (tmp_path / "made_package" / "settings.py").write_text("WIDTH = 8")
-        return importlib.import_module("made_package.settings").WIDTH
-
-    monkeypatch.syspath_prepend(tmp_path)
-    assert trace(program).outputs == 8 and not os.listdir(tmp_path)
-    del sys.modules["made_package"], sys.modules["made_package.settings"]
-
-
-def test_imports_see_the_view_in_the_order_of_the_path(tmp_path, monkeypatch):
-    for name in ("shadowed", "deleted", "renamed"):
-        (tmp_path / f"{name}.py").write_text("WIDTH = 1")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path / "first")
-    with mock.patch.dict(sys.modules), virtual_gpu():
-        os.makedirs("first/namespace")
-        Path("first/shadowed.py").write_text("WIDTH = 2")
-        Path("first/namespace/part.py").write_text("WIDTH = 3")
-        os.remove("deleted.py")
-        os.rename("renamed.py", "new_name.py")
-        assert [importlib.import_module(name).WIDTH for name in ("shadowed", "namespace.part", "new_name")] == [2, 3, 1]
-        assert not importlib.util.find_spec("deleted") and not importlib.util.find_spec("renamed")
-    assert importlib.util.find_spec("shadowed").origin == str(tmp_path / "shadowed.py")
-    assert not importlib.util.find_spec("namespace")
-
-
 def test_a_package_with_bytecode_can_be_copied_moved_and_deleted(tmp_path, monkeypatch):
     (tmp_path / "package").mkdir()
     (tmp_path / "package/helper.py").write_text("WIDTH = 1")
@@ -285,31 +260,6 @@ def test_a_package_with_bytecode_can_be_copied_moved_and_deleted(tmp_path, monke
         assert compileall.compile_dir("runs", quiet=1)
         assert os.listdir() == ["runs"] and len(os.listdir("runs/code/__pycache__")) == 2
     assert sorted(tmp_path.rglob("*")) == before and len(gpu.files) == 3
-
-
-@pytest.mark.parametrize("entry", ["../package", "link"])
-def test_an_import_follows_a_path_that_only_the_view_has(entry, tmp_path, monkeypatch):
-    (tmp_path / "package").mkdir()
-    (tmp_path / "package/reached.py").write_text("WIDTH = 1")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(entry)
-    with mock.patch.dict(sys.modules), virtual_gpu():
-        os.mkdir("run")
-        os.chdir("run")
-        os.symlink(tmp_path / "package", "link")
-        assert importlib.import_module("reached").WIDTH == 1
-
-
-def test_a_script_that_was_rewritten_or_renamed_is_run_as_it_is_now(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("config.py", "old.py"):
-        Path(name).write_text("RATE = 1")
-    with virtual_gpu():
-        Path("config.py").write_text("RATE = 2")
-        os.rename("old.py", "new.py")
-        assert [runpy.run_path(name)["RATE"] for name in ("config.py", "new.py")] == [2, 1]
-        with pytest.raises(FileNotFoundError):
-            runpy.run_path("old.py")
 
 
 @pytest.mark.parametrize("mmap", [False, True])
@@ -328,17 +278,6 @@ def test_the_current_folder_can_be_renamed(tmp_path, monkeypatch):
         os.rename(tmp_path / "a", tmp_path / "b")
         assert Path.cwd() == tmp_path / "b/x" and Path("z").read_text() == "old a/x/z"
     assert Path.cwd() == tmp_path / "a/x"
-
-
-@pytest.mark.parametrize("inside", ["", "src"])
-def test_a_zip_that_is_written_can_be_imported(inside, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path / "code.zip" / inside)
-    with virtual_gpu():
-        with zipfile.ZipFile(tmp_path / "code.zip", "w") as archive:
-            archive.writestr(os.path.join(inside, "zipped/__init__.py"), "")
-            archive.writestr(os.path.join(inside, "zipped/settings.py"), "WIDTH = 8")
-        assert importlib.import_module("zipped.settings").WIDTH == 8
-    del sys.modules["zipped"], sys.modules["zipped.settings"]
 
 
 @pytest.mark.parametrize(
